@@ -1,0 +1,1 @@
+"""NumPy-shaped functions: check the arguments, choose a reduction, hand it on."""

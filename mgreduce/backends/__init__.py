@@ -1,0 +1,1 @@
+"""A chunk to a partial, on the CPU or on a GPU."""

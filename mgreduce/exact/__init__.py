@@ -1,0 +1,1 @@
+"""Exact sums on one binary grid, and rounding them once."""

@@ -1,0 +1,1 @@
+"""Dask: chunks to partials, the merge tree, clusters and submission. No arithmetic."""

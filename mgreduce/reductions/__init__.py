@@ -1,0 +1,1 @@
+"""Each reduction declared once: its partial, merge and finalize."""
