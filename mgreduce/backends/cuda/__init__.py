@@ -1,0 +1,1 @@
+"""The GPU back end: compile, tune and launch CuPy RawKernels."""

@@ -1,0 +1,65 @@
+"""What GPU this machine has. Nothing here creates a CUDA context."""
+
+import ctypes
+import functools
+import importlib.util
+import sys
+
+OLDEST_ARCHITECTURE = (7, 5)
+
+
+def driver_version() -> tuple[int, int] | None:
+    """The newest CUDA release that the driver supports, or None without a driver."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return None
+    version = ctypes.c_int()
+    if driver.cuDriverGetVersion(ctypes.byref(version)) or not version.value:
+        return None
+    return version.value // 1000, version.value % 1000 // 10
+
+
+@functools.cache
+def gpu_problem() -> str | None:
+    """Why no GPU can be used and what fixes it, in one line; None if one can."""
+    driver = driver_version()
+    if driver is None:
+        return "no NVIDIA driver was found; use a machine with a GPU, or device 'cpu'"
+    if driver[0] < 12:
+        return f"the NVIDIA driver supports only CUDA {driver[0]}; install one for CUDA 12 or later"
+    if importlib.util.find_spec("cupy") is None:
+        extra = f"cuda{min(driver[0], 13)}"
+        return f"CuPy is not installed; in mgreduce's checkout, run: pip install '.[{extra}]'"
+    try:
+        import cupy
+
+        properties = cupy.cuda.runtime.getDeviceProperties(0)
+    except (ImportError, RuntimeError) as error:
+        cause = " ".join(str(error).split())
+        return f"CuPy finds no GPU ({cause}); check nvidia-smi and CUDA_VISIBLE_DEVICES"
+    major, minor = properties["major"], properties["minor"]
+    if (major, minor) < OLDEST_ARCHITECTURE:
+        return f"the GPU is sm_{major}{minor}, and sm_75 or later is needed; use device 'cpu'"
+    return None
+
+
+def gpu_available() -> bool:
+    return gpu_problem() is None
+
+
+def device_count() -> int:
+    """How many GPUs this process can use."""
+    if not gpu_available():
+        return 0
+    import cupy
+
+    return int(cupy.cuda.runtime.getDeviceCount())
+
+
+def device_name(index: int = 0) -> str | None:
+    if not gpu_available():
+        return None
+    import cupy
+
+    return str(cupy.cuda.runtime.getDeviceProperties(index)["name"].decode())
