@@ -1,0 +1,95 @@
+"""The `mgreduce` command. A subcommand is imported only when it is run, so `--help` is quick."""
+
+import importlib
+import sys
+from typing import Any, NoReturn
+
+import click
+
+from mgreduce import __version__
+from mgreduce.cli.messages import plain_warnings, report
+
+# Each is the `command` of the module of that name.
+COMMANDS = {
+    "reduce": "Print or save exact statistics of files.",
+    "demo": "Compare answers and times with dask.array's, on generated data.",
+    "doctor": "Check the installation and say how to fix what is missing.",
+    "cluster": "Start a Dask cluster on this machine.",
+    "bench": "Measure speed beside other libraries.",
+}
+
+EXAMPLES = """\b
+Examples:
+  mgreduce reduce measurements.csv
+  mgreduce reduce 'sst/*.nc' --var sst --dim time --stat mean,std -o climate.nc
+  mgreduce demo
+
+\b
+Shell completion (likewise zsh_source and fish_source):
+  eval "$(_MGREDUCE_COMPLETE=bash_source mgreduce)"
+"""
+
+INTERRUPTED = 130
+
+
+class Commands(click.Group):
+    """Loads subcommands on demand, and turns every failure into one line and an exit status."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        return importlib.import_module(f"{__name__}.{cmd_name}").command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def main(self, *args: Any, **kwargs: Any) -> NoReturn:  # type: ignore[override]
+        try:
+            with plain_warnings():
+                status = super().main(*args, **{**kwargs, "standalone_mode": False})
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            status = error.exit_code
+        except click.ClickException as error:
+            report("error", _usage_message(error))
+            status = error.exit_code
+        except click.Abort:
+            report("error", "interrupted")
+            status = INTERRUPTED
+        except Exception as error:
+            if sys.flags.dev_mode:
+                raise
+            report("error", _failure_message(error))
+            status = 1
+        sys.exit(status if isinstance(status, int) else 0)
+
+
+def _usage_message(error: click.ClickException) -> str:
+    context = getattr(error, "ctx", None)
+    hint = f" See '{context.command_path} --help'." if context else ""
+    return error.format_message() + hint
+
+
+def _failure_message(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, MemoryError):
+        return f"out of memory; try smaller --chunks. {error}"
+    if isinstance(error, KeyError) and error.args:
+        return str(error.args[0])
+    return str(error) or type(error).__name__
+
+
+@click.group(
+    "mgreduce",
+    cls=Commands,
+    epilog=EXAMPLES,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, message="mgreduce %(version)s")
+def main() -> None:
+    """Exact reductions at memory speed: the same bits on one CPU or many GPUs."""
