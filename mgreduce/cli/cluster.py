@@ -1,0 +1,61 @@
+"""`mgreduce cluster`: keep a local cluster running for other commands and programs."""
+
+import contextlib
+import json
+import signal
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from mgreduce.options import DEVICES
+
+
+@click.command("cluster")
+@click.option(
+    "--workers",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Worker processes.  [default: one for each GPU, else enough for every core]",
+)
+@click.option("--device", type=click.Choice(DEVICES), help="The kind of worker.  [default: auto]")
+@click.option(
+    "--scheduler-file",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="Also write the address here, for --scheduler. Removed on exit.",
+)
+def command(workers: int | None, device: str | None, scheduler_file: Path | None) -> None:
+    """Start a Dask cluster on this machine, and run it until Ctrl-C.
+
+    Its address is the only line on standard output. It listens on loopback only.
+    """
+    from mgreduce.graph.cluster import cluster
+    from mgreduce.graph.workers import summarize, survey
+
+    if scheduler_file is not None and not scheduler_file.parent.is_dir():
+        raise click.UsageError(f"the folder {scheduler_file.parent} does not exist.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with cluster(workers, device=device) as client:
+        address, description = client.scheduler.address, summarize(survey(client))
+        with _published(address, scheduler_file), contextlib.suppress(KeyboardInterrupt):
+            click.echo(f"Running: {description}. Dashboard: {client.dashboard_link}", err=True)
+            click.echo(f"Try: mgreduce reduce FILE --scheduler {address}", err=True)
+            click.echo(address)
+            while client.status != "closed":
+                time.sleep(0.5)
+
+
+@contextlib.contextmanager
+def _published(address: str, path: Path | None) -> Iterator[None]:
+    if path is None:
+        yield
+        return
+    # Renamed into place, so that whoever waits for the file never reads half of it.
+    draft = path.with_name(f"{path.name}.part")
+    draft.write_text(json.dumps({"address": address}))
+    draft.replace(path)
+    try:
+        yield
+    finally:
+        path.unlink(missing_ok=True)

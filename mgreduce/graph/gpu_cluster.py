@@ -1,0 +1,27 @@
+"""dask-cuda's local cluster, extended so that several workers may share a GPU."""
+
+import itertools
+import math
+from typing import Any
+
+from dask_cuda import LocalCUDACluster
+
+SPILL_AT = 0.8  # Of a GPU's memory: dask-cuda's default.
+
+
+class GPUCluster(LocalCUDACluster):
+    """A worker for each GPU; further workers are dealt to the GPUs in turn."""
+
+    def __init__(self, workers: int, gpus: int, **options: Any) -> None:
+        self._extra_workers = itertools.count()
+        if workers > gpus:
+            options["device_memory_limit"] = SPILL_AT / math.ceil(workers / gpus)
+        super().__init__(n_workers=workers, **options)
+
+    def new_worker_spec(self) -> dict[Any, Any]:
+        gpus = self.cuda_visible_devices
+        if not set(gpus) <= set(self.worker_spec):
+            return super().new_worker_spec()
+        number = next(self._extra_workers)
+        gpu = gpus[number % len(gpus)]
+        return {f"{gpu}-{number + 1}": self.worker_spec[gpu]}

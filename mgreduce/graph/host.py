@@ -1,0 +1,16 @@
+"""Bring results to the host, so that a process without a GPU can receive them."""
+
+from typing import Any
+
+
+def on_host(value: Any) -> Any:
+    """The same nested dicts, lists and tuples, with NumPy values in place of CuPy's."""
+    if isinstance(value, dict):
+        return {key: on_host(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(on_host, value))
+    if hasattr(value, "__cuda_array_interface__"):
+        from mgreduce.backends import to_host
+
+        return to_host(value)[()]
+    return value

@@ -1,0 +1,71 @@
+"""Start a reduction on a cluster without waiting for it."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import dask
+from dask.base import unpack_collections
+from distributed import Client, Future, get_client
+
+from mgreduce.graph.host import on_host
+from mgreduce.graph.watchdog import watch
+from mgreduce.graph.workers import require_workers
+
+
+def submit(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future:
+    """Start `function(*args, **kwargs)` on the current cluster, and return its future at once.
+
+    `function` is any mgreduce function. The future's result is what the call would give, computed,
+    with NumPy values in place of CuPy's, so the client needs no GPU. It works with `result`,
+    `cancel`, `distributed.as_completed` and `distributed.progress`.
+
+    Dask arrays are reduced across the workers; any other input is sent to one worker.
+    """
+    if not callable(function):
+        raise TypeError("the first argument must be a function, as in mg.submit(mg.sum, a)")
+    client = _current_client()
+    require_workers(client)
+    if unpack_collections(args, kwargs)[0]:
+        return submit_collection(client, function(*args, **kwargs))
+    kwargs = _with_client_settings(function, kwargs)
+    return _submit_to_host(client, function, *args, **kwargs)
+
+
+def submit_collection(client: Client, collection: Any) -> Future:
+    """One future for the host values of any nested dicts, lists and tuples of Dask objects."""
+    parts, repack = unpack_collections(collection)
+    # Computed as one graph, so that a source which the parts share is read once.
+    return _submit_to_host(client, lambda values: repack(values)[0], client.compute(parts))
+
+
+def _submit_to_host(client: Client, function: Callable, /, *args: Any, **kwargs: Any) -> Future:
+    future = client.submit(result_on_host, function, args, kwargs, pure=False)
+    watch(future)
+    return future
+
+
+def result_on_host(function: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Any:
+    return on_host(function(*args, **kwargs))
+
+
+def _current_client() -> Client:
+    try:
+        return get_client()
+    except ValueError:
+        raise RuntimeError(
+            "mg.submit needs a cluster; call it inside `with mg.cluster():`, "
+            "or after `distributed.Client(address)`"
+        ) from None
+
+
+def _with_client_settings(function: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The call runs on a worker, whose configuration is not this process's."""
+    accepted = inspect.signature(function).parameters
+    settings = {
+        name: value
+        for name in ("device", "strategy")
+        if name in accepted and kwargs.get(name) is None
+        if (value := dask.config.get(f"mgreduce.{name}", None))
+    }
+    return {**kwargs, **settings}
