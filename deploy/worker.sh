@@ -1,0 +1,13 @@
+#!/bin/sh
+# Run a worker for each GPU of this host, or one CPU worker on all its cores if it has none.
+# Arguments go to `dask cuda worker` or `dask worker`: first of all, tls://SCHEDULER:8786.
+set -eu
+: "${DASK_CONFIG:?run certificates.sh, then the export line that it prints}"
+
+if nvidia-smi --list-gpus >/dev/null 2>&1 && [ -n "${CUDA_VISIBLE_DEVICES-all}" ]; then
+    set -- cuda worker "$@"
+else
+    set -- worker "$@"
+fi
+# A worker serves HTTP even with --no-dashboard, and on every interface unless told otherwise.
+exec dask "$@" --dashboard-address 127.0.0.1:0 --death-timeout 120
