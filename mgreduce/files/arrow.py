@@ -1,0 +1,15 @@
+"""From Arrow's nulls to NumPy's ways of marking a missing value."""
+
+import numpy as np
+import pyarrow as pa
+
+
+def to_numpy(array: pa.Array, masked: bool) -> np.ndarray:
+    """A null is masked if `masked`, as integers need; otherwise it is NaN or NaT."""
+    if not masked:
+        return array.to_numpy(zero_copy_only=False)
+    if not array.null_count:
+        return np.ma.masked_array(array.to_numpy(zero_copy_only=False))
+    filled = array.fill_null(False if pa.types.is_boolean(array.type) else 0)
+    mask = array.is_null().to_numpy(zero_copy_only=False)
+    return np.ma.masked_array(filled.to_numpy(zero_copy_only=False), mask)

@@ -1,0 +1,44 @@
+"""Failures that name their file, whichever library raised them."""
+
+import contextlib
+import importlib
+from collections.abc import Iterator
+from types import ModuleType
+
+_NAMED_ALREADY = (FileNotFoundError, PermissionError)
+
+
+class FileError(ValueError):
+    """A file cannot be read as asked. The message starts with the file's name."""
+
+
+@contextlib.contextmanager
+def reading(name: str, what: str = "the file") -> Iterator[None]:
+    """Blame the file for whatever fails within: on damage, parsers raise errors of every type."""
+    try:
+        yield
+    except (FileError, ImportError, MemoryError):
+        raise
+    except Exception as error:
+        if isinstance(error, _NAMED_ALREADY) and error.filename:
+            raise
+        cause = " ".join(str(error).split())[:300] or type(error).__name__
+        message = f"{name}: cannot read {what}, which may be truncated or corrupt ({cause})"
+        raise FileError(message) from error
+
+
+def truncated(name: str, needed: int, held: int) -> FileError:
+    return FileError(
+        f"{name}: truncated: its header describes {needed:,} bytes, but it holds {held:,}"
+    )
+
+
+def require(module: str, name: str) -> ModuleType:
+    """Import a library of the `files` extra, which the file `name` needs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"{name}: needs {error.name or module}, which is not installed; "
+            "in mgreduce's checkout, run: pip install '.[files]'"
+        ) from error

@@ -1,0 +1,88 @@
+"""What every reader gives: variables that are described now and read later."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from mgreduce.files.chunking import Chunking
+from mgreduce.files.errors import FileError
+
+UNNAMED = "data"  # The variable of a format that stores one array and no name.
+ROWS = "row"  # The dimension of a table.
+
+
+def _compute(tasks: list[Any]) -> Sequence[Any]:
+    return dask.compute(*tasks)
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """What settles a file that could be read in several ways. None means: work it out."""
+
+    missing: Sequence[str] = ()
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    skip_rows: int | None = None
+    skip_footer: int | None = None
+    encoding: str | None = None
+    # Text alone needs these two when it is opened, for it is cut up and surveyed then.
+    chunk_bytes: int | None = None
+    compute: Callable[[list[Any]], Sequence[Any]] = _compute
+
+
+@dataclasses.dataclass(frozen=True)
+class Variable:
+    name: str
+    dims: tuple[str, ...] = ()
+    shape: tuple[int, ...] = ()
+    dtype: np.dtype = dataclasses.field(default=np.dtype(object))
+    attrs: dict[str, Any] = dataclasses.field(default_factory=dict)
+    build: Callable[[Chunking], da.Array] | None = None
+    skip: str | None = None  # Why it is left out unless it is named.
+    problem: object = None  # Its str says why it cannot be read; raised only if it is wanted.
+    is_coordinate: bool = False
+    notes: tuple[str, ...] = ()  # What the user should know of how it is read.
+
+    @property
+    def units(self) -> str:
+        return str(self.attrs.get("units", ""))
+
+    def array(self, chunking: Chunking | None = None) -> da.Array:
+        if self.build is None:
+            raise FileError(str(self.problem))
+        return self.build(chunking or Chunking())
+
+    def values(self) -> np.ndarray:
+        """Read it here and now: for coordinates, which are small."""
+        return self.array().compute(scheduler="synchronous")
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    name: str
+    variables: dict[str, Variable]
+    growing: frozenset[str] = frozenset()  # Unlimited dimensions, along which files continue.
+    notes: tuple[str, ...] = ()
+
+    def coordinate(self, variable: Variable, dim: str) -> Variable | None:
+        """The labels along one of a variable's dimensions, from its group or one above."""
+        groups = variable.name.split("/")[:-1]
+        for depth in range(len(groups), -1, -1):
+            found = self.variables.get("/".join([*groups[:depth], dim]))
+            if found and found.build and found.dims == (dim,):
+                return found if found.shape[0] == variable.shape[variable.dims.index(dim)] else None
+        return None
+
+
+def unreadable(file: str, name: str, reason: str) -> Variable:
+    """A variable that is listed as skipped, and is an error only if it is named."""
+    return Variable(name, skip=reason, problem=f"{file}: cannot reduce {name!r}: {reason}")
+
+
+def default_dims(ndim: int) -> tuple[str, ...]:
+    return tuple(f"dim_{axis}" for axis in range(ndim))

@@ -1,0 +1,87 @@
+"""Classic netCDF. SciPy reads the header; tasks then read the bytes where they lie."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+from scipy.io import netcdf_file
+
+from mgreduce.files.chunking import Storage
+from mgreduce.files.conventions import assign_roles, plain_attrs, with_default_fill
+from mgreduce.files.errors import FileError
+from mgreduce.files.model import Dataset, Options
+from mgreduce.files.source import Source
+from mgreduce.files.stored import Stored, variables_of
+from mgreduce.files.strided import Strided
+
+_MAX_REMOTE_HEADER = 8 << 20
+
+
+class _Header(netcdf_file):
+    """SciPy makes each attribute a member, so one named `mode` or `data` would replace its own."""
+
+    def _read_att_array(self) -> dict[str, Any]:
+        return {"netcdf_attrs": super()._read_att_array()}
+
+
+def _attrs(node: Any) -> dict[str, Any]:
+    return plain_attrs(node.netcdf_attrs)
+
+
+def read(source: Source, options: Options) -> Dataset:
+    if source.head(4) == b"CDF\x05":
+        raise FileError(
+            f"{source.name}: netCDF's CDF-5 variant is not supported; "
+            "convert it with: nccopy -k netCDF-4 IN OUT"
+        )
+    with _mappable(source) as handle:
+        file = _Header(handle, mmap=True)
+        arrays = [_describe(source, name, array) for name, array in file.variables.items()]
+        growing = frozenset(dim for dim, length in file.dimensions.items() if length is None)
+        attrs = _attrs(file)
+        file.close()
+    variables = [v for stored in arrays for v in variables_of(stored, options.missing)]
+    return Dataset(source.name, assign_roles(variables, attrs), growing)
+
+
+@contextlib.contextmanager
+def _mappable(source: Source) -> Iterator[IO[bytes]]:
+    """SciPy loads all of a file that it cannot map, so show it a sparse copy of the header."""
+    if source.is_plain:
+        with source.open() as handle:
+            yield handle
+        return
+    with tempfile.TemporaryFile() as copy:
+        copy.write(source.head(_MAX_REMOTE_HEADER))
+        copy.truncate(source.size())
+        copy.seek(0)
+        yield copy
+
+
+def _describe(source: Source, name: str, array: Any) -> Stored:
+    data = whole_file = array.data
+    while isinstance(whole_file.base, np.ndarray):
+        whole_file = whole_file.base
+    offset = data.ctypes.data - whole_file.ctypes.data
+    # A record variable is interleaved with the others, so reading it passes over them too.
+    spacing = data.strides[0] * len(data) // data.size if data.ndim and data.size else 0
+    return Stored(
+        source,
+        _from_latin1(name),
+        tuple(_from_latin1(dim) for dim in array.dimensions),
+        data.shape,
+        data.dtype,
+        Strided(source, offset, data.dtype, data.strides),
+        Storage(max(data.itemsize, spacing)),
+        with_default_fill(_attrs(array), data.dtype),
+    )
+
+
+def _from_latin1(name: str) -> str:
+    """The format's names are UTF-8, which SciPy decodes as Latin-1."""
+    try:
+        return name.encode("latin-1").decode()
+    except UnicodeDecodeError:
+        return name

@@ -1,0 +1,89 @@
+"""Where results are saved: whole or not at all, and never over an input."""
+
+import dataclasses
+import errno
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from mgreduce.files import writers
+from mgreduce.files.errors import require
+from mgreduce.files.locate import ZARR_MARKERS
+from mgreduce.files.results import Result
+from mgreduce.files.source import Source, is_url
+
+# A suffix's writer, and the libraries that it needs.
+_FORMATS = {
+    ".nc": (writers.write_netcdf, ("xarray", "h5netcdf", "h5py")),
+    ".zarr": (writers.write_zarr, ("xarray", "zarr")),
+    ".npy": (writers.write_npy, ()),
+    ".csv": (writers.write_csv, ()),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Output:
+    name: str
+    path: Path
+    suffix: str
+
+    @classmethod
+    def checked(cls, name: str, inputs: Sequence[Source]) -> "Output":
+        """Refuses now what would otherwise fail only after all the work."""
+        output = cls(name, Path(name).expanduser().resolve(), Path(name).suffix.lower())
+        if is_url(name):
+            raise ValueError(f"{name}: results can be written only to a local path")
+        if output.suffix not in _FORMATS:
+            raise ValueError(f"{name}: the output's name must end in {', '.join(_FORMATS)}")
+        for library in _FORMATS[output.suffix][1]:
+            require(library, name)
+        output._protect(inputs)
+        output._check_place()
+        return output
+
+    def _protect(self, inputs: Sequence[Source]) -> None:
+        for source in inputs:
+            # The last link of a chained URL, as in zip://a.csv::data.zip, may be a local file.
+            path = source.path.rpartition("::")[2] if source.is_url else source.path
+            theirs = Path(path.removeprefix("file://").removeprefix("local://")).resolve()
+            overlaps = theirs.is_relative_to(self.path) or self.path.is_relative_to(theirs)
+            if overlaps or (self.path.exists() and theirs.exists() and self.path.samefile(theirs)):
+                raise ValueError(
+                    f"{self.name}: writing it would change the input {source.name}; "
+                    "choose another name"
+                )
+
+    def _check_place(self) -> None:
+        if not self.path.parent.is_dir():
+            raise FileNotFoundError(errno.ENOENT, "its folder does not exist", self.name)
+        if not os.access(self.path.parent, os.W_OK):
+            raise PermissionError(errno.EACCES, "its folder is not writable", self.name)
+        if self.suffix == ".zarr":
+            replaceable = any((self.path / marker).exists() for marker in ZARR_MARKERS)
+        else:
+            replaceable = self.path.is_file()
+        if self.path.exists() and not replaceable:
+            raise ValueError(f"{self.name}: it exists and is of another kind; choose another name")
+
+    def write(self, results: Sequence[Result]) -> None:
+        try:
+            with tempfile.TemporaryDirectory(prefix=".mgreduce-", dir=self.path.parent) as folder:
+                draft = Path(folder, f"new{self.suffix}")
+                _FORMATS[self.suffix][0](results, draft)
+                self._publish(draft, Path(folder, "old"))
+        except OSError as error:
+            raise OSError(error.errno, error.strerror or str(error), self.name) from error
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"{self.name}: {error}") from error
+
+    def _publish(self, draft: Path, aside: Path) -> None:
+        if self.path.exists():
+            draft.chmod(self.path.stat().st_mode)
+        try:
+            if self.path.is_dir():  # A rename cannot replace a folder that has files in it.
+                self.path.rename(aside)
+            draft.replace(self.path)
+        finally:
+            if aside.exists() and not self.path.exists():
+                aside.rename(self.path)

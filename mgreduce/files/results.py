@@ -1,0 +1,122 @@
+"""Statistics with the names, units and coordinates that make sense of them."""
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from mgreduce.files.conventions import referenced
+from mgreduce.files.model import Dataset, Variable
+
+_IN_DATA_UNITS = ("sum", "mean", "std", "min", "max")
+_POINTS_IN_TIME = ("mean", "min", "max")
+
+
+@dataclasses.dataclass(frozen=True)
+class Coordinate:
+    dims: tuple[str, ...]
+    values: np.ndarray
+    attrs: dict[str, Any]
+
+    def labels(self) -> list[str]:
+        """As people read them: dates where the calendar is known, and otherwise as stored."""
+        units = str(self.attrs.get("units", ""))
+        if " since " in units:
+            try:
+                import cftime
+
+                calendar = self.attrs.get("calendar", "standard")
+                return list(map(str, cftime.num2date(self.values, units, calendar)))
+            except (ImportError, ValueError, TypeError, OverflowError):
+                pass
+        return list(map(as_text, self.values))
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    variable: Variable
+    dims: tuple[str, ...]  # Those that remain.
+    reduced: tuple[str, ...]
+    stats: dict[str, np.ndarray]
+    missing: np.ndarray  # How many values each output left out.
+    coordinates: dict[str, Coordinate]
+
+    def units_of(self, stat: str) -> str:
+        units = self.variable.units
+        step, since, _ = units.partition(" since ")
+        if stat == "var" and units:
+            return f"{step}^2" if step.isalpha() else f"({step})^2"
+        if stat not in _IN_DATA_UNITS or (since and stat == "sum"):
+            return ""
+        return units if stat in _POINTS_IN_TIME else step
+
+
+def coordinates_of(
+    dataset: Dataset, variable: Variable, dims: Sequence[str]
+) -> dict[str, Coordinate]:
+    """The variable's coordinates that still apply once only `dims` remain."""
+    sizes = dict(zip(variable.dims, variable.shape, strict=True))
+    found = [dataset.coordinate(variable, dim) for dim in dims]
+    found += [dataset.variables[n] for n in referenced(variable, "coordinates", dataset.variables)]
+    return {
+        c.name.rpartition("/")[2]: Coordinate(c.dims, _decoded(c.values()), c.attrs)
+        for c in found
+        if c and c.build and c.dims and set(c.dims) <= set(dims)
+        if c.shape == tuple(sizes[dim] for dim in c.dims)
+    }
+
+
+def _decoded(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind in "SOT":
+        return np.array([as_text(value) for value in values.flat], object).reshape(values.shape)
+    return values if np.ma.is_masked(values) else np.ma.getdata(values)
+
+
+def as_text(value: Any) -> str:
+    """The shortest text that reads back to the same value in its own type."""
+    if value is np.ma.masked:
+        return ""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return re.sub(r"^\((.*j)\)$", r"\1", str(value)) if np.iscomplexobj(value) else str(value)
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    """Results as one long table: a row for each output of each variable."""
+
+    results: Sequence[Result]
+
+    @property
+    def dims(self) -> list[str]:
+        return list(dict.fromkeys(dim for result in self.results for dim in result.dims))
+
+    @property
+    def stats(self) -> list[str]:
+        widest_first = sorted(self.results, key=lambda result: -len(result.stats))
+        return list(dict.fromkeys(stat for result in widest_first for stat in result.stats))
+
+    @property
+    def header(self) -> list[str]:
+        return ["variable", "units", *self.dims, *self.stats, "missing"]
+
+    def rows(self, most: int | None = None) -> Iterator[tuple[list[str], list[str]]]:
+        """Each row's labels, which are the user's text, and its numbers: `most` for a variable."""
+        dims, stats = self.dims, self.stats
+        for result in self.results:
+            places = itertools.product(*(_labels(result, dim) for dim in result.dims))
+            columns = [result.stats.get(stat) for stat in stats] + [result.missing]
+            cells = [itertools.repeat("") if c is None else map(as_text, c.flat) for c in columns]
+            for place, *numbers in itertools.islice(zip(places, *cells, strict=False), most):
+                where = dict(zip(result.dims, place, strict=True))
+                labels = [result.variable.name, result.variable.units]
+                yield labels + [where.get(dim, "") for dim in dims], numbers
+
+
+def _labels(result: Result, dim: str) -> list[str]:
+    if (coordinate := result.coordinates.get(dim)) and coordinate.dims == (dim,):
+        return coordinate.labels()
+    return list(map(str, range(result.missing.shape[result.dims.index(dim)])))

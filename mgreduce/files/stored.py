@@ -1,0 +1,153 @@
+"""An array in a file as a variable: the part that all binary formats share."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.tokenize import tokenize
+
+from mgreduce.files.chunking import MAX_CHUNKS, Chunking, Storage, chunk_count, plan
+from mgreduce.files.decoding import PACKING_ATTRS, Decoding, decoding_for
+from mgreduce.files.errors import FileError, reading
+from mgreduce.files.model import Variable, unreadable
+from mgreduce.files.source import Source
+
+Box = tuple[slice, ...]  # One slice for each axis, within bounds, not empty, and with no step.
+
+
+@dataclasses.dataclass(frozen=True)
+class Stored:
+    """An array as the file has it. `read` must be picklable and hold no data."""
+
+    source: Source
+    name: str
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    read: Callable[[Box], np.ndarray]
+    storage: Storage
+    attrs: dict[str, Any] = dataclasses.field(default_factory=dict)
+    masks: bool = False  # Whether `read` gives masked arrays.
+
+
+def variables_of(stored: Stored, missing: Sequence[Any]) -> Iterator[Variable]:
+    """One variable, or one for each field of a compound type."""
+    if stored.dtype.names:
+        for field in stored.dtype.names:
+            yield from variables_of(_field_of(stored, field), missing)
+    elif reason := _why_not_reducible(stored.dtype):
+        # Text cannot be reduced, but it may label the results.
+        as_is = functools.partial(_lazy_array, stored, Decoding(stored.dtype, stored.dtype))
+        yield dataclasses.replace(
+            unreadable(stored.source.name, stored.name, reason),
+            dims=stored.dims,
+            shape=stored.shape,
+            dtype=stored.dtype,
+            build=as_is if reason == "text" else None,
+        )
+    else:
+        decoding = decoding_for(stored.dtype, stored.attrs, missing)
+        yield Variable(
+            stored.name,
+            stored.dims,
+            stored.shape,
+            decoding.dtype,
+            {key: value for key, value in stored.attrs.items() if key not in PACKING_ATTRS},
+            functools.partial(_lazy_array, stored, decoding),
+            skip="times" if stored.dtype.kind in "mM" else None,
+        )
+
+
+def _why_not_reducible(dtype: np.dtype) -> str | None:
+    if dtype.kind in "SUT" or (dtype.metadata or {}).get("vlen") in (str, bytes):
+        return "text"
+    if dtype.kind not in "biufcmM":
+        return "not numbers"
+    if dtype.itemsize > (16 if dtype.kind == "c" else 8):
+        return f"{dtype.name} is not supported"
+    return None
+
+
+def _field_of(stored: Stored, field: str) -> Stored:
+    dtype = stored.dtype[field]
+    extra = tuple(f"{field}_dim_{axis}" for axis in range(dtype.ndim))
+    block = stored.storage.block or (1,) * len(stored.shape)
+    itemsize = max(1, stored.storage.itemsize * dtype.base.itemsize // max(1, dtype.itemsize))
+    return dataclasses.replace(
+        stored,
+        name=f"{stored.name}.{field}" if stored.name else field,
+        dims=stored.dims + extra,
+        shape=stored.shape + dtype.shape,
+        dtype=dtype.base,
+        read=functools.partial(_read_field, stored.read, len(stored.shape), field),
+        storage=dataclasses.replace(stored.storage, itemsize=itemsize, block=block + dtype.shape),
+        attrs={},
+    )
+
+
+def _read_field(read: Callable[[Box], np.ndarray], ndim: int, field: str, box: Box) -> np.ndarray:
+    within: Any = (..., *box[ndim:])
+    return read(box[:ndim])[field][within]
+
+
+def _lazy_array(stored: Stored, decoding: Decoding, chunking: Chunking) -> da.Array:
+    chunks = plan(chunking, stored.dims, stored.shape, stored.storage)
+    if chunk_count(stored.shape, chunks) > MAX_CHUNKS:
+        raise FileError(
+            f"{stored.source.name}: {stored.name!r} claims the shape {stored.shape}, which makes "
+            f"more than {MAX_CHUNKS:,} chunks; if that is true, pass larger --chunks"
+        )
+    if not chunking.is_size:
+        chunks = chunking.lengths(stored.dims)
+    reader = _Reader(dataclasses.replace(stored, attrs={}), decoding)
+    return da.from_array(
+        reader,
+        chunks=chunks,
+        name=f"read-{tokenize(reader, chunks)}",
+        asarray=False,
+        fancy=False,
+        meta=reader.empty((0,) * reader.ndim),
+        inline_array=True,
+    )
+
+
+class _Reader:
+    """What `dask.array.from_array` slices. Dask may fold the user's own slices into the read."""
+
+    def __init__(self, stored: Stored, decoding: Decoding) -> None:
+        self._stored, self._decoding = stored, decoding
+        self.shape, self.ndim, self.dtype = stored.shape, len(stored.shape), decoding.dtype
+
+    def __dask_tokenize__(self) -> str:
+        source = self._stored.source
+        return repr((source.path, source.stamp, self._stored.name, self._decoding))
+
+    def empty(self, shape: tuple[int, ...]) -> np.ndarray:
+        array = np.zeros(shape, self.dtype)
+        return np.ma.masked_array(array) if self._stored.masks or self._decoding.masks else array
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        box, within = _split_key(key if isinstance(key, tuple) else (key,), self.shape)
+        lengths = tuple(side.stop - side.start for side in box)
+        if 0 in lengths:
+            return self.empty(lengths)[within]
+        with reading(self._stored.source.name, repr(self._stored.name)):
+            return self._decoding(self._stored.read(box))[within]
+
+
+def _split_key(key: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[Box, tuple[Any, ...]]:
+    """The box that holds all that `key` selects, and the key that selects it from that box."""
+    box: list[slice] = []
+    within: list[Any] = []
+    for index in key + (slice(None),) * (len(shape) - sum(k is not None for k in key)):
+        if index is None:
+            within.append(None)
+            continue
+        chosen = range(shape[len(box)])[index]
+        ends = [chosen] if isinstance(chosen, int) else [*chosen[:1], *chosen[-1:]]
+        box.append(slice(min(ends, default=0), max(ends, default=-1) + 1))
+        within.append(0 if isinstance(chosen, int) else slice(None, None, chosen.step))
+    return tuple(box), (*within, ...)

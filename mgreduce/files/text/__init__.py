@@ -1,0 +1,62 @@
+"""Delimited text: CSV, TSV and columns that spaces separate."""
+
+import dataclasses
+
+from mgreduce.files.errors import FileError
+from mgreduce.files.model import ROWS, Dataset, Options
+from mgreduce.files.source import Source
+from mgreduce.files.text import extent, numbers
+from mgreduce.files.text.blocks import Block, cut
+from mgreduce.files.text.columns import decide
+from mgreduce.files.text.encoding import ascii_compatible, decode, is_utf8
+from mgreduce.files.text.header import Cells
+from mgreduce.files.text.layout import Layout, find_layout
+from mgreduce.files.text.survey import survey
+from mgreduce.files.text.table import Table, variable_of
+
+BLOCK_BYTES = 8 << 20  # Its cells take several times this in memory, in every thread.
+
+
+def read(source: Source, options: Options) -> Dataset:
+    _check(source.name, options)
+    marks = [options.decimal] if options.decimal else numbers.MARKS
+    missing = numbers.MISSING.union(marker.strip() for marker in options.missing)
+    layout, whole = _find_table(source, options, Cells(numbers.any_number(marks), missing))
+    blocks = list(cut(whole, options.chunk_bytes or BLOCK_BYTES))
+    lengths, tallies = survey(blocks, whole.columns, missing, marks, options.compute)
+    if not sum(lengths):
+        raise FileError(f"{source.name}: no rows of data were found in it")
+    table = Table(blocks, tuple(lengths), missing, options.missing)
+    columns = decide(tallies, sum(lengths), layout.delimiter)
+    variables = {
+        name: variable_of(table, index, name, units, column)
+        for index, (name, units, column) in enumerate(
+            zip(layout.names, layout.units, columns, strict=True)
+        )
+    }
+    return Dataset(source.name, variables, frozenset([ROWS]), layout.notes)
+
+
+def _check(file: str, options: Options) -> None:
+    if options.decimal not in (None, *numbers.MARKS):
+        raise FileError(f"{file}: --decimal must be '.' or ',', not {options.decimal!r}")
+    if min(options.skip_rows or 0, options.skip_footer or 0) < 0:
+        raise FileError(f"{file}: --skip-rows and --skip-footer cannot be negative")
+
+
+def _find_table(source: Source, options: Options, cells: Cells) -> tuple[Layout, Block]:
+    """The layout, and all the rows of data as one block."""
+    source, start = ascii_compatible(source, options.encoding)
+    stop = extent.end_of_rows(source, start, options.skip_footer or 0)
+    skipped = options.skip_rows or 0
+    start, lines = extent.sample(source, start, stop, skipped)
+    layout = find_layout(source.name, list(map(decode, lines)), skipped, cells, options)
+    preamble = b"".join(lines[: layout.data_line - skipped])
+    if not is_utf8(preamble) and not "".join(layout.names).isascii():
+        note = f"{source.name}: names are read as Windows-1252; if they look wrong, pass --encoding"
+        layout = dataclasses.replace(layout, notes=(*layout.notes, note))
+    start += len(preamble)
+    if options.skip_footer is None:
+        extent.refuse_totals(source, start, stop, layout.delimiter)
+    shape = (layout.delimiter, len(layout.names), layout.width)
+    return layout, Block(source, *shape, start, stop - start, layout.data_line)

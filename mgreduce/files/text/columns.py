@@ -1,0 +1,105 @@
+"""From a column's tallies to its type, or to the reason why it has none."""
+
+import dataclasses
+import shlex
+from collections.abc import Sequence
+
+import numpy as np
+
+from mgreduce.files.text.numbers import other_mark
+from mgreduce.files.text.survey import EXACT_FLOATS, MOST_WORDS, Cell, Tallies, Tally
+
+_MOST_TEXT = 0.05  # A larger share of varied text makes a column of codes, not of numbers.
+_MOST_SHOWN = 40
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    mark: str = "."
+    dtype: np.dtype | None = None
+    masked: bool = False
+    skip: str | None = None
+    problem: str | None = None
+    culprit: Cell | None = None  # The cell that `problem` is about.
+    notes: tuple[str, ...] = ()
+
+
+def decide(columns: Sequence[Tallies], rows: int, delimiter: str) -> list[Column]:
+    proven = {
+        mark
+        for tallies in columns
+        if len(tallies) > 1 and (mark := _own_mark(tallies)) and not _is_text(tallies[mark])
+    }
+    return [_column(tallies, proven, rows, delimiter) for tallies in columns]
+
+
+def _own_mark(tallies: Tallies) -> str | None:
+    """The decimal mark under which more of a column's cells are numbers."""
+    if len({tally.numbers for tally in tallies.values()}) < len(tallies):
+        return None
+    return max(tallies, key=lambda mark: tallies[mark].numbers)
+
+
+def _is_text(tally: Tally) -> bool:
+    varied = len(tally.words) > MOST_WORDS and tally.texts > _MOST_TEXT * tally.numbers
+    return tally.texts > tally.numbers or varied
+
+
+def _column(tallies: Tallies, proven: set[str], rows: int, delimiter: str) -> Column:
+    if mark := _own_mark(tallies):
+        return _typed(tallies[mark], mark, rows)
+    commas, points = tallies["."].first_grouped, tallies[","].first_grouped
+    doubtful = commas or points
+    if doubtful is None or tallies["."].texts:
+        return _typed(tallies["."], ".", rows)
+    # Semicolons are the habit of countries that write a thousand as 1.000.
+    usual = set() if commas or delimiter == ";" else {"."}
+    if len(marks := proven or usual) != 1:
+        problem = (
+            f"{_shown(doubtful)} may have a decimal mark or a thousands separator; "
+            "pass the decimal mark as --decimal '.' or --decimal ','"
+        )
+        return Column(problem=problem, culprit=doubtful)
+    [mark] = marks
+    column = _typed(tallies[mark], mark, rows)
+    if grouped := tallies[mark].first_grouped:
+        note = (
+            f"the {other_mark(mark)!r} in {_shown(grouped)} is read as a thousands separator, "
+            f"since other columns have the decimal mark {mark!r}; --decimal settles it"
+        )
+        column = dataclasses.replace(column, notes=(*column.notes, note))
+    return column
+
+
+def _typed(tally: Tally, mark: str, rows: int) -> Column:
+    if tally.first_text:
+        return _with_text(tally, tally.first_text)
+    if not tally.numbers:
+        return Column(mark, np.dtype(np.int64), masked=True, skip="empty")
+    low, high = tally.extremes
+    if tally.integers < tally.numbers:
+        rounds = max(-low, high) > EXACT_FLOATS
+        note = "it has fractions, so its integers beyond 2**53 are rounded to float64"
+        return Column(mark, np.dtype(np.float64), notes=(note,) * rounds)
+    for dtype in (np.int64,) if tally.negative else (np.int64, np.uint64):
+        if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
+            return Column(mark, np.dtype(dtype), masked=tally.numbers < rows)
+    reason = "integers that need more than 64 bits"
+    return Column(skip=reason, problem=f"{reason}; write them as 1e30 to have them rounded")
+
+
+def _with_text(tally: Tally, cell: Cell) -> Column:
+    marker = shlex.quote(cell.text[:_MOST_SHOWN])
+    problem = (
+        f"{_shown(cell)} is not a number; pass --missing={marker} to count it as missing, "
+        "or leave it out with --var, --header, --skip-rows or --skip-footer"
+    )
+    skip = None
+    if _is_text(tally):
+        share = f"{tally.numbers:,} of {tally.numbers + tally.texts:,} cells are numbers"
+        skip = f"text such as {_shown(cell)}; {share}" if tally.numbers else "text"
+    return Column(skip=skip, problem=problem, culprit=cell)
+
+
+def _shown(cell: Cell) -> str:
+    return repr(cell.text[:_MOST_SHOWN]) + "..." * (len(cell.text) > _MOST_SHOWN)

@@ -1,0 +1,93 @@
+"""A surveyed table's columns as lazy arrays that share one read of each block."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import dask.array as da
+import numpy as np
+import pyarrow as pa
+from dask.tokenize import tokenize
+
+from mgreduce.files.chunking import Chunking
+from mgreduce.files.decoding import Decoding, decoding_for
+from mgreduce.files.errors import reading
+from mgreduce.files.model import ROWS, Variable
+from mgreduce.files.text import numbers
+from mgreduce.files.text.blocks import Block
+from mgreduce.files.text.columns import Column
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    blocks: Sequence[Block]
+    lengths: tuple[int, ...]
+    missing: frozenset[str]
+    markers: Sequence[str]  # The user's own. Those that are numbers match in any spelling.
+
+    @functools.cached_property
+    def cells(self) -> da.Array:
+        """One element for each block: its split cells, which all columns share."""
+        blocks = np.empty(len(self.blocks), object)
+        blocks[:] = self.blocks
+        name = f"blocks-{tokenize(repr(self.blocks))}"
+        meta = np.empty(0, object)
+        return da.from_array(blocks, chunks=1, name=name).map_blocks(
+            _split, dtype=object, meta=meta
+        )
+
+    def column(self, parse: "_Parse", chunking: Chunking) -> da.Array:
+        meta = np.empty(0, parse.dtype)
+        meta = np.ma.masked_array(meta) if parse.masked or parse.decoding.masks else meta
+        array = self.cells.map_blocks(parse, chunks=(self.lengths,), dtype=parse.dtype, meta=meta)
+        return array if chunking.is_size else array.rechunk(chunking.lengths((ROWS,)))
+
+
+def _split(blocks: np.ndarray) -> np.ndarray:
+    holder = np.empty(1, object)
+    holder[0] = blocks[0].cells()
+    return holder
+
+
+@dataclasses.dataclass(frozen=True)
+class _Parse:
+    file: str
+    index: int
+    mark: str
+    dtype: np.dtype
+    masked: bool
+    missing: tuple[str, ...]
+    decoding: Decoding
+
+    def __call__(self, holder: np.ndarray) -> np.ndarray:
+        with reading(self.file):
+            cells: pa.Array = numbers.blank_missing(holder[0][self.index], frozenset(self.missing))
+            return self.decoding(numbers.to_array(cells, self.mark, self.dtype, self.masked))
+
+
+def variable_of(table: Table, index: int, name: str, units: str, column: Column) -> Variable:
+    file = table.blocks[0].source.name
+    attrs = {"units": units} if units else {}
+    variable = Variable(name, (ROWS,), (sum(table.lengths),), attrs=attrs, skip=column.skip)
+    if column.dtype is None:
+        return dataclasses.replace(variable, problem=_Problem(file, index, name, column))
+    decoding = decoding_for(column.dtype, {}, [m.replace(column.mark, ".") for m in table.markers])
+    missing = tuple(sorted(table.missing))
+    parse = _Parse(file, index, column.mark, column.dtype, column.masked, missing, decoding)
+    build = functools.partial(table.column, parse)
+    return dataclasses.replace(variable, dtype=column.dtype, build=build, notes=column.notes)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Problem:
+    """A message that finds its line only when shown: most are about text that nobody wants."""
+
+    file: str
+    index: int
+    name: str
+    column: Column
+
+    def __str__(self) -> str:
+        cell = self.column.culprit
+        line = f"line {cell.block.line_of(self.index, cell.text)}, " if cell else ""
+        return f"{self.file}: {line}column {self.name!r}: {self.column.problem}"

@@ -1,0 +1,97 @@
+"""Zarr 2 and 3: a bare array or a tree of groups, with or without xarray's conventions."""
+
+import base64
+import functools
+import json
+import os
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import zarr
+
+from mgreduce.files.chunking import Storage
+from mgreduce.files.conventions import assign_roles, note_fill
+from mgreduce.files.model import UNNAMED, Dataset, Options, Variable, default_dims, unreadable
+from mgreduce.files.source import Source, filesystem_of
+from mgreduce.files.stored import Box, Stored, variables_of
+
+_DIMS = "_ARRAY_DIMENSIONS"
+
+
+def read(source: Source, options: Options) -> Dataset:
+    root = zarr.open(_url(source), mode="r")
+    if isinstance(root, zarr.Array):
+        return Dataset(source.name, {v.name: v for v in _variables(source, UNNAMED, root, options)})
+    return Dataset(source.name, assign_roles(_walk(source, root, options), root.attrs))
+
+
+def _url(source: Source) -> str:
+    return source.path if source.is_folder else f"zip://::{source.path}"
+
+
+def _walk(source: Source, group: zarr.Group, options: Options) -> Iterator[Variable]:
+    for child in _children(source, group):
+        path = f"{group.path}/{child}".lstrip("/")
+        try:
+            node = group.get(child)
+        except json.JSONDecodeError:
+            raise
+        except ValueError as error:  # One array of Python objects must not hide the others.
+            yield unreadable(source.name, path, f"Zarr cannot open it: {str(error)[:80]}")
+            continue
+        if isinstance(node, zarr.Group):
+            yield from _walk(source, node, options)
+        elif node is not None:
+            yield from _variables(source, path, node, options)
+
+
+def _children(source: Source, group: zarr.Group) -> list[str]:
+    if consolidated := group.metadata.consolidated_metadata:
+        return sorted(consolidated.metadata)
+    filesystem, root = filesystem_of(_url(source))
+    entries = filesystem.ls(f"{root.rstrip('/')}/{group.path}", detail=True)
+    folders = [e["name"] for e in entries if e["type"] != "file" or e.get("islink")]
+    return sorted(os.path.basename(folder.rstrip("/")) for folder in folders)
+
+
+def _variables(source: Source, name: str, array: Any, options: Options) -> Iterator[Variable]:
+    metadata = array.metadata.to_dict()
+    codecs = [metadata.get(key) for key in ("codecs", "filters", "compressor")]
+    if "pickle" in repr(codecs).lower():
+        problem = f"{source.name}: {name!r} is pickled, and pickles are never loaded"
+        yield Variable(name, skip="pickled", problem=problem)
+        return
+    attrs = _attrs(array)
+    named = metadata.get("dimension_names") or attrs.pop(_DIMS, None) or [None] * array.ndim
+    dims = tuple(a or b for a, b in zip(named, default_dims(array.ndim), strict=True))
+    storage = Storage(array.dtype.itemsize, array.chunks)
+    read_box = functools.partial(_read, array)
+    stored = Stored(source, name, dims, array.shape, array.dtype, read_box, storage, attrs)
+    for variable in variables_of(stored, options.missing):
+        if "_FillValue" not in attrs and not array.dtype.names:
+            variable = note_fill(variable, array.fill_value, options.missing)
+        yield variable
+
+
+def _attrs(array: Any) -> dict[str, Any]:
+    """With `_FillValue` as netCDF has it. xarray keeps it in a different way in each version."""
+    attrs = dict(array.attrs)
+    fill = attrs.get("_FillValue")
+    if _DIMS in attrs and fill is None and array.metadata.fill_value is not None:
+        if array.metadata.zarr_format == 2:
+            attrs["_FillValue"] = array.metadata.fill_value
+    elif array.dtype.kind == "f" and isinstance(fill, str) and fill.endswith("="):
+        attrs["_FillValue"] = _from_base64(fill)
+    elif array.dtype.kind == "c" and isinstance(fill, list):
+        attrs["_FillValue"] = complex(*map(_from_base64, fill))
+    return attrs
+
+
+def _from_base64(text: str) -> float:
+    return struct.unpack("<d", base64.b64decode(text))[0]
+
+
+def _read(array: Any, box: Box) -> np.ndarray:
+    return np.asarray(array[box])

@@ -1,0 +1,71 @@
+from decimal import Decimal
+
+import numpy as np
+import pytest
+
+from mgreduce import files
+from tests.files.support import assert_same, load, refusal, skipped
+
+pa = pytest.importorskip("pyarrow")
+pq = pytest.importorskip("pyarrow.parquet")
+
+
+@pytest.fixture
+def path(tmp_path):
+    columns = {
+        "id": [2**62 + 1, None, 3, 4, 5],
+        "n": pa.array([1, 2, 3, 4, 5], pa.uint8()),
+        "x": pa.array([0.5, 1.5, None, 2.5, 3.5], pa.float32()),
+        "ok": [True, None, False, True, True],
+        "price": [Decimal("0.07"), Decimal("1234567.89"), None, Decimal("4.35"), Decimal("1")],
+        "when": pa.array([0, None, 2, 3, 4], pa.timestamp("ms", "UTC")),
+        "day": pa.array([0, None, 2, 3, 4], pa.date32()),
+        "place": [{"lat": 1.0, "name": "a"}, None, *[{"lat": 2.0, "name": "b"}] * 3],
+        "kind": pa.array(list("abaab")).dictionary_encode(),
+        "tags": [[1], [], [2], None, [3]],
+        "void": pa.nulls(5),
+    }
+    pq.write_table(pa.table(columns), tmp_path / "t.parquet", row_group_size=2)
+    return tmp_path / "t.parquet"
+
+
+@pytest.mark.parametrize("chunks", [None, "1B", 3])
+def test_columns_keep_their_types_and_nulls(path, chunks):
+    expected = {
+        "id": np.ma.array([2**62 + 1, 0, 3, 4, 5], mask=[0, 1, 0, 0, 0]),
+        "n": np.uint8([1, 2, 3, 4, 5]),
+        "x": np.float32([0.5, 1.5, np.nan, 2.5, 3.5]),
+        "ok": np.ma.array([True, False, False, True, True], mask=[0, 1, 0, 0, 0]),
+        "price": [0.07, 1234567.89, np.nan, 4.35, 1],
+        "when": np.array([0, "NaT", 2, 3, 4], "M8[ms]"),
+        "day": np.array([0, "NaT", 2, 3, 4], "M8[D]"),
+        "place.lat": [1, np.nan, 2, 2, 2],
+    }
+    for name, values in expected.items():
+        assert_same(load(path, name, chunks=chunks), values)
+
+
+def test_other_columns_are_skipped(path):
+    assert set(skipped(path)) == {"when", "day", "place.name", "kind", "tags", "void"}
+
+
+def test_chunks_follow_row_groups(path):
+    assert files.open(path, "x", chunks="20B").chunks == ((4, 1),)
+
+
+def test_a_folder_of_parts_is_one_table(tmp_path):
+    for name, values in {"year=1": [1, 2], "year=2": [None, 4], "_temporary": [9]}.items():
+        (tmp_path / name).mkdir()
+        pq.write_table(pa.table({"n": values}), tmp_path / name / "part.parquet")
+    assert load(tmp_path).tolist() == [1, 2, None, 4]
+
+
+def test_the_index_that_pandas_writes_is_not_data(tmp_path):
+    pd = pytest.importorskip("pandas")
+    pd.DataFrame({"x": [0.5, 1.5]}, index=[7, 3]).to_parquet(tmp_path / "t.parquet")
+    assert_same(load(tmp_path / "t.parquet"), [0.5, 1.5])
+
+
+def test_truncated(path):
+    path.write_bytes(path.read_bytes()[:-20])
+    assert "t.parquet: cannot read" in refusal(path, "x")
