@@ -1,0 +1,67 @@
+// How elements are stored, and the few types that operators see in their place.
+#pragma once
+#include "base.cuh"
+
+struct Bool { u8 byte; };
+struct Half { u16 bits; };
+struct BFloat { u16 bits; };
+struct Time { i64 ticks; };  // datetime64 and timedelta64
+template <class Real> struct Complex { Real part[2]; };
+template <class T> struct Misaligned { u8 byte[sizeof(T)]; };  // read a byte at a time
+
+constexpr u64 SIGN = 1ull << 63, NOT_A_TIME = SIGN;
+
+template <class T> INLINE T promote(T x) { return x; }
+INLINE int promote(Bool x) { return x.byte != 0; }
+INLINE int promote(signed char x) { return x; }
+INLINE int promote(u8 x) { return x; }
+INLINE int promote(short x) { return x; }
+INLINE int promote(u16 x) { return x; }
+INLINE float promote(Half x) { return half_to_float(x.bits); }
+INLINE float promote(BFloat x) { return bit_cast<float>(u32(x.bits) << 16); }
+template <class T> INLINE auto promote(Misaligned<T> x) { return promote(bit_cast<T>(x)); }
+
+template <class T> constexpr int PARTS = 1;
+template <class Real> constexpr int PARTS<Complex<Real>> = 2;
+
+template <class T> constexpr bool IS_FLOAT = false;
+template <> constexpr bool IS_FLOAT<float> = true;
+template <> constexpr bool IS_FLOAT<double> = true;
+template <class Real> constexpr bool IS_FLOAT<Complex<Real>> = true;
+
+template <class T> constexpr bool CAN_BE_MISSING = IS_FLOAT<T>;
+template <> constexpr bool CAN_BE_MISSING<Time> = true;
+
+// A complex number's real or imaginary part; anything else is its own only part.
+template <class T> INLINE T part_of(T x, int) { return x; }
+template <class Real> INLINE Real part_of(Complex<Real> x, int part) { return x.part[part]; }
+
+// The 64-bit type that holds the value exactly. States keep values so, whatever the input's dtype.
+INLINE double widen(float x) { return float_to_double(x); }
+INLINE double widen(double x) { return x; }
+INLINE i64 widen(int x) { return x; }
+INLINE i64 widen(u32 x) { return x; }
+INLINE i64 widen(i64 x) { return x; }
+INLINE i64 widen(Time x) { return x.ticks; }
+INLINE u64 widen(u64 x) { return x; }
+
+// 32 bits that grow with |x| and are zero only for zero, with the exponent field on top.
+INLINE u32 magnitude(float x) { return bit_cast<u32>(x) << 1; }
+INLINE u32 magnitude(double x) {
+  const u64 bits = bit_cast<u64>(x);
+  return u32(bits >> 32) * 2 + smaller(u32(bits), 1u);
+}
+
+template <class T> INLINE bool is_missing(T) { return false; }
+INLINE bool is_missing(float x) { return magnitude(x) > 0xff000000u; }
+INLINE bool is_missing(double x) { return x != x; }
+INLINE bool is_missing(Time x) { return u64(x.ticks) == NOT_A_TIME; }
+template <class Real> INLINE bool is_missing(Complex<Real> x) {
+  return is_missing(x.part[0]) || is_missing(x.part[1]);
+}
+
+template <class T> INLINE bool is_nonzero(T x) { return widen(x) != 0; }
+INLINE bool is_nonzero(float x) { return magnitude(x) != 0; }
+template <class Real> INLINE bool is_nonzero(Complex<Real> x) {
+  return is_nonzero(x.part[0]) || is_nonzero(x.part[1]);
+}

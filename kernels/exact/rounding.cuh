@@ -1,0 +1,75 @@
+// Rounds exact values once, to nearest with ties to even. exact/rounding.py does the same on a CPU.
+#pragma once
+#include "exact/big.cuh"
+#include "exact/pair.cuh"
+#include "output.cuh"
+
+// Writes (bits + a little, if `more`) * 2^(top - 63). The top bit of `bits` is set.
+INLINE u32 round_bits(const Slot& slot, bool negative, u64 bits, bool more, int top) {
+  const int place = slot.quantum(top), dropped = place - (top - 63);
+  if (dropped < 0) return slot.write_overflow(negative);
+  if (dropped > 64) return slot.write_units(negative, 0, place);
+  const u64 units = dropped == 64 ? 0 : bits >> dropped, rest = dropped ? bits << (64 - dropped) : 0;
+  const bool up = rest > SIGN || (rest == SIGN && (more || units & 1));
+  return slot.write_units(negative, units + up, place);
+}
+
+// For a float slot, or a whole number.
+INLINE u32 round_big(const Slot& slot, const Big& x) {
+  if (!x.size) return slot.write_bits(0);
+  const u64 upper = u64(x.at(x.end() - 1)) << 32 | x.at(x.end() - 2);
+  const int spare = __clzll(upper);
+  const u64 lower = u64(x.at(x.end() - 3)) << spare;
+  const bool more = u32(lower) || x.size > 3;
+  return round_bits(slot, x.negative, upper << spare | lower >> 32, more, 32 * x.end() - 1 - spare);
+}
+
+INLINE u32 round_double(const Slot& slot, double x) {
+  const bool negative = bit_cast<i64>(x) < 0;
+  if (x == 0) return slot.write_units(negative, 0, slot.finest());
+  if (x - x != 0) return slot.write_infinite(negative);
+  int exponent;
+  const u64 bits = u64(frexp(fabs(x), &exponent) * power_of_two(64));
+  return round_bits(slot, negative, bits, false, exponent - 1);
+}
+
+// Writes a value known to be estimate * 2^scale within a relative 2^-90, for a positive estimate.
+// That decides the rounding unless the value is close to (units + 1/2) * 2^place. Then
+// `side(units, place)` gives the sign of their exact difference.
+template <class Side> INLINE u32 round_estimate(const Slot& slot, bool negative, Pair estimate, int scale, Side side) {
+  int top;
+  const bool just_below = frexp(estimate.high, &top) == 0.5 && estimate.low < 0;
+  top += scale - 1 - just_below;
+  const int place = slot.quantum(top);
+  if (top - place > 63) return slot.write_overflow(negative);
+  if (top - place < -2) return slot.write_units(negative, 0, place);
+
+  // Halving keeps 2^64, less a little, within the conversion's range.
+  const Pair scaled = estimate.scaled(power_of_two(scale - place));
+  const double pairs = floor(scaled.high / 2), rest = (scaled.high - 2 * pairs) + scaled.low;
+  const u64 units = 2 * u64(pairs) + u64(i64(floor(rest)));
+  const double excess = rest - floor(rest) - 0.5;
+  const int sign = fabs(excess) > power_of_two(-20) ? (excess > 0 ? 1 : -1) : side(units, place);
+  const bool up = sign > 0 || (sign == 0 && units & 1);
+  return up && units == ~0ull ? slot.write_overflow(negative) : slot.write_units(negative, units + up, place);
+}
+
+// |x| / 2^(32 x.end()), from its first 97 bits or more.
+INLINE Pair leading(const Big& x) {
+  Pair total = {};
+  UNROLL for (int k = 4; k > 0; --k) total = total + Pair{x.at(x.end() - k) * power_of_two(-32 * k), 0};
+  return total;
+}
+
+// Writes top / bottom, or its square root. `bottom` is positive.
+OUTLINE u32 round_ratio(Slot slot, Big top, Big bottom, bool root, Arena& arena) {
+  if (!top.size || arena.exhausted) return slot.write_bits(0);
+  const bool negative = top.negative;
+  const Pair ratio = leading(top) / leading(bottom);
+  const int scale = (root ? 16 : 32) * (top.end() - bottom.end());
+  return round_estimate(slot, negative, root ? ratio.root() : ratio, scale, [&](u64 units, int place) {
+    Big middle = arena.add(arena.from(units, place), arena.from(1, place - 1));
+    if (root) middle = arena.multiply(middle, middle);
+    return arena.add(negative ? -top : top, -arena.multiply(middle, bottom)).sign();
+  });
+}

@@ -1,0 +1,142 @@
+// The least and greatest element, or their first indices: min, max, argmin and argmax.
+#pragma once
+#include "operator.cuh"
+
+// Integers that are ordered as the values are. With TIE_ZEROS, -0.0 equals +0.0; else it is less.
+template <bool TIE_ZEROS, class T> INLINE auto order_of(T x) {
+  if constexpr (!IS_FLOAT<T> && sizeof(T) == 4) {
+    return x;
+  } else if constexpr (!IS_FLOAT<T>) {
+    return widen(x);
+  } else if constexpr (sizeof(T) == 4) {
+    const int bits = bit_cast<int>(x), sign = bits >> 31;
+    return (bits ^ (sign & 0x7fffffff)) - (TIE_ZEROS ? sign : 0);
+  } else {
+    const i64 bits = bit_cast<i64>(x), sign = bits >> 63;
+    return (bits ^ (sign & i64(~SIGN))) - (TIE_ZEROS ? sign : 0);
+  }
+}
+
+// The inverse of order_of, which gives +0.0 for tied zeros.
+template <bool TIE_ZEROS, class T, class Order> INLINE T from_order(Order order) {
+  if constexpr (IS_FLOAT<T>) return bit_cast<T>(order_of<TIE_ZEROS>(bit_cast<T>(order)));
+  else return bit_cast<T>(order);
+}
+
+// The order of the widened value, unsigned, so that zero is the least.
+template <bool TIE_ZEROS, class T> INLINE u64 key_of(T x) {
+  const auto order = order_of<TIE_ZEROS>(widen(x));
+  return decltype(order)(-1) < 0 ? u64(order) ^ SIGN : u64(order);
+}
+
+// Words compared one after another. Merging keeps the greater.
+template <int WORDS> struct Rank {
+  u64 word[WORDS];
+
+  INLINE void merge(const Rank& other) {
+    bool beaten = false;
+    UNROLL for (int k = WORDS - 1; k >= 0; --k) beaten = other.word[k] == word[k] ? beaten : other.word[k] > word[k];
+    if (beaten) *this = other;
+  }
+
+  INLINE void add_to(Rank& total, u32* lock) const {
+    if constexpr (WORDS == 1) atomicMax(total.word, word[0]);
+    else merge_locked(total, *this, lock, [&] { return read_fresh(total.word[0]) <= word[0]; });
+  }
+};
+
+// A rank is a key for each part, inverted for the least element so that the greater rank always
+// wins; a missing value has keys of all ones. A last word breaks ties: the inverted index, or else
+// the signs of a complex number, whose parts are compared with zeros tied.
+template <class Value, bool INDEXED> struct Extremes {
+  static constexpr bool COMPLEX = PARTS<Value> == 2, TIE_ZEROS = INDEXED || COMPLEX;
+  static constexpr int SUMS = 0, WORDS = PARTS<Value> + TIE_ZEROS;
+
+  Rank<WORDS> least, greatest;
+
+  template <bool WIDE, class T> INLINE void add(const T& tile, i64*) {
+    if constexpr (COMPLEX) {
+      UNROLL for (int j = 0; j < TILE; ++j)
+        if (tile.keeps(j)) least.merge(rank<true>(tile.value[j], tile.index(j))), greatest.merge(rank<false>(tile.value[j], tile.index(j)));
+    } else if (tile.kept) {
+      add_real<WIDE>(tile);
+    }
+  }
+
+  INLINE void merge(const Extremes& other) { least.merge(other.least), greatest.merge(other.greatest); }
+
+  INLINE void add_to(Extremes& total, u32* lock) const {
+    least.add_to(total.least, lock), greatest.add_to(total.greatest, lock);
+  }
+
+  INLINE void finish(Job& job) const {
+    const bool is_least = job.output.stat == (INDEXED ? ARGMIN : MIN);
+    if (!is_least && job.output.stat != (INDEXED ? ARGMAX : MAX)) return;
+    const Rank<WORDS> best = is_least ? least : greatest;
+    if constexpr (INDEXED) {
+      job.status |= job.count ? job.slot().write_bits(~best.word[WORDS - 1]) : job.slot().write_bits(0) | NO_INDEX;
+    } else if (!job.count || (CAN_BE_MISSING<Value> && least.word[0] == ~0ull)) {
+      job.write_missing(job.count ? 0 : NO_EXTREME);
+    } else {
+      const u64 invert = is_least ? ~0ull : 0;
+      UNROLL for (int p = 0; p < PARTS<Value>; ++p)
+        job.status |= write_value(job.slot(p), best.word[p] ^ invert, (best.word[WORDS - 1] ^ invert) >> (1 - p) & 1);
+    }
+  }
+
+ private:
+  template <bool LEAST> static INLINE Rank<WORDS> rank(Value x, i64 index) {
+    const u64 invert = LEAST ? ~0ull : 0;
+    Rank<WORDS> ranked;
+    u64 positive = 0;
+    UNROLL for (int p = 0; p < PARTS<Value>; ++p) {
+      ranked.word[p] = is_missing(x) ? ~0ull : key_of<TIE_ZEROS>(part_of(x, p)) ^ invert;
+      positive = positive << 1 | key_of<false>(part_of(x, p)) >> 63;
+    }
+    if constexpr (INDEXED) ranked.word[WORDS - 1] = ~u64(index);
+    else if constexpr (COMPLEX) ranked.word[WORDS - 1] = is_missing(x) ? ~0ull : positive ^ invert;
+    return ranked;
+  }
+
+  static INLINE u32 write_value(const Slot& slot, u64 key, bool positive) {
+    if constexpr (IS_FLOAT<Value>) {
+      const double x = from_order<TIE_ZEROS, double>(i64(key ^ SIGN));
+      return round_double(slot, COMPLEX && x == 0 && !positive ? -0.0 : x);
+    } else {
+      return slot.write_bits(key ^ key_of<false>(Value()));
+    }
+  }
+
+  // Finds the tile's extremes in the input's own width, and ranks only those two.
+  template <bool WIDE, class T> INLINE void add_real(const T& tile) {
+    using Order = decltype(order_of<TIE_ZEROS>(Value()));
+    constexpr Order HIGHEST = Order(-1) < 0 ? Order(~0ull >> (65 - 8 * sizeof(Order))) : Order(-1);
+    Order order[TILE], low = HIGHEST, high = ~HIGHEST;
+    UNROLL for (int j = 0; j < TILE; ++j) order[j] = order_of<TIE_ZEROS>(tile.value[j]);
+    if (tile.kept == WHOLE_TILE) {
+      UNROLL for (int j = 0; j < TILE; ++j) low = smaller(low, order[j]), high = larger(high, order[j]);
+    } else {
+      UNROLL for (int j = 0; j < TILE; ++j)
+        if (tile.keeps(j)) low = smaller(low, order[j]), high = larger(high, order[j]);
+    }
+
+    // A missing value's order lies beyond all others, so it is one of the two.
+    const Value lowest = from_order<TIE_ZEROS, Value>(low), highest = from_order<TIE_ZEROS, Value>(high);
+    if (is_missing(lowest) || is_missing(highest)) {
+      const Rank<WORDS> missing = rank<true>(is_missing(lowest) ? lowest : highest,
+                                             first(tile, [&](int j) { return is_missing(tile.value[j]); }));
+      least.merge(missing), greatest.merge(missing);
+      return;
+    }
+    if (!INDEXED || rank<true>(lowest, 0).word[0] >= least.word[0])
+      least.merge(rank<true>(lowest, first(tile, [&](int j) { return order[j] == low; })));
+    if (!INDEXED || rank<false>(highest, 0).word[0] >= greatest.word[0])
+      greatest.merge(rank<false>(highest, first(tile, [&](int j) { return order[j] == high; })));
+  }
+
+  template <class T, class Matches> static INLINE i64 first(const T& tile, Matches matches) {
+    u32 found = 0;
+    UNROLL for (int j = 0; j < TILE; ++j) if (matches(j)) found |= 1u << j;
+    return tile.index(__ffs(found & tile.kept) - 1);
+  }
+};

@@ -1,0 +1,102 @@
+// The exact sum, and the exact sum of squares: sum, mean, var and std.
+#pragma once
+#include "exact/peel.cuh"
+#include "operator.cuh"
+
+template <bool SQUARES> struct alignas(8) PartSums {
+  u32 special;
+  Window<SUM_DIGITS> sum;
+};
+
+template <> struct alignas(8) PartSums<true> {
+  u32 special;
+  Window<SUM_DIGITS> sum;
+  Window<SQUARE_DIGITS> squares;
+};
+
+template <class Value, bool SQUARES> struct Moments {
+  PartSums<SQUARES> parts[PARTS<Value>];  // wide.cu fills full accumulators instead of the windows
+
+  static constexpr int POWERS = 1 + SQUARES, SUMS = PARTS<Value> * POWERS;
+
+  template <bool WIDE, class T> INLINE void add(const T& tile, i64* limbs) {
+    UNROLL for (int p = 0; p < PARTS<Value>; ++p) {
+      decltype(part_of(Value(), 0)) x[TILE];
+      UNROLL for (int j = 0; j < TILE; ++j) x[j] = part_of(tile.value[j], p);
+      auto& part = parts[p];
+      if constexpr (WIDE) {
+        WarpLimbs sum = {limbs + p * POWERS * LIMBS}, squares = {sum.limb + LIMBS};
+        part.special |= add_tile<SQUARES>(x, sum, squares);
+      } else if constexpr (SQUARES) {
+        part.special |= add_tile<true>(x, part.sum, part.squares);
+      } else {
+        part.special |= add_tile<false>(x, part.sum, part.sum);
+      }
+    }
+  }
+
+  INLINE void merge(const Moments& other) {
+    UNROLL for (int p = 0; p < PARTS<Value>; ++p) {
+      parts[p].special |= other.parts[p].special;
+      parts[p].sum.merge(other.parts[p].sum);
+      if constexpr (SQUARES) parts[p].squares.merge(other.parts[p].squares);
+    }
+  }
+
+  // Only wide.cu calls this, so the windows are empty.
+  INLINE void add_to(Moments& total, u32*) const {
+    UNROLL for (int p = 0; p < PARTS<Value>; ++p)
+      if (parts[p].special) atomicOr(&total.parts[p].special, parts[p].special);
+  }
+
+  INLINE void finish(Job& job) const {
+    const int stat = job.output.stat;
+    if (stat == MEAN && !job.count) {
+      job.write_missing(EMPTY_MEAN);
+    } else if (stat == SUM || stat == MEAN) {
+      UNROLL for (int p = 0; p < PARTS<Value>; ++p) job.status |= finish_part(job, p);
+    } else if constexpr (SQUARES) {
+      if (stat == VAR || stat == STD) job.status |= finish_spread(job);
+    }
+  }
+
+ private:
+  template <int DIGITS> static INLINE Big total(Job& job, const Window<DIGITS>& window, int accumulator) {
+    const Big near = job.arena.from(window);
+    return job.sums ? job.arena.add(near, job.arena.from(job.sums[accumulator])) : near;
+  }
+
+  INLINE u32 finish_part(Job& job, int p) const {
+    const Slot slot = job.slot(p);
+    const bool mean = job.output.stat == MEAN;
+    const u32 special = parts[p].special;
+    if (special & HAS_NAN) return slot.write_missing();
+    // NumPy divides a complex sum by n + 0j, so one part that is not finite spoils the other.
+    const bool spoiled = PARTS<Value> == 2 && mean && parts[PARTS<Value> - 1 - p].special;
+    if (spoiled) return slot.write_missing();
+    if (special == (HAS_PLUS_INFINITY | HAS_MINUS_INFINITY)) return slot.write_missing() | INVALID;
+    if (special) return slot.write_infinite(special == HAS_MINUS_INFINITY);
+    const Big sum = total(job, parts[p].sum, p * POWERS);
+    return mean ? round_ratio(slot, sum, job.arena.from(job.count, 0), false, job.arena) : round_big(slot, sum);
+  }
+
+  // The variance is (n Σx² - (Σx)²) / (n (n - ddof)).
+  INLINE u32 finish_spread(Job& job) const {
+    Arena& arena = job.arena;
+    const Big count = arena.from(job.count, 0), freedom = arena.add(count, arena.from(-job.outputs.ddof));
+    const u32 unfree = freedom.sign() > 0 ? 0 : NO_FREEDOM;
+    u32 special = 0;
+    UNROLL for (int p = 0; p < PARTS<Value>; ++p) special |= parts[p].special;
+    if (special || !job.count) return job.slot().write_missing() | unfree | (special > HAS_NAN ? INVALID : 0);
+
+    Big scatter = {};
+    UNROLL for (int p = 0; p < PARTS<Value>; ++p) {
+      const Big sum = total(job, parts[p].sum, p * POWERS), squares = total(job, parts[p].squares, p * POWERS + 1);
+      scatter = arena.add(scatter, arena.add(arena.multiply(count, squares), -arena.multiply(sum, sum)));
+    }
+    if (!unfree) return round_ratio(job.slot(), scatter, arena.multiply(count, freedom), job.output.stat == STD, arena);
+    // NumPy's var divides by zero here, and its nanvar gives NaN.
+    const bool infinite = scatter.size && !job.outputs.skip_missing;
+    return unfree | (infinite ? job.slot().write_infinite(false) : job.slot().write_missing());
+  }
+};

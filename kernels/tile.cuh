@@ -1,0 +1,136 @@
+// From an array of any layout to tiles: TILE elements of one output, in one thread's registers.
+#pragma once
+#include "elements.cuh"
+
+// Byte offsets into the data and the mask, a C-order index (among outputs for a kept dimension,
+// among an output's elements for a reduced one), and a position along the tile axis.
+struct Offsets {
+  i64 data, mask, index, position;
+};
+
+struct Dimension {
+  i64 size;
+  Offsets step;
+};
+
+// Built by backends/cuda/layout.py. Tiles run along one reduced axis. Groups of 2^lane_bits
+// threads interleave their tiles on it, element by element or, if `packed`, 16 bytes at a time, so
+// that their loads coalesce. An output's tiles are numbered by lane first, then by the reduced
+// dimensions, one of which steps from group to group along the tile axis.
+struct Layout {
+  i64 tiles;  // in each output
+  Dimension axis;
+  int lane_bits, packed, kept, reduced;
+  Dimension dimensions[MAX_DIMENSIONS];  // the kept ones, then the reduced; each fastest first
+};
+
+struct Input {
+  const char* data;
+  const u8* mask;  // null, or nonzero for the elements to keep
+  i64 first_index;
+  i64 skip_missing;
+};
+
+INLINE void advance(Offsets& at, const Offsets& step, i64 count) {
+  at.data += count * step.data, at.mask += count * step.mask;
+  at.index += count * step.index, at.position += count * step.position;
+}
+
+INLINE Offsets locate(Offsets at, const Dimension* dimensions, int rank, u64 flat) {
+  ROLLED for (int d = 0; d < rank - 1; ++d) {
+    const u64 size = dimensions[d].size;
+    // A 64-bit division takes several times as long.
+    const u64 rest = (flat | size) >> 32 ? flat / size : u32(flat) / u32(size);
+    advance(at, dimensions[d].step, flat - rest * size);
+    flat = rest;
+  }
+  advance(at, dimensions[rank - 1].step, flat);
+  return at;
+}
+
+INLINE Offsets locate_output(const Layout& layout, i64 output) {
+  return locate({}, layout.dimensions, layout.kept, output);
+}
+
+constexpr u32 WHOLE_TILE = (1u << TILE) - 1;
+
+template <class Stored> struct Tile {
+  using Value = decltype(promote(Stored()));
+  static constexpr int PACK = 16 / sizeof(Stored);
+  static_assert(TILE % PACK == 0, "a tile is a whole number of 16-byte loads");
+
+  Value value[TILE];  // zero where an element is left out
+  u32 kept;           // bit j is set if value[j] counts
+
+  INLINE bool keeps(int j) const { return kept >> j & 1; }
+
+  // The C-order index of value[j] within its output. It grows with j.
+  INLINE i64 index(int j) const { return first_index + distance(j) * index_step; }
+
+  // Loads tile `number` of the output at `origin`. A number past the last gives an empty tile.
+  INLINE Tile(const Input& input, const Layout& layout, const Offsets& origin, i64 number) {
+    const int lanes = 1 << layout.lane_bits, lane = number & (lanes - 1);
+    Offsets at = {origin.data, origin.mask, input.first_index, layout.packed ? lane * PACK : lane};
+    at = locate(at, layout.dimensions + layout.kept, layout.reduced, number >> layout.lane_bits);
+    const i64 room = number < layout.tiles ? layout.axis.size - at.position : 0;
+    advance(at, layout.axis.step, at.position);
+    between_packs = lanes * PACK, within_pack = layout.packed ? 1 : lanes;
+    first_index = at.index, index_step = layout.axis.step.index;
+
+    const char* const data = input.data + at.data;
+    kept = WHOLE_TILE;
+    if (room <= distance(TILE - 1)) load_tail(data, layout.axis.step.data, larger(room, 0ll));
+    else if (layout.packed) load_packs(data);
+    else load_strided(data, layout.axis.step.data * lanes);
+
+    if (input.mask) apply_mask(input.mask + at.mask, layout.axis.step.mask);
+    if (CAN_BE_MISSING<Value> && input.skip_missing) drop_missing();
+  }
+
+ private:
+  i64 first_index, index_step;
+  int between_packs, within_pack;
+
+  struct alignas(16) Pack {
+    Stored element[PACK];
+  };
+
+  INLINE int distance(int j) const { return j / PACK * between_packs + j % PACK * within_pack; }
+
+  static INLINE Value read(const char* at) { return promote(*reinterpret_cast<const Stored*>(at)); }
+
+  INLINE void load_packs(const char* data) {
+    UNROLL for (int j = 0; j < TILE; j += PACK) {
+      const char* const at = data + distance(j) * int(sizeof(Stored));
+      const Pack pack = bit_cast<Pack>(__ldg(reinterpret_cast<const uint4*>(at)));
+      UNROLL for (int k = 0; k < PACK; ++k) value[j + k] = promote(pack.element[k]);
+    }
+  }
+
+  INLINE void load_strided(const char* data, i64 step) {
+    UNROLL for (int j = 0; j < TILE; ++j) value[j] = read(data + j * step);
+  }
+
+  INLINE void load_tail(const char* data, i64 step, int room) {
+    kept = 0;
+    UNROLL for (int j = 0; j < TILE; ++j) {
+      value[j] = Value();
+      if (distance(j) < room) value[j] = read(data + distance(j) * step), kept |= 1u << j;
+    }
+  }
+
+  INLINE void drop(int j) { value[j] = Value(), kept &= ~(1u << j); }
+
+  INLINE void apply_mask(const u8* mask, i64 step) {
+    u8 wanted[TILE];
+    UNROLL for (int j = 0; j < TILE; ++j) wanted[j] = keeps(j) ? mask[distance(j) * step] : 0;
+    UNROLL for (int j = 0; j < TILE; ++j) if (!wanted[j]) drop(j);
+  }
+
+  INLINE void drop_missing() {
+    bool any = false;
+    UNROLL for (int j = 0; j < TILE; ++j) any |= is_missing(value[j]);
+    if (!any) return;
+    UNROLL for (int j = 0; j < TILE; ++j) if (is_missing(value[j])) drop(j);
+  }
+};

@@ -1,0 +1,1 @@
+"""The CPU back end: Numba loops over boxes that fit the cache, on plain threads."""

@@ -1,0 +1,87 @@
+"""Pieces to a partial on the CPU."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mgreduce.backends.cpu import extremes, moments, product, tally
+from mgreduce.backends.cpu.rows import Rows, as_rows, is_ready, working_dtype
+from mgreduce.backends.cpu.threads import in_threads
+from mgreduce.backends.piece import Box, Piece
+from mgreduce.reductions.dtypes import parts_of
+from mgreduce.reductions.extremes import ArgExtremes, Extremes
+from mgreduce.reductions.moments import Moments, Sums
+from mgreduce.reductions.operator import Operator, State
+from mgreduce.reductions.partial import Partial, merge_all
+from mgreduce.reductions.product import Product
+from mgreduce.reductions.request import Request
+from mgreduce.reductions.tally import Count, Nonzero
+
+LOOPS: dict[type[Operator], Callable[[Any, Rows], State]] = {
+    Count: tally.count,
+    Nonzero: tally.nonzero,
+    Extremes: extremes.extremes,
+    ArgExtremes: extremes.extremes,
+    Product: product.product,
+    Sums: moments.moments,
+    Moments: moments.moments,
+}
+
+# A box costs tens of microseconds under the GIL, so it is as large as the caches allow.
+IN_PLACE_BYTES = 8 << 20
+COPIED_BYTES = 1 << 20
+ALL_COPIES_BYTES = 6 << 20  # over all threads; a box may exist in two forms at once
+MOST_OUTPUTS = 4096
+LEAST_COLUMNS = 512  # adjacent outputs taken together, so that whole cache lines and pages are used
+BOXES_IN_A_JOB = 8
+
+
+def output_limit(piece: Piece, threads: int) -> int:
+    """How many outputs to take at a time."""
+    fitting = _copied_elements(piece, threads) // max(piece.elements, 1)
+    return min(max(fitting, 1 if piece.reduces_fastest_axis else LEAST_COLUMNS), MOST_OUTPUTS)
+
+
+def partial(pieces: Sequence[Piece], request: Request, threads: int, *, share: bool) -> Partial:
+    """`threads` are at work in all; with `share`, they are all this call's to use."""
+    boxes = [(piece, box) for piece in pieces for box in _boxes(piece, request, threads)]
+    if len(boxes) == 1:
+        return _box_partial(*boxes[0], request)
+
+    def fold(job: Sequence[tuple[Piece, Box]]) -> Partial:
+        total = _box_partial(*job[0], request)
+        for piece, box in job[1:]:
+            total = total.merge(_box_partial(piece, box, request))
+        return total
+
+    if not share or threads == 1:
+        return fold(boxes)
+    # Rounds keep the waiting partials few, and let Ctrl-C through.
+    totals: list[Partial] = []
+    for start in range(0, len(boxes), threads * BOXES_IN_A_JOB):
+        batch = boxes[start : start + threads * BOXES_IN_A_JOB]
+        jobs = [batch[first::threads] for first in range(min(threads, len(batch)))]
+        totals = [merge_all(totals + in_threads(fold, jobs, threads))]
+    return totals[0]
+
+
+def _copied_elements(piece: Piece, threads: int) -> int:
+    dtype = piece.data.dtype
+    size = max(min(COPIED_BYTES, ALL_COPIES_BYTES // threads), COPIED_BYTES // 4)
+    return size // (working_dtype(dtype).itemsize * parts_of(dtype))
+
+
+def _boxes(piece: Piece, request: Request, threads: int) -> list[Box]:
+    limit = _copied_elements(piece, threads)
+    if piece.data.size > limit and is_ready(piece, request.indexed):
+        fair = -(-piece.data.size // threads)
+        limit = max(limit, min(fair, IN_PLACE_BYTES // piece.data.itemsize))
+    return list(piece.boxes(piece.axes, max(1, limit // math.prod(piece.output_shape))))
+
+
+def _box_partial(piece: Piece, box: Box, request: Request) -> Partial:
+    piece, operators = piece.cut(box), request.operators
+    rows = as_rows(piece, request.skipna, request.indexed)
+    states = tuple(LOOPS[type(operator)](operator, rows) for operator in operators)
+    alone = Partial(operators, states, piece.output_shape, piece.reduced_shape, piece.elements)
+    return alone.placed(piece.origin, piece.extent)

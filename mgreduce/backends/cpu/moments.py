@@ -1,0 +1,154 @@
+"""Each row's exact sum and sum of squares."""
+
+from typing import Any
+
+import numpy as np
+
+from mgreduce.backends.cpu.peel import BLOCK, add_block, new_scratch
+from mgreduce.backends.cpu.rows import NOT_A_TIME, Rows, read_only
+from mgreduce.exact.accumulator import deposit, new_accumulator, store
+from mgreduce.exact.compiled import compiled
+from mgreduce.exact.grid import DIGIT, SQUARE_DIGITS, SUM_DIGITS
+from mgreduce.exact.sums import ExactSums
+from mgreduce.reductions.moments import (
+    HAS_MINUS_INFINITY,
+    HAS_NAN,
+    HAS_PLUS_INFINITY,
+    Stored,
+    Sums,
+)
+from mgreduce.reductions.operator import State
+
+_LOW, _HALF = np.uint64(DIGIT), np.uint64(32)
+
+
+def moments(operator: Sums, rows: Rows) -> State:
+    count, keep = len(rows.keep), rows.keep
+    special = np.zeros((len(rows.parts), count), np.uint8)
+    if operator.element.kind in "mM":
+        keep = _without_nat(rows, special[0])
+    columns = []
+    for values, flags in zip(rows.parts, special, strict=True):
+        sums = ExactSums.zeros(count, SUM_DIGITS)
+        squares = ExactSums.zeros(count if len(operator.digits) == 2 else 0, SQUARE_DIGITS)
+        stored = (sums.rows, sums.pool), (squares.rows, squares.pool)
+        if values.dtype.kind == "f":
+            bits = values.view(f"u{values.itemsize}")
+            pools = _of_floats(values, bits, keep, flags, *stored)
+        else:
+            pools = _of_integers(values, keep, *stored)
+        columns += [sums.filled(pools[0]), squares.filled(pools[1])][: len(operator.digits)]
+    if rows.skip_nan:
+        special &= HAS_PLUS_INFINITY | HAS_MINUS_INFINITY
+    return (np.ascontiguousarray(special.T), *columns)
+
+
+def _without_nat(rows: Rows, special: np.ndarray) -> np.ndarray:
+    keep = rows.keep if rows.keep.size else True
+    missing = (rows.parts[0] == NOT_A_TIME) & keep
+    special[missing.any(axis=1)] = HAS_NAN
+    return read_only(keep & ~missing)
+
+
+@compiled
+def _fields(bits: np.ndarray) -> tuple[int, int]:
+    """The greatest and least exponent field, zeros aside. The least may be one too low."""
+    high, low = np.uint32(0), np.uint32(DIGIT)
+    for i in range(bits.size):
+        # 32 bits, so that SIMD has a max and a min for them. Zero wraps, and so drops out.
+        if bits.itemsize == 4:
+            size = np.uint32(bits[i] << np.uint32(1))
+            below = np.uint32(size - np.uint32(1))
+        else:
+            doubled = bits[i] << np.uint64(1)
+            size, below = np.uint32(doubled >> _HALF), np.uint32(doubled - np.uint64(1) >> _HALF)
+        high, low = max(high, size), min(low, below)
+    shift = 24 if bits.itemsize == 4 else 21
+    return np.int64(high) >> shift, np.int64(low) >> shift  # type: ignore[return-value]
+
+
+@compiled
+def _copy_finite(x: np.ndarray, wanted: np.ndarray, clean: np.ndarray) -> int:
+    """Copy with zeros for what is left out or not finite, and return the flags for the latter."""
+    nan = plus = minus = False
+    for i in range(x.size):
+        value = x[i] if wanted.size == 0 or wanted[i] else x.dtype.type(0)
+        nan, plus, minus = (
+            nan | (value != value),
+            plus | (value == np.inf),
+            minus | (value == -np.inf),
+        )
+        clean[i] = value if value - value == 0 else x.dtype.type(0)
+    return nan * HAS_NAN | plus * HAS_PLUS_INFINITY | minus * HAS_MINUS_INFINITY
+
+
+@compiled
+def _of_floats(
+    values: np.ndarray,
+    bits: np.ndarray,
+    keep: np.ndarray,
+    special: np.ndarray,
+    sums: Stored,
+    squares: Stored,
+) -> Stored:
+    total, squared = new_accumulator(), new_accumulator()
+    wanted_squares = squared if len(squares[0]) else squared[:0]
+    pool, square_pool = sums[1], squares[1]
+    scratch, clean = new_scratch(), np.empty(BLOCK, values.dtype)
+    clean_bits, not_finite = clean.view(bits.dtype), 255 if values.itemsize == 4 else 2047
+    for row in range(len(values)):
+        for start in range(0, values.shape[1], BLOCK):
+            x = values[row, start : start + BLOCK]
+            high, low = _fields(bits[row, start : start + BLOCK])
+            if keep.shape[1] or high == not_finite:
+                special[row] |= _copy_finite(x, keep[row, start : start + BLOCK], clean)
+                x = clean[: x.size]
+                high, low = _fields(clean_bits[: x.size])
+            if low <= high:
+                add_block(total, wanted_squares, x, high, low, scratch)
+        pool = store(total, sums[0], pool, row)
+        if wanted_squares.size:
+            square_pool = store(squared, squares[0], square_pool, row)
+    return pool, square_pool
+
+
+@compiled
+def _add_integers(limbs: np.ndarray, x: Any, wanted: np.ndarray) -> None:
+    """In 32-bit halves, whose sums cannot overflow."""
+    low = high = 0
+    for i in range(x.size):
+        value = x[i] if wanted.size == 0 or wanted[i] else x.dtype.type(0)
+        low += np.int64(value) & DIGIT
+        high += np.int64(value >> np.uint8(32))
+    deposit(limbs, low, np.int64(0))
+    deposit(limbs, high, np.int64(32))
+
+
+@compiled
+def _add_integer_squares(limbs: np.ndarray, x: Any, wanted: np.ndarray) -> None:
+    first = second = third = fourth = np.uint64(0)
+    for i in range(x.size):
+        value = x[i] if wanted.size == 0 or wanted[i] else x.dtype.type(0)
+        size = np.uint64(0) - np.uint64(np.int64(value)) if value < 0 else np.uint64(value)
+        low, high = size & _LOW, size >> _HALF
+        lower, cross, upper = low * low, low * high, high * high
+        first += lower & _LOW
+        second += (lower >> _HALF) + (cross & _LOW) + (cross & _LOW)
+        third += (upper & _LOW) + (cross >> _HALF) + (cross >> _HALF)
+        fourth += upper >> _HALF
+    for k, amount in enumerate((first, second, third, fourth)):
+        deposit(limbs, np.int64(amount), 32 * k)
+
+
+@compiled
+def _of_integers(values: np.ndarray, keep: np.ndarray, sums: Stored, squares: Stored) -> Stored:
+    limbs, pool, square_pool = new_accumulator(), sums[1], squares[1]
+    for row in range(
+        len(values)
+    ):  # a box's rows are far shorter than the 2**29 that would overflow
+        _add_integers(limbs, values[row], keep[row])
+        pool = store(limbs, sums[0], pool, row)
+        if len(squares[0]):
+            _add_integer_squares(limbs, values[row], keep[row])
+            square_pool = store(limbs, squares[0], square_pool, row)
+    return pool, square_pool

@@ -1,0 +1,102 @@
+"""A box of any dtype and layout as the one form that the loops take: a row for each output."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mgreduce.backends.arrays import to_host
+from mgreduce.backends.piece import Piece
+from mgreduce.exact.compiled import compiled
+from mgreduce.reductions.dtypes import kind_of
+
+NOT_A_TIME = np.iinfo(np.int64).min
+
+
+class Rows(NamedTuple):
+    """Arrays are C-ordered and read-only, so that Numba compiles each loop once for each dtype."""
+
+    parts: tuple[np.ndarray, ...]  # (outputs, elements): the values, or real and imaginary parts
+    keep: np.ndarray  # (outputs, elements), or (outputs, 0) to keep all
+    skip_nan: bool  # also leave out NaN; only ever set for real floats
+
+
+def working_dtype(dtype: np.dtype) -> np.dtype:
+    """The dtype that the loops see, which holds every value of one part of this one."""
+    kind = kind_of(dtype)
+    if kind in "fc":
+        return np.dtype("f8" if dtype.itemsize == (16 if kind == "c" else 8) else "f4")
+    if kind == "u" and dtype.itemsize >= 4:
+        return np.dtype("u8" if dtype.itemsize == 8 else "i8")
+    return np.dtype("i8" if dtype.itemsize == 8 else "i4")
+
+
+def is_ready(piece: Piece, indexed: bool) -> bool:
+    """Whether the loops can read the piece where it lies."""
+    data = piece.data
+    if not isinstance(data, np.ndarray) or piece.where is not None or piece.hidden is not None:
+        return False
+    flags = data.transpose(_order(piece, indexed)).flags
+    return data.dtype == working_dtype(data.dtype) and flags.c_contiguous and flags.aligned
+
+
+def as_rows(piece: Piece, skipna: bool, indexed: bool) -> Rows:
+    """With `indexed`, each row is in C order; otherwise it follows memory."""
+    data, order = to_host(piece.data), _order(piece, indexed)
+    shape = math.prod(piece.output_shape), piece.elements
+    kind, dtype = kind_of(data.dtype), working_dtype(data.dtype)
+    if kind == "m":
+        data = data.view(data.dtype.byteorder + "i8")
+    sources = (data.real, data.imag) if kind == "c" else (data,)
+    parts = tuple(_matrix(source.transpose(order), shape, dtype) for source in sources)
+
+    keep = to_host(piece.keep())
+    if keep is not None:
+        keep = _matrix(keep.transpose(order), shape, np.dtype(bool))
+    if skipna and kind in "cm":
+        present = parts[0] != NOT_A_TIME if kind == "m" else ~np.isnan(parts).any(axis=0)
+        keep = present if keep is None else keep & present
+    keep = np.empty((shape[0], 0), bool) if keep is None else keep
+    return Rows(parts, read_only(keep), skipna and kind == "f")
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _order(piece: Piece, indexed: bool) -> tuple[int, ...]:
+    in_order = indexed or len(piece.axes) < 2
+    return (*piece.kept_axes, *(piece.axes if in_order else piece.by_stride(piece.axes)))
+
+
+def _matrix(array: np.ndarray, shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
+    if array.dtype != dtype or not array.flags.aligned:
+        with np.errstate(invalid="ignore"):  # a signalling NaN
+            array = array.astype(dtype, order="K")
+    try:
+        matrix = array.reshape(shape, copy=False)
+    except ValueError:
+        # Copying in memory order first brings the box into the cache, where any order is cheap.
+        matrix = array.copy(order="K").reshape(shape)
+    if not matrix.flags.c_contiguous and 0 < abs(matrix.strides[0]) < abs(matrix.strides[1]):
+        words, transposed = f"u{dtype.itemsize}", np.empty(shape, dtype)
+        _transpose(read_only(matrix.view(words)), transposed.view(words))
+        matrix = transposed
+    return read_only(np.ascontiguousarray(matrix))
+
+
+@compiled
+def _transpose(source: np.ndarray, target: Any) -> None:
+    """Eight columns at a time, so that each cache line is fetched once. NumPy takes one."""
+    rows, columns = source.shape
+    whole = columns - columns % 8
+    for first in range(0, whole, 8):
+        for row in range(rows):
+            for k in range(8):
+                column = np.uint64(first + k)  # unsigned, to spare the test for negative indices
+                target[row, column] = source[row, column]
+    for last in range(whole, columns):
+        for row in range(rows):
+            target[row, last] = source[row, last]

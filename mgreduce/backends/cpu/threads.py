@@ -1,0 +1,44 @@
+"""Plain threads. Numba's own pools are not safe inside Dask's threads or across a fork."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numba
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def core_count() -> int:
+    """The cores that this process may use, or NUMBA_NUM_THREADS if that is set."""
+    return int(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+
+
+def in_threads(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
+    """Map in order. After an error or Ctrl-C, no further item is started."""
+    threads = min(threads, len(items))
+    if threads <= 1:
+        return [function(item) for item in items]
+    results: list[Any] = [None] * len(items)
+    waiting, lock = list(reversed(range(len(items)))), threading.Lock()
+
+    def work() -> None:
+        try:
+            while True:
+                with lock:
+                    if not waiting:
+                        return
+                    index = waiting.pop()
+                results[index] = function(items[index])
+        finally:
+            with lock:
+                waiting.clear()
+
+    with ThreadPoolExecutor(threads - 1, thread_name_prefix="mgreduce") as pool:
+        helpers = [pool.submit(work) for _ in range(threads - 1)]
+        work()
+    for helper in helpers:
+        helper.result()
+    return results

@@ -1,0 +1,146 @@
+"""Pieces to a partial, or to finished values, on a GPU.
+
+One output gets a full accumulator. Many get a window each, and the few that outgrow theirs are
+done again with full accumulators.
+"""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mgreduce.backends.arrays import on_gpu
+from mgreduce.backends.cuda import narrow, runtime
+from mgreduce.backends.cuda.outputs import NO_OUTPUTS, pack_outputs
+from mgreduce.backends.cuda.runtime import Runtime
+from mgreduce.backends.cuda.views import View, resident_view, views
+from mgreduce.backends.cuda.wide import MOST_OUTPUTS, Totals
+from mgreduce.backends.piece import Piece
+from mgreduce.reductions.finalize import may_complain
+from mgreduce.reductions.partial import Partial, Shape, assemble, merge_all
+from mgreduce.reductions.request import Request
+
+STREAMED_OUTPUTS = 1 << 14
+MOST_LOST = 1 << 17
+
+
+def output_limit(pieces: Sequence[Piece]) -> int:
+    """How many outputs to take at a time. Raises RuntimeError where there is no GPU."""
+    runtime.current()
+    return sys.maxsize if all(on_gpu(piece.data) for piece in pieces) else STREAMED_OUTPUTS
+
+
+def partial(pieces: Sequence[Piece], request: Request, strategy: str) -> Partial:
+    """The host waits for the GPU only after the last piece."""
+    gpu = runtime.current()
+    by_device: dict[int, list[Piece]] = {}
+    for piece in pieces:
+        by_device.setdefault(gpu.device(piece.data), []).append(piece)
+    parts = []
+    for together in by_device.values():
+        with gpu.device_of(together[0].data):
+            parts.append(_partial_on_device(gpu, together, request, strategy))
+    return merge_all(parts)
+
+
+def _partial_on_device(
+    gpu: Runtime, pieces: Sequence[Piece], request: Request, strategy: str
+) -> Partial:
+    shape = pieces[0].output_shape
+    count = math.prod(shape)
+
+    def widely(totals: Totals, shape: Shape) -> Partial:
+        for view in views(gpu, pieces, request):
+            totals.add(view)
+        return _decoded(pieces, request, shape, *totals.read())
+
+    if count == 1:
+        return widely(Totals(gpu, request, strategy), shape)
+
+    width = sum(operator.words for operator in request.operators)
+    states = gpu.allocate(8 * width * count, zeroed=True)
+    for view in views(gpu, pieces, request):
+        narrow.launch(
+            gpu, view, request, range(count), narrow.into_states(states.address), NO_OUTPUTS
+        )
+    words = gpu.read(states.address, width * count).reshape(count, width)
+    last = request.operators[-1]
+    lost = np.flatnonzero(last.lost(words[:, width - last.words :]))
+    parts = [(np.arange(count), _decoded(pieces, request, shape, words, None))]
+    for start in range(0, len(lost), MOST_OUTPUTS):
+        some = lost[start : start + MOST_OUTPUTS]
+        chosen = gpu.upload(some)
+        totals = Totals(gpu, request, strategy, gpu.address(chosen), len(some))
+        parts.append((some, widely(totals, some.shape)))
+    return assemble(parts, shape) if len(lost) else parts[0][1]
+
+
+def _decoded(
+    pieces: Sequence[Piece],
+    request: Request,
+    shape: Shape,
+    words: np.ndarray,
+    limbs: np.ndarray | None,
+) -> Partial:
+    states, start = [], 0
+    for operator in request.operators:
+        states.append(operator.decode(words[:, start : start + operator.words], limbs))
+        start += operator.words
+    seen = sum(piece.elements for piece in pieces)
+    return Partial(request.operators, tuple(states), shape, pieces[0].extent, seen)
+
+
+def _encoded(part: Partial) -> np.ndarray:
+    pairs = zip(part.operators, part.states, strict=True)
+    return np.hstack([operator.encode(state) for operator, state in pairs])
+
+
+def reduce(
+    piece: Piece, request: Request, strategy: str, initials: Sequence[Partial | None]
+) -> tuple[list[Any], int]:
+    """Values and status flags for a piece that is on the current GPU and not empty.
+
+    With one output it returns without waiting, unless there could be an error or a warning.
+    """
+    gpu, shape = runtime.current(), piece.output_shape
+    view, count = resident_view(gpu, piece, request), math.prod(shape)
+    if count == 1:
+        totals = Totals(gpu, request, strategy)
+        totals.add(view)  # first, so that the GPU is busy while the host prepares the rest
+
+    values = [gpu.empty(shape, output.dtype) for output in request.outputs]
+    seeds = [None if initial is None else gpu.upload(_encoded(initial)) for initial in initials]
+    addresses = (
+        [0 if each is None else gpu.address(each) for each in some] for some in (values, seeds)
+    )
+    outputs = pack_outputs(request, *addresses)
+    if count > 1:
+        return values, _reduce_many(gpu, view, request, strategy, range(count), outputs)
+
+    totals.finish(outputs)
+    wait = may_complain(request, piece.elements, request.skipna or piece.where is not None)
+    return values, totals.status() if wait else 0
+
+
+def _reduce_many(
+    gpu: Runtime, view: View, request: Request, strategy: str, some: range, outputs: np.ndarray
+) -> int:
+    capacity = min(len(some), MOST_LOST)
+    report, lost = gpu.allocate(16, zeroed=True), gpu.allocate(8 * capacity)
+    delivery = narrow.into_outputs(report.address, lost.address, capacity)
+    narrow.launch(gpu, view, request, some, delivery, outputs)
+    status, lost_count = gpu.read(report.address, 2).tolist()
+
+    if lost_count > capacity:  # too many to list, so go through them in parts that cannot be
+        for start in range(0, len(some), capacity):
+            part = some[start : start + capacity]
+            status |= _reduce_many(gpu, view, request, strategy, part, outputs)
+        return status
+    for start in range(0, lost_count, MOST_OUTPUTS):
+        count = min(MOST_OUTPUTS, lost_count - start)
+        totals = Totals(gpu, request, strategy, lost.address + 8 * start, count)
+        totals.add(view)
+        totals.finish(outputs, report.address)
+    return int(gpu.read(report.address, 1)[0]) if lost_count else status

@@ -1,0 +1,141 @@
+"""From shapes and strides to `struct Layout` of kernels/tile.cuh."""
+
+import functools
+import math
+import struct
+from typing import NamedTuple
+
+import numpy as np
+
+from mgreduce.backends.cuda.outputs import by_value
+from mgreduce.backends.cuda.tuning import TILE, WARP, Walk, power_above
+
+MAX_DIMENSIONS = 48  # each but three has two elements or more
+PACK_BYTES = 16
+_DIMENSION = struct.Struct("5q")
+
+
+class Geometry(NamedTuple):
+    """All that decides how an array is walked. Strides are in bytes."""
+
+    shape: tuple[int, ...]
+    axes: tuple[int, ...]
+    strides: tuple[int, ...]
+    mask_strides: tuple[int, ...] | None
+    extent: tuple[int, ...] | None  # what positions index, if the operators hold any
+    itemsize: int
+    misalignment: int  # the address modulo PACK_BYTES
+
+
+class Dimension(NamedTuple):
+    size: int
+    data: int = 0
+    mask: int = 0
+    place: int = 0  # `index` in the kernels
+    position: int = 0
+
+    @property
+    def distance(self) -> float:
+        return abs(self.data) or math.inf
+
+
+class Dimensions(NamedTuple):
+    """As few as describe the array, each list with the fastest first."""
+
+    kept: list[Dimension]
+    axis: Dimension  # the reduced one along which tiles run
+    others: list[Dimension]
+    packed: bool
+    data_shift: int  # from the first element to where the walk starts
+    mask_shift: int
+
+
+class Layout(NamedTuple):
+    struct: np.ndarray
+    tiles: int
+    data_shift: int
+    mask_shift: int
+
+
+def c_weights(shape: tuple[int, ...]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+@functools.lru_cache(maxsize=512)
+def walk_of(geometry: Geometry) -> Walk:
+    """What the choice of teams depends on."""
+    kept, axis, others, packed, _, _ = _dimensions(geometry, c_order=False)
+    return Walk(
+        tiles=-(-axis.size // TILE) * math.prod(other.size for other in others),
+        along_rows=min(each.distance for each in (axis, *others)) < kept[0].distance,
+        adjacent_outputs=kept[0].size,
+        load_bytes=PACK_BYTES if packed else geometry.itemsize,
+    )
+
+
+@functools.lru_cache(maxsize=512)
+def layout_of(geometry: Geometry, team: int, c_order: bool) -> Layout:
+    """For `team` threads to an output. Outputs are numbered in C order, or else as in memory."""
+    kept, axis, others, packed, data_shift, mask_shift = _dimensions(geometry, c_order)
+    lanes = min(team, WARP, power_above(-(-axis.size // TILE)))
+    span = lanes * TILE
+    groups = Dimension(-(-axis.size // span), position=span)
+    closer = sum(other.distance < axis.distance for other in others)
+    reduced = [
+        *others[:closer],
+        *([groups] if groups.size > 1 or not others else []),
+        *others[closer:],
+    ]
+    if len(kept) + len(reduced) > MAX_DIMENSIONS:
+        raise ValueError(f"an array of shape {geometry.shape} has too many axes for the GPU")
+
+    tiles = lanes * math.prod(dimension.size for dimension in reduced)
+    head = struct.pack(
+        "q5q4i", tiles, *axis, lanes.bit_length() - 1, packed, len(kept), len(reduced)
+    )
+    body = b"".join(_DIMENSION.pack(*dimension) for dimension in kept + reduced)
+    packed_struct = by_value(head + body.ljust(MAX_DIMENSIONS * _DIMENSION.size, b"\0"))
+    return Layout(packed_struct, tiles, data_shift, mask_shift)
+
+
+def _dimensions(geometry: Geometry, c_order: bool) -> Dimensions:
+    shape, axes = geometry.shape, geometry.axes
+    kept_axes = tuple(axis for axis in range(len(shape)) if axis not in axes)
+    places = dict(zip(kept_axes, c_weights(tuple(shape[axis] for axis in kept_axes)), strict=True))
+    if geometry.extent is not None:
+        places.update(zip(axes, c_weights(geometry.extent), strict=True))
+    masks = geometry.mask_strides or (0,) * len(shape)
+    kept, reduced = (
+        [
+            Dimension(shape[a], geometry.strides[a], masks[a], places.get(a, 0))
+            for a in reversed(some)
+        ]
+        for some in (kept_axes, axes)
+    )
+
+    # Walk a reversed axis forwards, unless the order of its elements matters.
+    data_shift = mask_shift = 0
+    for at, (size, data, mask, place, _) in enumerate(reduced):
+        if data < 0 and not place:
+            data_shift, mask_shift = data_shift + (size - 1) * data, mask_shift + (size - 1) * mask
+            reduced[at] = Dimension(size, -data, -mask)
+
+    kept = _collapsed(kept if c_order else sorted(kept, key=lambda each: each.distance))
+    reduced = _collapsed(sorted(reduced, key=lambda each: each.distance))
+    # An axis much shorter than a tile would leave most of each tile empty.
+    long_enough = [at for at, each in enumerate(reduced) if each.size >= TILE]
+    axis = reduced.pop(long_enough[0] if long_enough else reduced.index(max(reduced)))
+    starts = [geometry.misalignment + data_shift, *(each.data for each in kept + reduced)]
+    packed = axis.data == geometry.itemsize and not any(start % PACK_BYTES for start in starts)
+    return Dimensions(kept, axis, reduced, packed, data_shift, mask_shift)
+
+
+def _collapsed(dimensions: list[Dimension]) -> list[Dimension]:
+    """Without those of one element, and with neighbours joined where their steps allow it."""
+    joined: list[Dimension] = []
+    for outer in (dimension for dimension in dimensions if dimension.size > 1):
+        if joined and outer[1:] == tuple(joined[-1].size * step for step in joined[-1][1:]):
+            joined[-1] = joined[-1]._replace(size=joined[-1].size * outer.size)
+        else:
+            joined.append(outer)
+    return joined or [Dimension(1)]

@@ -1,0 +1,36 @@
+"""Kernel arguments that are C structs."""
+
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+
+from mgreduce.options import STATS
+from mgreduce.reductions.dtypes import kind_of, parts_of
+from mgreduce.reductions.request import Request
+
+MAX_OUTPUTS = len(STATS)
+_HEAD, _OUTPUT = struct.Struct("dqii"), struct.Struct("QQiiii")
+_SIZE = _HEAD.size + MAX_OUTPUTS * _OUTPUT.size
+
+
+def by_value(packed: bytes) -> np.ndarray:
+    """CuPy passes a NumPy array of one element by value."""
+    return np.ndarray(1, f"V{len(packed)}", packed)
+
+
+def pack_outputs(request: Request, addresses: Sequence[int], initials: Sequence[int]) -> np.ndarray:
+    """`struct Outputs` of kernels/output.cuh."""
+    packed = _HEAD.pack(request.ddof, request.min_count, request.skipna, len(addresses))
+    for address, initial, (stat, dtype, _) in zip(
+        addresses, initials, request.outputs, strict=True
+    ):
+        parts = parts_of(dtype)
+        kind = "f" if parts == 2 else kind_of(dtype)
+        packed += _OUTPUT.pack(
+            address, initial, STATS.index(stat), ord(kind), dtype.itemsize // parts, parts
+        )
+    return by_value(packed.ljust(_SIZE, b"\0"))
+
+
+NO_OUTPUTS = by_value(bytes(_SIZE))

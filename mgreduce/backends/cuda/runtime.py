@@ -1,0 +1,140 @@
+"""All that the launch code needs of CuPy. The tests' emulator stands in for this class."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mgreduce.backends.arrays import on_gpu
+from mgreduce.backends.cuda.probe import gpu_problem
+
+# With fused multiply-adds of its own making, the compiler would break the error-free steps.
+OPTIONS = ("--std=c++17", "--fmad=false")
+
+
+class Buffer(NamedTuple):
+    address: int
+    owner: Any  # frees the memory, in stream order, when it is dropped
+
+
+class Runtime:
+    """Works on CuPy's current device and stream."""
+
+    def __init__(self) -> None:
+        if problem := gpu_problem():
+            raise RuntimeError(f"device 'cuda' is not available: {problem}")
+        import cupy
+
+        self.cupy = cupy
+        self._modules: dict[str, Any] = {}
+        self._lock = threading.Lock()
+
+    def device(self, array: Any = None) -> int:
+        """The array's GPU, or the current one if it is on none."""
+        return int(array.device.id if on_gpu(array) else self.cupy.cuda.runtime.getDevice())
+
+    @contextlib.contextmanager
+    def device_of(self, array: Any) -> Iterator[None]:
+        """Work on the array's GPU, and name the cause if its memory runs out."""
+        try:
+            if self.device(array) == self.device():
+                yield
+            else:
+                with self.cupy.cuda.Device(array.device.id):
+                    yield
+        except self.cupy.cuda.memory.OutOfMemoryError as error:
+            advice = "free some of it, use smaller chunks, or use device 'cpu'"
+            raise MemoryError(f"the GPU is out of memory; {advice} ({error})") from None
+
+    def kernel(self, source: str, name: str) -> Any:
+        """Compiled once in a process, and kept in CuPy's cache on disk."""
+        with self._lock:
+            if source not in self._modules:
+                self._modules[source] = self.cupy.RawModule(code=source, options=OPTIONS)
+            return self._modules[source].get_function(name)
+
+    def resident_blocks(self, kernel: Any, threads: int) -> int:
+        """How many blocks of the kernel the whole GPU runs at once."""
+        occupancy = self.cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
+        multiprocessors = self.cupy.cuda.Device().attributes["MultiProcessorCount"]
+        return int(occupancy(kernel.kernel.ptr, threads, 0) * multiprocessors)
+
+    def allocate(self, size: int, *, zeroed: bool = False) -> Buffer:
+        memory = self.cupy.cuda.alloc(size)
+        if zeroed:
+            memory.memset_async(0, size)
+        return Buffer(memory.ptr, memory)
+
+    def read(self, address: int, words: int) -> np.ndarray:
+        """Wait for the stream, and copy uint64 to the host."""
+        host, stream = np.empty(words, np.uint64), self.cupy.cuda.get_current_stream()
+        calls = self.cupy.cuda.runtime
+        calls.memcpyAsync(
+            host.ctypes.data, address, host.nbytes, calls.memcpyDeviceToHost, stream.ptr
+        )
+        stream.synchronize()
+        return host
+
+    def address(self, array: Any) -> int:
+        return int(array.data.ptr)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+        return self.cupy.ndarray(shape, dtype)
+
+    def upload(self, array: Any) -> Any:
+        return self.cupy.asarray(array)
+
+    def broadcast(self, array: Any, shape: tuple[int, ...]) -> Any:
+        return self.cupy.broadcast_to(array, shape)
+
+    def from_foreign(self, array: Any) -> Any:
+        """Another library's GPU array, with no copy, ordered after its pending work."""
+        if not hasattr(array, "__dlpack__"):
+            return self.cupy.asarray(array)
+        with self.cupy.cuda.Device(array.__dlpack_device__()[1]):
+            return self.cupy.from_dlpack(array)
+
+    def conveyor(self, size: int) -> "Conveyor":
+        return Conveyor(self, size)
+
+
+class Conveyor:
+    """A pinned buffer, its twin on the GPU, and a stream of their own for the copy between them."""
+
+    def __init__(self, gpu: Runtime, size: int) -> None:
+        self._cuda = cuda = gpu.cupy.cuda
+        self._pinned = np.frombuffer(cuda.alloc_pinned_memory(size), np.uint8, size)
+        self._buffer = gpu.allocate(size)
+        self._stream = cuda.Stream(non_blocking=True)
+        self.release()  # work that is still queued may use the memory that the pool just gave us
+
+    def claim(self) -> np.ndarray:
+        """The pinned bytes, once their last copy is over."""
+        self._stream.synchronize()
+        return self._pinned
+
+    def send(self, size: int) -> int:
+        """Start the copy, make the current stream wait for it, and return the GPU's address."""
+        calls, address = self._cuda.runtime, self._buffer.address
+        self._stream.wait_event(self._released)
+        source = self._pinned.ctypes.data
+        calls.memcpyAsync(address, source, size, calls.memcpyHostToDevice, self._stream.ptr)
+        self._cuda.get_current_stream().wait_event(self._stream.record())
+        return address
+
+    def release(self) -> None:
+        """The next copy may start once the work queued so far is done."""
+        self._released = self._cuda.get_current_stream().record()
+
+
+@functools.cache
+def _only() -> Runtime:
+    return Runtime()
+
+
+def current() -> Runtime:
+    """Raises RuntimeError, with the cause, where there is no GPU."""
+    return _only()

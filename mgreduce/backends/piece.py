@@ -1,0 +1,105 @@
+"""A chunk together with what is to be reduced of it, and how to cut it into boxes."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mgreduce.backends.arrays import on_gpu, to_host, without_repeats
+from mgreduce.backends.cuda import runtime
+from mgreduce.reductions.partial import Shape
+
+Box = tuple[slice, ...]
+
+
+class Piece(NamedTuple):
+    data: Any  # NumPy or CuPy, with at least one axis
+    axes: Shape  # those to reduce, in increasing order
+    origin: Shape  # where it starts on those axes ...
+    extent: Shape  # ... within the space that argmin and argmax index
+    where: Any = None  # of data's shape and place: True for the elements to keep
+    hidden: Any = None  # a masked array's mask: True for the elements to leave out
+
+    @classmethod
+    def of(cls, chunk: Any, axes: Shape, where: Any = None) -> "Piece":
+        """A chunk by itself. `where` need only broadcast against it."""
+        hidden = None
+        if not on_gpu(chunk):
+            if np.ma.getmask(chunk) is not np.ma.nomask:
+                hidden = np.atleast_1d(chunk.mask)
+            chunk = np.asarray(chunk)
+        if chunk.ndim == 0:
+            chunk, axes = chunk.reshape(1), (0,)
+        if where is not None:
+            where = _beside(chunk, where)
+        extent = tuple([chunk.shape[axis] for axis in axes])
+        return cls(chunk, axes, (0,) * len(axes), extent, where, hidden)
+
+    @property
+    def kept_axes(self) -> Shape:
+        return tuple([axis for axis in range(self.data.ndim) if axis not in self.axes])
+
+    @property
+    def output_shape(self) -> Shape:
+        return tuple([self.data.shape[axis] for axis in self.kept_axes])
+
+    @property
+    def reduced_shape(self) -> Shape:
+        return tuple([self.data.shape[axis] for axis in self.axes])
+
+    @property
+    def elements(self) -> int:
+        """How many each output has."""
+        return math.prod(self.reduced_shape)
+
+    @property
+    def reduces_fastest_axis(self) -> bool:
+        """Whether an output's elements lie closer together than neighbouring outputs do."""
+        return self.by_stride(range(self.data.ndim))[-1] in self.axes
+
+    def by_stride(self, axes: Sequence[int]) -> list[int]:
+        """The axes from slowest to fastest in memory. Repeated and single elements are slowest."""
+        shape, strides = self.data.shape, self.data.strides
+        return sorted(
+            axes, key=lambda axis: -((shape[axis] > 1 and abs(strides[axis])) or math.inf)
+        )
+
+    def boxes(self, axes: Shape, limit: int) -> Iterator[Box]:
+        """Cut these axes, in memory order, so that no box has over `limit` positions on them."""
+        shape = self.data.shape
+        box = [slice(None)] * len(shape)
+        order = self.by_stride(axes) if math.prod([shape[axis] for axis in axes]) > limit else []
+        steps = {}
+        for axis in reversed(order):
+            steps[axis] = max(1, min(shape[axis], limit))
+            limit //= shape[axis]
+        for starts in itertools.product(*(range(0, shape[axis], steps[axis]) for axis in order)):
+            for axis, start in zip(order, starts, strict=True):
+                box[axis] = slice(start, start + steps[axis])
+            yield tuple(box)
+
+    def cut(self, box: Box) -> "Piece":
+        if box.count(slice(None)) == len(box):
+            return self
+        moves = [box[axis].start or 0 for axis in self.axes]
+        origin = tuple([start + move for start, move in zip(self.origin, moves, strict=True)])
+        where, hidden = (None if mask is None else mask[box] for mask in (self.where, self.hidden))
+        return Piece(self.data[box], self.axes, origin, self.extent, where, hidden)
+
+    def keep(self) -> Any:
+        """`where` and the mask as one array, or None. It may be a copy, so cut first."""
+        if self.hidden is None:
+            return self.where
+        return ~self.hidden if self.where is None else self.where & ~self.hidden
+
+
+def _beside(data: Any, where: Any) -> Any:
+    """`where` on the same device as the data, and of its shape."""
+    where = where if on_gpu(where) else np.asarray(where)
+    if not on_gpu(data):
+        return np.broadcast_to(to_host(without_repeats(where)), data.shape)
+    gpu = runtime.current()
+    with gpu.device_of(data):
+        return gpu.broadcast(gpu.upload(without_repeats(where)), data.shape)

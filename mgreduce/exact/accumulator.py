@@ -1,0 +1,125 @@
+"""One exact sum while it is being added to, and its stored form.
+
+A sum is stored as a row of uint32: the index of its lowest nonzero limb, then its digits in two's
+complement. Zero is a row of zeros. A sum too long for its row has SPILLED in place of the index,
+then the index, its length, and the two halves of its offset in a pool of digits. `pool[0:2]` is
+how much of the pool is used. Each value has exactly one stored form.
+"""
+
+import numpy as np
+
+from mgreduce.exact.compiled import compiled
+from mgreduce.exact.grid import DIGIT, LIMBS, ORIGIN
+
+SPILLED = DIGIT
+_POOL_HEADER = 2
+
+# After the limbs and room for carries come the bounds of the limbs that were touched.
+_FIRST, _END = LIMBS + 4, LIMBS + 5
+
+
+@compiled
+def new_accumulator() -> np.ndarray:
+    limbs = np.zeros(_END + 1, np.int64)
+    limbs[_FIRST] = LIMBS
+    return limbs
+
+
+def new_pool() -> np.ndarray:
+    return np.array([_POOL_HEADER, 0], np.uint32)
+
+
+@compiled
+def pool_used(pool: np.ndarray) -> int:
+    return np.int64(pool[0]) | np.int64(pool[1]) << 32  # type: ignore[return-value]
+
+
+@compiled
+def touch(limbs: np.ndarray, first: int, end: int) -> None:
+    limbs[_FIRST] = min(limbs[_FIRST], first)
+    limbs[_END] = max(limbs[_END], end)
+
+
+@compiled
+def deposit(limbs: np.ndarray, amount: int, exponent: int) -> None:
+    """Add amount * 2**exponent."""
+    first, shift = ORIGIN + (exponent >> 5), exponent & 31
+    upper = amount >> (32 - shift)
+    limbs[first] += (amount & DIGIT) << shift & DIGIT
+    limbs[first + 1] += upper & DIGIT
+    limbs[first + 2] += upper >> 32
+    touch(limbs, first, first + 3)
+
+
+@compiled
+def stored_digits(rows: np.ndarray, pool: np.ndarray, row: int) -> tuple[np.ndarray, int]:
+    """A stored sum's digits, and the limb at which they start."""
+    if rows[row, 0] != SPILLED:
+        return rows[row, 1:], np.int64(rows[row, 0])  # type: ignore[return-value]
+    offset = np.int64(rows[row, 3]) | np.int64(rows[row, 4]) << 32
+    return pool[offset : offset + rows[row, 2]], np.int64(rows[row, 1])  # type: ignore[return-value]
+
+
+@compiled
+def add_stored(limbs: np.ndarray, rows: np.ndarray, pool: np.ndarray, row: int) -> None:
+    digits, first = stored_digits(rows, pool, row)
+    sign = DIGIT if digits[-1] >> 31 else 0
+    size = digits.size
+    while size and digits[size - 1] == sign:
+        size -= 1
+    if size or sign:
+        for k in range(size):
+            limbs[first + k] += digits[k]
+        limbs[first + size] -= sign & 1
+        touch(limbs, first, first + size + 1)
+
+
+@compiled
+def store(limbs: np.ndarray, rows: np.ndarray, pool: np.ndarray, row: int) -> np.ndarray:
+    """Carry the sum into `rows[row]`, which is zero, and clear it. Returns the pool, maybe grown."""
+    first, touched = limbs[_FIRST], limbs[_END] + 2
+    limbs[_FIRST], limbs[_END] = LIMBS, 0
+    carry = 0
+    for k in range(first, touched):
+        carry += limbs[k]
+        limbs[k] = carry & DIGIT
+        carry >>= 32
+    while first < touched and limbs[first] == 0:
+        first += 1
+    if first >= touched:
+        return pool
+
+    sign, end = carry & DIGIT, touched
+    while end - first > 1 and limbs[end - 1] == sign and limbs[end - 2] >> 31 == sign & 1:
+        end -= 1
+    if end - first < rows.shape[1]:
+        rows[row, 0] = first
+        for k in range(rows.shape[1] - 1):
+            rows[row, 1 + k] = limbs[first + k] if first + k < end else sign
+    else:
+        pool = _spill(limbs[first:end], first, rows[row], pool)
+    for k in range(first, touched):
+        limbs[k] = 0
+    return pool
+
+
+@compiled
+def _spill(digits: np.ndarray, first: int, row: np.ndarray, pool: np.ndarray) -> np.ndarray:
+    offset = pool_used(pool)
+    used = offset + digits.size
+    if used > pool.size:
+        grown = np.empty(2 * used, np.uint32)
+        for k in range(offset):
+            grown[k] = pool[k]
+        pool = grown
+    for k in range(digits.size):
+        pool[offset + k] = digits[k]
+    pool[0], pool[1] = used & DIGIT, used >> 32
+    row[0], row[1], row[2], row[3], row[4] = (
+        SPILLED,
+        first,
+        digits.size,
+        offset & DIGIT,
+        offset >> 32,
+    )
+    return pool

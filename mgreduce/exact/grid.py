@@ -1,0 +1,14 @@
+"""The one binary grid on which every back end holds its sums.
+
+Limb k has 32 bits and weighs 2**(32 * (k - ORIGIN)). That reaches below 2**-2148, the least
+square of a float64, and above 2**2112, the sum of 2**64 of the greatest. While it is being added
+to, a limb is an int64, which takes 2**31 additions before it must carry.
+"""
+
+ORIGIN = 68
+LIMBS = 136
+DIGIT = 0xFFFFFFFF
+
+# How many limbs each output keeps in place. Either holds float64 values spread over about 2**70.
+SUM_DIGITS = 6
+SQUARE_DIGITS = 10

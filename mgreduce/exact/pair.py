@@ -1,0 +1,58 @@
+"""Numbers of about 106 bits, as the unrounded sum of two floats."""
+
+import math
+
+import numpy as np
+
+from mgreduce.exact.compiled import compiled, fma
+
+Pair = tuple[float, float]
+
+
+@compiled
+def power_of_two(exponent: int) -> float:
+    """For an exponent from -1022 to 1023. Many times faster than ldexp."""
+    return np.int64((exponent + 1023) << 52).view(np.float64)  # type: ignore[return-value]
+
+
+@compiled
+def two_sum(a: float, b: float) -> Pair:
+    high = a + b
+    from_b = high - a
+    return high, (a - (high - from_b)) + (b - from_b)
+
+
+@compiled
+def scaled(x: Pair, factor: float) -> Pair:
+    return x[0] * factor, x[1] * factor
+
+
+@compiled
+def plus(a: Pair, b: Pair) -> Pair:
+    high, low = two_sum(a[0], b[0])
+    return two_sum(high, low + (a[1] + b[1]))
+
+
+@compiled
+def minus(a: Pair, b: Pair) -> Pair:
+    return plus(a, (-b[0], -b[1]))
+
+
+@compiled
+def times(a: Pair, b: Pair) -> Pair:
+    upper = a[0] * b[0]
+    rest = fma(a[0], b[0], -upper) + fma(a[0], b[1], a[1] * b[0])
+    total = upper + rest
+    return total, rest - (total - upper)
+
+
+@compiled
+def over(a: Pair, b: Pair) -> Pair:
+    first = a[0] / b[0]
+    return two_sum(first, minus(a, times(b, (first, 0.0)))[0] / b[0])
+
+
+@compiled
+def root(x: Pair) -> Pair:
+    first = math.sqrt(x[0])
+    return two_sum(first, minus(x, times((first, 0.0), (first, 0.0)))[0] / (2 * first))

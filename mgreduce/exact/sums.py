@@ -1,0 +1,133 @@
+"""An exact sum for each of many outputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from mgreduce.exact import accumulator
+from mgreduce.exact.accumulator import add_stored, new_accumulator, new_pool, store, touch
+from mgreduce.exact.compiled import compiled
+from mgreduce.exact.grid import LIMBS, ORIGIN
+
+
+@dataclass(frozen=True, eq=False)
+class ExactSums:
+    """Stored as `accumulator` describes, so equal sums have equal bytes."""
+
+    rows: np.ndarray
+    pool: np.ndarray
+
+    @classmethod
+    def zeros(cls, count: int, digits: int) -> "ExactSums":
+        return cls(np.zeros((count, 1 + digits), np.uint32), new_pool())
+
+    @classmethod
+    def from_windows(cls, windows: np.ndarray) -> "ExactSums":
+        """From rows that need not start at a nonzero limb."""
+        return cls(np.ascontiguousarray(windows), new_pool()).take(np.arange(len(windows)))
+
+    @classmethod
+    def from_limbs(cls, limbs: np.ndarray, digits: int) -> "ExactSums":
+        """From int64 of shape (count, LIMBS) that have not been carried."""
+        sums = cls.zeros(len(limbs), digits)
+        return sums.filled(_carry(np.array(limbs, order="C"), sums.rows, sums.pool))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["ExactSums"]) -> "ExactSums":
+        rows = np.concatenate([part.rows for part in parts])
+        pool, start = new_pool(), 0
+        for part in parts:
+            mine = rows[start : start + len(part)]
+            spilled = np.flatnonzero(mine[:, 0] == accumulator.SPILLED)
+            mine[spilled] = 0
+            pool = _copy(part._rows, part._pool, spilled, mine, pool, spilled)
+            start += len(part)
+        return cls(rows, pool).filled(pool)
+
+    def filled(self, pool: np.ndarray) -> "ExactSums":
+        """These rows, after `store` wrote to them and returned `pool`."""
+        used = int(pool[0]) | int(pool[1]) << 32
+        return ExactSums(self.rows, pool if used == pool.size else pool[:used].copy())
+
+    def take(self, indices: np.ndarray) -> "ExactSums":
+        taken = self.zeros(len(indices), self.rows.shape[1] - 1)
+        places = np.arange(len(indices))
+        return taken.filled(_copy(self._rows, self._pool, indices, taken.rows, taken.pool, places))
+
+    def __add__(self, other: "ExactSums") -> "ExactSums":
+        total = self.zeros(len(self), self.rows.shape[1] - 1)
+        return total.filled(_add(*self.arrays, *other.arrays, total.rows, total.pool))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def _rows(self) -> np.ndarray:
+        return np.require(self.rows, requirements="CAW")
+
+    @property
+    def _pool(self) -> np.ndarray:
+        return np.require(self.pool, requirements="CAW")
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        """For compiled code. Arrays off the network may be read-only, which is another type."""
+        return self._rows, self._pool
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows.nbytes + self.pool.nbytes
+
+    def tobytes(self) -> bytes:
+        return self.rows.tobytes() + self.pool.tobytes()
+
+    def fraction(self, row: int) -> Fraction:
+        digits, first = accumulator.stored_digits(*self.arrays, row)
+        whole = int.from_bytes(digits.astype("<u4").tobytes(), "little", signed=True)
+        return whole * Fraction(2) ** (32 * (first - ORIGIN))
+
+
+@compiled
+def _carry(sources: np.ndarray, rows: np.ndarray, pool: np.ndarray) -> np.ndarray:
+    limbs = new_accumulator()
+    for row in range(len(rows)):
+        for k in range(LIMBS):
+            limbs[k] = sources[row, k]
+        touch(limbs, 0, LIMBS)
+        pool = store(limbs, rows, pool, row)
+    return pool
+
+
+@compiled
+def _copy(
+    source: np.ndarray,
+    source_pool: np.ndarray,
+    indices: np.ndarray,
+    rows: np.ndarray,
+    pool: np.ndarray,
+    places: np.ndarray,
+) -> np.ndarray:
+    limbs = new_accumulator()
+    for i in range(len(indices)):
+        add_stored(limbs, source, source_pool, indices[i])
+        pool = store(limbs, rows, pool, places[i])
+    return pool
+
+
+@compiled
+def _add(
+    a: np.ndarray,
+    a_pool: np.ndarray,
+    b: np.ndarray,
+    b_pool: np.ndarray,
+    rows: np.ndarray,
+    pool: np.ndarray,
+) -> np.ndarray:
+    limbs = new_accumulator()
+    for row in range(len(rows)):
+        add_stored(limbs, a, a_pool, row)
+        add_stored(limbs, b, b_pool, row)
+        pool = store(limbs, rows, pool, row)
+    return pool

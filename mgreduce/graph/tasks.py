@@ -1,0 +1,52 @@
+"""What the tasks of a reduction run."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from mgreduce.backends import dispatch
+from mgreduce.backends.dispatch import Settings
+from mgreduce.backends.piece import Piece
+from mgreduce.reductions.partial import Partial, Shape
+from mgreduce.reductions.request import Request
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """One reduction of one Dask array. Every task gets this, and nothing else but its inputs."""
+
+    request: Request
+    axes: Shape
+    settings: Settings
+    elements: float  # that each output should have seen; NaN if chunk sizes are unknown
+    like_gpu: bool  # whether the array's chunks are on a GPU, and so the result's
+
+    def __dask_tokenize__(self) -> tuple[Any, ...]:
+        return (
+            self.request.__dask_tokenize__(),
+            self.axes,
+            *self.settings,
+            self.elements,
+            self.like_gpu,
+        )
+
+    def partial(self, chunk: Any, where: Any = None) -> Partial:
+        return dispatch.partial([Piece.of(chunk, self.axes, where)], self.request, self.settings)
+
+    def finish(self, total: Partial) -> tuple[Any, ...]:
+        """One array for each statistic, without the reduced axes."""
+        self._check(total.seen)
+        return tuple(dispatch.finish(total, self.request, like_gpu=self.like_gpu))
+
+    def at_once(self, chunk: Any, where: Any = None) -> tuple[Any, ...]:
+        """As `finish(partial(...))`, for a chunk that has all of its outputs' elements."""
+        piece = Piece.of(chunk, self.axes, where)
+        self._check(piece.elements)
+        return tuple(dispatch.reduce(piece, self.request, self.settings))
+
+    def _check(self, seen: int) -> None:
+        if seen != self.elements and not math.isnan(self.elements):
+            raise RuntimeError(
+                f"the reduction met {seen} elements where the array's shape has {self.elements}; "
+                "its chunks do not have the sizes that it declares"
+            )

@@ -1,0 +1,110 @@
+"""From a complete partial to values, and from status flags to NumPy's warnings and errors."""
+
+import math
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from types import FrameType
+from typing import NamedTuple
+
+import numpy as np
+
+from mgreduce.exact import status as flag
+from mgreduce.reductions.dtypes import missing_value
+from mgreduce.reductions.operator import Job
+from mgreduce.reductions.partial import Partial
+from mgreduce.reductions.request import NEVER_MASKED, Request
+
+_PACKAGE = str(Path(__file__).parent.parent)
+_EMPTINESS = flag.EMPTY_MEAN | flag.NO_FREEDOM | flag.NO_EXTREME | flag.NO_INDEX | flag.NO_VALUE
+FLOATING_POINT = flag.OVERFLOWED | flag.INVALID
+
+
+class Finished(NamedTuple):
+    values: list[np.ndarray]  # one for each of the request's outputs
+    status: int
+
+
+def finalize(total: Partial, request: Request, initials: Sequence[Partial | None]) -> Finished:
+    """`initials` has, for each statistic, nothing or the partial of one output to add to all."""
+    values, status = [], 0
+    for (stat, dtype, _), initial in zip(request.outputs, initials, strict=True):
+        partial = total
+        if initial is not None:
+            repeats = np.zeros(math.prod(total.shape), np.int64)
+            partial = total.merge(initial.take(repeats, total.shape))
+        counts = partial.counts
+        pairs = zip(partial.operators, partial.states, strict=True)
+        operator, state = next(pair for pair in pairs if stat in pair[0].stats)
+        result, flags = operator.finish(
+            state, Job(stat, dtype, counts, request.ddof, request.skipna)
+        )
+        if request.min_count:
+            result[counts < request.min_count] = missing_value(dtype)
+        if request.masked and stat not in NEVER_MASKED:
+            least = max(request.ddof, 0) if stat in ("var", "std") else 0
+            result = np.ma.MaskedArray(result, counts <= least)
+        values.append(result.reshape(partial.shape))
+        status |= flags
+    return Finished(values, status)
+
+
+def may_complain(request: Request, elements: int, filtered: bool) -> bool:
+    """Whether `report` could have something to say, floating-point flags aside.
+
+    `elements` is the number in each output, and `filtered` says that some may be left out.
+    """
+    for stat, dtype, _ in request.outputs:
+        if stat in (*NEVER_MASKED, "any", "all"):
+            continue
+        if dtype.kind in "iumM" and stat not in ("min", "max", "argmin", "argmax"):
+            return True
+        if stat not in ("sum", "prod") and (filtered or elements <= max(request.ddof, 0)):
+            return True
+    return False
+
+
+def report(status: int, request: Request, elements: int) -> None:
+    """Raise or warn as NumPy would. `elements` is the number in each output."""
+    if request.masked:
+        status &= ~_EMPTINESS
+    if not status:
+        return
+    stats = ", ".join(output.stat for output in request.outputs)
+    if status & flag.UNFIT:
+        raise OverflowError(_unfit(request))
+    if status & flag.NO_INDEX and elements and request.skipna:
+        raise ValueError("All-NaN slice encountered")
+    no_elements = status & flag.NO_EXTREME and not elements and not request.summary
+    if no_elements or status & (flag.NO_INDEX | flag.NO_VALUE):
+        raise ValueError(f"there are too few elements for the {stats} of {request.element}")
+    if status & flag.EMPTY_MEAN:
+        warn("Mean of empty slice")
+    if status & flag.NO_FREEDOM:
+        warn("Degrees of freedom <= 0 for slice")
+    if status & flag.NO_EXTREME:
+        warn("All-NaN slice encountered")
+    # NumPy itself raises these two, so that np.errstate governs them.
+    if status & flag.OVERFLOWED:
+        np.add.reduce(np.full(2, np.finfo(float).max))
+    if status & flag.INVALID:
+        np.add.reduce(np.array([np.inf, -np.inf]))
+
+
+def _unfit(request: Request) -> str:
+    arithmetic = ("sum", "prod", "mean", "var", "std")
+    suspects = [o for o in request.outputs if o.stat in arithmetic and o.dtype.kind in "iumM"]
+    stats, dtype = " or ".join(output.stat for output in suspects), suspects[0].dtype
+    if dtype.kind in "mM":
+        return f"the {stats} does not fit {dtype}; convert the input to a coarser unit"
+    return f"the {stats} does not fit {dtype}; ask for a float result with dtype=float"
+
+
+def warn(message: str, category: type[Warning] = RuntimeWarning) -> None:
+    """Warn at the first caller outside this package."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -1,0 +1,63 @@
+"""Everything about a call that does not depend on the array's shape."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mgreduce.reductions.extremes import ArgExtremes, Extremes
+from mgreduce.reductions.moments import Moments, Sums
+from mgreduce.reductions.operator import Operator
+from mgreduce.reductions.product import Product
+from mgreduce.reductions.tally import Count, Nonzero
+
+# Count comes first and the sums last, as the kernels expect. Of Sums and Moments, one is used.
+OPERATORS = (Count, Nonzero, Extremes, ArgExtremes, Product, Sums, Moments)
+
+# These are zero, not masked, for an output with no elements.
+NEVER_MASKED = ("count", "count_nonzero")
+
+
+class Output(NamedTuple):
+    stat: str
+    dtype: np.dtype
+    initial: Any = None  # a NumPy scalar of that dtype, which joins every output
+
+
+@dataclass(frozen=True)
+class Request:
+    element: np.dtype  # in native byte order
+    outputs: tuple[Output, ...]
+    skipna: bool = False
+    ddof: float = 0.0
+    min_count: int = 0
+    masked: bool = False  # whether empty outputs are masked
+    summary: bool = False  # whether the extremes of no elements are NaN, not an error
+
+    @property
+    def operators(self) -> tuple[Operator, ...]:
+        return _operators(self.element, self.outputs)
+
+    @property
+    def indexed(self) -> bool:
+        """Whether partials hold positions, so that a chunk's place in the array matters."""
+        return any(operator.indexed for operator in self.operators)
+
+    def __dask_tokenize__(self) -> str:
+        # A scalar's repr depends on NumPy's print options.
+        outputs = [
+            (*each[:2], each.initial is None or each.initial.tobytes()) for each in self.outputs
+        ]
+        return repr({**vars(self), "outputs": outputs})
+
+
+@functools.lru_cache(maxsize=1024)
+def _operators(element: np.dtype, outputs: tuple[Output, ...]) -> tuple[Operator, ...]:
+    declared = [operator(element) for operator in OPERATORS]
+    needed = {Count}
+    for output in outputs:
+        needed.add(next(type(each) for each in declared if output.stat in each.stats))
+    if Moments in needed:
+        needed.discard(Sums)
+    return tuple(operator for operator in declared if type(operator) in needed)

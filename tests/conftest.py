@@ -1,0 +1,91 @@
+"""The back ends that the suites run on: the CPU, the emulator and, if there is one, a real GPU."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+from mgreduce.backends import gpu_available, to_host
+from mgreduce.backends.cuda import runtime
+from tests.emulator import EmulatedArray, EmulatedRuntime
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+SHARED_DATA = Path(__file__).parent.parent.parent / "shared" / "data"
+_EMULATOR = EmulatedRuntime()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not gpu_available():
+        pytest.skip("needs a GPU")
+
+
+class Backend:
+    """Calls mgreduce with a NumPy array's twin on this back end, and brings the result back."""
+
+    def __init__(self, name):
+        self.name = name
+        self.device = "cpu" if name == "cpu" else "cuda"
+
+    def can_hold(self, array):
+        """CuPy has no times, masks or foreign byte order; those reach the GPU from the host."""
+        plain = type(array) is np.ndarray and array.dtype.isnative and array.dtype.kind not in "mM"
+        return self.name != "cpu" and plain
+
+    def put(self, array):
+        """With the same strides and alignment."""
+        if not self.can_hold(array):
+            return array
+        if self.name == "emulator":
+            return array.view(EmulatedArray)
+        import cupy
+
+        if not array.size:
+            return cupy.empty(array.shape, array.dtype)
+        low, high = np.lib.array_utils.byte_bounds(array)
+        memory = cupy.empty(low % 16 + high - low, np.uint8).data + low % 16
+        memory.copy_from_host(low, high - low)
+        first = memory + (array.ctypes.data - low)
+        return cupy.ndarray(array.shape, array.dtype, first, array.strides)
+
+    def __call__(self, function, array, *arguments, **options):
+        result = function(self.put(array), *arguments, device=self.device, **options)
+        if isinstance(result, dict):
+            return {name: to_host(value) for name, value in result.items()}
+        return to_host(result)
+
+
+def _backend(request):
+    if request.param == "emulator":
+        request.getfixturevalue("emulator")
+    return Backend(request.param)
+
+
+_GPUS = ["emulator", pytest.param("gpu", marks=pytest.mark.gpu)]
+backend = pytest.fixture(_backend, params=["cpu", *_GPUS], name="backend")
+cuda = pytest.fixture(_backend, params=_GPUS, name="cuda")
+
+
+@pytest.fixture
+def emulator(monkeypatch):
+    """Puts the emulator in the GPU's place, with empty logs."""
+    _EMULATOR.log.clear()
+    _EMULATOR.allocations.clear()
+    monkeypatch.setattr(runtime, "current", lambda: _EMULATOR)
+    return _EMULATOR
+
+
+@pytest.fixture
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the public data sets are not beside the checkout")
+    return SHARED_DATA

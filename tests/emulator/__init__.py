@@ -1,0 +1,97 @@
+"""A GPU made of host memory and g++, behind the interface of the product's `Runtime`."""
+
+import contextlib
+import ctypes
+
+import numpy as np
+
+from mgreduce.backends.cuda.runtime import Buffer
+from tests.emulator import build
+
+
+class EmulatedArray(np.ndarray):
+    """Passes for a CuPy array."""
+
+    __cuda_array_interface__ = None
+
+    def get(self):
+        return np.array(self)
+
+
+def _poisoned(size):
+    """Aligned as a GPU's allocations are, and not zero, so that nothing can count on that."""
+    space = np.full(size + 256, 0xA5, np.uint8)
+    start = -space.ctypes.data % 256
+    return space[start : start + size]
+
+
+class EmulatedRuntime:
+    def __init__(self, architecture=900, resident_blocks=3):
+        self.architecture, self.resident = architecture, resident_blocks
+        self.log = []  # the name of each kernel launched, and "wait" for each read by the host
+        self.allocations = []
+
+    def device(self, array=None):
+        return 0
+
+    def device_of(self, array):
+        return contextlib.nullcontext()
+
+    def kernel(self, source, name):
+        run = build.kernel(source, name, self.architecture)
+
+        def logged(*arguments):
+            self.log.append(name)
+            run(*arguments)
+
+        return logged
+
+    def resident_blocks(self, kernel, threads):
+        return self.resident
+
+    def allocate(self, size, *, zeroed=False):
+        self.allocations.append(size)
+        memory = _poisoned(size)
+        if zeroed:
+            memory[:] = 0
+        return Buffer(memory.ctypes.data, memory)
+
+    def read(self, address, words):
+        self.log.append("wait")
+        return np.frombuffer(ctypes.string_at(address, 8 * words), np.uint64).copy()
+
+    def address(self, array):
+        assert isinstance(array, EmulatedArray), "a kernel was given host memory"
+        return array.ctypes.data
+
+    def empty(self, shape, dtype):
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        return EmulatedArray(shape, dtype, _poisoned(size))
+
+    def upload(self, array):
+        if isinstance(array, EmulatedArray):
+            return array
+        copy = self.empty(array.shape, array.dtype)
+        copy[...] = array
+        return copy
+
+    def broadcast(self, array, shape):
+        return np.broadcast_to(array, shape, subok=True)
+
+    def conveyor(self, size):
+        return EmulatedConveyor(self, size)
+
+
+class EmulatedConveyor:
+    def __init__(self, gpu, size):
+        self.pinned, self.buffer = _poisoned(size), gpu.allocate(size)
+
+    def claim(self):
+        return self.pinned
+
+    def send(self, size):
+        self.buffer.owner[:size] = self.pinned[:size]
+        return self.buffer.address
+
+    def release(self):
+        self.buffer.owner[:] = 0xA5

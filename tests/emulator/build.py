@@ -1,0 +1,79 @@
+"""Compile CUDA source for the CPU with g++, and launch its kernels."""
+
+import ctypes
+import functools
+import hashlib
+import itertools
+import os
+import re
+import subprocess
+import threading
+from pathlib import Path
+
+import numpy as np
+
+HERE = Path(__file__).parent
+CACHE = HERE.parent.parent / ".cache" / "emulator"
+COMMON = ["-std=c++17", "-shared", "-fPIC", "-w", "-U_FORTIFY_SOURCE", "-fcf-protection=none"]
+FOR_KERNELS = ["-O0", "-ffp-contract=off", "-fvisibility=hidden", "-fno-gnu-unique"]
+
+_one_grid_at_a_time = threading.Lock()
+_seeds = itertools.count()
+
+
+class Launch(ctypes.Structure):
+    _fields_ = (
+        ("grid", ctypes.c_uint * 3),
+        ("threads", ctypes.c_uint),
+        ("seed", ctypes.c_uint),
+        ("count", ctypes.c_uint),
+        ("arguments", ctypes.POINTER(ctypes.c_char_p)),
+        ("sizes", ctypes.POINTER(ctypes.c_uint)),
+    )
+
+
+def _library(source, flags):
+    headers = "".join(path.read_text() for path in sorted(HERE.glob("*.h")))
+    digest = hashlib.sha256(repr((source, flags, headers, COMMON)).encode()).hexdigest()
+    path = CACHE / f"{digest[:24]}.so"
+    if not path.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        unfinished = path.with_suffix(f".{os.getpid()}.{threading.get_ident()}")
+        command = ["g++", *COMMON, *flags, f"-I{HERE}", "-o", unfinished, "-x", "c++", "-"]
+        done = subprocess.run(command, input=source, capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(f"g++ failed:\n{done.stderr[:4000]}")
+        unfinished.replace(path)
+    return str(path)
+
+
+@functools.cache
+def _scheduler():
+    source = (HERE / "scheduler.cpp").read_text()
+    return ctypes.CDLL(_library(source, ["-O2"]), ctypes.RTLD_GLOBAL)
+
+
+@functools.cache
+def _module(source, architecture):
+    _scheduler()
+    names = re.findall(r"__global__ void(?: __launch_bounds__\(.*?\))?\s+(\w+)", source)
+    text = "\n".join(['#include "cuda.h"', source, *(f"EXPORT({name})" for name in names)])
+    return ctypes.CDLL(_library(text, [*FOR_KERNELS, f"-D__CUDA_ARCH__={architecture}"]))
+
+
+def kernel(source, name, architecture=900):
+    """Called as CuPy's RawKernel is: integers are 64 bits wide, and arrays go by value."""
+    function = getattr(_module(source, architecture), f"launch_{name}")
+    function.restype = ctypes.c_char_p
+
+    def launch(grid, block, arguments):
+        packed = [(np.int64(a) if isinstance(a, int) else a).tobytes() for a in arguments]
+        pointers = (ctypes.c_char_p * len(packed))(*packed)
+        sizes = (ctypes.c_uint * len(packed))(*map(len, packed))
+        call = Launch((*grid, 1, 1)[:3], block[0], next(_seeds), len(packed), pointers, sizes)
+        with _one_grid_at_a_time:
+            problem = function(ctypes.byref(call))
+        if problem:
+            raise RuntimeError(f"{name}: {problem.decode()}")
+
+    return launch

@@ -1,0 +1,174 @@
+"""The right answers, from exact fractions. Shares no code with the product."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+NAT = np.iinfo(np.int64).min
+
+
+def rounded(value, dtype, root=False):
+    """A fraction, or its square root, to the nearest value of the dtype with ties to even."""
+    dtype, size = np.dtype(dtype), abs(Fraction(value))
+    power = 2 if root else 1
+    place = 0
+    if dtype.kind == "f" and size:
+        info = np.finfo(dtype)
+        top = size.numerator.bit_length() - size.denominator.bit_length()
+        top -= size < Fraction(2) ** top
+        place = max(top // power, info.minexp) - info.nmant
+    scaled = size / Fraction(2) ** (power * place)
+    units = math.isqrt(math.floor(scaled)) if root else math.floor(scaled)
+    middle = (units + Fraction(1, 2)) ** power
+    units += scaled > middle or (scaled == middle and units % 2 == 1)
+    if dtype.kind == "f":
+        too_large = units.bit_length() + place > np.finfo(dtype).maxexp
+        result = math.inf if too_large else math.ldexp(units, place)
+        return dtype.type(-result if value < 0 else result)
+    whole = -units if value < 0 else units
+    if dtype.kind in "mM":
+        if not NAT < whole < -NAT:
+            raise OverflowError
+        return np.array(whole, np.int64).view(dtype)[()]
+    return dtype.type(whole)  # raises OverflowError
+
+
+def missing(dtype):
+    if dtype.kind in "iub":
+        raise ValueError
+    return np.array(
+        {"f": math.nan, "c": complex(math.nan, math.nan)}.get(dtype.kind, "NaT"), dtype
+    )[()]
+
+
+def _numbers(array):
+    """Python numbers, with NaN for NaT."""
+    if array.dtype.kind in "mM":
+        return [math.nan if tick == NAT else tick for tick in array.astype(np.int64).tolist()]
+    if array.dtype.name == "bfloat16":
+        array = array.astype(np.float32)
+    return array.tolist()
+
+
+def _exact_sum(numbers, power=1):
+    ratios = [number.as_integer_ratio() for number in numbers]
+    unit = max((bottom for _, bottom in ratios), default=1)
+    return Fraction(sum((top * (unit // bottom)) ** power for top, bottom in ratios), unit**power)
+
+
+def _real_sum(numbers, dtype, divisor):
+    special = [number for number in numbers if not math.isfinite(number)]
+    if not special:
+        return rounded(_exact_sum(numbers) / divisor, dtype)
+    return missing(dtype) if math.isnan(sum(special)) else dtype.type(sum(special))
+
+
+def _sum(numbers, dtype, mean):
+    if mean and not numbers:
+        return missing(dtype)
+    divisor = len(numbers) if mean else 1
+    if dtype.kind != "c":
+        return _real_sum(numbers, dtype, divisor)
+    parts = [number.real for number in numbers], [number.imag for number in numbers]
+    results = [_real_sum(part, np.finfo(dtype).dtype, divisor) for part in parts]
+    if mean and isinstance(numbers[0], complex):  # NumPy's division by n + 0j
+        finite = [all(map(math.isfinite, part)) for part in parts]
+        results = [value if finite[1 - at] else math.nan for at, value in enumerate(results)]
+    return dtype.type(complex(*results))
+
+
+def _spread(numbers, dtype, root, ddof, skipna):
+    parts = [number.real for number in numbers], [number.imag for number in numbers]
+    if not numbers or not all(map(math.isfinite, parts[0] + parts[1])):
+        return missing(dtype)
+    count = len(numbers)
+    scatter = sum(_exact_sum(part, 2) - _exact_sum(part) ** 2 / count for part in parts)
+    if count <= ddof:
+        return dtype.type(math.inf) if scatter and not skipna else missing(dtype)
+    return rounded(scatter / (count - Fraction(ddof)), dtype, root)
+
+
+def _product(numbers, dtype):
+    """For real numbers."""
+    if any(number != number for number in numbers):
+        return missing(dtype)
+    if 0 in numbers or math.inf in map(abs, numbers):
+        if dtype.kind != "f" or not isinstance(numbers[0], float):
+            return dtype.type(0)
+        result = math.prod(x if abs(x) in (0, math.inf) else math.copysign(1, x) for x in numbers)
+        return missing(dtype) if result != result else dtype.type(result)
+    return rounded(math.prod(map(Fraction, numbers)), dtype)
+
+
+def _place(numbers, greatest, signed_zeros):
+    def rank(at):
+        parts = numbers[at].real, numbers[at].imag
+        return (*parts, *(math.copysign(1, part) * signed_zeros for part in parts))
+
+    first_nan = next((at for at, number in enumerate(numbers) if number != number), None)
+    return (
+        (max if greatest else min)(range(len(numbers)), key=rank)
+        if first_nan is None
+        else first_nan
+    )
+
+
+def _one(stat, row, keep, dtype, skipna, ddof):
+    numbers = _numbers(row)
+    places = [at for at, x in enumerate(numbers) if keep[at] and (x == x or not skipna)]
+    numbers = [numbers[at] for at in places]
+    if stat in ("sum", "mean"):
+        return _sum(numbers, dtype, stat == "mean")
+    if stat in ("var", "std"):
+        return _spread(numbers, dtype, stat == "std", ddof, skipna)
+    if stat == "prod":
+        return _product(numbers, dtype)
+    if stat in ("argmin", "argmax"):
+        return places[_place(numbers, stat == "argmax", False)]
+    if stat in ("min", "max"):
+        if not numbers or any(x != x for x in numbers):
+            return missing(dtype)
+        return row[places[_place(numbers, stat == "max", True)]]
+    tally = {"count": len, "any": any, "all": all, "count_nonzero": lambda x: sum(map(bool, x))}
+    return tally[stat](numbers)
+
+
+def result_dtype(stat, dtype):
+    """Asked of NumPy, except where the design differs on purpose."""
+    dtype = np.dtype(np.float32) if dtype.name == "bfloat16" else dtype.newbyteorder("=")
+    if stat == "count":
+        return np.dtype(np.intp)
+    if stat == "mean" and dtype.kind in "mM":
+        return dtype
+    return np.asarray(getattr(np, stat)(np.ones(2, dtype))).dtype
+
+
+def exact(stat, array, axis=None, *, dtype=None, skipna=None, ddof=0, where=True, keepdims=False):
+    """What `mg.<stat>` must return, as an array. `stat` may be a nan* name."""
+    if stat.startswith("nan") or (stat == "count" and skipna is None):
+        stat, skipna = stat.removeprefix("nan"), True
+    array = np.asarray(array)
+    skipna = skipna and array.dtype.kind not in "biu"
+    dtype = result_dtype(stat, array.dtype) if dtype is None else np.dtype(dtype)
+    axes = range(array.ndim) if axis is None else np.atleast_1d(axis).astype(int)
+    axes = sorted(each % array.ndim for each in axes)
+    kept = [each for each in range(array.ndim) if each not in axes]
+    shape = [array.shape[each] for each in kept]
+    flat = math.prod(shape), math.prod(array.shape[each] for each in axes)
+    rows, keeps = (
+        np.broadcast_to(each, array.shape).transpose(kept + axes).reshape(flat)
+        for each in (array, where)
+    )
+    result = np.empty(flat[0], dtype)
+    for at in range(flat[0]):
+        result[at] = _one(stat, rows[at], keeps[at].tolist(), dtype, skipna, ddof)
+    result = result.reshape(shape)
+    return np.expand_dims(result, tuple(axes)) if keepdims else result
+
+
+def assert_same(actual, expected, note=""):
+    """The same dtype, shape and bits."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), note
+    assert actual.tobytes() == expected.tobytes(), f"{note}: {actual!r} is not {expected!r}"
