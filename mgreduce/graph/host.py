@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from mgreduce.backends.arrays import on_gpu, to_host
+
 
 def on_host(value: Any) -> Any:
     """The same nested dicts, lists and tuples, with NumPy values in place of CuPy's."""
@@ -9,8 +11,4 @@ def on_host(value: Any) -> Any:
         return {key: on_host(item) for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(on_host, value))
-    if hasattr(value, "__cuda_array_interface__"):
-        from mgreduce.backends import to_host
-
-        return to_host(value)[()]
-    return value
+    return to_host(value)[()] if on_gpu(value) else value

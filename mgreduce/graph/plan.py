@@ -1,6 +1,7 @@
 """Choose how a Dask array is reduced."""
 
 import math
+import sys
 from typing import Any
 
 import dask
@@ -35,4 +36,37 @@ def reduce_lazily(
         chunks = tuple(chunks if size == sum(chunks) else (size,) for size, chunks in pairs)
         where = da.from_array(where, chunks=chunks[::-1], asarray=False)
     fan_in = split_every or dask.config.get("split_every", FAN_IN)
-    return tree.results(tree.reduce_by_tree(array, where, tasks, fan_in), array, tasks, keepdims)
+    frame = None
+    if client := _current_client():
+        from mgreduce.graph.batched import reduce_in_batches
+        from mgreduce.graph.workers import require_workers
+
+        require_workers(client)
+        if where is None:  # A mask's chunks need not be on the same workers as the array's.
+            frame = reduce_in_batches(client, array, tasks, _as_number(fan_in))
+    if frame is None:
+        frame = tree.reduce_by_tree(array, where, tasks, fan_in)
+    return tree.results(frame, array, tasks, keepdims)
+
+
+def _current_client() -> Any:
+    """The client that `compute` would use, if there is one and it can be asked from here."""
+    distributed = sys.modules.get("distributed")
+    chosen = dask.config.get("scheduler", None)
+    if distributed is None:
+        return None
+    if isinstance(chosen, distributed.Client):
+        client = chosen
+    elif chosen in (None, "distributed", "dask.distributed"):
+        try:
+            client = distributed.Client.current()
+        except ValueError:
+            return None
+    else:
+        return None
+    return client if client.status == "running" and not client.asynchronous else None
+
+
+def _as_number(split_every: Any) -> int:
+    """Dask also takes a fan-in for each axis."""
+    return math.prod(split_every.values()) if isinstance(split_every, dict) else split_every

@@ -12,6 +12,7 @@ from dask.utils import parse_timedelta
 from distributed import Client, Security
 from distributed.comm.addressing import parse_address, parse_host_port
 from distributed.comm.core import CommClosedError, FatalCommClosedError
+from distributed.comm.registry import get_backend
 from distributed.versions import VersionMismatchWarning
 
 CONNECT_SECONDS = 10
@@ -52,14 +53,22 @@ def scheduler_address(scheduler: str) -> str:
             raise ValueError(
                 f"{scheduler} is not a scheduler file; give the one that --scheduler-file wrote"
             ) from None
-    try:
-        parse_host_port(parse_address(scheduler)[1])
-    except ValueError:
+    if not _is_address(scheduler):
         raise ValueError(
             f"{scheduler!r} is neither an existing scheduler file nor an address such as "
             "tcp://HOST:8786"
-        ) from None
+        )
     return scheduler
+
+
+def _is_address(text: str) -> bool:
+    try:
+        scheme, location = parse_address(text)
+        get_backend(scheme)
+        host, port = parse_host_port(location)
+    except ValueError:
+        return False
+    return bool(host) and 0 < port < 2**16
 
 
 def connect_seconds() -> float:

@@ -33,6 +33,7 @@ def run_on_cluster(client: "Client", collection: Any, on_progress: OnProgress | 
     from distributed.client import FutureCancelledError
 
     from mgreduce.graph.submit import submit_collection
+    from mgreduce.graph.workers import installation_problems
 
     future = submit_collection(client, collection)
     try:
@@ -46,6 +47,9 @@ def run_on_cluster(client: "Client", collection: Any, on_progress: OnProgress | 
         cause = error.msg or "its input was lost with a worker, or another client cancelled it"
         raise ConnectionError(f"the work was cancelled: {cause}") from error
     except KilledWorker as error:
+        # A worker that joined late without mgreduce dies as it unpickles a task.
+        if problems := installation_problems(client):
+            raise RuntimeError(problems[0]) from error
         raise RuntimeError(
             f"{error.allowed_failures + 1} workers died on the same task, the last of them "
             f"{error.last_worker.address}; they probably ran out of memory, so use smaller chunks"

@@ -1,9 +1,10 @@
 """What the tasks of a reduction run."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import mgreduce
 from mgreduce.backends import dispatch
 from mgreduce.backends.dispatch import Settings
 from mgreduce.backends.piece import Piece
@@ -20,6 +21,7 @@ class Tasks:
     settings: Settings
     elements: float  # that each output should have seen; NaN if chunk sizes are unknown
     like_gpu: bool  # whether the array's chunks are on a GPU, and so the result's
+    version: str = field(default_factory=lambda: mgreduce.__version__)  # the client's
 
     def __dask_tokenize__(self) -> tuple[Any, ...]:
         return (
@@ -28,21 +30,33 @@ class Tasks:
             *self.settings,
             self.elements,
             self.like_gpu,
+            self.version,
         )
 
     def partial(self, chunk: Any, where: Any = None) -> Partial:
+        self.check_version()
         return dispatch.partial([Piece.of(chunk, self.axes, where)], self.request, self.settings)
 
     def finish(self, total: Partial) -> tuple[Any, ...]:
         """One array for each statistic, without the reduced axes."""
+        self.check_version()
         self._check(total.seen)
         return tuple(dispatch.finish(total, self.request, like_gpu=self.like_gpu))
 
     def at_once(self, chunk: Any, where: Any = None) -> tuple[Any, ...]:
         """As `finish(partial(...))`, for a chunk that has all of its outputs' elements."""
+        self.check_version()
         piece = Piece.of(chunk, self.axes, where)
         self._check(piece.elements)
         return tuple(dispatch.reduce(piece, self.request, self.settings))
+
+    def check_version(self) -> None:
+        """Another version's partials may mean something else. Workers can join at any time."""
+        if self.version != mgreduce.__version__:
+            raise RuntimeError(
+                f"a worker has mgreduce {mgreduce.__version__}, and the client has {self.version}; "
+                "install one version everywhere ('mgreduce doctor --scheduler' lists the workers)"
+            )
 
     def _check(self, seen: int) -> None:
         if seen != self.elements and not math.isnan(self.elements):

@@ -90,7 +90,8 @@ def require_workers(client: Client) -> None:
     """Raise unless the whole cluster has this mgreduce. A client that passed is not asked again."""
     if client not in _approved:
         _raise_first(RuntimeError, installation_problems(client))
-        _approved.add(client)
+        if client.nthreads():
+            _approved.add(client)
 
 
 def require_gpus(workers: dict[str, Worker]) -> None:

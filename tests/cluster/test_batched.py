@@ -1,0 +1,201 @@
+"""The plan for persisted arrays: the same bits, in a few tasks, moving no chunk."""
+
+import gc
+import sys
+from fractions import Fraction
+
+import dask
+import dask.array as da
+import distributed
+import numpy as np
+import pytest
+
+import mgreduce as mg
+from mgreduce.graph import batched, placement
+from tests.cluster.processes import run
+from tests.cluster.samples import SUM, VALUES, assert_same_bits, holdings, lazy, spread, true_sum
+
+CUBE = VALUES.reshape(10, 20, 30)
+RAGGED = ((3, 0, 6, 1), (7, 13), (1, 14, 15))
+
+
+def batches(result):
+    return [
+        task
+        for key, task in dict(result.__dask_graph__()).items()
+        if dask.utils.key_split(key) == placement.BATCH
+    ]
+
+
+def persisted(client, values, chunks):
+    return spread(client, lambda: da.from_array(values, chunks=chunks, name=False, asarray=False))
+
+
+def assert_equals_reference(function, x, values, **options):
+    result = function(x, **options)
+    assert batches(result)
+    reference = function(da.from_array(values, chunks=x.chunks, asarray=False), **options)
+    assert not batches(reference)
+    assert (result.chunks, result.dtype) == (reference.chunks, reference.dtype)
+    found, expected = result.compute(), reference.compute(scheduler="sync")
+    assert_same_bits(np.ma.filled(found, 0), np.ma.filled(expected, 0))
+    assert_same_bits(np.ma.getmaskarray(found), np.ma.getmaskarray(expected))
+    return found
+
+
+@pytest.fixture(scope="module")
+def cube(client):
+    return persisted(client, CUBE, RAGGED)
+
+
+def test_one_task_for_each_worker(client):
+    x = spread(client, lambda: lazy(300))
+    total = mg.sum(x)
+    assert len(batches(total)) == 2
+    assert len(total.__dask_graph__()) == 4
+    assert_same_bits(total.compute(), SUM)
+
+
+@pytest.mark.parametrize("axis", [None, 0, 2, (0, 2), (1, 2)])
+def test_sums_over_any_axes_are_exact(cube, axis):
+    found = assert_equals_reference(mg.sum, cube, CUBE, axis=axis, keepdims=axis == 2)
+    axes = np.lib.array_utils.normalize_axis_tuple(range(3) if axis is None else axis, 3)
+    rows = np.moveaxis(CUBE, axes, range(-len(axes), 0)).reshape(np.size(found), -1)
+    assert_same_bits(np.ravel(found), [true_sum(row) for row in rows])
+
+
+@pytest.mark.parametrize("axis", [None, 0])
+@pytest.mark.parametrize("stat", ["mean", "std", "min", "argmax", "count_nonzero"])
+def test_other_statistics(cube, stat, axis):
+    assert_equals_reference(getattr(mg, stat), cube, CUBE, axis=axis)
+
+
+def test_describe_shares_its_batches(cube):
+    summary = mg.describe(cube)
+    assert len({task.key for result in summary.values() for task in batches(result)}) == 2
+    (found,) = dask.compute(summary)
+    for stat, expected in mg.describe(CUBE).items():
+        assert_same_bits(found[stat], expected)
+
+
+def test_ties_go_to_the_first_index_in_c_order(client):
+    values = np.zeros((6, 8))
+    values[[1, 2, 5], [6, 0, 1]] = 7
+    assert assert_equals_reference(mg.argmax, persisted(client, values, 2), values) == 14
+
+
+def test_missing_values(client):
+    values = np.where(CUBE > 1, np.nan, CUBE)
+    found = assert_equals_reference(mg.nansum, persisted(client, values, RAGGED), values)
+    assert_same_bits(found, true_sum(CUBE[CUBE <= 1]))
+    masked = np.ma.masked_greater(CUBE, 1e-3)
+    masked[:, 0] = np.ma.masked
+    assert_equals_reference(mg.mean, persisted(client, masked, RAGGED), masked, axis=0)
+
+
+def test_large_and_small_chunks_together(client):
+    values = np.tile(VALUES, 40)
+    x = persisted(client, values, ((100_000, 5, 5, 90_000, *[10] * 9, 49_900),))
+    exact = 40 * sum(map(Fraction, VALUES.tolist()))
+    assert_same_bits(assert_equals_reference(mg.sum, x, values), float(exact))
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [
+        lambda x: x * 2,
+        lambda x: x[:3],
+        lambda x: x[::-1, 2:],
+        lambda x: x.astype("f4"),
+        lambda x: x.T,
+        lambda x: x[x > 0],
+        lambda x: np.concatenate([x, x]),
+    ],
+)
+def test_derived_arrays_give_their_own_answer(cube, derive):
+    assert_same_bits(mg.sum(derive(cube), dtype="f8").compute(), true_sum(derive(CUBE)))
+
+
+def test_an_array_assigned_to_gives_its_own_answer(client):
+    x = spread(client)
+    x[0] = 2.0**80
+    assert_same_bits(mg.sum(x).compute(), true_sum([2.0**80, *VALUES[1:]]))
+
+
+def test_cases_left_to_the_reference_plan(client, cube):
+    positive = spread(client, lambda: (x := lazy())[x > 0])
+    for result in (mg.sum(positive), mg.sum(cube, where=cube > 0)):
+        assert_same_bits(result.compute(), true_sum(VALUES[VALUES > 0]))
+    assert not batches(mg.prod(cube))
+
+
+def test_chunks_that_are_still_being_made(client, gate):
+    total = mg.sum(gate.hold(lazy()).persist())
+    gate.open()
+    assert_same_bits(total.compute(), SUM)
+
+
+def test_the_result_keeps_its_input_alive(client):
+    total = mg.sum(spread(client))
+    gc.collect()
+    client.submit(int, pure=False).result()  # Any release has reached the scheduler by now.
+    assert_same_bits((total * 2).compute(), 2 * SUM)
+
+
+def test_no_chunk_moves_even_if_one_worker_has_them_all(client):
+    worker = min(client.nthreads())
+    values = np.tile(CUBE.reshape(10, 600), (1, 2))
+    x = client.persist(da.from_array(values, chunks=(5, 8)) + 0, workers=[worker])
+    distributed.wait(x)
+    client.run(lambda dask_worker: dask_worker.transfer_outgoing_log.clear())
+    steal = lambda dask_scheduler: dask_scheduler.extensions["stealing"].balance()  # noqa: E731
+    future = client.compute(mg.std(x, axis=0))
+    while not future.done():
+        client.run_on_scheduler(steal)
+    assert_same_bits(future.result(), mg.std(values, axis=0))
+    logs = client.run(lambda dask_worker: list(dask_worker.transfer_outgoing_log))
+    sent = {key for log in logs.values() for transfer in log for key in transfer["keys"]}
+    assert not sent & holdings(client, x)[worker]
+
+
+@pytest.mark.parametrize(("axis", "split_every"), [(None, None), (None, 2), (0, 3)])
+def test_batches_are_capped_and_merged_by_a_tree(client, monkeypatch, axis, split_every):
+    values = VALUES.reshape(600, 10)
+    x = persisted(client, values, (10, 10))
+    monkeypatch.setitem(placement._budgets, client, dict.fromkeys(client.nthreads(), 2000))
+    monkeypatch.setattr(batched, "SMALL_PARTIAL_BYTES", 200)
+    options = {"axis": axis, "split_every": split_every}
+    assert max(len(task.dependencies) for task in batches(mg.sum(x, **options))) == 2
+    assert_equals_reference(mg.sum, x, values, **options)
+    assert_equals_reference(mg.argmin, x, values, **options)
+
+
+@pytest.mark.parametrize("function", [mg.sum, mg.argmax])
+def test_chunks_of_the_wrong_size_are_an_error(client, function):
+    x = spread(client, lambda: lazy().map_blocks(lambda chunk: chunk[1:], meta=VALUES[:0]))
+    with pytest.raises(RuntimeError, match="declares"):
+        function(x).compute()
+
+
+def test_a_task_refuses_another_version(client, cube, monkeypatch):
+    """As on a worker that joins after the client has checked the others."""
+    mg.sum(cube)
+    monkeypatch.setattr(mg, "__version__", "0.0.1")
+    for x in (cube, lazy(), lazy(1)):
+        total = mg.max(x)
+        with pytest.raises(RuntimeError, match=r"the client has 0\.0\.1"):
+            total.compute()
+
+
+def test_with_query_planning(client):
+    program = (
+        "import sys, distributed, mgreduce as mg, dask.array as da\n"
+        "from tests.cluster.samples import VALUES\n"
+        "with distributed.Client(sys.argv[1]):\n"
+        "    distributed.wait(x := (da.from_array(VALUES, chunks=100) + 0).persist())\n"
+        "    print(len(mg.sum(x).__dask_graph__()) < 10, mg.sum(x).compute(), end=' ')\n"
+        "    print(mg.submit(mg.sum, x * 2).result())"
+    )
+    address = client.scheduler.address
+    result = run(sys.executable, "-c", program, address, DASK_ARRAY__QUERY_PLANNING="True")
+    assert result.stdout.split() == ["True", str(SUM), str(2 * SUM)], result.stderr
