@@ -62,7 +62,8 @@ def variables_of(stored: Stored, missing: Sequence[Any]) -> Iterator[Variable]:
 
 
 def _why_not_reducible(dtype: np.dtype) -> str | None:
-    if dtype.kind in "SUT" or (dtype.metadata or {}).get("vlen") in (str, bytes):
+    metadata: Any = dtype.metadata or {}  # Where h5py marks its strings.
+    if dtype.kind in "SUT" or metadata.get("vlen") in (str, bytes):
         return "text"
     if dtype.kind not in "biufcmM":
         return "not numbers"

@@ -161,6 +161,7 @@ def test_headers_and_delimiters_are_told_from_data(save, text, columns):
         ("x,y\n1,2\n3,4\n5\n", ["line 4 has 1 cell,", "--skip-footer"]),
         ("x,y\n1,2,3\n4,5\n6,7\n", ["line 2 has 3 cells"]),
         ("x,y\n1,2,3\n\n4,5\n6,7\n", ["line 2 has 3 cells"]),
+        ("x,y,z\n1,a,b\n\n2,3,4\n5,6\n7,8,9\n", ["line 5 has 2 cells"]),
         ("x,y\nstray\n4,5\n6,7\n", ["line 2 has 1 cell"]),
         ("x y\n1\n4 5\n6 7\n", ["line 2 has 1 cell"]),
         ("x,y\n1,5,2,5\n3,5,4,5\n", ["line 1 has 2 names", "4 cells"]),
@@ -209,6 +210,8 @@ def test_what_is_skipped_or_guessed_is_said(save):
         files.open(save("Results\n\nx\n1\n"))
     with pytest.warns(UserWarning, match="line 1 is read as data"):
         files.open(save("1\n2\n"))
+    with pytest.warns(UserWarning, match=r"as comments \(2, from line 2\)"):
+        files.open(save("what,x\n# of cats,1\ndogs,2\n#\n"))
     with pytest.warns(UserWarning, match="thousands separator"):
         files.open(save("x;y\n1.200;0,5\n"), "x")
     with pytest.warns(UserWarning, match="rounded to float64"):

@@ -23,18 +23,22 @@ def read(source: Source, options: Options) -> Dataset:
     missing = numbers.MISSING.union(marker.strip() for marker in options.missing)
     layout, whole = _find_table(source, options, Cells(numbers.any_number(marks), missing))
     blocks = list(cut(whole, options.chunk_bytes or BLOCK_BYTES))
-    lengths, tallies = survey(blocks, whole.columns, missing, marks, options.compute)
-    if not sum(lengths):
+    found = survey(blocks, missing, marks, options.compute)
+    if not sum(found.lengths):
         raise FileError(f"{source.name}: no rows of data were found in it")
-    table = Table(blocks, tuple(lengths), missing, options.missing)
-    columns = decide(tallies, sum(lengths), layout.delimiter)
+    table = Table(blocks, found.lengths, missing, options.missing)
+    columns = decide(found.columns, sum(found.lengths), layout.delimiter)
     variables = {
         name: variable_of(table, index, name, units, column)
         for index, (name, units, column) in enumerate(
             zip(layout.names, layout.units, columns, strict=True)
         )
     }
-    return Dataset(source.name, variables, frozenset([ROWS]), layout.notes)
+    notes = layout.notes
+    if found.comments:
+        where = f"{found.comments:,}, from line {found.first_comment}"
+        notes += (f"{source.name}: rows that start with # are skipped as comments ({where})",)
+    return Dataset(source.name, variables, frozenset([ROWS]), notes)
 
 
 def _check(file: str, options: Options) -> None:

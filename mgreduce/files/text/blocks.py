@@ -36,6 +36,14 @@ class Block:
             filled = pc.not_equal(pc.binary_join_element_wise(*columns, ""), "")
             return [column.filter(filled) for column in columns]
 
+    def comments(self) -> list[int]:
+        """The lines that `cells` leaves out as comments, counting from 1."""
+        data = self.source.read(self.offset, self.length)
+        if b"#" not in data or not re.search(rb'[\r\n][ \t"]*#', b"\n" + data):
+            return []
+        rows = split(io.StringIO(decode(data), newline=""), self.delimiter)
+        return [self.line + row.line + 1 for row in rows if row.is_comment(self.width)]
+
     def line_of(self, column: int, cell: str) -> int:
         """Where a cell first occurs, counting from 1 as editors do."""
         rows = self._rows(self.source.read(self.offset, self.length))

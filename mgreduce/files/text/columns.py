@@ -1,6 +1,7 @@
 """From a column's tallies to its type, or to the reason why it has none."""
 
 import dataclasses
+import re
 import shlex
 from collections.abc import Sequence
 
@@ -11,6 +12,7 @@ from mgreduce.files.text.survey import EXACT_FLOATS, MOST_WORDS, Cell, Tallies, 
 
 _MOST_TEXT = 0.05  # A larger share of varied text makes a column of codes, not of numbers.
 _MOST_SHOWN = 40
+_AMOUNT = re.compile(r"-?[$€£¥] ?-?[\d.,]+|-?[\d.,]+( ?[%°$€£¥]\w?| [^\W\d]{1,3})")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,6 +100,8 @@ def _with_text(tally: Tally, cell: Cell) -> Column:
     if _is_text(tally):
         share = f"{tally.numbers:,} of {tally.numbers + tally.texts:,} cells are numbers"
         skip = f"text such as {_shown(cell)}; {share}" if tally.numbers else "text"
+        if not tally.numbers and _AMOUNT.fullmatch(cell.text):
+            skip = f"numbers with a symbol or unit, such as {_shown(cell)}"
     return Column(skip=skip, problem=problem, culprit=cell)
 
 

@@ -101,8 +101,9 @@ class HeadFinder:
 
     def _head_from(self, names: Row, below: list[Row], is_numeric: bool = False) -> Head:
         units = list(itertools.takewhile(self._is_units, below))
-        after = below[len(units) :]
-        data_line = after[0].line if after else self._rows[-1].line + 1
+        last = [names, *units][-1]
+        after = (row.line for row in self._rows if row.line > last.line and row.filled)
+        data_line = next(after, self._rows[-1].line + 1)
         return Head(data_line, names, units[0] if units else None, is_numeric)
 
     def _numeric_cells(self, row: Row) -> list[str]:
@@ -169,6 +170,7 @@ class HeadFinder:
             # Names that do not fit are still the header if the delimiter is in them.
             split = [row for row in above if len(row.filled) > 1 and not self._is_empty_data(row)]
             return split[-1] if split and not self._is_loose and split[-1] is above[-1] else None
+        fitting = [row for row in fitting if not self._has_numbers(row)] or fitting
         named = fitting[:1] + [row for row in fitting[1:] if not self._is_units(row)]
         most = max(len(set(row.filled)) for row in named)
         named = [row for row in named if len(set(row.filled)) == most]

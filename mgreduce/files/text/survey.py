@@ -58,36 +58,50 @@ class Tally:
 Tallies = dict[str, Tally]  # By decimal mark.
 
 
+@dataclasses.dataclass(frozen=True)
+class Survey:
+    lengths: tuple[int, ...]  # The rows in each block.
+    columns: list[Tallies]
+    comments: int
+    first_comment: int | None  # Its line.
+
+
 def survey(
     blocks: Sequence[Block],
-    columns: int,
     missing: frozenset[str],
     marks: Sequence[str],
     compute: Callable[[list[Any]], Sequence[Any]],
-) -> tuple[list[int], list[Tallies]]:
-    """The rows in each block, and each column's tallies."""
-    look = functools.partial(_survey_block, missing=missing, marks=marks)
-    if len(blocks) > 1:
-        found = compute([dask.delayed(functools.partial(look, b))() for b in blocks])
-    else:
-        found = [look(block) for block in blocks]
-    for outcome in found:
-        if isinstance(outcome, Exception):
-            raise outcome
-    totals = [
-        {mark: sum((tallies[column][mark] for _, tallies in found), Tally()) for mark in marks}
-        for column in range(columns)
+) -> Survey:
+    jobs = [functools.partial(_survey_block, block, missing, marks) for block in blocks]
+    parts: Sequence[Any] = (
+        compute([dask.delayed(job)() for job in jobs]) if len(jobs) > 1 else [j() for j in jobs]
+    )
+    for part in parts:
+        if isinstance(part, FileError):
+            raise part
+    columns = [
+        {mark: sum((tallies[mark] for tallies in column), Tally()) for mark in marks}
+        for column in zip(*(part.columns for part in parts), strict=True)
     ]
-    return [rows for rows, _ in found], totals
+    return Survey(
+        tuple(length for part in parts for length in part.lengths),
+        columns,
+        sum(part.comments for part in parts),
+        next((part.first_comment for part in parts if part.comments), None),
+    )
 
 
-def _survey_block(block: Block, missing: frozenset[str], marks: Sequence[str]) -> Any:
+def _survey_block(
+    block: Block, missing: frozenset[str], marks: Sequence[str]
+) -> Survey | FileError:
     try:
         columns = block.cells()
     except FileError as error:  # Returned, so that the first in the file is the one reported.
         return error
-    present = [numbers.blank_missing(column, missing).drop_null() for column in columns]
-    return len(columns[0]), [{m: _tally(block, cells, m) for m in marks} for cells in present]
+    present = (numbers.blank_missing(column, missing).drop_null() for column in columns)
+    tallies = [{mark: _tally(block, cells, mark) for mark in marks} for cells in present]
+    comments = block.comments()
+    return Survey((len(columns[0]),), tallies, len(comments), min(comments, default=None))
 
 
 def _tally(block: Block, cells: pa.Array, mark: str) -> Tally:

@@ -1,0 +1,37 @@
+"""Results as strict JSON, whose numbers read back to the same bits."""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import click
+import numpy as np
+
+from mgreduce.files.results import Result
+
+
+def show(results: Sequence[Result]) -> None:
+    document = {
+        result.variable.name: {stat: _encode(values) for stat, values in result.stats.items()}
+        for result in results
+    }
+    click.echo(json.dumps(document, allow_nan=False))
+
+
+def _encode(values: np.ndarray) -> Any:
+    if values.dtype.kind in "mM":
+        text = np.array([str(value) for value in np.ma.getdata(values).flat], object)
+        values = np.ma.masked_array(text.reshape(values.shape), np.ma.getmask(values))
+    # Floats widen exactly, so a reader that knows only doubles still gets the very value.
+    return _strict(values.tolist())
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_strict, value))
+    if isinstance(value, complex):
+        return {"real": _strict(value.real), "imag": _strict(value.imag)}
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)  # As a string, "NaN" or "Infinity" is valid.
+    return value
