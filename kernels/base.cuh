@@ -15,7 +15,7 @@ using i64 = long long;
 // backends/cuda/source.py defines BLOCK (threads in a block) and TILE (elements that a thread
 // holds at a time).
 constexpr int WARP = 32, WARPS = BLOCK / WARP;
-static_assert(BLOCK % WARP == 0 && (BLOCK & (BLOCK - 1)) == 0, "blocks halve down to one warp");
+static_assert(WARPS && (BLOCK & (BLOCK - 1)) == 0, "blocks halve down to one warp");
 
 template <class To, class From> INLINE To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From), "a bit cast keeps the size");

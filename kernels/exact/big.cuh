@@ -57,7 +57,8 @@ struct Arena {
 
   INLINE Big from(double x) {
     int exponent;
-    const Big size = from(u64(frexp(fabs(x), &exponent) * power_of_two(53)), exponent - 53);
+    const double fraction = frexp(fabs(x), &exponent);
+    const Big size = from(u64(fraction * power_of_two(53)), exponent - 53);
     return x < 0 ? -size : size;
   }
 

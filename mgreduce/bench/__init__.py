@@ -1,0 +1,1 @@
+"""Benchmarks. Each checks its answers, then times the public call beside its peers."""
