@@ -1,5 +1,9 @@
 """`mgreduce reduce`: its flags. The work is imported only once they have been checked."""
 
+import contextlib
+import gc
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -106,6 +110,21 @@ def command(**flags: Any) -> None:
     """
     if flags["dims"] and flags["axes"]:
         raise click.UsageError("give --dim or --axis, not both.")
-    from mgreduce.cli.job import Job
+    with _uncollected():
+        from mgreduce.cli.job import Job
 
     Job(**flags).run()
+
+
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """Imports leave little garbage, yet searching them for it takes a fifth of a short run."""
+    if "dask" in sys.modules:  # Called from within another program, whose memory this is not.
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -10,7 +10,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-import mgreduce as mg
+from mgreduce.api.summary import describe
 from mgreduce.cli.connect import Session
 from mgreduce.files import selection
 from mgreduce.files.chunking import Chunking
@@ -135,9 +135,9 @@ def _lazy(task: _Task, question: Question) -> dict[str, Any]:
     plain = [stat for stat in (*task.stats, "count") if stat not in _POSITIONS]
     positions = [stat for stat in task.stats if stat in _POSITIONS]
     try:
-        values = mg.describe(array, axis, stats=plain, **question.settings)
+        values = describe(array, axis, stats=plain, **question.settings)
         if positions:
-            values |= mg.describe(_masked(array), axis, stats=positions, **question.settings)
+            values |= describe(_masked(array), axis, stats=positions, **question.settings)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{task.variable.name}: {error}") from error
     return values

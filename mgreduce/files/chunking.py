@@ -9,6 +9,7 @@ import dask
 from dask.utils import parse_bytes
 
 MAX_CHUNKS = 1_000_000
+_MANY_CHUNKS = 10_000
 _MIN_RUN = 1 << 20  # Bytes that lie together in the file; shorter reads waste the disk.
 _MAX_OUTPUTS = 1 << 20  # For one chunk: a partial is far larger than the element it yields.
 
@@ -54,6 +55,7 @@ class Storage:
     itemsize: int  # Bytes that are read for each element.
     block: tuple[int, ...] | None = None  # The file's own chunks, each read whole or not at all.
     fortran: bool = False
+    best_bytes: int | None = None  # For a chunk, if the reader is slower at the usual size.
 
 
 def plan(
@@ -64,13 +66,15 @@ def plan(
     It grows along the file's order until reads are long, and then along the reduced dimensions,
     so that few partials are made for each output.
     """
-    block = storage.block or (1,) * len(shape)
+    block, itemsize = storage.block or (1,) * len(shape), max(1, storage.itemsize)
     chunk = [max(1, min(length, step)) for length, step in zip(shape, block, strict=True)]
     fastest_first = list(range(len(shape)))[:: 1 if storage.fortran else -1]
     reduced = [axis for axis in fastest_first if dims[axis] in chunking.reduced]
-    budget = chunking.nbytes // max(1, storage.itemsize)
+    budget = chunking.nbytes // itemsize
+    if storage.best_bytes and not reduced and not chunking.given_bytes:
+        budget = min(budget, max(storage.best_bytes // itemsize, math.prod(shape) // _MANY_CHUNKS))
     if reduced:
-        _grow(chunk, shape, fastest_first, min(budget, _MIN_RUN // storage.itemsize))
+        _grow(chunk, shape, fastest_first, min(budget, _MIN_RUN // itemsize))
         _grow(chunk, shape, reduced, budget)
         budget = min(budget, _MAX_OUTPUTS * math.prod(chunk[axis] for axis in reduced))
     _grow(chunk, shape, fastest_first, budget)

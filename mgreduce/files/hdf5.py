@@ -6,6 +6,7 @@ Read with h5py alone: importing xarray takes as long as reducing a gigabyte.
 import contextlib
 import dataclasses
 import importlib
+import itertools
 import posixpath
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from mgreduce.files import deflated
 from mgreduce.files.chunking import Storage
 from mgreduce.files.conventions import assign_roles, note_fill, plain_attrs, with_default_fill
 from mgreduce.files.errors import FileError
@@ -120,27 +122,27 @@ def _dims(array: h5py.Dataset) -> tuple[str, ...]:
 
 
 def _reader(source: Source, path: str, array: h5py.Dataset) -> Callable[[Box], np.ndarray]:
-    """h5py lets one thread read at a time, so go round it where the bytes lie in one plain run."""
-    if (
-        array.dtype.kind in "iuf"
-        and array.file.filename == source.path
-        and array.id.get_type() == h5py.h5t.py_create(array.dtype)
-        and array.id.get_storage_size() == array.nbytes
-        and (offset := array.id.get_offset()) is not None
-    ):
+    """h5py lets one thread read at a time, so go round it where the bytes are NumPy's own."""
+    if array.dtype.kind not in "iuf" or array.id.get_type() != h5py.h5t.py_create(array.dtype):
+        return _Library(source, path)
+    is_here = array.file.filename == source.path and array.id.get_storage_size() == array.nbytes
+    if is_here and (offset := array.id.get_offset()) is not None:
         dtype = np.dtype(array.dtype.str)
         return Strided(source, offset, dtype, dense_strides(array.shape, dtype.itemsize))
-    return _Library(source, path)
+    return _Library(source, path, deflated.applies(array))
 
 
 @dataclasses.dataclass(frozen=True)
 class _Library:
     source: Source
     path: str
+    is_deflated: bool = False
 
     def __call__(self, box: Box) -> np.ndarray:
         with _open(self.source) as file:
             array = file[self.path]
+            if self.is_deflated:
+                return deflated.read(array, box)
             try:
                 values = array[box[: array.ndim]]
             except OSError:
@@ -150,9 +152,7 @@ class _Library:
             return np.asarray(values)[within]
 
     def _load_filters(self, array: h5py.Dataset) -> None:
-        pipeline = array.id.get_create_plist()
-        codes = [pipeline.get_filter(index)[0] for index in range(pipeline.get_nfilters())]
-        for code in (code for code in codes if not h5py.h5z.filter_avail(code)):
+        for code in itertools.filterfalse(h5py.h5z.filter_avail, deflated.filters_of(array)):
             try:
                 importlib.import_module("hdf5plugin")
             except ImportError:

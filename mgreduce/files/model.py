@@ -59,7 +59,7 @@ class Variable:
 
     def values(self) -> np.ndarray:
         """Read it here and now: for coordinates, which are small."""
-        return self.array().compute(scheduler="synchronous")
+        return self.array().compute(scheduler=dask.get)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,6 +18,8 @@ from mgreduce.files.source import Source, filesystem_of
 from mgreduce.files.stored import Box, Stored, variables_of
 
 _DIMS = "_ARRAY_DIMENSIONS"
+# Zarr copies what it decodes. Below 32 MiB, malloc reuses those pages: 2.1 GiB/s, against 0.85.
+_BEST_BYTES = 30 << 20
 
 
 def read(source: Source, options: Options) -> Dataset:
@@ -66,7 +68,9 @@ def _variables(source: Source, name: str, array: Any, options: Options) -> Itera
     attrs = _attrs(array)
     named = metadata.get("dimension_names") or attrs.pop(_DIMS, None) or [None] * array.ndim
     dims = tuple(a or b for a, b in zip(named, default_dims(array.ndim), strict=True))
-    storage = Storage(array.dtype.itemsize, array.chunks)
+    storage = Storage(
+        array.dtype.itemsize, array.chunks, best_bytes=None if source.is_url else _BEST_BYTES
+    )
     read_box = functools.partial(_read, array)
     stored = Stored(source, name, dims, array.shape, array.dtype, read_box, storage, attrs)
     for variable in variables_of(stored, options.missing):

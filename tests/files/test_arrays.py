@@ -161,6 +161,25 @@ def test_hdf5(tmp_path):
         assert files.open(path, "unwritten").compute().tolist() == [-99, -99]
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_large_deflated_hdf5_chunks(tmp_path, shuffle):
+    h5py = pytest.importorskip("h5py")
+    path, values = tmp_path / "a.h5", np.arange(250 * 230, dtype=">i4").reshape(250, 230)
+    values[200:] = 1
+    with h5py.File(path, "w") as file:
+        how = {"chunks": (100, 100), "compression": "gzip", "shuffle": shuffle, "fillvalue": 1}
+        array = file.create_dataset("a", values.shape, values.dtype, **how)
+        array[:200] = values[:200]
+        array.id.write_direct_chunk((0, 0), values[:100, :100].tobytes(), filter_mask=3)
+        damage = array.id.get_chunk_info_by_coord((100, 0)).byte_offset + 50
+    for chunks in (None, 70):
+        assert_same(load(path, chunks=chunks), values)
+    with open(path, "r+b") as file:
+        file.seek(damage)
+        file.write(b"damage")
+    assert "a.h5: cannot read 'a'" in refusal(path)
+
+
 def climate():
     xr = pytest.importorskip("xarray")
     grid = ("time", "y", "x")
