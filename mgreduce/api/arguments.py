@@ -17,6 +17,8 @@ SplitEvery = int | dict[int, int] | None
 
 
 def device_and_strategy(device: str | None, strategy: str | None) -> tuple[str, str]:
+    if device is None and strategy is None and "mgreduce" not in dask.config.config:
+        return "auto", "auto"
     return _choice("device", device, DEVICES), _choice("strategy", strategy, STRATEGIES)
 
 

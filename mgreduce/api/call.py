@@ -1,7 +1,9 @@
 """The one path from every public reduction to a back end or a Dask graph."""
 
+import functools
 import operator
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -44,7 +46,8 @@ def reduce_one(
             np.exceptions.ComplexWarning,
         )
         array = array.real
-    outs, initials = ({} if value is None else {stat: value} for value in (out, initial))
+    outs = {} if out is None else {stat: out}
+    initials = {} if initial is None else {stat: initial}
     return reduce_all((stat,), array, axis, dtype, out=outs, initial=initials, **options)[0]
 
 
@@ -69,8 +72,13 @@ def reduce_all(
 ) -> list[Any]:
     """The statistics in one pass. `out` and `initial` are by statistic."""
     device, strategy = arguments.device_and_strategy(device, strategy)
-    element = element_dtype(array.dtype)
-    skipna = bool(skipna) and can_be_missing(element)
+    ddof = arguments.degrees_of_freedom(ddof, correction)
+    least = max(operator.index(min_count or 0), 0)
+    wanted = None if dtype is None else np.dtype(dtype)
+    request = _request(
+        stats, array.dtype, wanted, bool(skipna), ddof, least, is_masked(array), summary
+    )
+    skipna = request.skipna
     axes = arguments.reduced_axes(
         axis, array, lenient=skipna or stats[0] not in ("mean", "var", "std")
     )
@@ -82,15 +90,20 @@ def reduce_all(
             if keepdims or at not in axes
         )
         check_out(target, stat, array, tuple(shape))
-    ddof = arguments.degrees_of_freedom(ddof, correction)
-    least = max(operator.index(min_count or 0), 0)
-    outputs = [
-        _output(stat, element, rounding_dtype(dtype, out.get(stat)), initial.get(stat), least)
-        for stat in stats
-    ]
-    request = Request(element, tuple(outputs), skipna, ddof, least, is_masked(array), summary)
+    if out or initial:
+        outputs = (
+            _output(
+                stat,
+                request.element,
+                rounding_dtype(dtype, out.get(stat)),
+                initial.get(stat),
+                least,
+            )
+            for stat in stats
+        )
+        request = replace(request, outputs=tuple(outputs))
     if not summary:
-        _require_elements(outputs[0], array, axes, where)
+        _require_elements(request.outputs[0], array, axes, where)
 
     if is_lazy(array):
         from mgreduce.graph.plan import reduce_lazily
@@ -105,6 +118,24 @@ def reduce_all(
         store(result, out[stat]) if stat in out else result
         for stat, result in zip(stats, results, strict=True)
     ]
+
+
+@functools.lru_cache(maxsize=1024)
+def _request(
+    stats: tuple[str, ...],
+    stored: np.dtype,
+    wanted: np.dtype | None,
+    skipna: bool,
+    ddof: float,
+    min_count: int,
+    masked: bool,
+    summary: bool,
+) -> Request:
+    """Cached, with all that the back ends derive from it: a GPU reads 3 MB in a microsecond."""
+    element = element_dtype(stored)
+    outputs = tuple(_output(stat, element, wanted, None, min_count) for stat in stats)
+    skipna = skipna and can_be_missing(element)
+    return Request(element, outputs, skipna, ddof, min_count, masked, summary)
 
 
 def _output(

@@ -1,7 +1,7 @@
 """Everything about a call that does not depend on the array's shape."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,11 +35,11 @@ class Request:
     masked: bool = False  # whether empty outputs are masked
     summary: bool = False  # whether the extremes of no elements are NaN, not an error
 
-    @property
+    @functools.cached_property
     def operators(self) -> tuple[Operator, ...]:
-        return _operators(self.element, self.outputs)
+        return _operators(self.element, tuple(output.stat for output in self.outputs))
 
-    @property
+    @functools.cached_property
     def indexed(self) -> bool:
         """Whether partials hold positions, so that a chunk's place in the array matters."""
         return any(operator.indexed for operator in self.operators)
@@ -49,15 +49,19 @@ class Request:
         outputs = [
             (*each[:2], each.initial is None or each.initial.tobytes()) for each in self.outputs
         ]
-        return repr({**vars(self), "outputs": outputs})
+        return repr({**self.__getstate__(), "outputs": outputs})
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the cached properties, so that using a request does not change its pickle."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
 @functools.lru_cache(maxsize=1024)
-def _operators(element: np.dtype, outputs: tuple[Output, ...]) -> tuple[Operator, ...]:
+def _operators(element: np.dtype, stats: tuple[str, ...]) -> tuple[Operator, ...]:
     declared = [operator(element) for operator in OPERATORS]
     needed = {Count}
-    for output in outputs:
-        needed.add(next(type(each) for each in declared if output.stat in each.stats))
+    for stat in stats:
+        needed.add(next(type(each) for each in declared if stat in each.stats))
     if Moments in needed:
         needed.discard(Sums)
     return tuple(operator for operator in declared if type(operator) in needed)
