@@ -24,6 +24,7 @@ from mgreduce.graph.workers import summarize, survey
 
 MIB, GIB = 2**20, 2**30
 PERIOD = 10_007  # A prime, so that no chunk or tile lines up with it.
+ENOUGH_MS = 5000  # A case is not repeated once it has taken this long.
 PEER_STATS = ("sum", "mean", "std", "min", "max")
 
 
@@ -50,6 +51,8 @@ class Readings:
     def is_right(self, stat: str, value: Any) -> bool:
         """Whether `value` is the true statistic, rounded once."""
         value, true = np.float32(on_host(value)), _true_stats(self.size)[stat]
+        if not np.isfinite(value):
+            return False
         low, high = (
             (Fraction(float(value)) + Fraction(float(np.nextafter(value, end)))) / 2
             for end in np.array([-np.inf, np.inf], np.float32)
@@ -91,7 +94,7 @@ def run(
     *,
     workers: Sequence[int] = (1, 2),
     nbytes: int | None = None,
-    repeats: int = 5,
+    repeats: int = 9,
 ) -> list[dict[str, Any]]:
     """One row for each measurement, with `cluster`, `case`, `unit`, `ours`, `baseline`, `against`,
     `ratio`, `target` and `met`. Times are medians, and include building the graph.
@@ -153,7 +156,7 @@ def _race(
 
 def _streaming(client: Client, data: Readings, repeats: int) -> Iterator[dict[str, Any]]:
     """Lazy input in chunks of one size: ten times as many should need no more memory."""
-    chunks = 32 if data.on_gpu else 8
+    chunks = 80 if data.on_gpu else 8  # On a GPU, 100 GiB by default: more than most have.
     chunk_bytes = data.nbytes // (256 if data.on_gpu else 32)
     calls, peaks = [], []
     for count in (chunks, 10 * chunks):
@@ -195,6 +198,8 @@ def _median_ms(calls: Sequence[Callable[[], Any]], repeats: int) -> list[float]:
             start = time.perf_counter()
             call()
             taken.append(1e3 * (time.perf_counter() - start))
+        if sum(map(sum, times)) > ENOUGH_MS:
+            break
     return [statistics.median(taken) for taken in times]
 
 
@@ -207,10 +212,11 @@ def _settle(client: Client) -> None:
 def _peak_mib(client: Client, call: Callable[[], Any], on_gpu: bool) -> float:
     """The workers' greatest resident memory during the call, plus their GPU memory pools."""
     processes = [psutil.Process(pid) for pid in client.run(os.getpid).values()]
-    samples, done = [], threading.Event()
+    samples: list[list[int]] = []
+    done = threading.Event()
 
     def sample() -> None:
-        while not done.wait(0.002):
+        while not (samples and done.wait(0.002)):
             samples.append([process.memory_info().rss for process in processes])
 
     _settle(client)

@@ -3,10 +3,12 @@
 import time
 from fractions import Fraction
 
+import dask
 import dask.array as da
 import distributed
 import numpy as np
 
+from mgreduce.graph import placement
 from tests.cluster.processes import PATIENCE
 
 
@@ -59,6 +61,14 @@ def lazy(chunks=40):
     return da.from_array(VALUES, chunks=VALUES.size // chunks, name=False)
 
 
+def tiled(chunks):
+    """An array made on the workers, in chunks of 480 kB, and its true sum."""
+    x = da.arange(chunks, chunks=1).map_blocks(
+        lambda _: np.tile(VALUES, 10), chunks=(10 * VALUES.size,), meta=VALUES[:0]
+    )
+    return x, float(chunks * 10 * sum(map(Fraction, VALUES.tolist())))
+
+
 def spread(client, make=lazy):
     """A persisted array of which every worker holds a part. That nearly always takes one try."""
     while True:
@@ -74,3 +84,12 @@ def holdings(client, x):
         for worker in workers:
             held.setdefault(worker, set()).add(key)
     return held
+
+
+def batches(result):
+    """The batch tasks in the graph of a result."""
+    return [
+        task
+        for key, task in dict(result.__dask_graph__()).items()
+        if dask.utils.key_split(key) == placement.BATCH
+    ]

@@ -13,18 +13,19 @@ import pytest
 import mgreduce as mg
 from mgreduce.graph import batched, placement
 from tests.cluster.processes import run
-from tests.cluster.samples import SUM, VALUES, assert_same_bits, holdings, lazy, spread, true_sum
+from tests.cluster.samples import (
+    SUM,
+    VALUES,
+    assert_same_bits,
+    batches,
+    holdings,
+    lazy,
+    spread,
+    true_sum,
+)
 
 CUBE = VALUES.reshape(10, 20, 30)
 RAGGED = ((3, 0, 6, 1), (7, 13), (1, 14, 15))
-
-
-def batches(result):
-    return [
-        task
-        for key, task in dict(result.__dask_graph__()).items()
-        if dask.utils.key_split(key) == placement.BATCH
-    ]
 
 
 def persisted(client, values, chunks):

@@ -1,0 +1,181 @@
+"""dask-cuda workers on a real GPU, alone and beside CPU workers."""
+
+import json
+import os
+import signal
+
+import dask.array as da
+import distributed
+import numpy as np
+import pytest
+
+import mgreduce as mg
+from mgreduce.backends import gpu_available, to_host
+from mgreduce.backends.cuda import probe
+from mgreduce.graph.workers import summarize, survey
+from tests.cluster.processes import (
+    DASK,
+    DEPLOY,
+    MGREDUCE,
+    ON_LOOPBACK,
+    address_in,
+    certificates,
+    listening_hosts,
+    run,
+    running,
+    wait_until,
+)
+from tests.cluster.samples import (
+    SUM,
+    VALUES,
+    assert_same_bits,
+    batches,
+    lazy,
+    spread,
+    tiled,
+    true_sum,
+)
+
+pytestmark = pytest.mark.gpu
+
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+TABLE = VALUES.reshape(200, 30)
+
+
+def upload_if_possible(chunk):
+    if not gpu_available():
+        return chunk
+    import cupy
+
+    return cupy.asarray(chunk)
+
+
+def resident(x):
+    return x.map_blocks(upload_if_possible, meta=upload_if_possible(x._meta))
+
+
+def table():
+    return da.from_array(TABLE, chunks=(10, 16), name=False)
+
+
+def reduce_file(folder, scheduler, **env):
+    """From a client that has no GPU."""
+    np.save(folder / "x.npy", VALUES)
+    options = ("--stat", "sum", "--json", "--device", "cuda", "--scheduler", scheduler)
+    return run(*MGREDUCE, "reduce", folder / "x.npy", *options, **NO_GPU, **env)
+
+
+def assert_summed(result):
+    assert result.returncode == 0, result.stderr
+    assert list(json.loads(result.stdout).values()) == [{"sum": SUM}]
+
+
+@pytest.fixture(scope="module", params=[1, 2], ids=["one", "two"])
+def client(request):
+    with mg.cluster(request.param) as client:
+        assert len(client.nthreads()) == request.param
+        yield client
+
+
+def test_the_cluster_is_on_gpus_and_on_loopback(client):
+    description = summarize(survey(client))
+    assert description.startswith(f"cuda ({probe.device_name()}")
+    assert ("sharing" in description) == (len(client.nthreads()) > probe.device_count())
+    assert listening_hosts(os.getpid()) == {"127.0.0.1"}
+
+
+def test_batches_on_the_gpu_equal_the_cpu(client):
+    x = spread(client, lambda: resident(table()))
+    total = mg.sum(x)
+    assert len(batches(total)) == len(client.nthreads())
+    assert type(total.compute()).__module__.startswith("cupy")
+    assert_same_bits(to_host(total.compute()), SUM)
+    assert_same_bits(mg.submit(mg.sum, x * 2).result(), 2 * SUM)
+    assert_same_bits(mg.submit(mg.sum, x, axis=0).result(), [true_sum(row) for row in TABLE.T])
+    assert mg.submit(mg.argmax, x).result() == TABLE.argmax()
+    found = mg.submit(mg.describe, x).result()
+    assert type(found["std"]) is np.float64
+    for stat, expected in mg.describe(TABLE, device="cpu").items():
+        assert_same_bits(found[stat], expected)
+
+
+def test_host_chunks_reach_the_gpu(client):
+    for x in (lazy(), spread(client), VALUES):
+        assert_same_bits(mg.submit(mg.sum, x, device="cuda").result(), SUM)
+
+
+def test_a_client_without_a_gpu(client, tmp_path):
+    assert_summed(reduce_file(tmp_path, client.scheduler.address))
+    result = run(*MGREDUCE, "doctor", "--scheduler", client.scheduler.address, **NO_GPU)
+    assert result.returncode == 0, result.stdout
+    assert f"cuda ({probe.device_name()}), threads 1" in result.stdout
+
+
+def test_a_cpu_worker_beside_the_gpu_workers(client):
+    workers = set(client.nthreads())
+    with running(*DASK, "worker", client.scheduler.address, *ON_LOOPBACK, "--no-nanny", **NO_GPU):
+        client.wait_for_workers(len(workers) + 1)
+        assert summarize(survey(client)).endswith(" + cpu, 1 worker")
+        x = spread(client, lambda: table().map_blocks(upload_if_possible, meta=TABLE[:0, :0]))
+        kinds = {future.type.__module__ for future in distributed.futures_of(x)}
+        assert len(kinds) == 2
+        assert batches(mg.sum(x))
+        assert_same_bits(mg.sum(x).compute(), SUM)
+        assert_same_bits(mg.std(x, axis=0).compute(), mg.std(TABLE, axis=0, device="cpu"))
+        del x
+    wait_until(lambda: set(client.nthreads()) == workers)
+
+
+def test_a_gpu_worker_killed(client):
+    total = mg.sum(spread(client, lambda: resident(lazy())))
+    workers = client.run(os.getpid)
+    os.kill(min(workers.values()), signal.SIGKILL)
+    assert_same_bits(to_host(total.compute()), SUM)
+    client.wait_for_workers(len(workers))
+
+
+def credentials(folder):
+    return distributed.Security(
+        tls_ca_file=str(folder / "ca.pem"),
+        tls_client_cert=str(folder / "member.pem"),
+        tls_client_key=str(folder / "member.key"),
+    )
+
+
+def limit_gpu_memory(size):
+    import cupy
+
+    pool = cupy.get_default_memory_pool()
+    pool.free_all_blocks()
+    pool.set_limit(size=size)
+
+
+def test_the_recipe_for_hosts_with_spilling_and_a_full_gpu(tmp_path):
+    env, file = certificates(tmp_path / "tls"), tmp_path / "scheduler.json"
+    where = ("--host", "127.0.0.1", "--scheduler-file", file)
+    with (
+        running(DEPLOY / "scheduler.sh", *where, "--port", "0", **env),
+        running(DEPLOY / "worker.sh", *where, "--device-memory-limit", "10MB", **env),
+        distributed.Client(address_in(file), security=credentials(tmp_path / "tls")) as client,
+    ):
+        client.wait_for_workers(1)
+        client.run(limit_gpu_memory, 1)
+        result = reduce_file(tmp_path, file, **env)
+        assert (result.returncode, result.stderr.count("\n")) == (1, 1), result.stderr
+        assert "GPU" in result.stderr
+        assert "memory" in result.stderr
+
+        client.run(limit_gpu_memory, 40_000_000)
+        assert_summed(reduce_file(tmp_path, file, **env))
+        x, expected = tiled(150)  # 72 MB
+        distributed.wait(x := resident(x).persist())
+        assert batches(mg.sum(x))
+        assert_same_bits(mg.submit(mg.sum, x).result(), expected)
+
+
+def test_reduce_on_a_local_gpu_worker(tmp_path):
+    np.save(tmp_path / "x.npy", VALUES)
+    options = ("--stat", "sum", "--json", "--device", "cuda", "--workers", "1")
+    result = run(*MGREDUCE, "reduce", tmp_path / "x.npy", *options)
+    assert_summed(result)
+    assert result.stderr == ""
