@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from mgreduce.cli import display, json_output
 from mgreduce.cli.connect import Session, connect
 from mgreduce.cli.messages import report
-from mgreduce.cli.statistics import Question, answer
+from mgreduce.cli.question import Question
+from mgreduce.cli.statistics import answer
 from mgreduce.files import read_dataset
 from mgreduce.files.chunking import Chunking
 from mgreduce.files.locate import locate

@@ -1,6 +1,8 @@
 """Files as lazy Dask arrays."""
 
+import dataclasses
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -53,4 +55,7 @@ def open(
 
 
 def read_dataset(sources: Sequence[Source], options: Options) -> Dataset:
-    return combine([formats.read(source, options) for source in sources])
+    dataset = combine([formats.read(source, options) for source in sources])
+    counts = Counter(source.path for source in sources)
+    notes = [f"{path} is given, and counted, {n} times" for path, n in counts.items() if n > 1]
+    return dataclasses.replace(dataset, notes=(*dataset.notes, *notes))

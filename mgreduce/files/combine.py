@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 
 from mgreduce.files.chunking import Chunking
+from mgreduce.files.decoding import are_dates
 from mgreduce.files.errors import FileError, reading, require
 from mgreduce.files.model import Dataset, Variable
 
@@ -118,7 +119,7 @@ def _check_alike(first: _Part, part: _Part) -> None:
 
 
 def _are_dates(*variables: Variable) -> bool:
-    return all(" since " in variable.units for variable in variables)
+    return all(are_dates(variable.attrs) for variable in variables)
 
 
 def _mismatch(first: _Part, part: _Part, what: str, ours: object, theirs: object) -> FileError:

@@ -1,6 +1,7 @@
 """From stored numbers to the values that they stand for, by the CF conventions."""
 
 import dataclasses
+import re
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from typing import Any
@@ -68,8 +69,13 @@ def decoding_for(dtype: np.dtype, attrs: Mapping[str, Any], missing: Iterable[An
     return Decoding(stored, decoded, tuple(f for f in fills if f is not None), scale, offset)
 
 
+def are_dates(attrs: Mapping[str, Any]) -> bool:
+    """Whether the numbers count from an epoch, as in "days since 2000-01-01"."""
+    return bool(re.match(r"\s*\w+ since +-?\d", str(attrs.get("units"))))
+
+
 def _is_time(attrs: Mapping[str, Any]) -> bool:
-    return " since " in str(attrs.get("units")) or "timedelta64" in str(attrs.get("dtype"))
+    return are_dates(attrs) or "timedelta64" in str(attrs.get("dtype"))
 
 
 def _unsigned(dtype: np.dtype) -> np.dtype:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mgreduce.files.conventions import referenced
+from mgreduce.files.decoding import are_dates
 from mgreduce.files.model import Dataset, Variable
 
 _IN_DATA_UNITS = ("sum", "mean", "std", "min", "max")
@@ -24,7 +25,7 @@ class Coordinate:
     def labels(self) -> list[str]:
         """As people read them: dates where the calendar is known, and otherwise as stored."""
         units = str(self.attrs.get("units", ""))
-        if " since " in units:
+        if are_dates(self.attrs):
             try:
                 import cftime
 

@@ -10,7 +10,7 @@ import numpy as np
 from dask.tokenize import tokenize
 
 from mgreduce.files.chunking import MAX_CHUNKS, Chunking, Storage, chunk_count, plan
-from mgreduce.files.decoding import PACKING_ATTRS, Decoding, decoding_for
+from mgreduce.files.decoding import PACKING_ATTRS, Decoding, are_dates, decoding_for
 from mgreduce.files.errors import FileError, reading
 from mgreduce.files.model import Variable, unreadable
 from mgreduce.files.source import Source
@@ -57,7 +57,7 @@ def variables_of(stored: Stored, missing: Sequence[Any]) -> Iterator[Variable]:
             decoding.dtype,
             {key: value for key, value in stored.attrs.items() if key not in PACKING_ATTRS},
             functools.partial(_lazy_array, stored, decoding),
-            skip="times" if stored.dtype.kind in "mM" else None,
+            skip="times" if stored.dtype.kind in "mM" or are_dates(stored.attrs) else None,
         )
 
 

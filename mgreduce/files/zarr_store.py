@@ -5,6 +5,7 @@ import functools
 import json
 import os
 import struct
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -59,7 +60,9 @@ def _children(source: Source, group: zarr.Group) -> list[str]:
 
 
 def _variables(source: Source, name: str, array: Any, options: Options) -> Iterator[Variable]:
-    metadata = array.metadata.to_dict()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Its advice on types is for those who write them.
+        metadata = array.metadata.to_dict()
     codecs = [metadata.get(key) for key in ("codecs", "filters", "compressor")]
     if "pickle" in repr(codecs).lower():
         problem = f"{source.name}: {name!r} is pickled, and pickles are never loaded"

@@ -105,6 +105,16 @@ def test_all_columns_share_one_reading(monkeypatch):
     assert [offsets.count(offset) for offset in set(offsets)] == [2] * 4
 
 
+def test_like_columns_keep_their_own_results():
+    path = table("a,x,b,c\n1,0.5,NA,7\nNA,1.5,NA,NA\n3,NA,NA,9\n")
+    assert as_json(path, "--var", "c,x,b,a", "--stat", "max,argmax", "--chunks", "10B") == {
+        "c": {"max": 9, "argmax": 2},
+        "x": {"max": 1.5, "argmax": 1},
+        "b": {"max": None, "argmax": None},
+        "a": {"max": 3, "argmax": 2},
+    }
+
+
 def test_names_stay_text():
     names = ["=1+1", "[red]a[/red]", "b\x1b[2J", "@x,y"]
     path = table(",".join(f'"{name}"' for name in names) + "\n-1,2,3,4\n")

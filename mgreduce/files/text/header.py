@@ -9,15 +9,16 @@ import functools
 import itertools
 import re
 
+from mgreduce.files.text.labels import Labels, as_labels
 from mgreduce.files.text.rows import SPACES, UNSPLIT, Row
 
 _RULE = re.compile(r"[-=_*+:~ ]+|```\w*")
 _UNIT = re.compile(
     r"[(\[].*[)\]]|(?=.{1,12}$)(.*[°%µμ‰²³^$€£].*|\w+([/ ]\w+-?\d*)*(/\w+|-\d))|-+"
-    r"|[kMGmunchd]?(m|g|s|A|V|W|Wh|Hz|Pa|N|J|K|[lL]|B|bar|mol|Ohm)[23]?|deg\w*|[CF]|sec|min|h|hr"
+    r"|[kMGmunchd]?(m|g|s|A|V|W|Wh|Hz|Pa|N|J|K|[lL]|B|bar|mol|Ohm)[23]?"
+    r"|[dD]eg ?\w*|[vV]olts?|[CF]|sec|min|h|hr"
     r"|(day|hour|second|minute|year|meter|metre)s?|pp[mb]|psi|rpm|lux|dBm?|lbs?|ft|USD|EUR|GBP"
 )
-_YEARS = range(1800, 2201)
 _ANCHOR_ROWS = 7
 
 
@@ -55,7 +56,8 @@ class Head:
     data_line: int
     names: Row | None = None
     units: Row | None = None
-    is_numeric: bool = False  # Whether the names are numbers, such as years.
+    last_line: int = 0  # Of the header, which may go on below the units.
+    labels: Labels | None = None  # If the names are numbers.
 
 
 def find_body(rows: list[Row], cells: Cells) -> Body | None:
@@ -91,20 +93,29 @@ class HeadFinder:
         names = self._best_names(above) if has_titles else next(iter(above), None)
         if header is False:
             return Head((names or rows[first]).line)
-        labelled = header is None and self._is_labels(rows[first], rows[first + 1 :])
-        if (labelled and not (names and self._fits(names))) or (header and names is None):
-            return self._head_from(rows[first], rows[first + 1 :], labelled)
+        labels = None
+        if header is None and not (names and self._fits(names)):
+            labels = self._labels(rows[first], rows[first + 1 :])
+        if labels or (header and names is None):
+            return self._head_from(rows[first], rows[first + 1 :], labels)
         if names is not None:
             return self._head_from(names, rows[rows.index(names) + 1 :])
         start = next((row for row in above if self._is_empty_data(row)), rows[first])
         return Head(start.line, self._commented_names(start))
 
-    def _head_from(self, names: Row, below: list[Row], is_numeric: bool = False) -> Head:
-        units = list(itertools.takewhile(self._is_units, below))
-        last = [names, *units][-1]
+    def _head_from(self, names: Row, below: list[Row], labels: Labels | None = None) -> Head:
+        units = below[0] if below and self._is_units(below[0]) else None
+        more = list(itertools.takewhile(self._is_words, below[1:])) if units else []
+        last = [units or names, *more][-1]
         after = (row.line for row in self._rows if row.line > last.line and row.filled)
-        data_line = next(after, self._rows[-1].line + 1)
-        return Head(data_line, names, units[0] if units else None, is_numeric)
+        return Head(next(after, self._rows[-1].line + 1), names, units, last.line, labels)
+
+    def _is_words(self, row: Row) -> bool:
+        """Data loggers add such rows below the units: Avg, Max, Smp."""
+        return (
+            not self._has_numbers(row)
+            and sum(map(self._cells.is_text, self._numeric_cells(row))) > 1
+        )
 
     def _numeric_cells(self, row: Row) -> list[str]:
         return [row.cells[index] for index in self._body.numeric if index < len(row.cells)]
@@ -119,7 +130,7 @@ class HeadFinder:
         """The first well-formed row, or the ill-formed ones just above it."""
         first = next((n for n, row in enumerate(rows) if self._is_well_formed(row)), None)
         first = self._first_with_numbers(rows) if first is None else first
-        if self._is_labels(rows[first], rows[first + 1 :]):
+        if self._labels(rows[first], rows[first + 1 :]):
             return first
         while first and self._has_numbers(rows[first - 1]) and self._adjoins(rows[first - 1]):
             first -= 1
@@ -171,7 +182,7 @@ class HeadFinder:
             split = [row for row in above if len(row.filled) > 1 and not self._is_empty_data(row)]
             return split[-1] if split and not self._is_loose and split[-1] is above[-1] else None
         fitting = [row for row in fitting if not self._has_numbers(row)] or fitting
-        named = fitting[:1] + [row for row in fitting[1:] if not self._is_units(row)]
+        named = [fitting[0], *itertools.takewhile(lambda row: not self._is_units(row), fitting[1:])]
         most = max(len(set(row.filled)) for row in named)
         named = [row for row in named if len(set(row.filled)) == most]
         if len(self._body.numeric) == 1:
@@ -180,9 +191,7 @@ class HeadFinder:
         return named[-1]
 
     def _is_prose(self, row: Row) -> bool:
-        if self._delimiter == UNSPLIT:
-            return " " in row.cells[0]
-        return self._is_loose or row.cells[0].endswith(":")
+        return row.cells[0].endswith(":") or (len(row.cells) == 1 and " " in row.cells[0])
 
     def _is_units(self, row: Row) -> bool:
         values = [cell for cell in self._numeric_cells(row) if cell not in self._cells.missing]
@@ -191,20 +200,10 @@ class HeadFinder:
         units = [v for v in values if _UNIT.fullmatch(v) and not re.match(r"-+$|\W?\d", v)]
         return bool(units) and 2 * len(units) >= len([v for v in values if v.strip("-")])
 
-    def _is_labels(self, row: Row, below: list[Row]) -> bool:
-        """Whether a row of numbers is a header: years, or the 0, 1, 2 that pandas writes."""
-        numbers = [cell for cell in row.cells if self._cells.is_number(cell)]
-        if not below or not numbers or not all(re.fullmatch("[0-9]{1,6}", n) for n in numbers):
-            return False
-        labels = list(map(int, numbers))
-        rest = [c for other in below[:20] for c in other.cells if self._cells.is_number(c)]
-        if labels == list(range(len(labels))) and row.cells[-len(labels) :] == numbers:
-            indexed = row.cells[:-1] != numbers[:-1] and below[0].cells[0] == "0"
-            return indexed or (len(labels) > 1 and not any(cell.isdigit() for cell in rest))
-        are_years = len(labels) > 1 and all(label in _YEARS for label in labels)
-        steps = {b > a for a, b in itertools.pairwise(labels)}
-        alike = sum(cell.isdigit() and int(cell[:9]) in _YEARS for cell in rest)
-        return are_years and len(steps) == 1 and len(set(labels)) > 1 and 2 * alike < len(rest)
+    def _labels(self, row: Row, below: list[Row]) -> Labels | None:
+        rest = [other.cells for other in below[:20] if len(other.cells) == len(row.cells)]
+        found = as_labels(row.cells, rest, self._cells.is_number)
+        return None if found is Labels.DOUBTFUL and self._is_loose else found
 
     def _commented_names(self, first: Row) -> Row | None:
         """A header as `numpy.savetxt` writes it."""

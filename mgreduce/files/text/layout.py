@@ -6,6 +6,7 @@ import re
 from mgreduce.files.errors import FileError
 from mgreduce.files.model import Options
 from mgreduce.files.text.header import Body, Cells, Head, HeadFinder, find_body
+from mgreduce.files.text.labels import Labels
 from mgreduce.files.text.rows import MAX_COLUMNS, SPACES, UNSPLIT, Row, split
 
 # In order of preference, where two explain a file equally well.
@@ -35,7 +36,9 @@ class _Reading:
     @property
     def is_headed(self) -> bool:
         names = self.head.names
-        return names is not None and len(names.cells) >= max(2, self.body.used)
+        if names is None or any(names.cells[self.body.width :]):
+            return False
+        return len(names.cells) >= max(2, self.body.used)
 
 
 def find_layout(file: str, lines: list[str], first: int, cells: Cells, options: Options) -> Layout:
@@ -127,6 +130,11 @@ def _layout(file: str, reading: _Reading, lines: list[str], first: int) -> Layou
     body, head = reading.body, reading.head
     if body.width > MAX_COLUMNS:
         raise FileError(f"{file}: {body.width:,} columns, and the limit is {MAX_COLUMNS:,}")
+    if head.names and head.labels is Labels.DOUBTFUL:
+        raise FileError(
+            f"{file}: line {head.names.line + 1} may be the columns' names or data; "
+            "pass --header or --no-header"
+        )
     if head.names is None and reading.delimiter == SPACES:
         head = dataclasses.replace(head, names=_spaced_names(reading, lines, first))
     names = _names(file, head.names, body) if head.names else [""] * body.used
@@ -151,6 +159,12 @@ def _spaced_names(reading: _Reading, lines: list[str], first: int) -> Row | None
     for names in (re.split(r"\s{2,}|\t", text), _SPACED_NAME.findall(text)):
         if len(names) == reading.body.width:
             return Row(above[-1].line, names)
+    # R and pandas give no name to the first column, which holds the rows' own names.
+    is_marked = lines[above[-1].line - first].startswith(('"', "  "))
+    if len(above[-1].cells) == reading.body.width - 1 and (
+        is_marked or 0 not in reading.body.numeric
+    ):
+        return Row(above[-1].line, ["", *above[-1].cells])
     return None
 
 
@@ -190,8 +204,10 @@ def _notes(rows: list[Row], head: Head) -> list[str]:
         notes.append(f"the table starts on line {top + 1}; the lines above it are skipped")
     if head.names is None:
         notes.append(f"line {top + 1} is read as data; if it is the header, pass --header")
-    elif head.is_numeric:
+    elif head.labels:
         notes.append(f"line {top + 1} is read as the header; if it is data, pass --no-header")
     if head.units:
         notes.append(f"line {head.units.line + 1} is read as the columns' units")
+    if head.units and head.last_line > head.units.line:
+        notes.append(f"the header is taken to end on line {head.last_line + 1}")
     return notes
