@@ -88,7 +88,7 @@ def run(size_bytes: int, directory: str | os.PathLike[str]) -> list[dict[str, An
 def _measure(kind: Format, size_bytes: int, directory: Any) -> Iterator[dict[str, Any]]:
     size_bytes //= 1 if kind.peer else TEXT_SHARE
     # Even the smaller file must keep every thread busy, or its peak would be low for that reason.
-    chunks = f"--chunks={max(MIB, size_bytes // (16 * CPU_COUNT))}"
+    chunks = f"--chunks={np.clip(size_bytes // (16 * CPU_COUNT), MIB, 16 * MIB)}"
     peaks = []
     for share in (4, 1):
         data = Readings(max(1, size_bytes // share // (4 * ROW)) * 4 * ROW, on_gpu=False)
