@@ -27,7 +27,7 @@ def reduce_batch(tasks: Tasks, extent: Shape, boxes: np.ndarray, *chunks: Any) -
             first = tasks.axes[0]
             small[chunk.dtype, chunk.shape[:first], chunk.shape[first + 1 :]].append(chunk)
             continue
-        piece = Piece.of(chunk, tasks.axes)
+        piece = tasks.piece(chunk)
         if indexed and piece.extent != tuple(shape):
             raise RuntimeError(
                 f"a chunk has sizes {piece.extent} where the array declares {tuple(shape)}"
@@ -37,7 +37,7 @@ def reduce_batch(tasks: Tasks, extent: Shape, boxes: np.ndarray, *chunks: Any) -
     total = dispatch.partial(pieces, tasks.request, tasks.settings) if pieces else None
     for alike in small.values():
         for joined in _joined(alike, tasks.axes[0]):
-            piece = Piece.of(joined, tasks.axes)._replace(extent=extent)
+            piece = tasks.piece(joined)._replace(extent=extent)
             part = dispatch.partial([piece], tasks.request, tasks.settings)
             total = part if total is None else total.merge(part)
     assert total is not None

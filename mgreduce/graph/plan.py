@@ -5,12 +5,12 @@ import sys
 from typing import Any
 
 import dask
-import dask.array as da
 
 from mgreduce.backends.arrays import on_gpu
 from mgreduce.backends.dispatch import Settings
 from mgreduce.graph import tree
 from mgreduce.graph.tasks import Tasks
+from mgreduce.graph.where import aligned
 from mgreduce.reductions.partial import Shape
 from mgreduce.reductions.request import Request
 
@@ -31,10 +31,8 @@ def reduce_lazily(
     """A lazy Dask array for each statistic. `where` is None, or broadcasts against the array."""
     elements = math.prod(array.shape[axis] for axis in axes)
     tasks = Tasks(request, axes, settings, elements, on_gpu(array._meta))
-    if where is not None and not dask.is_dask_collection(where):
-        pairs = zip(where.shape[::-1], array.chunks[::-1], strict=False)
-        chunks = tuple(chunks if size == sum(chunks) else (size,) for size, chunks in pairs)
-        where = da.from_array(where, chunks=chunks[::-1], asarray=False)
+    if where is not None:
+        where = None if 0 in array.shape else aligned(where, array)
     fan_in = split_every or dask.config.get("split_every", FAN_IN)
     frame = None
     if client := _current_client():

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 import mgreduce
 from mgreduce.backends import dispatch
 from mgreduce.backends.dispatch import Settings
@@ -33,9 +35,24 @@ class Tasks:
             self.version,
         )
 
+    def piece(self, chunk: Any, where: Any = None) -> Piece:
+        """In the declared dtype, for which the kernels are made. Dask does not enforce it."""
+        piece, declared = Piece.of(chunk, self.axes, where), self.request.element
+        found = piece.data.dtype
+        if found == declared or found.newbyteorder("=") == declared:
+            return piece
+        rounds = found.kind in "iu" and found.itemsize == 8  # NumPy calls int64 to float64 safe
+        has_values = piece.data.size and chunk is not np.ma.masked
+        if has_values and (rounds or not np.can_cast(found, declared)):
+            raise TypeError(
+                f"a chunk has dtype {found} where the array declares {declared}; "
+                "give the right dtype to the step that makes it"
+            )
+        return piece._replace(data=piece.data.astype(declared))
+
     def partial(self, chunk: Any, where: Any = None) -> Partial:
         self.check_version()
-        return dispatch.partial([Piece.of(chunk, self.axes, where)], self.request, self.settings)
+        return dispatch.partial([self.piece(chunk, where)], self.request, self.settings)
 
     def finish(self, total: Partial) -> tuple[Any, ...]:
         """One array for each statistic, without the reduced axes."""
@@ -46,7 +63,7 @@ class Tasks:
     def at_once(self, chunk: Any, where: Any = None) -> tuple[Any, ...]:
         """As `finish(partial(...))`, for a chunk that has all of its outputs' elements."""
         self.check_version()
-        piece = Piece.of(chunk, self.axes, where)
+        piece = self.piece(chunk, where)
         self._check(piece.elements)
         return tuple(dispatch.reduce(piece, self.request, self.settings))
 

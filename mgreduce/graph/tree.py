@@ -55,7 +55,7 @@ def results(frame: Any, like: Any, tasks: Tasks, keepdims: bool) -> list[Any]:
 
 
 def frame_meta(ndim: int) -> np.ndarray:
-    return np.empty((0,) * ndim)
+    return np.zeros((0,) * ndim)  # with no axes it has a value, which goes into task names
 
 
 def _for_each_chunk(method: Any, name: str, array: Any, where: Any, tasks: Tasks) -> Any:
@@ -69,6 +69,7 @@ def _for_each_chunk(method: Any, name: str, array: Any, where: Any, tasks: Tasks
         *operands,
         token=name,
         adjust_chunks=dict.fromkeys(tasks.axes, 1),
+        align_arrays=False,
         meta=frame_meta(array.ndim),
     )
 
@@ -93,6 +94,6 @@ def _pick(at: int, restored: tuple[int, ...], block: Any) -> Any:
 
 def _meta(like: Any, ndim: int, output: Output, tasks: Tasks) -> Any:
     if tasks.like_gpu:
-        return np.empty_like(like, dtype=output.dtype, shape=(0,) * ndim)
-    meta = np.empty((0,) * ndim, output.dtype)
+        return np.zeros_like(like, dtype=output.dtype, shape=(0,) * ndim)
+    meta = np.zeros((0,) * ndim, output.dtype)
     return np.ma.asarray(meta) if tasks.request.masked and output.stat not in NEVER_MASKED else meta
