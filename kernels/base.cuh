@@ -31,7 +31,8 @@ template <class T> INLINE T smaller(T a, T b) { return b < a ? b : a; }
 INLINE double power_of_two(int exponent) { return bit_cast<double>(u64(exponent + 1023) << 52); }
 
 // CuPy compiles with -ftz=true, under which float instructions read subnormals as zero. So a float
-// is only ever converted here or inspected as an integer. The emulator brings its own conversions.
+// is only ever converted here, tested for NaN, or inspected as an integer. The emulator brings its
+// own conversions.
 #ifdef __CUDACC__
 INLINE double float_to_double(float x) {
   double wide;

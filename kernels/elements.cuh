@@ -45,19 +45,26 @@ INLINE i64 widen(i64 x) { return x; }
 INLINE i64 widen(Time x) { return x.ticks; }
 INLINE u64 widen(u64 x) { return x; }
 
+INLINE u32 leading_bits(float x) { return bit_cast<u32>(x); }
+INLINE u32 leading_bits(double x) { return bit_cast<u64>(x) >> 32; }
+
 // 32 bits that grow with |x| and are zero only for zero, with the exponent field on top.
-INLINE u32 magnitude(float x) { return bit_cast<u32>(x) << 1; }
-INLINE u32 magnitude(double x) {
-  const u64 bits = bit_cast<u64>(x);
-  return u32(bits >> 32) * 2 + smaller(u32(bits), 1u);
-}
+INLINE u32 magnitude(float x) { return leading_bits(x) * 2; }
+INLINE u32 magnitude(double x) { return leading_bits(x) * 2 + smaller(u32(bit_cast<u64>(x)), 1u); }
 
 template <class T> INLINE bool is_missing(T) { return false; }
-INLINE bool is_missing(float x) { return magnitude(x) > 0xff000000u; }
+INLINE bool is_missing(float x) { return x != x; }
 INLINE bool is_missing(double x) { return x != x; }
 INLINE bool is_missing(Time x) { return u64(x.ticks) == NOT_A_TIME; }
 template <class Real> INLINE bool is_missing(Complex<Real> x) {
   return is_missing(x.part[0]) || is_missing(x.part[1]);
+}
+
+// NaN for every missing value and for few others, so that one addition each tests a whole tile.
+template <class T> INLINE float nan_if_missing(T x) {
+  if constexpr (PARTS<T> == 2) return nan_if_missing(x.part[0]) + nan_if_missing(x.part[1]);
+  else if constexpr (IS_FLOAT<T>) return bit_cast<float>(leading_bits(x));
+  else return bit_cast<float>(is_missing(x) ? ~0u : 0u);
 }
 
 template <class T> INLINE bool is_nonzero(T x) { return widen(x) != 0; }

@@ -20,10 +20,14 @@ OUTLINE void deliver(State state, i64 index, const Delivery& delivery, const Out
     delivery.states[index] = state;
     return;
   }
-  // With the rest of the frame this stays under the 1 KiB of stack that threads have by default.
+  // Small, since the driver sets aside memory for every thread's stack once that passes 1 KiB.
   constexpr int CAPACITY = State::SUMS ? 16 + 40 * State::SUMS : 1;
   u32 space[CAPACITY];
-  if (finish_output(state, nullptr, outputs, index, space, CAPACITY, delivery.status)) return;
+  int done = 0;
+  ROLLED while (done < outputs.count &&
+                finish_statistic(state, nullptr, outputs, done, index, {space, CAPACITY}, delivery.status))
+    ++done;
+  if (done == outputs.count) return;
   const i64 place = atomicAdd(delivery.lost_count, 1ull);
   if (place < delivery.lost_capacity) delivery.lost[place] = index;
 }
@@ -35,10 +39,13 @@ reduce_narrow(const Input input, const __grid_constant__ Layout layout, const Te
               State* shares, const __grid_constant__ Delivery delivery, const __grid_constant__ Outputs outputs) {
   const i64 output = teams.output();
   const Offsets origin = locate_output(layout, first + output);
-  const i64 end = output < count ? layout.tiles : 0, stride = i64(gridDim.y) * teams.size();
+  const i64 end = output < count ? layout.tiles : 0;
+  const int stride = gridDim.y * teams.size();
   State state = {};
-  ROLLED for (i64 tile = blockIdx.y * teams.size() + teams.member(); tile < end; tile += stride)
-    state.add<false>(Tile<Stored>(input, layout, origin, tile), nullptr);
+  Scratch<State, false> scratch = {};
+  for_each_tile<Stored>(input, layout, origin, 0, blockIdx.y * teams.size() + teams.member(), end, stride,
+                        [&](const auto& tile) { state.add(tile, scratch); });
+  state.settle(scratch);
 
   teams.reduce(state);
   if (teams.member() || output >= count) return;

@@ -5,7 +5,7 @@
 // In the order of options.STATS.
 enum Stat { COUNT, SUM, MEAN, VAR, STD, MIN, MAX, ARGMIN, ARGMAX, PROD, ANY, ALL, COUNT_NONZERO };
 
-// As in exact/status.py, which says what each means.
+// As in exact/status.py, which says what each means. As in CuPy, overflow to infinity is silent.
 enum Status : u32 {
   EMPTY_MEAN = 1,
   NO_FREEDOM = 2,
@@ -13,8 +13,6 @@ enum Status : u32 {
   NO_INDEX = 8,
   UNFIT = 16,
   NO_VALUE = 32,
-  OVERFLOWED = 64,
-  INVALID = 128,
 };
 
 // One real result in memory. `kind` is NumPy's: 'f', 'i', 'u', 'b', or 'm' for both kinds of time.
@@ -49,18 +47,16 @@ struct Slot {
     return is_float() ? write_bits(infinity() | (negative ? sign_bit() : 0)) : write_bits(0) | UNFIT;
   }
 
-  INLINE u32 write_overflow(bool negative) const { return write_infinite(negative) | OVERFLOWED; }
-
   // Writes units * 2^place, where `place` came from quantum().
   INLINE u32 write_units(bool negative, u64 units, int place) const {
     if (is_float()) {
       const u64 bits = (u64(smaller(place - finest(), 2047)) << (precision() - 1)) + units;
-      if (bits >= infinity()) return write_overflow(negative);
+      if (bits >= infinity()) return write_infinite(negative);
       return write_bits(bits | (negative ? sign_bit() : 0));
     }
     const u64 half = sign_bit() - 1;
     const u64 limit = kind == 'u' ? (negative ? 0 : 2 * half + 1) : half + (negative && kind == 'i');
-    return units > limit ? write_overflow(negative) : write_bits(negative ? 0 - units : units);
+    return units > limit ? write_infinite(negative) : write_bits(negative ? 0 - units : units);
   }
 };
 

@@ -20,7 +20,7 @@ struct Dimension {
 struct Layout {
   i64 tiles;  // in each output
   Dimension axis;
-  int lane_bits, packed, kept, reduced;
+  int lane_bits, packed, kept, reduced;  // `reduced` is 0 if the tile axis is the only one
   Dimension dimensions[MAX_DIMENSIONS];  // the kept ones, then the reduced; each fastest first
 };
 
@@ -54,6 +54,24 @@ INLINE Offsets locate_output(const Layout& layout, i64 output) {
 
 constexpr u32 WHOLE_TILE = (1u << TILE) - 1;
 
+// Where a tile starts.
+struct Cursor {
+  const char* data;
+  i64 room;         // elements from there to the end of the tile axis
+  i64 mask, index;  // at the start of the tile axis
+
+  // A number past the last tile gives no room.
+  INLINE Cursor(const Input& input, const Layout& layout, const Offsets& origin, i64 number, int pack) {
+    const int lane = number & ((1 << layout.lane_bits) - 1);
+    Offsets at = {origin.data, origin.mask, input.first_index, layout.packed ? lane * pack : lane};
+    if (layout.reduced) at = locate(at, layout.dimensions + layout.kept, layout.reduced, number >> layout.lane_bits);
+    else at.position += (number - lane) * TILE;
+    data = input.data + at.data + at.position * layout.axis.step.data;
+    room = number < layout.tiles ? layout.axis.size - at.position : 0;
+    mask = at.mask, index = at.index;
+  }
+};
+
 template <class Stored> struct Tile {
   using Value = decltype(promote(Stored()));
   static constexpr int PACK = 16 / sizeof(Stored);
@@ -62,30 +80,33 @@ template <class Stored> struct Tile {
   Value value[TILE];  // zero where an element is left out
   u32 kept;           // bit j is set if value[j] counts
 
+  INLINE Tile(const Input& input, const Layout& layout, const Cursor& at) : kept(WHOLE_TILE) {
+    const Offsets& step = layout.axis.step;
+    const int lanes = 1 << layout.lane_bits;
+    const i64 position = layout.axis.size - at.room, hop = step.data * lanes;
+    between_packs = lanes * PACK, within_pack = layout.packed ? 1 : lanes;
+    index_step = step.index, first_index = at.index + position * step.index;
+
+    if (at.room <= distance(TILE - 1) || hop != int(hop)) load_guarded(at.data, step.data, at.room);
+    else if (layout.packed) load_packs(at.data);
+    else load_strided(at.data, int(hop));
+
+    if (input.mask) apply_mask(input.mask + at.mask + position * step.mask, step.mask);
+    if (CAN_BE_MISSING<Value> && input.skip_missing) drop_missing();
+  }
+
   INLINE bool keeps(int j) const { return kept >> j & 1; }
+
+  template <class Use> INLINE void for_each_kept(Use use) const {
+    if (kept == WHOLE_TILE) {
+      UNROLL for (int j = 0; j < TILE; ++j) use(j);
+    } else {
+      UNROLL for (int j = 0; j < TILE; ++j) if (keeps(j)) use(j);
+    }
+  }
 
   // The C-order index of value[j] within its output. It grows with j.
   INLINE i64 index(int j) const { return first_index + distance(j) * index_step; }
-
-  // Loads tile `number` of the output at `origin`. A number past the last gives an empty tile.
-  INLINE Tile(const Input& input, const Layout& layout, const Offsets& origin, i64 number) {
-    const int lanes = 1 << layout.lane_bits, lane = number & (lanes - 1);
-    Offsets at = {origin.data, origin.mask, input.first_index, layout.packed ? lane * PACK : lane};
-    at = locate(at, layout.dimensions + layout.kept, layout.reduced, number >> layout.lane_bits);
-    const i64 room = number < layout.tiles ? layout.axis.size - at.position : 0;
-    advance(at, layout.axis.step, at.position);
-    between_packs = lanes * PACK, within_pack = layout.packed ? 1 : lanes;
-    first_index = at.index, index_step = layout.axis.step.index;
-
-    const char* const data = input.data + at.data;
-    kept = WHOLE_TILE;
-    if (room <= distance(TILE - 1)) load_tail(data, layout.axis.step.data, larger(room, 0ll));
-    else if (layout.packed) load_packs(data);
-    else load_strided(data, layout.axis.step.data * lanes);
-
-    if (input.mask) apply_mask(input.mask + at.mask, layout.axis.step.mask);
-    if (CAN_BE_MISSING<Value> && input.skip_missing) drop_missing();
-  }
 
  private:
   i64 first_index, index_step;
@@ -101,21 +122,23 @@ template <class Stored> struct Tile {
 
   INLINE void load_packs(const char* data) {
     UNROLL for (int j = 0; j < TILE; j += PACK) {
-      const char* const at = data + distance(j) * int(sizeof(Stored));
+      const char* const at = data + i64(j / PACK * int(sizeof(Stored))) * between_packs;
       const Pack pack = bit_cast<Pack>(__ldg(reinterpret_cast<const uint4*>(at)));
       UNROLL for (int k = 0; k < PACK; ++k) value[j + k] = promote(pack.element[k]);
     }
   }
 
-  INLINE void load_strided(const char* data, i64 step) {
-    UNROLL for (int j = 0; j < TILE; ++j) value[j] = read(data + j * step);
+  // With a 32-bit hop, an address takes one instruction.
+  INLINE void load_strided(const char* data, int hop) {
+    UNROLL for (int j = 0; j < TILE; ++j) value[j] = read(data + i64(j) * hop);
   }
 
-  INLINE void load_tail(const char* data, i64 step, int room) {
+  INLINE void load_guarded(const char* data, i64 step, i64 room) {
+    const int limit = int(smaller(larger(room, 0ll), i64(TILE * WARP)));
     kept = 0;
     UNROLL for (int j = 0; j < TILE; ++j) {
       value[j] = Value();
-      if (distance(j) < room) value[j] = read(data + distance(j) * step), kept |= 1u << j;
+      if (distance(j) < limit) value[j] = read(data + distance(j) * step), kept |= 1u << j;
     }
   }
 
@@ -128,9 +151,23 @@ template <class Stored> struct Tile {
   }
 
   INLINE void drop_missing() {
-    bool any = false;
-    UNROLL for (int j = 0; j < TILE; ++j) any |= is_missing(value[j]);
-    if (!any) return;
+    float probe = 0;
+    UNROLL for (int j = 0; j < TILE; ++j) probe += nan_if_missing(value[j]);
+    if (probe == probe) return;
     UNROLL for (int j = 0; j < TILE; ++j) if (is_missing(value[j])) drop(j);
   }
 };
+
+// Calls use(tile) for the tiles numbered offset + n, where n goes from `first` to below `end` by
+// `stride`, a multiple of the lanes. So threads that differ only in `offset` stay in step.
+template <class Stored, class Use>
+INLINE void for_each_tile(const Input& input, const Layout& layout, const Offsets& origin, int offset, i64 first,
+                          i64 end, int stride, Use use) {
+  Cursor at(input, layout, origin, first + offset, Tile<Stored>::PACK);
+  ROLLED for (i64 number = first; number < end;) {
+    use(Tile<Stored>(input, layout, at));
+    number += stride;
+    if (layout.reduced) at = Cursor(input, layout, origin, number + offset, Tile<Stored>::PACK);
+    else at.data += stride * TILE * layout.axis.step.data, at.room -= stride * TILE;
+  }
+}

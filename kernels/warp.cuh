@@ -34,7 +34,7 @@ template <class State> INLINE State shuffle_xor(const State& state, int step) {
 }
 
 // Merges the states of lanes that differ only in the index bits from `first` up to, but not
-// including, `end` (both powers of two). The lowest lane of each such set holds its result.
+// including, `end` (both powers of two). Every lane of such a set holds its result.
 template <class State> INLINE void warp_reduce(State& state, int first, int end) {
   ROLLED for (int step = first; step < end; step *= 2) state.merge(shuffle_xor(state, step));
 }

@@ -29,10 +29,12 @@ reduce_wide(const Input input, const __grid_constant__ Layout layout, const i64*
   const Offsets origin = locate_output(layout, chosen ? chosen[blockIdx.y] : 0);
   const i64 first = (steps_each ? steps_each : 1) * BLOCK * blockIdx.x;
   const i64 end = steps_each ? smaller(first + steps_each * BLOCK, layout.tiles) : layout.tiles;
-  const i64 stride = steps_each ? BLOCK : i64(gridDim.x) * BLOCK;
+  const int stride = steps_each ? BLOCK : gridDim.x * BLOCK;
   State state = {};
-  ROLLED for (i64 tile = first; tile < end; tile += stride)
-    state.add<true>(Tile<Stored>(input, layout, origin, tile + threadIdx.x), limbs[warp_id()]);
+  Scratch<State, true> scratch = {limbs[warp_id()]};
+  for_each_tile<Stored>(input, layout, origin, threadIdx.x, first, end, stride,
+                        [&](const auto& tile) { state.add(tile, scratch); });
+  state.settle(scratch);
 
   // Block. The barrier inside also makes every warp's limbs visible.
   block_reduce(state);
@@ -82,7 +84,7 @@ merge_wide(Partial* partials, i64 count, i64 onto, Partial* merged) {
   to->limbs()[k] = total + (onto ? to->limbs()[k] : 0);
 }
 
-// One warp for each output: it finds the limbs in use, and its first lane rounds.
+// One warp for each output (x) and statistic (y): it finds the limbs in use, and its first lane rounds.
 extern "C" __global__ void __launch_bounds__(WARP)
 finish_wide(Partial* totals, const i64* chosen, const __grid_constant__ Outputs outputs, u32* status) {
   // Enough for the variance of complex numbers that span the whole grid.
@@ -97,6 +99,6 @@ finish_wide(Partial* totals, const i64* chosen, const __grid_constant__ Outputs 
       if (limb[k]) first = smaller(first, k), end = k + 1;
     sums[s] = {limb, int(warp_min(first)), int(warp_max(end))};
   }
-  if (lane_id() == 0)
-    finish_output(total->state, sums, outputs, chosen ? chosen[blockIdx.x] : 0, space, CAPACITY, status);
+  const i64 index = chosen ? chosen[blockIdx.x] : 0;
+  if (lane_id() == 0) finish_statistic(total->state, sums, outputs, blockIdx.y, index, {space, CAPACITY}, status);
 }

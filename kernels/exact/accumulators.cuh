@@ -1,7 +1,7 @@
 // The two forms of an exact sum, on the grid of exact/grid.py: limb k weighs 2^(32 (k - ORIGIN)).
 //
-// Both take `add(amount, exponent)`, which adds amount * 2^exponent for |amount| < 2^52, and tell
-// through `agree_max` and `agree_min` which threads must use the same exponents.
+// Both take `add(amount, exponent)`, which adds amount * 2^exponent for |amount| < 2^52, and
+// `add_large`, for any amount. They tell through `agree_max` and `agree_min` which threads must use the same exponents.
 #pragma once
 #include "warp.cuh"
 
@@ -37,6 +37,8 @@ struct WarpLimbs {
     const i64 change = digit == 2 ? i64(placed.high) : i64(digit ? placed.middle : placed.low);
     if (digit < 3) limb[placed.first + digit] += change;
   }
+
+  INLINE void add_large(i64 amount, int exponent) { add(u32(amount), exponent), add(amount >> 32, exponent + 32); }
 };
 
 // DIGITS limbs from `base` up, in two's complement, in one thread's registers. A sum that outgrows
@@ -57,6 +59,8 @@ template <int DIGITS> struct Window {
     UNROLL for (int k = 3; k < DIGITS; ++k) other.digit[k] = placed.high >> 31;
     add_nonzero(other);
   }
+
+  INLINE void add_large(i64 amount, int exponent) { add(amount, exponent); }
 
   INLINE void merge(const Window& other) {
     if (other.lost()) base = -1;

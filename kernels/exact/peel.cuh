@@ -1,8 +1,8 @@
-// Adds a tile's values, and their squares, to accumulators with no rounding at all.
+// Turns floats into integers with no rounding at all, however far apart their exponents lie.
 //
 // Adding 1.5 * 2^(unit + 52) rounds a value to a multiple of 2^unit, and the low bits of the result
 // count those multiples. What the rounding left over is exact, and goes to the next level down.
-// Needs --fmad=false. Each add_tile returns the Special flags of the values that it left out.
+// Needs --fmad=false.
 #pragma once
 #include "elements.cuh"
 
@@ -12,10 +12,17 @@ enum Special : u32 { HAS_NAN = 1, HAS_PLUS_INFINITY = 2, HAS_MINUS_INFINITY = 4 
 constexpr int SPAN = 47, STEP = SPAN + 1;
 static_assert(TILE <= 16, "a level's total must stay within one binade");
 
+// A square of at most 2^top is rounded by at most 2^(top - ERROR_BELOW).
+constexpr int ERROR_BELOW = 54;
+
+// Doubles with exponents within this of zero have squares, and errors of squares, that levels hold.
+enum { BAND = 400 };
+
 struct Level {
   int unit;
   double total;
 
+  Level() = default;
   INLINE explicit Level(int unit) : unit(unit), total(bit_cast<double>(start())) {}
 
   INLINE double take(double x) {
@@ -34,22 +41,33 @@ struct Level {
   // For a multiple of 2^unit.
   INLINE void take_all(double x) { total += x; }
 
-  template <class Sum> INLINE void pour(Sum& sum, int scale = 0) const {
-    sum.add(bit_cast<i64>(total) - start(), unit + scale);
-  }
+  // How many times 2^unit it has taken.
+  INLINE i64 count() const { return bit_cast<i64>(total) - start(); }
 
  private:
   INLINE i64 start() const { return i64((unit + 52 + 1023) << 20 | 1 << 19) << 32; }
 };
 
-// Two levels, for values of at most 2^top that are multiples of 2^(top - SPAN - STEP).
-struct TwoLevels {
-  Level upper, lower;
+// COUNT levels, for values of at most 2^top that are multiples of 2^(top - DEPTH).
+template <int COUNT> struct Levels {
+  static constexpr int DEPTH = SPAN + (COUNT - 1) * STEP;
 
-  INLINE explicit TwoLevels(int top) : upper(top - SPAN), lower(top - SPAN - STEP) {}
-  INLINE void take(double x) { lower.take_all(upper.take(x)); }
-  INLINE void take_square(double x) { lower.take_all(upper.take_square(x)); }
-  template <class Sum> INLINE void pour(Sum& sum) const { upper.pour(sum), lower.pour(sum); }
+  Level level[COUNT];
+
+  INLINE explicit Levels(int top) {
+    UNROLL for (int k = 0; k < COUNT; ++k) level[k] = Level(top - SPAN - k * STEP);
+  }
+
+  INLINE void take(double x, int from = 0) {
+    UNROLL for (int k = from; k < COUNT - 1; ++k) x = level[k].take(x);
+    level[COUNT - 1].take_all(x);
+  }
+
+  INLINE void take_square(double x) { take(level[0].take_square(x), 1); }
+
+  INLINE void add_counts(i64* counts) const {
+    UNROLL for (int k = 0; k < COUNT; ++k) counts[k] += level[k].count();
+  }
 };
 
 // Adds 2^scale times term(j), for terms of at most 2^top that are multiples of 2^bottom.
@@ -59,11 +77,11 @@ template <class Sum, class Term> INLINE void peel(Sum& sum, int top, int bottom,
   ROLLED for (int unit = top - SPAN; unit > bottom; unit -= STEP) {
     Level level(unit);
     UNROLL for (int j = 0; j < TILE; ++j) rest[j] = level.take(rest[j]);
-    level.pour(sum, scale);
+    sum.add(level.count(), unit + scale);
   }
   Level last(bottom);
   UNROLL for (int j = 0; j < TILE; ++j) last.take_all(rest[j]);
-  last.pour(sum, scale);
+  sum.add(last.count(), bottom + scale);
 }
 
 // The exponents that a tile spans, agreed among the threads that share an accumulator.
@@ -104,37 +122,21 @@ template <class Real, class Sum> struct Spread {
   }
 };
 
+// Any finite floats, and their squares. Out of line, to keep its registers from the usual path.
 template <bool SQUARES, class Sum, class Squares>
-INLINE u32 add_tile(float (&x)[TILE], Sum& sum, Squares& squares) {
-  const Spread<float, Sum> spread(x);
-  if (!spread.most) return spread.special;
+OUTLINE void add_any(const float (&x)[TILE], Spread<float, Sum> spread, Sum& sum, Squares& squares) {
   const int top = spread.top(), bottom = spread.bottom();
-  if (top - bottom <= SPAN) {
-    // Ordinary data: one sweep, and no array of remainders to hold in registers.
-    Level values(top - SPAN);
-    TwoLevels squared(2 * top);
-    UNROLL for (int j = 0; j < TILE; ++j) {
-      const double wide = widen(x[j]);
-      values.take_all(wide);
-      if (SQUARES) squared.take_square(wide);
-    }
-    values.pour(sum);
-    if constexpr (SQUARES) squared.pour(squares);
-  } else {
-    peel(sum, top, bottom, 0, [&](int j) { return widen(x[j]); });
-    if constexpr (SQUARES)
-      peel(squares, 2 * top, 2 * bottom, 0, [&](int j) { return widen(x[j]) * widen(x[j]); });
-  }
-  return spread.special;
+  peel(sum, top, bottom, 0, [&](int j) { return widen(x[j]); });
+  if constexpr (SQUARES) peel(squares, 2 * top, 2 * bottom, 0, [&](int j) { return widen(x[j]) * widen(x[j]); });
 }
 
-// Any finite doubles. Takes a band of exponents at a time, scaled to lie below 4, so that neither
-// a level nor a square can leave the range of a double.
+// Doubles are taken a band of exponents at a time, scaled to lie below 4, so that neither a level
+// nor a square can leave their range.
 template <bool SQUARES, class Sum, class Squares>
-INLINE void add_bands(const double (&x)[TILE], Spread<double, Sum> spread, Sum& sum, Squares& squares) {
-  constexpr u32 BAND = (SQUARES ? 400u : 900u) << spread.FIELD;
+OUTLINE void add_any(const double (&x)[TILE], Spread<double, Sum> spread, Sum& sum, Squares& squares) {
+  constexpr u32 WIDTH = u32(SQUARES ? BAND : 2 * BAND) << Spread<double, Sum>::FIELD;
   ROLLED while (spread.most) {
-    const u32 ceiling = spread.most, floor = ceiling > BAND ? ceiling - BAND : 0;
+    const u32 ceiling = spread.most, floor = ceiling > WIDTH ? ceiling - WIDTH : 0;
     const int scale = spread.top() - 2, lowest = spread.exponent(larger(floor, spread.least));
     const int bottom = lowest - spread.BITS - scale;
     const double factor = power_of_two(-scale);
@@ -144,7 +146,7 @@ INLINE void add_bands(const double (&x)[TILE], Spread<double, Sum> spread, Sum& 
       // A square is its rounded value plus an error. Only subnormals have short rounded squares.
       const int rounded_bottom = 2 * bottom + (lowest > 1 - spread.BIAS ? 52 : 0);
       ROLLED for (int error = 0; error < 2; ++error)
-        peel(squares, error ? 4 - 54 : 4, error ? 2 * bottom : rounded_bottom, 2 * scale, [&](int j) {
+        peel(squares, error ? 4 - ERROR_BELOW : 4, error ? 2 * bottom : rounded_bottom, 2 * scale, [&](int j) {
           const double value = scaled(j), square = value * value;
           return error ? fma(value, value, -square) : square;
         });
@@ -154,49 +156,4 @@ INLINE void add_bands(const double (&x)[TILE], Spread<double, Sum> spread, Sum& 
     UNROLL for (int j = 0; j < TILE; ++j) next = larger(next, magnitude(x[j]) < floor ? magnitude(x[j]) : 0);
     spread.most = Sum::agree_max(next);
   }
-}
-
-template <bool SQUARES, class Sum, class Squares>
-INLINE u32 add_tile(double (&x)[TILE], Sum& sum, Squares& squares) {
-  const Spread<double, Sum> spread(x);
-  const int top = spread.top(), bottom = spread.bottom();
-  // A rounded square spans 2 (top - bottom) - 52 bits, and must fit two levels like the rest.
-  constexpr int WIDEST = SQUARES ? (SPAN + STEP + 52) / 2 : SPAN + STEP;
-  if (top - bottom > WIDEST || top > 400 || top < -400) {
-    add_bands<SQUARES>(x, spread, sum, squares);
-    return spread.special;
-  }
-  TwoLevels values(top), rounded(2 * top), errors(2 * top - 54);
-  UNROLL for (int j = 0; j < TILE; ++j) {
-    values.take(x[j]);
-    if (SQUARES) {
-      const double square = x[j] * x[j];
-      rounded.take(square), errors.take(fma(x[j], x[j], -square));
-    }
-  }
-  values.pour(sum);
-  if constexpr (SQUARES) rounded.pour(squares), errors.pour(squares);
-  return spread.special;
-}
-
-// Integers are cut into 32-bit pieces, whose sums cannot overflow.
-template <bool SQUARES, class Integer, class Sum, class Squares>
-INLINE u32 add_tile(Integer (&x)[TILE], Sum& sum, Squares& squares) {
-  constexpr int PIECES = sizeof(Integer) / 4;
-  i64 values[2] = {}, squared[4] = {};
-  u32 special = 0;
-  UNROLL for (int j = 0; j < TILE; ++j) {
-    if (is_missing(x[j])) special = HAS_NAN, x[j] = Integer();
-    const auto value = widen(x[j]);
-    if (PIECES == 1) values[0] += value;
-    else values[0] += u32(value), values[1] += value >> 32;
-    const u64 size = PIECES == 1 || value > 0 ? u64(value) : 0 - u64(value);
-    const u64 low = size * size, high = PIECES == 1 ? 0 : __umul64hi(size, size);
-    squared[0] += u32(low), squared[1] += low >> 32, squared[2] += u32(high), squared[3] += high >> 32;
-  }
-  UNROLL for (int k = 0; k < PIECES; ++k) sum.add(values[k], 32 * k);
-  if constexpr (SQUARES) {
-    UNROLL for (int k = 0; k < 2 * PIECES; ++k) squares.add(squared[k], 32 * k);
-  }
-  return special;
 }

@@ -7,21 +7,40 @@
 // Writes (bits + a little, if `more`) * 2^(top - 63). The top bit of `bits` is set.
 INLINE u32 round_bits(const Slot& slot, bool negative, u64 bits, bool more, int top) {
   const int place = slot.quantum(top), dropped = place - (top - 63);
-  if (dropped < 0) return slot.write_overflow(negative);
+  if (dropped < 0) return slot.write_infinite(negative);
   if (dropped > 64) return slot.write_units(negative, 0, place);
   const u64 units = dropped == 64 ? 0 : bits >> dropped, rest = dropped ? bits << (64 - dropped) : 0;
   const bool up = rest > SIGN || (rest == SIGN && (more || units & 1));
   return slot.write_units(negative, units + up, place);
 }
 
-// For a float slot, or a whole number.
-INLINE u32 round_big(const Slot& slot, const Big& x) {
-  if (!x.size) return slot.write_bits(0);
-  const u64 upper = u64(x.at(x.end() - 1)) << 32 | x.at(x.end() - 2);
+// Writes a number below 2^(32 end), given its top three digits and whether there are `more`. It must
+// be whole if the slot is not a float.
+INLINE u32 round_digits(const Slot& slot, bool negative, u32 first, u32 second, u32 third, bool more, int end) {
+  if (!first) return slot.write_bits(0);
+  const u64 upper = u64(first) << 32 | second;
   const int spare = __clzll(upper);
-  const u64 lower = u64(x.at(x.end() - 3)) << spare;
-  const bool more = u32(lower) || x.size > 3;
-  return round_bits(slot, x.negative, upper << spare | lower >> 32, more, 32 * x.end() - 1 - spare);
+  const u64 lower = u64(third) << spare;
+  return round_bits(slot, negative, upper << spare | lower >> 32, more || u32(lower), 32 * end - 1 - spare);
+}
+
+INLINE u32 round_big(const Slot& slot, const Big& x) {
+  const int end = x.end();
+  return round_digits(slot, x.negative, x.at(end - 1), x.at(end - 2), x.at(end - 3), x.size > 3, end);
+}
+
+// Stays in registers: with short rows, going through a Big took as long as the rest of the kernel.
+template <int DIGITS> INLINE u32 round_window(const Slot& slot, const Window<DIGITS>& x) {
+  const u32 sign = int(x.digit[DIGITS - 1]) >> 31;
+  u32 digit[DIGITS + 3] = {}, first = 0, second = 0, third = 0, below = 0, more = 0;
+  u64 carry = sign & 1;
+  int end = 0;
+  UNROLL for (int k = 3; k < DIGITS + 3; ++k) {
+    carry += x.digit[k - 3] ^ sign;
+    digit[k] = u32(carry), carry >>= 32, below |= digit[k - 3];
+    if (digit[k]) first = digit[k], second = digit[k - 1], third = digit[k - 2], more = below, end = k - 2;
+  }
+  return round_digits(slot, sign, first, second, third, more, x.base - ORIGIN + end);
 }
 
 INLINE u32 round_double(const Slot& slot, double x) {
@@ -41,7 +60,7 @@ template <class Side> INLINE u32 round_estimate(const Slot& slot, bool negative,
   const bool just_below = frexp(estimate.high, &top) == 0.5 && estimate.low < 0;
   top += scale - 1 - just_below;
   const int place = slot.quantum(top);
-  if (top - place > 63) return slot.write_overflow(negative);
+  if (top - place > 63) return slot.write_infinite(negative);
   if (top - place < -2) return slot.write_units(negative, 0, place);
 
   // Halving keeps 2^64, less a little, within the conversion's range.
@@ -51,7 +70,7 @@ template <class Side> INLINE u32 round_estimate(const Slot& slot, bool negative,
   const double excess = rest - floor(rest) - 0.5;
   const int sign = fabs(excess) > power_of_two(-20) ? (excess > 0 ? 1 : -1) : side(units, place);
   const bool up = sign > 0 || (sign == 0 && units & 1);
-  return up && units == ~0ull ? slot.write_overflow(negative) : slot.write_units(negative, units + up, place);
+  return up && units == ~0ull ? slot.write_infinite(negative) : slot.write_units(negative, units + up, place);
 }
 
 // |x| / 2^(32 x.end()), from its first 97 bits or more.

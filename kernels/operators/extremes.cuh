@@ -48,18 +48,26 @@ template <int WORDS> struct Rank {
 // A rank is a key for each part, inverted for the least element so that the greater rank always
 // wins; a missing value has keys of all ones. A last word breaks ties: the inverted index, or else
 // the signs of a complex number, whose parts are compared with zeros tied.
-template <class Value, bool INDEXED> struct Extremes {
+template <class Value, bool INDEXED> struct Extremes : Operator {
   static constexpr bool COMPLEX = PARTS<Value> == 2, TIE_ZEROS = INDEXED || COMPLEX;
-  static constexpr int SUMS = 0, WORDS = PARTS<Value> + TIE_ZEROS;
+  static constexpr int WORDS = PARTS<Value> + TIE_ZEROS;
+
+  // The latest time would have a missing value's key, so the greatest time's keys are one less.
+  static constexpr u64 GREATEST_LESS = CAN_BE_MISSING<Value> && !IS_FLOAT<Value>;
 
   Rank<WORDS> least, greatest;
 
-  template <bool WIDE, class T> INLINE void add(const T& tile, i64*) {
+  template <class T, class Scratch> INLINE void add(const T& tile, Scratch&) {
     if constexpr (COMPLEX) {
       UNROLL for (int j = 0; j < TILE; ++j)
         if (tile.keeps(j)) least.merge(rank<true>(tile.value[j], tile.index(j))), greatest.merge(rank<false>(tile.value[j], tile.index(j)));
-    } else if (tile.kept) {
-      add_real<WIDE>(tile);
+    } else if constexpr (Scratch::WIDE && IS_FLOAT<Value>) {
+      // Once a warp's lanes share their extremes, few of its later tiles need a closer look.
+      if (!warp_max(may_improve(tile))) return;
+      add_real(tile);
+      warp_reduce(*this, 1, WARP);
+    } else {
+      add_real(tile);
     }
   }
 
@@ -78,23 +86,25 @@ template <class Value, bool INDEXED> struct Extremes {
     } else if (!job.count || (CAN_BE_MISSING<Value> && least.word[0] == ~0ull)) {
       job.write_missing(job.count ? 0 : NO_EXTREME);
     } else {
-      const u64 invert = is_least ? ~0ull : 0;
-      UNROLL for (int p = 0; p < PARTS<Value>; ++p)
-        job.status |= write_value(job.slot(p), best.word[p] ^ invert, (best.word[WORDS - 1] ^ invert) >> (1 - p) & 1);
+      const u64 signs = is_least ? ~best.word[WORDS - 1] : best.word[WORDS - 1];
+      UNROLL for (int p = 0; p < PARTS<Value>; ++p) {
+        const u64 key = is_least ? ~best.word[p] : best.word[p] + GREATEST_LESS;
+        job.status |= write_value(job.slot(p), key, signs >> (1 - p) & 1);
+      }
     }
   }
 
  private:
   template <bool LEAST> static INLINE Rank<WORDS> rank(Value x, i64 index) {
-    const u64 invert = LEAST ? ~0ull : 0;
     Rank<WORDS> ranked;
     u64 positive = 0;
     UNROLL for (int p = 0; p < PARTS<Value>; ++p) {
-      ranked.word[p] = is_missing(x) ? ~0ull : key_of<TIE_ZEROS>(part_of(x, p)) ^ invert;
+      const u64 key = key_of<TIE_ZEROS>(part_of(x, p));
+      ranked.word[p] = is_missing(x) ? ~0ull : LEAST ? ~key : key - GREATEST_LESS;
       positive = positive << 1 | key_of<false>(part_of(x, p)) >> 63;
     }
     if constexpr (INDEXED) ranked.word[WORDS - 1] = ~u64(index);
-    else if constexpr (COMPLEX) ranked.word[WORDS - 1] = is_missing(x) ? ~0ull : positive ^ invert;
+    else if constexpr (COMPLEX) ranked.word[WORDS - 1] = is_missing(x) ? ~0ull : LEAST ? ~positive : positive;
     return ranked;
   }
 
@@ -107,18 +117,34 @@ template <class Value, bool INDEXED> struct Extremes {
     }
   }
 
+  // Judges by each float's first 32 bits as they are, which spares converting them to an order.
+  template <class T> INLINE bool may_improve(const T& tile) const {
+    u32 most = 0, fewest = ~0u;
+    int most_positive = -1;
+    tile.for_each_kept([&](int j) {
+      const u32 bits = leading_bits(tile.value[j]);
+      most = larger(most, bits), fewest = smaller(fewest, bits), most_positive = larger(most_positive, int(bits));
+    });
+    const Value floor = int(most) < 0 ? with_leading(most, ~0u) : with_leading(fewest, 0);
+    const Value ceiling = most_positive >= 0 ? with_leading(most_positive, ~0u) : with_leading(fewest, 0);
+    const u64 low = ~key_of<TIE_ZEROS>(floor), high = key_of<TIE_ZEROS>(ceiling);
+    const bool beyond = low + INDEXED > least.word[0] || high + INDEXED > greatest.word[0];
+    return tile.kept && (beyond || is_missing(floor) || is_missing(ceiling));
+  }
+
+  static INLINE Value with_leading(u32 leading, u32 rest) {
+    if constexpr (sizeof(Value) == 4) return bit_cast<Value>(leading);
+    else return bit_cast<Value>(u64(leading) << 32 | rest);
+  }
+
   // Finds the tile's extremes in the input's own width, and ranks only those two.
-  template <bool WIDE, class T> INLINE void add_real(const T& tile) {
+  template <class T> INLINE void add_real(const T& tile) {
+    if (!tile.kept) return;
     using Order = decltype(order_of<TIE_ZEROS>(Value()));
     constexpr Order HIGHEST = Order(-1) < 0 ? Order(~0ull >> (65 - 8 * sizeof(Order))) : Order(-1);
     Order order[TILE], low = HIGHEST, high = ~HIGHEST;
     UNROLL for (int j = 0; j < TILE; ++j) order[j] = order_of<TIE_ZEROS>(tile.value[j]);
-    if (tile.kept == WHOLE_TILE) {
-      UNROLL for (int j = 0; j < TILE; ++j) low = smaller(low, order[j]), high = larger(high, order[j]);
-    } else {
-      UNROLL for (int j = 0; j < TILE; ++j)
-        if (tile.keeps(j)) low = smaller(low, order[j]), high = larger(high, order[j]);
-    }
+    tile.for_each_kept([&](int j) { low = smaller(low, order[j]), high = larger(high, order[j]); });
 
     // A missing value's order lies beyond all others, so it is one of the two.
     const Value lowest = from_order<TIE_ZEROS, Value>(low), highest = from_order<TIE_ZEROS, Value>(high);

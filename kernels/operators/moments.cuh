@@ -1,6 +1,6 @@
 // The exact sum, and the exact sum of squares: sum, mean, var and std.
 #pragma once
-#include "exact/peel.cuh"
+#include "exact/sweep.cuh"
 #include "operator.cuh"
 
 template <bool SQUARES> struct alignas(8) PartSums {
@@ -19,20 +19,23 @@ template <class Value, bool SQUARES> struct Moments {
 
   static constexpr int POWERS = 1 + SQUARES, SUMS = PARTS<Value> * POWERS;
 
-  template <bool WIDE, class T> INLINE void add(const T& tile, i64* limbs) {
-    UNROLL for (int p = 0; p < PARTS<Value>; ++p) {
-      decltype(part_of(Value(), 0)) x[TILE];
+  using Part = decltype(part_of(Value(), 0));
+  struct Pending {
+    Sweeps<Part, SQUARES> of_part[PARTS<Value>];
+  };
+
+  template <class T, class Scratch> INLINE void add(const T& tile, Scratch& scratch) {
+    for_each_part(scratch, [&](int p, auto& sum, auto& squares) {
+      Part x[TILE];
       UNROLL for (int j = 0; j < TILE; ++j) x[j] = part_of(tile.value[j], p);
-      auto& part = parts[p];
-      if constexpr (WIDE) {
-        WarpLimbs sum = {limbs + p * POWERS * LIMBS}, squares = {sum.limb + LIMBS};
-        part.special |= add_tile<SQUARES>(x, sum, squares);
-      } else if constexpr (SQUARES) {
-        part.special |= add_tile<true>(x, part.sum, part.squares);
-      } else {
-        part.special |= add_tile<false>(x, part.sum, part.sum);
-      }
-    }
+      auto& sweeps = scratch.pending.of_part[p];
+      if constexpr (IS_FLOAT<Value>) parts[p].special |= add_floats(x, sweeps, sum, squares);
+      else parts[p].special |= add_integers(x, sweeps, sum, squares);
+    });
+  }
+
+  template <class Scratch> INLINE void settle(Scratch& scratch) {
+    for_each_part(scratch, [&](int p, auto& sum, auto& squares) { scratch.pending.of_part[p].flush(sum, squares); });
   }
 
   INLINE void merge(const Moments& other) {
@@ -61,6 +64,19 @@ template <class Value, bool SQUARES> struct Moments {
   }
 
  private:
+  template <class Scratch, class Use> INLINE void for_each_part(Scratch& scratch, Use use) {
+    UNROLL for (int p = 0; p < PARTS<Value>; ++p) {
+      if constexpr (Scratch::WIDE) {
+        WarpLimbs sum = {scratch.limbs + p * POWERS * LIMBS}, squares = {sum.limb + LIMBS};
+        use(p, sum, squares);
+      } else if constexpr (SQUARES) {
+        use(p, parts[p].sum, parts[p].squares);
+      } else {
+        use(p, parts[p].sum, parts[p].sum);
+      }
+    }
+  }
+
   template <int DIGITS> static INLINE Big total(Job& job, const Window<DIGITS>& window, int accumulator) {
     const Big near = job.arena.from(window);
     return job.sums ? job.arena.add(near, job.arena.from(job.sums[accumulator])) : near;
@@ -70,12 +86,12 @@ template <class Value, bool SQUARES> struct Moments {
     const Slot slot = job.slot(p);
     const bool mean = job.output.stat == MEAN;
     const u32 special = parts[p].special;
-    if (special & HAS_NAN) return slot.write_missing();
     // NumPy divides a complex sum by n + 0j, so one part that is not finite spoils the other.
     const bool spoiled = PARTS<Value> == 2 && mean && parts[PARTS<Value> - 1 - p].special;
-    if (spoiled) return slot.write_missing();
-    if (special == (HAS_PLUS_INFINITY | HAS_MINUS_INFINITY)) return slot.write_missing() | INVALID;
+    const bool opposed = special == (HAS_PLUS_INFINITY | HAS_MINUS_INFINITY);
+    if (special & HAS_NAN || opposed || spoiled) return slot.write_missing();
     if (special) return slot.write_infinite(special == HAS_MINUS_INFINITY);
+    if (!mean && !job.sums && !parts[p].sum.lost()) return round_window(slot, parts[p].sum);
     const Big sum = total(job, parts[p].sum, p * POWERS);
     return mean ? round_ratio(slot, sum, job.arena.from(job.count, 0), false, job.arena) : round_big(slot, sum);
   }
@@ -87,7 +103,7 @@ template <class Value, bool SQUARES> struct Moments {
     const u32 unfree = freedom.sign() > 0 ? 0 : NO_FREEDOM;
     u32 special = 0;
     UNROLL for (int p = 0; p < PARTS<Value>; ++p) special |= parts[p].special;
-    if (special || !job.count) return job.slot().write_missing() | unfree | (special > HAS_NAN ? INVALID : 0);
+    if (special || !job.count) return job.slot().write_missing() | unfree;
 
     Big scatter = {};
     UNROLL for (int p = 0; p < PARTS<Value>; ++p) {

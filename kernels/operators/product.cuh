@@ -3,7 +3,7 @@
 #pragma once
 #include "operator.cuh"
 
-template <class Value> struct Product {
+template <class Value> struct Product : Operator {
   // Zeros and infinities set a flag, and give only their sign to the fraction.
   enum Flag : u64 { STARTED = 1, ZERO = 2, INFINITE = 4, UNDEFINED = 8 };
 
@@ -11,9 +11,7 @@ template <class Value> struct Product {
   i64 exponent;
   Pair fraction[PARTS<Value>];
 
-  static constexpr int SUMS = 0;
-
-  template <bool WIDE, class T> INLINE void add(const T& tile, i64*) {
+  template <class T, class Scratch> INLINE void add(const T& tile, Scratch&) {
     if (!tile.kept) return;
     if (!flags) flags = STARTED, fraction[0].high = 1;
     // Factors lie between 2^-52 and 8, so a tile of them stays within the range of a double.
@@ -32,8 +30,7 @@ template <class Value> struct Product {
 
   INLINE void finish(Job& job) const {
     if (job.output.stat != PROD) return;
-    if (flags & UNDEFINED) return job.write_missing(0);
-    if (flags & INFINITE && (flags & ZERO || PARTS<Value> == 2)) return job.write_missing(INVALID);
+    if (flags & UNDEFINED || (flags & INFINITE && (flags & ZERO || PARTS<Value> == 2))) return job.write_missing(0);
     UNROLL for (int p = 0; p < PARTS<Value>; ++p)
       job.status |= write_part(job.slot(p), flags ? fraction[p] : Pair{p ? 0.0 : 1.0, 0});
   }
@@ -54,7 +51,7 @@ template <class Value> struct Product {
       return one;
     }
     const bool negative = IS_FLOAT<Value> && PARTS<Value> == 1 && bit_cast<i64>(one.fraction[0].high) < 0;
-    return {one.flags, 0, {{negative ? -1.0 : 1.0, 0}}};
+    return {{}, one.flags, 0, {{negative ? -1.0 : 1.0, 0}}};
   }
 
   INLINE double size() const { return larger(fabs(fraction[0].high), fabs(fraction[PARTS<Value> - 1].high)); }

@@ -2,16 +2,15 @@
 #pragma once
 #include "operator.cuh"
 
-struct Tally {
+struct Tally : Operator {
   u64 count;
 
-  static constexpr int SUMS = 0;
   INLINE void merge(const Tally& other) { count += other.count; }
   INLINE void add_to(Tally& total, u32*) const { atomicAdd(&total.count, count); }
 };
 
 struct Count : Tally {
-  template <bool WIDE, class T> INLINE void add(const T& tile, i64*) { count += __popc(tile.kept); }
+  template <class T, class Scratch> INLINE void add(const T& tile, Scratch&) { count += __popc(tile.kept); }
 
   INLINE void finish(Job& job) const {
     if (job.output.stat == COUNT) job.slot().write_bits(count);
@@ -19,7 +18,7 @@ struct Count : Tally {
 };
 
 struct Nonzero : Tally {
-  template <bool WIDE, class T> INLINE void add(const T& tile, i64*) {
+  template <class T, class Scratch> INLINE void add(const T& tile, Scratch&) {
     int found = 0;
     UNROLL for (int j = 0; j < TILE; ++j) found += is_nonzero(tile.value[j]);
     count += found;

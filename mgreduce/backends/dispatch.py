@@ -53,12 +53,31 @@ def reduce(piece: Piece, request: Request, settings: Settings) -> list[Any]:
     """
     if not on_gpu(piece.data):
         return _reduce_on_host(piece, request, settings)
+    if prepared := prepare(piece, request, settings):
+        return prepared(piece.data)
     with runtime.current().device_of(piece.data):
-        if settings.device == "cpu" or piece.data.size == 0:
-            return _reduce_on_host(piece, request, settings)
-        values, status = cuda.reduce(piece, request, settings.strategy, _initials(request))
-    report(status & ~FLOATING_POINT, request, piece.elements)
-    return values
+        return _reduce_on_host(piece, request, settings)
+
+
+def prepare(
+    piece: Piece, request: Request, settings: Settings
+) -> Callable[[Any], list[Any]] | None:
+    """`reduce` as a function of the data alone, or None unless all the work is on the GPU.
+
+    Without `where`, it serves any array of the same `cuda.signature`.
+    """
+    if not on_gpu(piece.data) or settings.device == "cpu" or piece.data.size == 0:
+        return None
+    run = cuda.Prepared(piece, request, settings.strategy, _initials(request))
+    elements = piece.elements
+
+    def reduce_on_gpu(data: Any) -> list[Any]:
+        values, status = run(data)
+        if status:
+            report(status, request, elements)
+        return values
+
+    return reduce_on_gpu
 
 
 def _reduce_on_host(piece: Piece, request: Request, settings: Settings) -> list[Any]:
@@ -125,6 +144,6 @@ def _initial(output: Output, request: Request) -> Partial:
     compares = output.stat in ("min", "max")
     alone = Request(output.initial.dtype, request.outputs, skipna=request.skipna and compares)
     seed = cpu.partial([Piece.of(np.array([output.initial]), (0,))], alone, 1, share=False)
-    if not compares:
+    if output.stat in ("sum", "prod"):
         seed.states[0][0][:] = 0  # min_count does not count it
     return seed

@@ -34,7 +34,7 @@ class Piece(NamedTuple):
             chunk, axes = chunk.reshape(1), (0,)
         if where is not None:
             where = _beside(chunk, where)
-        extent = tuple([chunk.shape[axis] for axis in axes])
+        extent = tuple(map(chunk.shape.__getitem__, axes))
         return cls(chunk, axes, (0,) * len(axes), extent, where, hidden)
 
     @property
@@ -43,11 +43,11 @@ class Piece(NamedTuple):
 
     @property
     def output_shape(self) -> Shape:
-        return tuple([self.data.shape[axis] for axis in self.kept_axes])
+        return tuple([size for axis, size in enumerate(self.data.shape) if axis not in self.axes])
 
     @property
     def reduced_shape(self) -> Shape:
-        return tuple([self.data.shape[axis] for axis in self.axes])
+        return tuple(map(self.data.shape.__getitem__, self.axes))
 
     @property
     def elements(self) -> int:

@@ -6,5 +6,7 @@ NO_EXTREME = 4  # a min or max of no elements
 NO_INDEX = 8  # an argmin or argmax of no elements
 UNFIT = 16  # a result outside its integer dtype
 NO_VALUE = 32  # a missing result in a dtype that has no NaN
+
+# Only the CPU raises these.
 OVERFLOWED = 64  # a finite result that is too large for its dtype
 INVALID = 128  # a NaN made from infinities

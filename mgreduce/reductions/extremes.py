@@ -57,6 +57,7 @@ class Extremes(Operator):
         else:
             ranks[..., :1] = values.astype(np.int64).view(np.uint64) ^ self._integer_offset
             missing = (values[..., 0] == np.iinfo(np.int64).min) & (kind == "m")
+        ranks[..., :1] -= self._lowering
         ranks ^= _INVERT
         ranks[missing] = _ONES
         if self.indexed:
@@ -74,7 +75,7 @@ class Extremes(Operator):
     def finish(self, state: State, job: Job) -> tuple[np.ndarray, int]:
         ranks, empty = self._ranks(state), job.counts == 0
         side = self.stats.index(job.stat)
-        values = self._values(ranks[:, side] ^ _INVERT[side], job.dtype)
+        values = self._values((ranks[:, side] ^ _INVERT[side]) + self._lowering[side], job.dtype)
         status = NO_EXTREME if empty.any() else 0
         if can_be_missing(job.dtype):
             values[empty | (ranks[:, 0, 0] == _ONES)] = missing_value(job.dtype)
@@ -85,6 +86,11 @@ class Extremes(Operator):
 
     def _ranks(self, state: State) -> np.ndarray:
         return state[0].reshape(-1, 2, self.words // 2)
+
+    @property
+    def _lowering(self) -> np.ndarray:
+        """The latest time would have a missing value's key, so the greatest time's are one less."""
+        return np.array([[0], [kind_of(self.element) == "m"]], np.uint64)
 
     @property
     def _integer_offset(self) -> np.uint64:

@@ -34,6 +34,7 @@ class Request:
     min_count: int = 0
     masked: bool = False  # whether empty outputs are masked
     summary: bool = False  # whether the extremes of no elements are NaN, not an error
+    quiet: bool = False  # whether outputs with too few elements pass without a warning
 
     @functools.cached_property
     def operators(self) -> tuple[Operator, ...]:
@@ -43,6 +44,15 @@ class Request:
     def indexed(self) -> bool:
         """Whether partials hold positions, so that a chunk's place in the array matters."""
         return any(operator.indexed for operator in self.operators)
+
+    @functools.cached_property
+    def words(self) -> int:
+        """The size of one output's states on a GPU."""
+        return sum(operator.words for operator in self.operators)
+
+    @functools.cached_property
+    def accumulators(self) -> int:
+        return sum(operator.accumulators for operator in self.operators)
 
     def __dask_tokenize__(self) -> str:
         # A scalar's repr depends on NumPy's print options.

@@ -60,10 +60,10 @@ def test_strategies(cuda, dtype, strategy):
 def test_every_spread_near_the_limits_of_the_short_paths(backend, dtype):
     """Full significands at both ends, so that a level too few loses a bit of the sums."""
     full = np.nextafter(np.array(2, dtype), np.array(0, dtype))
-    for spread in [*range(17, 30), *range(39, 54)]:
-        small = np.ldexp(full, -spread)
-        check(backend, np.array([full, -full] * 15 + [small] * 2, dtype), dtype="f8")
-        check(backend, np.array([[full] * 31 + [small]] * 2, dtype), 1, dtype="f8")
+    for spread in [*range(17, 30), *range(39, 54), *range(136, 142), *range(165, 171)]:
+        large, small = np.ldexp(full, spread // 2), np.ldexp(full, spread // 2 - spread)
+        check(backend, np.array([large, -large] * 15 + [small] * 2, dtype), dtype="f8")
+        check(backend, np.array([[large, -large] * 7 + [small] * 2] * 2, dtype), 1, dtype="f8")
 
 
 @pytest.mark.parametrize("dtype", MAIN)

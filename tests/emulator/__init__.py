@@ -49,11 +49,10 @@ class EmulatedRuntime:
     def resident_blocks(self, kernel, threads):
         return self.resident
 
-    def allocate(self, size, *, zeroed=False):
+    def allocate(self, size, *, zeroed=0):
         self.allocations.append(size)
         memory = _poisoned(size)
-        if zeroed:
-            memory[:] = 0
+        memory[:zeroed] = 0
         return Buffer(memory.ctypes.data, memory)
 
     def read(self, address, words):

@@ -13,6 +13,7 @@ import numpy as np
 
 from mgreduce.backends.arrays import on_gpu
 from mgreduce.backends.cuda import narrow, runtime
+from mgreduce.backends.cuda.layout import PACK_BYTES
 from mgreduce.backends.cuda.outputs import NO_OUTPUTS, pack_outputs
 from mgreduce.backends.cuda.runtime import Runtime
 from mgreduce.backends.cuda.views import View, resident_view, views
@@ -59,8 +60,8 @@ def _partial_on_device(
     if count == 1:
         return widely(Totals(gpu, request, strategy), shape)
 
-    width = sum(operator.words for operator in request.operators)
-    states = gpu.allocate(8 * width * count, zeroed=True)
+    width = request.words
+    states = gpu.allocate(8 * width * count, zeroed=8 * width * count)
     for view in views(gpu, pieces, request):
         narrow.launch(
             gpu, view, request, range(count), narrow.into_states(states.address), NO_OUTPUTS
@@ -97,40 +98,57 @@ def _encoded(part: Partial) -> np.ndarray:
     return np.hstack([operator.encode(state) for operator, state in pairs])
 
 
-def reduce(
-    piece: Piece, request: Request, strategy: str, initials: Sequence[Partial | None]
-) -> tuple[list[Any], int]:
-    """Values and status flags for a piece that is on the current GPU and not empty.
+class Prepared:
+    """Reduces a piece that is on the GPU and not empty, or any array with the same `signature`."""
 
-    With one output it returns without waiting, unless there could be an error or a warning.
-    """
-    gpu, shape = runtime.current(), piece.output_shape
-    view, count = resident_view(gpu, piece, request), math.prod(shape)
-    if count == 1:
-        totals = Totals(gpu, request, strategy)
-        totals.add(view)  # first, so that the GPU is busy while the host prepares the rest
+    def __init__(
+        self, piece: Piece, request: Request, strategy: str, initials: Sequence[Partial | None]
+    ) -> None:
+        self._gpu = gpu = runtime.current()
+        self._request, self._strategy, self._shape = request, strategy, piece.output_shape
+        self._view, self._count = resident_view(gpu, piece, request), math.prod(self._shape)
+        self._initials = [None if each is None else _encoded(each) for each in initials]
+        self._wait = may_complain(
+            request, piece.elements, request.skipna or piece.where is not None
+        )
 
-    values = [gpu.empty(shape, output.dtype) for output in request.outputs]
-    seeds = [None if initial is None else gpu.upload(_encoded(initial)) for initial in initials]
-    addresses = (
-        [0 if each is None else gpu.address(each) for each in some] for some in (values, seeds)
-    )
-    outputs = pack_outputs(request, *addresses)
-    if count > 1:
-        return values, _reduce_many(gpu, view, request, strategy, range(count), outputs)
+    def __call__(self, data: Any) -> tuple[list[Any], int]:
+        """Values and status flags. With one output it waits only if there could be a complaint."""
+        gpu, request, view = self._gpu, self._request, self._view
+        with gpu.device_of(data):
+            view = View(
+                view.geometry, gpu.address(data), view.mask, view.first_index, view.misaligned
+            )
+            if self._count == 1:
+                totals = Totals(gpu, request, self._strategy)
+                totals.add(view)  # first, so that the GPU is busy while the host does the rest
 
-    totals.finish(outputs)
-    wait = may_complain(request, piece.elements, request.skipna or piece.where is not None)
-    return values, totals.status() if wait else 0
+            values = [gpu.empty(self._shape, output.dtype) for output in request.outputs]
+            initials = [None if each is None else gpu.upload(each) for each in self._initials]
+            seeds = [0 if each is None else gpu.address(each) for each in initials]
+            outputs = pack_outputs(request, [gpu.address(each) for each in values], seeds)
+            if self._count > 1:
+                everything = range(self._count)
+                return values, _reduce_many(gpu, view, request, self._strategy, everything, outputs)
+            totals.finish(outputs)
+            return values, totals.status() if self._wait else 0
+
+
+def signature(data: Any) -> tuple[Any, ...]:
+    """All that a `Prepared` assumes of an array on the GPU."""
+    gpu = runtime.current()
+    return gpu, data.dtype, data.shape, data.strides, gpu.address(data) % PACK_BYTES
 
 
 def _reduce_many(
     gpu: Runtime, view: View, request: Request, strategy: str, some: range, outputs: np.ndarray
 ) -> int:
     capacity = min(len(some), MOST_LOST)
-    report, lost = gpu.allocate(16, zeroed=True), gpu.allocate(8 * capacity)
-    delivery = narrow.into_outputs(report.address, lost.address, capacity)
-    narrow.launch(gpu, view, request, some, delivery, outputs)
+    report = gpu.allocate(8 * (2 + capacity), zeroed=16)
+    lost = report.address + 16
+    narrow.launch(
+        gpu, view, request, some, narrow.into_outputs(report.address, lost, capacity), outputs
+    )
     status, lost_count = gpu.read(report.address, 2).tolist()
 
     if lost_count > capacity:  # too many to list, so go through them in parts that cannot be
@@ -140,7 +158,7 @@ def _reduce_many(
         return status
     for start in range(0, lost_count, MOST_OUTPUTS):
         count = min(MOST_OUTPUTS, lost_count - start)
-        totals = Totals(gpu, request, strategy, lost.address + 8 * start, count)
+        totals = Totals(gpu, request, strategy, lost + 8 * start, count)
         totals.add(view)
         totals.finish(outputs, report.address)
     return int(gpu.read(report.address, 1)[0]) if lost_count else status

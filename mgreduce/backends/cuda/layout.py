@@ -81,15 +81,11 @@ def layout_of(geometry: Geometry, team: int, c_order: bool) -> Layout:
     span = lanes * TILE
     groups = Dimension(-(-axis.size // span), position=span)
     closer = sum(other.distance < axis.distance for other in others)
-    reduced = [
-        *others[:closer],
-        *([groups] if groups.size > 1 or not others else []),
-        *others[closer:],
-    ]
+    reduced = [*others[:closer], groups, *others[closer:]] if others and groups.size > 1 else others
     if len(kept) + len(reduced) > MAX_DIMENSIONS:
         raise ValueError(f"an array of shape {geometry.shape} has too many axes for the GPU")
 
-    tiles = lanes * math.prod(dimension.size for dimension in reduced)
+    tiles = lanes * groups.size * math.prod(other.size for other in others)
     head = struct.pack(
         "q5q4i", tiles, *axis, lanes.bit_length() - 1, packed, len(kept), len(reduced)
     )

@@ -38,7 +38,7 @@ def launch(
     layout = layout_of(view.geometry, teams.size, False)
     shares, rest = None, (delivery, outputs)
     if teams.shares > 1:
-        shares = gpu.allocate(8 * sum(each.words for each in operators) * count * teams.shares)
+        shares = gpu.allocate(8 * request.words * count * teams.shares)
 
     source = view.input(layout, request.skipna), layout.struct
     arguments = (*source, _packed(teams), some.start, count, shares.address if shares else 0, *rest)

@@ -1,5 +1,6 @@
 """Kernel arguments that are C structs."""
 
+import functools
 import struct
 from collections.abc import Sequence
 
@@ -22,15 +23,16 @@ def by_value(packed: bytes) -> np.ndarray:
 def pack_outputs(request: Request, addresses: Sequence[int], initials: Sequence[int]) -> np.ndarray:
     """`struct Outputs` of kernels/output.cuh."""
     packed = _HEAD.pack(request.ddof, request.min_count, request.skipna, len(addresses))
-    for address, initial, (stat, dtype, _) in zip(
-        addresses, initials, request.outputs, strict=True
-    ):
-        parts = parts_of(dtype)
-        kind = "f" if parts == 2 else kind_of(dtype)
-        packed += _OUTPUT.pack(
-            address, initial, STATS.index(stat), ord(kind), dtype.itemsize // parts, parts
-        )
+    for address, initial, output in zip(addresses, initials, request.outputs, strict=True):
+        packed += _OUTPUT.pack(address, initial, *_format(output.stat, output.dtype))
     return by_value(packed.ljust(_SIZE, b"\0"))
+
+
+@functools.cache
+def _format(stat: str, dtype: np.dtype) -> tuple[int, int, int, int]:
+    parts = parts_of(dtype)
+    kind = "f" if parts == 2 else kind_of(dtype)
+    return STATS.index(stat), ord(kind), dtype.itemsize // parts, parts
 
 
 NO_OUTPUTS = by_value(bytes(_SIZE))

@@ -13,7 +13,7 @@ class Program:
     def __init__(
         self, gpu: Runtime, kind: str, operators: tuple[Operator, ...], misaligned: bool
     ) -> None:
-        self._kind, self._gpu = kind, gpu
+        self.operators, self._kind, self._gpu = operators, kind, gpu
         self._source = kernel_source(f"{kind}.cu", operators, misaligned)
         self.reduce, self.merge = self._kernel("reduce"), self._kernel("merge")
         self.resident_blocks = gpu.resident_blocks(self.reduce, BLOCK)

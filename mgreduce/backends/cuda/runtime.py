@@ -1,9 +1,7 @@
 """All that the launch code needs of CuPy. The tests' emulator stands in for this class."""
 
-import contextlib
 import functools
 import threading
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,36 +34,28 @@ class Runtime:
         """The array's GPU, or the current one if it is on none."""
         return int(array.device.id if on_gpu(array) else self.cupy.cuda.runtime.getDevice())
 
-    @contextlib.contextmanager
-    def device_of(self, array: Any) -> Iterator[None]:
-        """Work on the array's GPU, and name the cause if its memory runs out."""
-        try:
-            if self.device(array) == self.device():
-                yield
-            else:
-                with self.cupy.cuda.Device(array.device.id):
-                    yield
-        except self.cupy.cuda.memory.OutOfMemoryError as error:
-            advice = "free some of it, use smaller chunks, or use device 'cpu'"
-            raise MemoryError(f"the GPU is out of memory; {advice} ({error})") from None
+    def device_of(self, array: Any) -> "OnDevice":
+        """A context that works on the array's GPU."""
+        return OnDevice(self.cupy.cuda, self.device(array))
 
     def kernel(self, source: str, name: str) -> Any:
-        """Compiled once in a process, and kept in CuPy's cache on disk."""
+        """A RawKernel's function on this device, compiled once and kept in CuPy's disk cache."""
         with self._lock:
             if source not in self._modules:
                 self._modules[source] = self.cupy.RawModule(code=source, options=OPTIONS)
-            return self._modules[source].get_function(name)
+            return self._modules[source].get_function(name).kernel
 
     def resident_blocks(self, kernel: Any, threads: int) -> int:
         """How many blocks of the kernel the whole GPU runs at once."""
         occupancy = self.cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
         multiprocessors = self.cupy.cuda.Device().attributes["MultiProcessorCount"]
-        return int(occupancy(kernel.kernel.ptr, threads, 0) * multiprocessors)
+        return int(occupancy(kernel.ptr, threads, 0) * multiprocessors)
 
-    def allocate(self, size: int, *, zeroed: bool = False) -> Buffer:
+    def allocate(self, size: int, *, zeroed: int = 0) -> Buffer:
+        """`size` bytes, of which the first `zeroed` are zero."""
         memory = self.cupy.cuda.alloc(size)
         if zeroed:
-            memory.memset_async(0, size)
+            memory.memset_async(0, zeroed)
         return Buffer(memory.ptr, memory)
 
     def read(self, address: int, words: int) -> np.ndarray:
@@ -85,7 +75,11 @@ class Runtime:
         return self.cupy.ndarray(shape, dtype)
 
     def upload(self, array: Any) -> Any:
-        return self.cupy.asarray(array)
+        if on_gpu(array):
+            return self.cupy.asarray(array)
+        copy = self.empty(array.shape, array.dtype)
+        copy.set(np.asarray(array, order="C"))  # cupy.asarray drops the sign of a 0-d zero
+        return copy
 
     def broadcast(self, array: Any, shape: tuple[int, ...]) -> Any:
         return self.cupy.broadcast_to(array, shape)
@@ -99,6 +93,24 @@ class Runtime:
 
     def conveyor(self, size: int) -> "Conveyor":
         return Conveyor(self, size)
+
+
+class OnDevice:
+    """Makes a GPU current, and names the cause if its memory runs out."""
+
+    def __init__(self, cuda: Any, device: int) -> None:
+        self._cuda, self._device, self._before = cuda, device, cuda.runtime.getDevice()
+
+    def __enter__(self) -> None:
+        if self._device != self._before:
+            self._cuda.runtime.setDevice(self._device)
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if self._device != self._before:
+            self._cuda.runtime.setDevice(self._before)
+        if isinstance(error, self._cuda.memory.OutOfMemoryError):
+            advice = "free some of it, use smaller chunks, or use device 'cpu'"
+            raise MemoryError(f"the GPU is out of memory; {advice} ({error})") from None
 
 
 class Conveyor:

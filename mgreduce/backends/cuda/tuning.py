@@ -1,5 +1,6 @@
 """Launch parameters. None of them changes an answer."""
 
+import functools
 from typing import NamedTuple
 
 from mgreduce.reductions.operator import Operator
@@ -21,7 +22,7 @@ TILES_EACH = 4
 
 def resident_blocks(file: str, operators: tuple[Operator, ...]) -> int:
     """Blocks that must fit on a multiprocessor, which caps the registers of a thread."""
-    return 2 if operators[0].element.itemsize > 8 else 3
+    return 2 if operators[0].element.itemsize >= 8 else 3
 
 
 def choose_strategy(operators: tuple[Operator, ...], size: int) -> str:
@@ -50,6 +51,7 @@ class Teams(NamedTuple):
     shares: int  # blocks that share an output
 
 
+@functools.lru_cache(maxsize=512)
 def choose_teams(walk: Walk, outputs: int, resident: int) -> Teams:
     """Teams whose loads coalesce, and only as large as it takes to fill the GPU."""
     busy = power_below(walk.tiles // TILES_EACH)

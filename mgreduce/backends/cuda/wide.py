@@ -1,9 +1,12 @@
 """Launching kernels/wide.cu: the three ways from blocks' partials to one."""
 
+import functools
+from typing import NamedTuple
+
 import numpy as np
 
 from mgreduce.backends.cuda import tuning
-from mgreduce.backends.cuda.layout import layout_of
+from mgreduce.backends.cuda.layout import Geometry, Layout, layout_of
 from mgreduce.backends.cuda.program import Program, program
 from mgreduce.backends.cuda.runtime import Buffer, Runtime
 from mgreduce.backends.cuda.tuning import BLOCK, WARP
@@ -15,6 +18,26 @@ from mgreduce.reductions.request import Request
 MOST_OUTPUTS = 1024
 
 
+class Launch(NamedTuple):
+    layout: Layout
+    blocks: int  # for each output
+    steps_each: int  # or 0 to stride
+    fan_in: int  # partials that one block merges, or 0 to add them with atomics
+
+
+@functools.lru_cache(maxsize=512)
+def _launch(kernels: Program, geometry: Geometry, strategy: str, outputs: int) -> Launch:
+    layout = layout_of(geometry, BLOCK, True)
+    steps = -(-layout.tiles // BLOCK)
+    if strategy == "auto":
+        strategy = tuning.choose_strategy(kernels.operators, steps)
+    if strategy == "recursive":
+        steps_each = -(-steps // (tuning.MOST_PARTIALS // outputs))
+        return Launch(layout, -(-steps // steps_each), steps_each, tuning.FAN_IN)
+    blocks = min(steps, -(-kernels.resident_blocks // outputs))
+    return Launch(layout, blocks, 0, 0 if strategy == "atomic" else blocks)
+
+
 class Totals:
     """A full accumulator on the GPU for the only output, or for each chosen one."""
 
@@ -24,38 +47,27 @@ class Totals:
         """`chosen` is the address of `count` outputs' C-order indices."""
         self._gpu, self._request, self._strategy = gpu, request, strategy
         self._chosen, self._count = chosen, count
-        self._operators = request.operators
-        self._state_words = sum([operator.words for operator in self._operators])
-        self._limbs = self._operators[-1].accumulators * LIMBS
-        self._words = self._state_words + 1 + self._limbs  # as `struct Partial`, with its lock
-        self._totals = gpu.allocate(8 * (count * self._words + 1), zeroed=True)
-        self._status = self._totals.address + 8 * count * self._words
+        self._limbs = request.accumulators * LIMBS
+        self._words = request.words + 1 + self._limbs  # as `struct Partial`, with its lock
+        size = 8 * (count * self._words + 1)
+        self._totals = gpu.allocate(size, zeroed=size)
+        self._status = self._totals.address + size - 8
 
     def add(self, view: View) -> None:
-        self._kernels = kernels = program(self._gpu, "wide", self._operators, view.misaligned)
-        layout = layout_of(view.geometry, BLOCK, True)
-        steps = -(-layout.tiles // BLOCK)
-        strategy = self._strategy
-        if strategy == "auto":
-            strategy = tuning.choose_strategy(self._operators, steps)
-
-        if strategy == "recursive":
-            steps_each = -(-steps // (tuning.MOST_PARTIALS // self._count))
-            blocks = -(-steps // steps_each)
-        else:
-            steps_each, blocks = 0, min(steps, -(-kernels.resident_blocks // self._count))
-        atomic = strategy == "atomic"
-        partials = self._totals if atomic else self._scratch(blocks)
-        source = view.input(layout, self._request.skipna), layout.struct, self._chosen
-        arguments = (*source, steps_each, int(atomic), partials.address)
-        kernels.reduce((blocks, self._count), (BLOCK,), arguments)
-        if not atomic:
-            self._merge(kernels, partials, blocks, tuning.FAN_IN if steps_each else blocks)
+        request, count = self._request, self._count
+        self._kernels = kernels = program(self._gpu, "wide", request.operators, view.misaligned)
+        layout, blocks, steps_each, fan_in = _launch(kernels, view.geometry, self._strategy, count)
+        partials = self._scratch(blocks) if fan_in else self._totals
+        source = view.input(layout, request.skipna), layout.struct, self._chosen
+        arguments = (*source, steps_each, 0 if fan_in else 1, partials.address)
+        kernels.reduce((blocks, count), (BLOCK,), arguments)
+        if fan_in:
+            self._merge(kernels, partials, blocks, fan_in)
 
     def finish(self, outputs: np.ndarray, status: int = 0) -> None:
         """Round into the outputs, without waiting. Flags go to the address `status`, if given."""
         arguments = self._totals.address, self._chosen, outputs, status or self._status
-        self._kernels.finish((self._count,), (WARP,), arguments)
+        self._kernels.finish((self._count, len(self._request.outputs)), (WARP,), arguments)
 
     def status(self) -> int:
         return int(self._gpu.read(self._status, 1)[0])
@@ -64,8 +76,10 @@ class Totals:
         """The states as (outputs, words), and the limbs as (outputs, accumulators, LIMBS)."""
         rows = self._gpu.read(self._totals.address, self._count * self._words)
         rows = rows.reshape(self._count, self._words)
-        limbs = rows[:, self._state_words + 1 :].view(np.int64)
-        return rows[:, : self._state_words], limbs.reshape(self._count, self._limbs // LIMBS, LIMBS)
+        limbs = rows[:, self._request.words + 1 :].view(np.int64)
+        return rows[:, : self._request.words], limbs.reshape(
+            self._count, self._limbs // LIMBS, LIMBS
+        )
 
     def _scratch(self, partials: int) -> Buffer:
         return self._gpu.allocate(8 * self._words * self._count * partials)

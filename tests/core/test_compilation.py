@@ -1,0 +1,58 @@
+"""NVRTC accepts every operator, for every element type, in every kernel."""
+
+import re
+
+import numpy as np
+import pytest
+
+from mgreduce.backends.cuda.source import KERNELS, kernel_source
+from mgreduce.exact import status
+from mgreduce.options import STATS
+from tests.core.nvrtc import compile_source
+from tests.core.test_partials import request_for
+from tests.samples import DTYPES, stats_of
+
+FILES = ["wide.cu", "narrow.cu"]
+
+# Testing for NaN is all that may be done with a float32 whose subnormals read as zero.
+HARMLESS = re.compile(r"add\.rn\.ftz\.f32|setp\.(nan|num)\.ftz\.f32")
+
+
+def assert_compiles(file, dtype, stats, target, misaligned=False):
+    source = kernel_source(file, request_for(dtype, stats).operators, misaligned)
+    ptx, log = compile_source(source, target)
+    assert log == ""
+    assert f".entry reduce_{file.removesuffix('.cu')}" in ptx
+    assert all(HARMLESS.fullmatch(name) for name in re.findall(r"\S+\.ftz\S*", ptx))
+
+
+@pytest.mark.parametrize("file", FILES)
+@pytest.mark.parametrize("dtype", DTYPES[:-1], ids=str)  # both kinds of time share their kernels
+def test_all_operators_together(file, dtype):
+    stats = stats_of(dtype) if dtype.kind == "m" else STATS
+    assert_compiles(file, dtype, stats, "compute_75" if dtype.itemsize % 4 else "compute_90")
+
+
+@pytest.mark.parametrize("file", FILES)
+@pytest.mark.parametrize("stat", ["count", "any", "sum", "var", "min", "argmin", "prod"])
+def test_each_operator_alone_for_the_oldest_gpu(file, stat):
+    assert_compiles(file, np.float32, (stat,), "sm_75")
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_misaligned_elements(file):
+    assert_compiles(file, np.float64, ("sum",), "sm_90", misaligned=True)
+
+
+def test_the_largest_state_fits_in_shared_memory():
+    """The limit is checked when machine code is built."""
+    assert_compiles("narrow.cu", np.complex64, STATS, "sm_75")
+
+
+def test_the_kernels_number_things_as_python_does():
+    source = (KERNELS / "output.cuh").read_text()
+    names = re.search(r"enum Stat \{(.*?)\}", source, re.DOTALL)[1]
+    assert tuple(name.strip().lower() for name in names.split(",")) == STATS
+    flags = re.findall(r"(\w+) = (\d+),", re.search(r"enum Status(.*?)\}", source, re.DOTALL)[1])
+    assert flags
+    assert all(getattr(status, name) == int(value) for name, value in flags)

@@ -1,0 +1,86 @@
+"""The CPU back end among threads and processes, and at a size past 32 bits."""
+
+import multiprocessing
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import mgreduce as mg
+from mgreduce.api import call
+from mgreduce.backends import gpu_available
+from mgreduce.backends.cpu.threads import in_threads
+from tests.oracle import assert_same, exact
+from tests.samples import sample
+
+BLOCK = sample("f8", (40, 50), "wide")
+LARGE = np.tile(BLOCK, (512, 1))
+
+
+@pytest.mark.parametrize("threads", [1, 3, 16])
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_any_thread_count(monkeypatch, threads, axis):
+    monkeypatch.setattr(call, "core_count", lambda: threads)
+    found = mg.describe(LARGE, axis, stats=("mean", "std", "argmin"))
+    for stat, values in found.items():
+        right = exact(stat, BLOCK, axis)
+        assert_same(values, np.tile(right, 512) if axis == 1 else right)
+
+
+def test_callers_in_many_threads():
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(mg.std, [LARGE] * 8)) == {float(exact("std", BLOCK))}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_after_a_fork():
+    mg.std(LARGE)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_same(pool.apply(mg.std, (LARGE,)), exact("std", BLOCK))
+
+
+def test_an_error_stops_the_other_threads():
+    started, failed = [], threading.Event()
+
+    def work(item):
+        started.append(item)
+        if item == 0:
+            failed.set()
+            raise KeyError(item)
+        failed.wait()
+        threading.Event().wait(0.01)
+
+    with pytest.raises(KeyError):
+        in_threads(work, range(1000), 3)
+    assert len(started) < 1000
+
+
+def test_more_than_2_to_the_32_elements():
+    count, last = 2**32 + 2**20, np.zeros((4097, 1), np.int32)
+    last[-1] = 7
+    found = mg.describe(np.broadcast_to(last, (4097, 2**20)), stats=("count", "sum", "argmax"))
+    assert found == {"count": count, "sum": 7 * 2**20, "argmax": 2**32}
+
+
+def test_compiled_code_comes_from_the_disk():
+    mg.sum(BLOCK)
+    script = """if True:
+        import numpy, mgreduce
+        from mgreduce.backends.cpu.moments import _of_floats
+        mgreduce.sum(numpy.ones(3))
+        print(sum(_of_floats.stats.cache_hits.values()), sum(_of_floats.stats.cache_misses.values()))
+    """
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    assert done.stdout.split() == ["1", "0"]
+
+
+@pytest.mark.skipif(gpu_available(), reason="there is a GPU")
+@pytest.mark.parametrize("array", [np.ones(3), np.ones(0), np.ones((0, 2))])
+def test_cuda_without_a_gpu_is_an_error(array):
+    with pytest.raises(RuntimeError, match="device 'cuda' is not available: "):
+        mg.sum(array, -1, device="cuda")

@@ -1,0 +1,116 @@
+"""The laws of merging, and the form of a partial."""
+
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mgreduce.backends import dispatch
+from mgreduce.backends.dispatch import Settings
+from mgreduce.backends.piece import Piece
+from mgreduce.exact.grid import LIMBS, ORIGIN, SUM_DIGITS
+from mgreduce.exact.sums import ExactSums
+from mgreduce.reductions.dtypes import result_dtype
+from mgreduce.reductions.partial import Partial, merge_grid
+from mgreduce.reductions.request import Output, Request
+from tests.samples import DTYPES, FLAVOURS, sample, stats_of
+
+
+def request_for(dtype, stats=None, skipna=False):
+    dtype = np.dtype(dtype)
+    outputs = tuple(Output(stat, result_dtype(stat, dtype)) for stat in stats or stats_of(dtype))
+    return Request(dtype, outputs, skipna)
+
+
+def partial_of(array, request, axes=(0,), device="cpu"):
+    return dispatch.partial([Piece.of(array, axes)], request, Settings(device))
+
+
+def pieces_of(array, cuts, axes=(0,)):
+    """Cut along the first axis, with positions that count through the whole array."""
+    whole, rest = Piece.of(array, axes), (slice(None),) * (array.ndim - 1)
+    return [
+        whole.cut((slice(*ends), *rest))
+        for ends in zip([0, *cuts], [*cuts, len(array)], strict=True)
+    ]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8", "c16", "m8[s]"])
+@given(
+    flavour=st.sampled_from(FLAVOURS),
+    cuts=st.lists(st.integers(0, 12), min_size=2, max_size=2).map(sorted),
+    seed=st.integers(0, 99),
+    skipna=st.booleans(),
+)
+def test_merge_laws(dtype, flavour, cuts, seed, skipna):
+    array, request = sample(dtype, (12, 3), flavour, seed), request_for(dtype, skipna=skipna)
+    a, b, c = (dispatch.partial([piece], request, Settings()) for piece in pieces_of(array, cuts))
+    nothing = Partial.empty(request.operators, a.shape, a.extent)
+    whole = partial_of(array, request)
+
+    assert a.merge(nothing).tobytes() == nothing.merge(a).tobytes() == a.tobytes()
+    assert a.merge(b).tobytes() == b.merge(a).tobytes()
+    assert a.merge(b).merge(c).tobytes() == a.merge(b.merge(c)).tobytes() == whole.tobytes()
+    assert a.merge(b).merge(c).seen == 12
+
+
+def test_a_grid_of_boxes_finds_its_own_positions():
+    array, request = sample("f8", (6, 9), "few"), request_for("f8")
+    grid = [
+        [partial_of(box, request, (0, 1)) for box in np.split(band, [0, 4], axis=1)]
+        for band in np.split(array, [1, 1])
+    ]
+    assert merge_grid(grid).tobytes() == partial_of(array, request, (0, 1)).tobytes()
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("axes", [(0,), (0, 1)])
+def test_both_back_ends_give_the_same_bytes(cuda, dtype, axes):
+    for seed, flavour in enumerate(["normal", "any bits", "few", "special", "special"]):
+        array = sample(dtype, (40, 5), flavour, seed)
+        request = request_for(dtype, skipna=seed == 4)
+        pieces = pieces_of(cuda.put(array), [7, 7, 30], axes)
+        found = dispatch.partial(pieces, request, Settings("cuda"))
+        assert found.tobytes() == partial_of(array, request, axes).tobytes(), flavour
+        assert found.seen == (40 if axes == (0,) else 200)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
+def test_an_ordinary_variance_takes_under_96_bytes_an_output(dtype):
+    array = sample(dtype, (500, 1000), "any bits" if dtype == "i8" else "normal")
+    assert partial_of(array, request_for(dtype, ("mean", "var"))).nbytes <= 96 * 1000
+
+
+def test_a_wild_value_costs_only_its_own_output():
+    array, request = sample("f8", (50, 1000)), request_for("f8", ("var",))
+    ordinary = partial_of(array, request).nbytes
+    array[3, 17] = 1e300
+    assert ordinary < partial_of(array, request).nbytes <= ordinary + 2 * 4 * LIMBS
+
+
+def test_windows_that_lie_far_apart_merge_exactly_and_shrink_again():
+    request = request_for("f8", ("sum",))
+    large, small, opposite = (
+        partial_of(np.array([x]), request) for x in (2.0**900, 2.0**-900, -(2.0**900))
+    )
+    both = large.merge(small)
+    assert both.states[1][1].fraction(0) * 2**900 == 2**1800 + 1
+    assert both.merge(opposite).states[1][1].tobytes() == small.states[1][1].tobytes()
+
+
+def test_full_limbs_carry():
+    limbs = np.zeros((2, LIMBS), np.int64)
+    limbs[:, ORIGIN : ORIGIN + 20] = np.array([[2**62], [-(2**62)]])
+    sums = ExactSums.from_limbs(limbs, SUM_DIGITS)
+    right = sum(2 ** (62 + 32 * k) for k in range(20))
+    assert (sums.fraction(0), sums.fraction(1)) == (right, -right)
+
+
+def test_a_partial_survives_the_network():
+    part = partial_of(sample("f8", (9, 4), "any bits"), request_for("f8"))
+    buffers = []
+    header = pickle.dumps(part, 5, buffer_callback=buffers.append)
+    arrived = pickle.loads(header, buffers=[bytes(buffer) for buffer in buffers])
+    assert arrived.merge(arrived).tobytes() == part.merge(part).tobytes()
