@@ -89,14 +89,28 @@ def _spread(numbers, dtype, root, ddof, skipna):
     return rounded(scatter / (count - Fraction(ddof)), dtype, root)
 
 
-def _product(numbers, dtype):
-    """For real numbers."""
+def _complex_product(numbers, dtype):
+    if not all(math.isfinite(part) for x in numbers for part in (x.real, x.imag)):
+        return missing(dtype)
+    real, imaginary = Fraction(1), Fraction(0)
+    for number in numbers:
+        a, b = Fraction(number.real), Fraction(number.imag)
+        real, imaginary = real * a - imaginary * b, real * b + imaginary * a
+    part = np.finfo(dtype).dtype
+    return dtype.type(complex(rounded(real, part), rounded(imaginary, part)))
+
+
+def _product(numbers, dtype, signed_zeros):
     if any(number != number for number in numbers):
         return missing(dtype)
+    if any(isinstance(number, complex) for number in numbers):
+        return _complex_product(numbers, dtype)
+    if dtype.kind == "c":
+        real = _product(numbers, np.finfo(dtype).dtype, signed_zeros)
+        return missing(dtype) if real != real else dtype.type(real)
     if 0 in numbers or math.inf in map(abs, numbers):
-        if dtype.kind != "f" or not isinstance(numbers[0], float):
-            return dtype.type(0)
         result = math.prod(x if abs(x) in (0, math.inf) else math.copysign(1, x) for x in numbers)
+        result = result if signed_zeros else result + 0.0
         return missing(dtype) if result != result else dtype.type(result)
     return rounded(math.prod(map(Fraction, numbers)), dtype)
 
@@ -114,16 +128,24 @@ def _place(numbers, greatest, signed_zeros):
     )
 
 
-def _one(stat, row, keep, dtype, skipna, ddof):
+def _one(stat, row, keep, dtype, skipna, ddof, initial, min_count):
+    if initial is not None and stat in ("min", "max"):
+        row, keep = np.append(row.astype(dtype), initial), [*keep, True]
     numbers = _numbers(row)
     places = [at for at, x in enumerate(numbers) if keep[at] and (x == x or not skipna)]
     numbers = [numbers[at] for at in places]
+    if len(numbers) < min_count:
+        return missing(dtype)
+    if initial is not None and stat in ("sum", "prod", "any", "all"):
+        (first,) = _numbers(initial)
+        numbers.append(first if row.dtype.kind == "c" else first.real)
     if stat in ("sum", "mean"):
         return _sum(numbers, dtype, stat == "mean")
     if stat in ("var", "std"):
-        return _spread(numbers, dtype, stat == "std", ddof, skipna)
+        real = np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+        return _spread(numbers, real, stat == "std", ddof, skipna)
     if stat == "prod":
-        return _product(numbers, dtype)
+        return _product(numbers, dtype, row.dtype.kind not in "biuc")
     if stat in ("argmin", "argmax"):
         return places[_place(numbers, stat == "argmax", False)]
     if stat in ("min", "max"):
@@ -144,7 +166,19 @@ def result_dtype(stat, dtype):
     return np.asarray(getattr(np, stat)(np.ones(2, dtype))).dtype
 
 
-def exact(stat, array, axis=None, *, dtype=None, skipna=None, ddof=0, where=True, keepdims=False):
+def exact(
+    stat,
+    array,
+    axis=None,
+    *,
+    dtype=None,
+    skipna=None,
+    ddof=0,
+    where=True,
+    keepdims=False,
+    initial=None,
+    min_count=0,
+):
     """What `mg.<stat>` must return, as an array. `stat` may be a nan* name."""
     if stat.startswith("nan") or (stat == "count" and skipna is None):
         stat, skipna = stat.removeprefix("nan"), True
@@ -152,7 +186,7 @@ def exact(stat, array, axis=None, *, dtype=None, skipna=None, ddof=0, where=True
     skipna = skipna and array.dtype.kind not in "biu"
     dtype = result_dtype(stat, array.dtype) if dtype is None else np.dtype(dtype)
     axes = range(array.ndim) if axis is None else np.atleast_1d(axis).astype(int)
-    axes = sorted(each % array.ndim for each in axes)
+    axes = sorted(each % array.ndim for each in axes if array.ndim)
     kept = [each for each in range(array.ndim) if each not in axes]
     shape = [array.shape[each] for each in kept]
     flat = math.prod(shape), math.prod(array.shape[each] for each in axes)
@@ -161,8 +195,10 @@ def exact(stat, array, axis=None, *, dtype=None, skipna=None, ddof=0, where=True
         for each in (array, where)
     )
     result = np.empty(flat[0], dtype)
+    initial = None if initial is None else np.array([initial], dtype)
     for at in range(flat[0]):
-        result[at] = _one(stat, rows[at], keeps[at].tolist(), dtype, skipna, ddof)
+        keep = keeps[at].tolist()
+        result[at] = _one(stat, rows[at], keep, dtype, skipna, ddof, initial, min_count)
     result = result.reshape(shape)
     return np.expand_dims(result, tuple(axes)) if keepdims else result
 

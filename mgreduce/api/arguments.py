@@ -82,13 +82,47 @@ def degrees_of_freedom(ddof: Any, correction: Any) -> float:
     return float(ddof)
 
 
+def least_count(min_count: Any) -> int:
+    if not hasattr(min_count, "__index__"):
+        raise TypeError(f"min_count must be an integer or None, not {min_count!r}")
+    return max(operator.index(min_count), 0)
+
+
+def fan_in(split_every: Any, ndim: int) -> SplitEvery:
+    """With a fan-in of 1, Dask would leave that axis's chunks unmerged."""
+    if split_every is None:
+        configured = dask.config.get("split_every", None)
+        for number in configured.values() if isinstance(configured, dict) else [configured or 2]:
+            _fan_in_number(number)
+        return None
+    if isinstance(split_every, dict):
+        return {
+            normalize_axis_index(_axis_number(axis), ndim, "split_every"): _fan_in_number(number)
+            for axis, number in split_every.items()
+        }
+    return _fan_in_number(split_every)
+
+
+def _fan_in_number(number: Any) -> int:
+    if not hasattr(number, "__index__"):
+        raise TypeError(f"split_every takes an integer, or a dict of them by axis, not {number!r}")
+    if number < 2:
+        raise ValueError(f"split_every must be at least 2, not {number}")
+    return operator.index(number)
+
+
 def initial_value(initial: Any, dtype: np.dtype, element: np.dtype) -> Any:
     """As a scalar of the result's dtype, to which NumPy converts it too."""
     if initial is None:
         return None
-    value = np.array(to_host(initial), dtype)
-    if value.ndim:
-        raise ValueError(f"initial must be a single value, not of shape {value.shape}")
+    if is_lazy(initial):
+        raise TypeError("initial cannot be a Dask array; compute it first")
+    initial = to_host(initial)
+    if np.ndim(initial):
+        raise ValueError(f"initial must be a single value, not of shape {np.shape(initial)}")
+    if dtype.kind in "iu" and hasattr(initial, "item"):
+        initial = initial.item()  # a Python number is checked for range; a NumPy one would wrap
+    value = np.array(initial, dtype)
     if dtype.kind == "c" and element.kind != "c":
         if value.imag:
             raise TypeError("a complex initial needs complex input; convert the input first")

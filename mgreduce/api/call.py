@@ -1,7 +1,6 @@
 """The one path from every public reduction to a back end or a Dask graph."""
 
 import functools
-import operator
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,17 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mgreduce.api import arguments
+from mgreduce.api import arguments, repeats
 from mgreduce.api.arguments import Axis
+from mgreduce.api.casts import as_numpy_casts
 from mgreduce.api.inputs import as_array, is_lazy, is_masked
-from mgreduce.api.out import check_out, rounding_dtype, store
+from mgreduce.api.out import check_out, check_storable, rounding_dtype, store
 from mgreduce.backends import dispatch
 from mgreduce.backends.arrays import as_result
 from mgreduce.backends.cpu.threads import core_count
 from mgreduce.backends.dispatch import Settings
 from mgreduce.backends.piece import Piece
 from mgreduce.reductions.dtypes import can_be_missing, element_dtype, result_dtype
-from mgreduce.reductions.finalize import warn
 from mgreduce.reductions.request import Output, Request
 
 _NO_IDENTITY = ("min", "max", "argmin", "argmax")
@@ -38,14 +37,8 @@ def reduce_one(
     if stat.startswith("arg") and isinstance(axis, tuple):
         raise TypeError(f"{stat} takes one axis or None, not a tuple")
     array = as_array(a)
-    if dtype is not None and stat in ("sum", "prod") and np.dtype(dtype) == bool:
-        stat, dtype = "any" if stat == "sum" else "all", None  # as NumPy adds and multiplies bools
-    if array.dtype.kind == "c" and _drops_imaginary(stat, dtype, out):
-        warn(
-            "Casting complex values to real discards the imaginary part",
-            np.exceptions.ComplexWarning,
-        )
-        array = array.real
+    if dtype is not None or out is not None:
+        stat, array, dtype = as_numpy_casts(stat, array, dtype, out, options.get("skipna", False))
     outs = {} if out is None else {stat: out}
     initials = {} if initial is None else {stat: initial}
     return reduce_all((stat,), array, axis, dtype, out=outs, initial=initials, **options)[0]
@@ -69,14 +62,22 @@ def reduce_all(
     correction: float | None = None,
     min_count: int | None = None,
     summary: bool = False,
+    quiet: bool = False,
 ) -> list[Any]:
     """The statistics in one pass. `out` and `initial` are by statistic."""
     device, strategy = arguments.device_and_strategy(device, strategy)
+    key = None
+    if where is True and split_every is None and not out and not initial:
+        given = axis, dtype, keepdims, skipna, ddof, correction, min_count, summary, quiet
+        key = repeats.key_of(array, (stats, device, strategy, *given))
+        if repeat := repeats.recall(key):
+            return repeat(array)
+
     ddof = arguments.degrees_of_freedom(ddof, correction)
-    least = max(operator.index(min_count or 0), 0)
+    least = 0 if min_count is None else arguments.least_count(min_count)
     wanted = None if dtype is None else np.dtype(dtype)
     request = _request(
-        stats, array.dtype, wanted, bool(skipna), ddof, least, is_masked(array), summary
+        stats, array.dtype, wanted, bool(skipna), ddof, least, is_masked(array), summary, quiet
     )
     skipna = request.skipna
     axes = arguments.reduced_axes(
@@ -84,24 +85,11 @@ def reduce_all(
     )
     where = arguments.where_mask(where, array)
     for stat, target in out.items():
-        shape = (
-            1 if at in axes else size
-            for at, size in enumerate(array.shape)
-            if keepdims or at not in axes
-        )
-        check_out(target, stat, array, tuple(shape))
+        check_out(target, stat, array, axes, keepdims)
     if out or initial:
-        outputs = (
-            _output(
-                stat,
-                request.element,
-                rounding_dtype(dtype, out.get(stat)),
-                initial.get(stat),
-                least,
-            )
-            for stat in stats
-        )
-        request = replace(request, outputs=tuple(outputs))
+        request = _with_out_and_initial(request, wanted, out, initial)
+    if split_every is not None or is_lazy(array):
+        split_every = arguments.fan_in(split_every, array.ndim)
     if not summary:
         _require_elements(request.outputs[0], array, axes, where)
 
@@ -112,10 +100,12 @@ def reduce_all(
         results = reduce_lazily(array, axes, where, request, Settings(device, strategy), **how)
     else:
         settings = Settings(device, strategy, core_count())
-        values = dispatch.reduce(Piece.of(array, axes, where), request, settings)
-        results = [as_result(value, axes if keepdims else ()) for value in values]
+        piece, restored = Piece.of(array, axes, where), axes if keepdims else ()
+        if key and (prepared := dispatch.prepare(piece, request, settings)):
+            repeats.remember(key, prepared, restored)
+        results = [as_result(each, restored) for each in dispatch.reduce(piece, request, settings)]
     return [
-        store(result, out[stat]) if stat in out else result
+        store(result, out[stat], stat) if stat in out else result
         for stat, result in zip(stats, results, strict=True)
     ]
 
@@ -130,12 +120,25 @@ def _request(
     min_count: int,
     masked: bool,
     summary: bool,
+    quiet: bool,
 ) -> Request:
     """Cached, with all that the back ends derive from it: a GPU reads 3 MB in a microsecond."""
     element = element_dtype(stored)
     outputs = tuple(_output(stat, element, wanted, None, min_count) for stat in stats)
     skipna = skipna and can_be_missing(element)
-    return Request(element, outputs, skipna, ddof, min_count, masked, summary)
+    return Request(element, outputs, skipna, ddof, min_count, masked, summary, quiet)
+
+
+def _with_out_and_initial(
+    request: Request, wanted: np.dtype | None, out: Mapping[str, Any], initial: Mapping[str, Any]
+) -> Request:
+    outputs = []
+    for stat, _, _ in request.outputs:
+        dtype = rounding_dtype(wanted, out.get(stat))
+        outputs.append(_output(stat, request.element, dtype, initial.get(stat), request.min_count))
+        if stat in out:
+            check_storable(outputs[-1], out[stat])
+    return replace(request, outputs=tuple(outputs))
 
 
 def _output(
@@ -149,11 +152,6 @@ def _output(
     if stat in ("sum", "mean", "prod") and element.kind == "c" and dtype.kind != "c":
         raise TypeError(f"the {stat} of {element} cannot have dtype {dtype}; use a complex dtype")
     return Output(stat, dtype, arguments.initial_value(initial, dtype, element))
-
-
-def _drops_imaginary(stat: str, dtype: DTypeLike | None, out: Any) -> bool:
-    wanted = rounding_dtype(dtype, out if hasattr(out, "dtype") else None)
-    return stat in ("sum", "mean", "prod") and wanted is not None and np.dtype(wanted).kind == "f"
 
 
 def _require_elements(output: Output, array: Any, axes: tuple[int, ...], where: Any) -> None:

@@ -19,11 +19,12 @@ def is_lazy(array: Any) -> bool:
 def as_array(value: Any) -> Any:
     if isinstance(value, np.ndarray) or on_gpu(value) or is_lazy(value):
         return value
-    if hasattr(value, "dims") and hasattr(value, "data"):  # xarray, which may hold any of them
+    kind = type(value)  # a table's columns, or anything of a Delayed, pass for its attributes
+    if hasattr(kind, "dims") and hasattr(kind, "data"):  # xarray, which may hold any of them
         return as_array(value.data)
-    if hasattr(value, "to_dask_array"):
+    if hasattr(kind, "to_dask_array"):
         return value.to_dask_array()
-    if hasattr(value, "resolve_conj"):  # PyTorch exports no tensor that has pending work or a graph
+    if hasattr(kind, "resolve_conj"):  # PyTorch exports no tensor that has pending work or a graph
         value = value.detach().resolve_conj().resolve_neg()
     if hasattr(value, "__dlpack_device__"):
         foreign = value.__dlpack_device__()[0] in _DLPACK_CUDA

@@ -33,11 +33,7 @@ def describe(
     `out` and `initial` are dicts by statistic. `dtype` applies to sum, prod, mean, var and std.
     The count is of the elements used, so it includes NaN if `skipna` is false.
     """
-    names = tuple(dict.fromkeys([stats] if isinstance(stats, str) else stats))
-    unknown = [name for name in names if name not in STATS]
-    if unknown or not names:
-        problem = f"unknown statistic {unknown[0]!r}" if unknown else "stats is empty"
-        raise ValueError(f"{problem}; choose from {', '.join(STATS)}")
+    names = statistic_names(stats)
     seeded = [name for name in names if name in ("sum", "prod", "min", "max")]
     results = reduce_all(
         names,
@@ -57,6 +53,15 @@ def describe(
         summary=True,
     )
     return dict(zip(names, results, strict=True))
+
+
+def statistic_names(stats: Iterable[str]) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys([stats] if isinstance(stats, str) else stats))
+    unknown = [name for name in names if name not in STATS]
+    if unknown or not names:
+        problem = f"unknown statistic {unknown[0]!r}" if unknown else "stats is empty"
+        raise ValueError(f"{problem}; choose from {', '.join(STATS)}")
+    return names
 
 
 def _by_statistic(name: str, given: Any, allowed: Iterable[str]) -> Mapping[str, Any]:

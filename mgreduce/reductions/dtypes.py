@@ -61,6 +61,17 @@ def result_dtype(stat: str, element: np.dtype, wanted: DTypeLike | None = None) 
     return np.dtype(np.float64)
 
 
+def has_statistic(dtype: object, stat: str) -> bool:
+    """`dtype` may be another library's, such as a categorical of pandas."""
+    if not isinstance(dtype, np.dtype):
+        return False
+    try:
+        result_dtype(stat, element_dtype(dtype))
+    except TypeError:
+        return False
+    return True
+
+
 def _time_dtype(stat: str, element: np.dtype, wanted: DTypeLike | None) -> np.dtype:
     if stat != "mean" and (stat, element.kind) != ("sum", "m"):
         raise TypeError(f"{element} has no {stat}; choose another statistic, or convert to numbers")

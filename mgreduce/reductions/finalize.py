@@ -1,6 +1,7 @@
 """From a complete partial to values, and from status flags to NumPy's warnings and errors."""
 
 import math
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -16,8 +17,9 @@ from mgreduce.reductions.operator import Job
 from mgreduce.reductions.partial import Partial
 from mgreduce.reductions.request import NEVER_MASKED, Request
 
-_PACKAGE = str(Path(__file__).parent.parent)
-_EMPTINESS = flag.EMPTY_MEAN | flag.NO_FREEDOM | flag.NO_EXTREME | flag.NO_INDEX | flag.NO_VALUE
+_PACKAGE = f"{Path(__file__).parent.parent}{os.sep}"
+_WARNINGS = flag.EMPTY_MEAN | flag.NO_FREEDOM | flag.NO_EXTREME
+_EMPTINESS = _WARNINGS | flag.NO_INDEX | flag.NO_VALUE
 FLOATING_POINT = flag.OVERFLOWED | flag.INVALID
 
 
@@ -76,20 +78,30 @@ def report(status: int, request: Request, elements: int) -> None:
         raise OverflowError(_unfit(request))
     if status & flag.NO_INDEX and elements and request.skipna:
         raise ValueError("All-NaN slice encountered")
-    no_elements = status & flag.NO_EXTREME and not elements and not request.summary
+    may_be_empty = request.summary or request.outputs[0].initial is not None
+    no_elements = status & flag.NO_EXTREME and not elements and not may_be_empty
     if no_elements or status & (flag.NO_INDEX | flag.NO_VALUE):
         raise ValueError(f"there are too few elements for the {stats} of {request.element}")
+    if request.quiet:
+        status &= ~_WARNINGS
     if status & flag.EMPTY_MEAN:
         warn("Mean of empty slice")
     if status & flag.NO_FREEDOM:
         warn("Degrees of freedom <= 0 for slice")
     if status & flag.NO_EXTREME:
         warn("All-NaN slice encountered")
-    # NumPy itself raises these two, so that np.errstate governs them.
     if status & flag.OVERFLOWED:
-        np.add.reduce(np.full(2, np.finfo(float).max))
+        _signal("over", "overflow", [sys.float_info.max] * 2)
     if status & flag.INVALID:
-        np.add.reduce(np.array([np.inf, -np.inf]))
+        _signal("invalid", "invalid value", [math.inf, -math.inf])
+
+
+def _signal(condition: str, words: str, terms: list[float]) -> None:
+    """Do as `np.errstate` says. NumPy does it on adding the terms, but would warn at this line."""
+    if np.geterr()[condition] == "warn":  # type: ignore[literal-required]
+        warn(f"{words} encountered in reduce")
+    else:
+        np.add.reduce(terms)
 
 
 def _unfit(request: Request) -> str:

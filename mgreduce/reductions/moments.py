@@ -168,7 +168,7 @@ def _finish_spread(
         count = big.from_whole(arena, np.uint64(counts[row]), np.int64(0))
         freedom = big.add(arena, count, correction)
         status |= 0 if freedom[3] > 0 else NO_FREEDOM
-        status |= INVALID if special[row] > HAS_NAN else 0
+        status |= INVALID if special[row] and not special[row] & HAS_NAN else 0
         written = formats.missing(form)
         if counts[row] and not special[row]:
             scatter = zero
