@@ -1,6 +1,7 @@
 """`mgreduce cluster`: keep a local cluster running for other commands and programs."""
 
 import contextlib
+import importlib.util
 import json
 import signal
 import time
@@ -39,8 +40,11 @@ def command(workers: int | None, device: str | None, scheduler_file: Path | None
     with cluster(workers, device=device) as client:
         address, description = client.scheduler.address, summarize(survey(client))
         with _published(address, scheduler_file), contextlib.suppress(KeyboardInterrupt):
-            click.echo(f"Running: {description}. Dashboard: {client.dashboard_link}", err=True)
-            click.echo(f"Try: mgreduce reduce FILE --scheduler {address}", err=True)
+            has_dashboard = importlib.util.find_spec("bokeh") is not None
+            dashboard = f" Dashboard: {client.dashboard_link}" if has_dashboard else ""
+            click.echo(f"Running: {description}.{dashboard}", err=True)
+            on_gpus = " --device cuda" if description.startswith("cuda") else ""
+            click.echo(f"Try: mgreduce reduce FILE --scheduler {address}{on_gpus}", err=True)
             click.echo(address)
             while client.status != "closed":
                 time.sleep(0.5)

@@ -40,21 +40,23 @@ def connect(
 ) -> Iterator[Session]:
     """A session on `scheduler`, or on a new cluster of `workers`, or with neither on threads.
 
-    `paths` are the local files that the work will read, which every worker must see.
+    `paths` are the local files that the work will read, which every worker must see. Files are
+    read into host memory, where device "auto" leaves them, so only "cuda" means GPU workers.
     """
     if workers is not None and scheduler is not None:
         raise click.UsageError("give --workers or --scheduler, not both.")
+    on_gpus = _chosen(device) == "cuda"
     if scheduler is not None:
         with quiet_client(scheduler) as client:
-            yield _checked_session(client, device, paths)
+            yield _checked_session(client, on_gpus, paths)
     elif workers is not None:
-        from mgreduce.graph.cluster import cluster, uses_gpus
+        from mgreduce.graph.cluster import cluster
         from mgreduce.graph.workers import summarize, survey
 
-        with cluster(workers, device=device) as client:
-            yield Session(summarize(survey(client), use_gpus=uses_gpus(device)), client)
+        with cluster(workers, device="cuda" if on_gpus else "cpu") as client:
+            yield Session(summarize(survey(client), use_gpus=on_gpus), client)
     else:
-        yield Session(_describe_threads(device))
+        yield Session(_describe_threads(on_gpus))
 
 
 @contextlib.contextmanager
@@ -70,7 +72,7 @@ def quiet_client(scheduler: str) -> Iterator["Client"]:
         yield client
 
 
-def _checked_session(client: "Client", device: str | None, paths: Sequence[str]) -> Session:
+def _checked_session(client: "Client", on_gpus: bool, paths: Sequence[str]) -> Session:
     from mgreduce.graph import workers
     from mgreduce.graph.remote import wait_for_a_worker
 
@@ -78,17 +80,17 @@ def _checked_session(client: "Client", device: str | None, paths: Sequence[str])
     workers.require_workers(client)
     workers.require_paths(client, paths)
     found = workers.survey(client)
-    if _chosen(device) == "cuda":
+    if on_gpus:
         workers.require_gpus(found)
-    return Session(workers.summarize(found, use_gpus=_chosen(device) != "cpu"), client)
+    return Session(workers.summarize(found, use_gpus=on_gpus), client)
 
 
-def _describe_threads(device: str | None) -> str:
+def _describe_threads(on_gpus: bool) -> str:
     from dask.system import CPU_COUNT
 
     from mgreduce.backends.cuda import probe
 
-    if _chosen(device) != "cuda":
+    if not on_gpus:
         return f"cpu, {CPU_COUNT} thread{'s' if CPU_COUNT > 1 else ''}"
     if not probe.gpu_available():
         raise RuntimeError(f"device 'cuda' cannot be used: {probe.gpu_problem()}")

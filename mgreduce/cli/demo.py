@@ -52,7 +52,7 @@ def command(workers: int | None, device: str | None) -> None:
     data = Readings(GPU_BYTES if on_gpu else CPU_BYTES, on_gpu)
     workers = workers or (probe.device_count() if on_gpu else 2)
     click.echo("Starting a local cluster. The first run also compiles the kernels.", err=True)
-    with connect(workers=workers, scheduler=None, device=device) as session:
+    with connect(workers=workers, scheduler=None, device="cuda" if on_gpu else "cpu") as session:
         click.echo(f"{data.size:,} float32 values that nearly cancel, on {session.description}")
         rows = sorted(_measure(session, data), key=lambda row: STATS.index(row.stat))
     _show(rows)

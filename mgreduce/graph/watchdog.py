@@ -31,6 +31,8 @@ async def _watch(client: Client, futures: weakref.WeakSet[Future]) -> None:
     if client in _watched:
         _watched[client] |= futures
         return
+    if client.status != "running":
+        return
     _watched[client] = futures
     try:
         with contextlib.suppress(OSError):  # Dask itself cancels the work of a lost scheduler.

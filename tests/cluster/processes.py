@@ -26,7 +26,9 @@ def environment(**changes):
     """This interpreter's commands and this checkout come first."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     modules = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    return {**os.environ, "PATH": path, "PYTHONPATH": modules, **changes}
+    # Without cached bytecode, each of the many processes spends seconds compiling Dask.
+    ours = {"PATH": path, "PYTHONPATH": modules, "PYTHONDONTWRITEBYTECODE": ""}
+    return {**os.environ, **ours, **changes}
 
 
 def run(*command, cwd=None, **env):

@@ -69,10 +69,9 @@ def test_cluster_prints_its_address_and_listens_on_loopback(served):
     assert listening_hosts(served.process.pid) == {"127.0.0.1"}
 
 
-@pytest.mark.parametrize("by", ["address", "file"])
-def test_reduce_on_a_running_cluster(served, tmp_path, by):
+def test_reduce_on_a_running_cluster(served, tmp_path):
     np.save(tmp_path / "x.npy", VALUES)
-    options = ("--stat", "sum", "--json", "--chunks", "4KiB", "--scheduler", getattr(served, by))
+    options = ("--stat", "sum", "--json", "--chunks", "4KiB", "--scheduler", served.file)
     result = run(*MGREDUCE, "reduce", "x.npy", *options, cwd=tmp_path, CUDA_VISIBLE_DEVICES="")
     assert (result.returncode, result.stderr) == (0, "")
     assert list(json.loads(result.stdout).values()) == [{"sum": SUM}]

@@ -120,3 +120,15 @@ def test_a_worker_without_the_file_or_a_gpu(scheduler, tmp_path, monkeypatch):
         if not gpu_available():
             with pytest.raises(RuntimeError, match=f"'cuda' cannot be used on worker {address}"):
                 enter(scheduler, device="cuda")
+
+
+def test_a_scheduler_without_mgreduce(tmp_path):
+    (tmp_path / "mgreduce.py").write_text("raise ModuleNotFoundError('mgreduce')")
+    file = tmp_path / "scheduler.json"
+    options = (*ON_LOOPBACK, "--port", "0", "--scheduler-file", file)
+    with (
+        running(*DASK, "scheduler", *options, cwd=tmp_path),
+        distributed.Client(address_in(file)),
+        pytest.raises(RuntimeError, match="the scheduler cannot import mgreduce"),
+    ):
+        mg.submit(mg.sum, lazy())
