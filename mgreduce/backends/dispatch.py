@@ -87,7 +87,7 @@ def _reduce_on_host(piece: Piece, request: Request, settings: Settings) -> list[
     def write(box: Box, part: Partial) -> int:
         finished = finalize(part, request, initials)
         for whole, value in zip(values, finished.values, strict=True):
-            whole[(*box, ...)] = value
+            whole[box or ...] = value
         return finished.status
 
     status = functools.reduce(operator.or_, _by_output_boxes([piece], request, settings, write))
@@ -101,7 +101,7 @@ def _by_output_boxes(
     first, threads = pieces[0], settings.threads
     resident = any(on_gpu(piece.data) for piece in pieces)
     use_gpu = settings.device == "cuda" or (settings.device == "auto" and resident)
-    limit = cuda.output_limit(pieces) if use_gpu else cpu.output_limit(first, threads)
+    limit = cuda.output_limit(pieces) if use_gpu else cpu.output_limit(first, request, threads)
     boxes = list(first.boxes(first.kept_axes, limit))
     outer = threads if len(boxes) >= threads and not use_gpu else 1
 

@@ -1,4 +1,4 @@
-"""Large random arrays whose exact statistics are cheap to know: a block, repeated along one axis."""
+"""Large random arrays whose exact statistics are cheap to know: a block, repeated."""
 
 import functools
 import math
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mgreduce.backends import to_host
+from mgreduce.bench.rows import is_nearest
 
 BLOCK_ELEMENTS = 1 << 18
 
@@ -45,11 +46,11 @@ class Dataset:
                 if name == "count":
                     right &= value == count * repeats
                 elif name == "std":
-                    right &= _is_nearest(value, squares / count - mean**2, power=2)
+                    right &= is_nearest(value, squares / count - mean**2, squared=True)
                 else:
-                    right &= _is_nearest(value, total * repeats if name == "sum" else mean)
+                    right &= is_nearest(value, total * repeats if name == "sum" else mean)
         if not right:
-            raise RuntimeError(f"the {stat} is not the exact value; please report this")
+            raise ArithmeticError(f"the {stat} is not the exact value; please report this")
 
     def _exact_moments(self, axis: int | None) -> list[tuple[int, Fraction, Fraction]]:
         rows = self.block.reshape(1, -1) if axis is None else np.moveaxis(self.block, axis, -1)
@@ -72,9 +73,3 @@ def _block(kind: str, size: int) -> np.ndarray:
     elif kind == "gaps":
         values[random.random(size) < 0.1] = np.nan
     return values
-
-
-def _is_nearest(value: np.floating, truth: Fraction, power: int = 1) -> bool:
-    below, above = (np.nextafter(value, value.dtype.type(end)) for end in (-np.inf, np.inf))
-    low, high = ((Fraction(float(value)) + Fraction(float(each))) / 2 for each in (below, above))
-    return low**power <= truth <= high**power

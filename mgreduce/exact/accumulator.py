@@ -8,7 +8,7 @@ how much of the pool is used. Each value has exactly one stored form.
 
 import numpy as np
 
-from mgreduce.exact.compiled import compiled
+from mgreduce.exact.compiled import inner
 from mgreduce.exact.grid import DIGIT, LIMBS, ORIGIN
 
 SPILLED = DIGIT
@@ -18,7 +18,7 @@ _POOL_HEADER = 2
 _FIRST, _END = LIMBS + 4, LIMBS + 5
 
 
-@compiled
+@inner
 def new_accumulator() -> np.ndarray:
     limbs = np.zeros(_END + 1, np.int64)
     limbs[_FIRST] = LIMBS
@@ -29,18 +29,18 @@ def new_pool() -> np.ndarray:
     return np.array([_POOL_HEADER, 0], np.uint32)
 
 
-@compiled
+@inner
 def pool_used(pool: np.ndarray) -> int:
     return np.int64(pool[0]) | np.int64(pool[1]) << 32  # type: ignore[return-value]
 
 
-@compiled
+@inner
 def touch(limbs: np.ndarray, first: int, end: int) -> None:
     limbs[_FIRST] = min(limbs[_FIRST], first)
     limbs[_END] = max(limbs[_END], end)
 
 
-@compiled
+@inner
 def deposit(limbs: np.ndarray, amount: int, exponent: int) -> None:
     """Add amount * 2**exponent."""
     first, shift = ORIGIN + (exponent >> 5), exponent & 31
@@ -51,7 +51,7 @@ def deposit(limbs: np.ndarray, amount: int, exponent: int) -> None:
     touch(limbs, first, first + 3)
 
 
-@compiled
+@inner
 def stored_digits(rows: np.ndarray, pool: np.ndarray, row: int) -> tuple[np.ndarray, int]:
     """A stored sum's digits, and the limb at which they start."""
     if rows[row, 0] != SPILLED:
@@ -60,7 +60,7 @@ def stored_digits(rows: np.ndarray, pool: np.ndarray, row: int) -> tuple[np.ndar
     return pool[offset : offset + rows[row, 2]], np.int64(rows[row, 1])  # type: ignore[return-value]
 
 
-@compiled
+@inner
 def add_stored(limbs: np.ndarray, rows: np.ndarray, pool: np.ndarray, row: int) -> None:
     digits, first = stored_digits(rows, pool, row)
     sign = DIGIT if digits[-1] >> 31 else 0
@@ -74,9 +74,9 @@ def add_stored(limbs: np.ndarray, rows: np.ndarray, pool: np.ndarray, row: int) 
         touch(limbs, first, first + size + 1)
 
 
-@compiled
+@inner
 def store(limbs: np.ndarray, rows: np.ndarray, pool: np.ndarray, row: int) -> np.ndarray:
-    """Carry the sum into `rows[row]`, which is zero, and clear it. Returns the pool, maybe grown."""
+    """Carry the sum into `rows[row]`, which is zero, and clear it. Returns the new pool."""
     first, touched = limbs[_FIRST], limbs[_END] + 2
     limbs[_FIRST], limbs[_END] = LIMBS, 0
     carry = 0
@@ -103,7 +103,7 @@ def store(limbs: np.ndarray, rows: np.ndarray, pool: np.ndarray, row: int) -> np
     return pool
 
 
-@compiled
+@inner
 def _spill(digits: np.ndarray, first: int, row: np.ndarray, pool: np.ndarray) -> np.ndarray:
     offset = pool_used(pool)
     used = offset + digits.size

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from mgreduce.exact.accumulator import stored_digits
-from mgreduce.exact.compiled import compiled
+from mgreduce.exact.compiled import inner
 from mgreduce.exact.grid import DIGIT, LIMBS, ORIGIN
 
 Big = tuple[int, int, int, int]
 
 
-@compiled
+@inner
 def new_arena() -> np.ndarray:
     """Enough for the variance of complex numbers that span the whole grid."""
     arena = np.empty(20 * LIMBS, np.int64)
@@ -24,7 +24,7 @@ def new_arena() -> np.ndarray:
     return arena
 
 
-@compiled
+@inner
 def _claim(arena: np.ndarray, size: int, base: int, sign: int, complement: bool) -> Big:
     """Make a Big of the digits just written, which may be in two's complement."""
     start = arena[0]
@@ -42,7 +42,7 @@ def _claim(arena: np.ndarray, size: int, base: int, sign: int, complement: bool)
     return start, size, base, sign if size else 0
 
 
-@compiled
+@inner
 def from_stored(arena: np.ndarray, rows: np.ndarray, pool: np.ndarray, row: int) -> Big:
     digits, first = stored_digits(rows, pool, row)
     start = arena[0]
@@ -51,7 +51,7 @@ def from_stored(arena: np.ndarray, rows: np.ndarray, pool: np.ndarray, row: int)
     return _claim(arena, digits.size, first - ORIGIN, np.int64(1), np.bool_(True))
 
 
-@compiled
+@inner
 def from_whole(arena: np.ndarray, amount: Any, exponent: int) -> Big:
     """amount * 2**exponent, for a uint64 amount."""
     start, shift = arena[0], exponent & 31
@@ -62,30 +62,30 @@ def from_whole(arena: np.ndarray, amount: Any, exponent: int) -> Big:
     return _claim(arena, np.int64(3), exponent >> 5, np.int64(1), np.bool_(False))
 
 
-@compiled
+@inner
 def from_float(arena: np.ndarray, x: float) -> Big:
     fraction, exponent = math.frexp(abs(x))
     size = from_whole(arena, np.uint64(fraction * 2.0**53), exponent - 53)
     return negated(size) if x < 0 else size
 
 
-@compiled
+@inner
 def negated(x: Big) -> Big:
     return x[0], x[1], x[2], -x[3]
 
 
-@compiled
+@inner
 def end(x: Big) -> int:
     """The place just above the last digit."""
     return x[2] + x[1]
 
 
-@compiled
+@inner
 def digit_at(arena: np.ndarray, x: Big, place: int) -> int:
     return arena[x[0] + place - x[2]] if x[2] <= place < end(x) else 0
 
 
-@compiled
+@inner
 def add(arena: np.ndarray, a: Big, b: Big) -> Big:
     if a[1] == 0 or b[1] == 0:
         return a if a[1] else b
@@ -99,7 +99,7 @@ def add(arena: np.ndarray, a: Big, b: Big) -> Big:
     return _claim(arena, size, base, np.int64(1), np.bool_(True))
 
 
-@compiled
+@inner
 def multiply(arena: np.ndarray, a: Big, b: Big) -> Big:
     start = arena[0]
     for k in range(b[1]):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.exact.compiled import compiled
+from mgreduce.exact.compiled import inner
 from mgreduce.exact.status import NO_VALUE, OVERFLOWED, UNFIT
 
 FLOAT, SIGNED, UNSIGNED, TIME = range(4)
@@ -37,43 +37,43 @@ def from_bits(bits: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return narrow.view(dtype)[:, 0]
 
 
-@compiled
+@inner
 def _sign_bit(form: Format) -> Any:
     return ONE << np.uint64(form[1] - 1)
 
 
-@compiled
+@inner
 def _infinity(form: Format) -> Any:
     return _sign_bit(form) - (ONE << np.uint64(form[2] - 1))
 
 
-@compiled
+@inner
 def quantum(form: Format, top: int) -> int:
     """The exponent of the last place, for a value from 2**top up to 2**(top + 1)."""
     return max(top + 1 - form[2], form[3]) if form[0] == FLOAT else 0
 
 
-@compiled
+@inner
 def missing(form: Format) -> Written:
     if form[0] == FLOAT:
         return _infinity(form) | ONE << np.uint64(form[2] - 2), 0
     return (_sign_bit(form), 0) if form[0] == TIME else (ZERO, NO_VALUE)
 
 
-@compiled
+@inner
 def infinite(form: Format, negative: bool) -> Written:
     if form[0] != FLOAT:
         return ZERO, UNFIT
     return _infinity(form) | (_sign_bit(form) if negative else ZERO), 0
 
 
-@compiled
+@inner
 def overflow(form: Format, negative: bool) -> Written:
     bits, status = infinite(form, negative)
     return bits, status | OVERFLOWED
 
 
-@compiled
+@inner
 def of_units(form: Format, negative: bool, units: Any, place: int) -> Written:
     """units * 2**place, where `place` came from `quantum`."""
     kind, sign = form[0], _sign_bit(form)

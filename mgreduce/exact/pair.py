@@ -4,41 +4,41 @@ import math
 
 import numpy as np
 
-from mgreduce.exact.compiled import compiled, fma
+from mgreduce.exact.compiled import fma, inner
 
 Pair = tuple[float, float]
 
 
-@compiled
+@inner
 def power_of_two(exponent: int) -> float:
     """For an exponent from -1022 to 1023. Many times faster than ldexp."""
     return np.int64((exponent + 1023) << 52).view(np.float64)  # type: ignore[return-value]
 
 
-@compiled
+@inner
 def two_sum(a: float, b: float) -> Pair:
     high = a + b
     from_b = high - a
     return high, (a - (high - from_b)) + (b - from_b)
 
 
-@compiled
+@inner
 def scaled(x: Pair, factor: float) -> Pair:
     return x[0] * factor, x[1] * factor
 
 
-@compiled
+@inner
 def plus(a: Pair, b: Pair) -> Pair:
     high, low = two_sum(a[0], b[0])
     return two_sum(high, low + (a[1] + b[1]))
 
 
-@compiled
+@inner
 def minus(a: Pair, b: Pair) -> Pair:
     return plus(a, (-b[0], -b[1]))
 
 
-@compiled
+@inner
 def times(a: Pair, b: Pair) -> Pair:
     upper = a[0] * b[0]
     rest = fma(a[0], b[0], -upper) + fma(a[0], b[1], a[1] * b[0])
@@ -46,13 +46,13 @@ def times(a: Pair, b: Pair) -> Pair:
     return total, rest - (total - upper)
 
 
-@compiled
+@inner
 def over(a: Pair, b: Pair) -> Pair:
     first = a[0] / b[0]
     return two_sum(first, minus(a, times(b, (first, 0.0)))[0] / b[0])
 
 
-@compiled
+@inner
 def root(x: Pair) -> Pair:
     first = math.sqrt(x[0])
     return two_sum(first, minus(x, times((first, 0.0), (first, 0.0)))[0] / (2 * first))

@@ -7,7 +7,7 @@ import numpy as np
 
 from mgreduce.exact import big, pair
 from mgreduce.exact.big import Big
-from mgreduce.exact.compiled import bit_length, compiled
+from mgreduce.exact.compiled import bit_length, inner
 from mgreduce.exact.formats import ONE, ZERO, Format, Written, of_units, overflow, quantum
 from mgreduce.exact.grid import DIGIT
 from mgreduce.exact.pair import Pair, power_of_two
@@ -17,7 +17,7 @@ _MOST_UNITS = np.uint64(2**64 - 1)
 _TOO_LARGE = 1 << 20  # a place that no format reaches
 
 
-@compiled
+@inner
 def round_big(form: Format, arena: np.ndarray, x: Big) -> Written:
     """For a float format, or a whole number."""
     if x[1] == 0:
@@ -41,7 +41,7 @@ def round_big(form: Format, arena: np.ndarray, x: Big) -> Written:
     return of_units(form, negative, units + np.uint64(up), place)
 
 
-@compiled
+@inner
 def locate(form: Format, estimate: Pair, scale: int) -> tuple[Any, int, float]:
     """Write a positive estimate * 2**scale as (units + 1/2 + excess) * 2**place."""
     fraction, top = math.frexp(estimate[0])
@@ -58,7 +58,7 @@ def locate(form: Format, estimate: Pair, scale: int) -> tuple[Any, int, float]:
     return units, place, rest - np.floor(rest) - 0.5
 
 
-@compiled
+@inner
 def settle(form: Format, negative: bool, units: Any, place: int, excess: float) -> Written:
     """Round what `locate` found. Only the sign of `excess` counts."""
     up = excess > 0 or (excess == 0 and units & ONE != 0)
@@ -67,7 +67,7 @@ def settle(form: Format, negative: bool, units: Any, place: int, excess: float) 
     return of_units(form, negative, units + np.uint64(up), place)
 
 
-@compiled
+@inner
 def _leading(arena: np.ndarray, x: Big) -> Pair:
     """|x| / 2**(32 * end(x)), from its first 97 bits or more."""
     total = (0.0, 0.0)
@@ -76,7 +76,7 @@ def _leading(arena: np.ndarray, x: Big) -> Pair:
     return total
 
 
-@compiled
+@inner
 def round_ratio(form: Format, arena: np.ndarray, top: Big, bottom: Big, root: bool) -> Written:
     """top / bottom, or its square root. `bottom` is positive."""
     if top[1] == 0:

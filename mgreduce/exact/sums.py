@@ -65,11 +65,11 @@ class ExactSums:
 
     @property
     def _rows(self) -> np.ndarray:
-        return np.require(self.rows, requirements="CAW")
+        return np.require(self.rows, requirements=("C", "A", "W"))
 
     @property
     def _pool(self) -> np.ndarray:
-        return np.require(self.pool, requirements="CAW")
+        return np.require(self.pool, requirements=("C", "A", "W"))
 
     @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray]:
@@ -86,7 +86,7 @@ class ExactSums:
     def fraction(self, row: int) -> Fraction:
         digits, first = accumulator.stored_digits(*self.arrays, row)
         whole = int.from_bytes(digits.astype("<u4").tobytes(), "little", signed=True)
-        return whole * Fraction(2) ** (32 * (first - ORIGIN))
+        return whole * Fraction(2) ** (32 * (int(first) - ORIGIN))
 
 
 @compiled

@@ -2,7 +2,7 @@
 
 The state is two ranks, for the least and the greatest. A rank is words compared one after another,
 and the greater wins a merge: a key for each part of the value, inverted for the least, or all ones
-if it is missing. A last word breaks ties: the inverted index, or else the signs of a complex number.
+if it is missing. A last word breaks ties: the inverted index, or else a complex number's signs.
 """
 
 from collections.abc import Callable

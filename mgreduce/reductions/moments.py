@@ -1,9 +1,11 @@
 """The exact sum, and the exact sum of squares: sum, mean, var and std."""
 
+from typing import Any
+
 import numpy as np
 
 from mgreduce.exact import big, formats
-from mgreduce.exact.compiled import compiled
+from mgreduce.exact.compiled import compiled, inner
 from mgreduce.exact.formats import Format, Written, format_of, from_bits
 from mgreduce.exact.grid import SQUARE_DIGITS, SUM_DIGITS
 from mgreduce.exact.rounding import round_big, round_ratio
@@ -69,7 +71,7 @@ class Sums(Operator):
             window[:] = sums.rows
         return words
 
-    def lost(self, words: np.ndarray) -> np.ndarray:
+    def lost(self, words: np.ndarray) -> Any:
         windows = self._fields(np.array(words, order="C"))[1]
         return np.hstack([self._is_lost(window) for window in windows]).any(axis=1)
 
@@ -105,7 +107,7 @@ class Moments(Sums):
         return from_bits(bits, job.dtype), status
 
 
-@compiled
+@inner
 def _not_finite(form: Format, special: int, spoiled: bool) -> Written:
     if special & HAS_NAN or spoiled:
         return formats.missing(form)

@@ -72,7 +72,7 @@ class Operator(ABC):
     def encode(self, state: State) -> np.ndarray:
         return state[0]
 
-    def lost(self, words: np.ndarray) -> np.ndarray | bool:
+    def lost(self, words: np.ndarray) -> Any:
         """Which of a GPU's states are incomplete, and need the wide kernels."""
         return False
 

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from mgreduce.exact import formats, pair
-from mgreduce.exact.compiled import compiled
+from mgreduce.exact.compiled import compiled, inner
 from mgreduce.exact.formats import Format, Written, format_of, from_bits
 from mgreduce.exact.pair import Pair, power_of_two
 from mgreduce.exact.rounding import locate, settle
@@ -49,15 +49,15 @@ class Product(Operator):
         return from_bits(bits, job.dtype), status
 
 
-@compiled
+@inner
 def normalized(x: Running) -> Running:
-    field = np.float64(max(abs(x[2][0]), abs(x[3][0]))).view(np.int64) >> 52
+    field = int(np.float64(max(abs(x[2][0]), abs(x[3][0]))).view(np.int64) >> 52)
     shift = min(max(field, 1) - 1023, 1022)  # the limits keep 2**-shift a normal float
     factor = power_of_two(-shift)
     return x[0], x[1] + shift, pair.scaled(x[2], factor), pair.scaled(x[3], factor)
 
 
-@compiled
+@inner
 def multiply(a: Running, b: Running, is_complex: bool) -> Running:
     real, imaginary = pair.times(a[2], b[2]), (0.0, 0.0)
     if is_complex:
@@ -66,7 +66,7 @@ def multiply(a: Running, b: Running, is_complex: bool) -> Running:
     return normalized((a[0] | b[0], a[1] + b[1], real, imaginary))
 
 
-@compiled
+@inner
 def _load(words: np.ndarray) -> Running:
     if words[0] == 0:
         return NO_FACTORS
@@ -75,7 +75,7 @@ def _load(words: np.ndarray) -> Running:
     return words[0], words[1], (floats[2], floats[3]), imaginary
 
 
-@compiled
+@inner
 def save(words: np.ndarray, x: Running) -> None:
     if x[0]:
         floats = words.view(np.float64)
@@ -94,7 +94,7 @@ def _merge(ours: np.ndarray, theirs: np.ndarray) -> None:
             save(ours[row], multiply(_load(ours[row]), _load(theirs[row]), ours.shape[1] > 4))
 
 
-@compiled
+@inner
 def _round_part(form: Format, flags: int, exponent: int, part: Pair, signed_zero: bool) -> Written:
     negative = part[0] < 0
     if flags & ZERO or part[0] == 0:

@@ -69,7 +69,7 @@ class Request:
 @functools.lru_cache(maxsize=1024)
 def _operators(element: np.dtype, stats: tuple[str, ...]) -> tuple[Operator, ...]:
     declared = [operator(element) for operator in OPERATORS]
-    needed = {Count}
+    needed: set[type[Operator]] = {Count}
     for stat in stats:
         needed.add(next(type(each) for each in declared if stat in each.stats))
     if Moments in needed:

@@ -31,7 +31,7 @@ def check(run, array, axis=None, *, stats=None, strategy=None, skipna=False, **o
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", RuntimeWarning)
         if right is None:
-            with pytest.raises((OverflowError, ValueError), match="fit|All-NaN|too few"):
+            with pytest.raises((OverflowError, ValueError), match=r"fit|All-NaN|too few"):
                 run(mg.describe, array, axis, stats=stats, strategy=strategy, **options)
             return
         found = run(mg.describe, array, axis, stats=stats, strategy=strategy, **options)

@@ -71,7 +71,7 @@ def test_compiled_code_comes_from_the_disk():
         import numpy, mgreduce
         from mgreduce.backends.cpu.moments import _of_floats
         mgreduce.sum(numpy.ones(3))
-        print(sum(_of_floats.stats.cache_hits.values()), sum(_of_floats.stats.cache_misses.values()))
+        print(len(_of_floats.stats.cache_hits), len(_of_floats.stats.cache_misses))
     """
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True

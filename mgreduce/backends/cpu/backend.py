@@ -36,15 +36,15 @@ LEAST_COLUMNS = 512  # adjacent outputs taken together, so that whole cache line
 BOXES_IN_A_JOB = 8
 
 
-def output_limit(piece: Piece, threads: int) -> int:
+def output_limit(piece: Piece, request: Request, threads: int) -> int:
     """How many outputs to take at a time."""
-    fitting = _copied_elements(piece, threads) // max(piece.elements, 1)
+    fitting = _box_elements(piece, request, threads) // max(piece.elements, 1)
     return min(max(fitting, 1 if piece.reduces_fastest_axis else LEAST_COLUMNS), MOST_OUTPUTS)
 
 
 def partial(pieces: Sequence[Piece], request: Request, threads: int, *, share: bool) -> Partial:
     """`threads` are at work in all; with `share`, they are all this call's to use."""
-    boxes = [(piece, box) for piece in pieces for box in _boxes(piece, request, threads)]
+    boxes = [(piece, box) for piece in pieces for box in _boxes(piece, request, threads, share)]
     if len(boxes) == 1:
         return _box_partial(*boxes[0], request)
 
@@ -65,17 +65,19 @@ def partial(pieces: Sequence[Piece], request: Request, threads: int, *, share: b
     return totals[0]
 
 
-def _copied_elements(piece: Piece, threads: int) -> int:
-    dtype = piece.data.dtype
+def _box_elements(piece: Piece, request: Request, threads: int) -> int:
+    data = piece.data
     size = max(min(COPIED_BYTES, ALL_COPIES_BYTES // threads), COPIED_BYTES // 4)
-    return size // (working_dtype(dtype).itemsize * parts_of(dtype))
+    copied = size // (working_dtype(data.dtype).itemsize * parts_of(data.dtype))
+    if data.size > copied and is_ready(piece, request.indexed):
+        return max(copied, min(-(-data.size // threads), IN_PLACE_BYTES // data.itemsize))
+    return copied
 
 
-def _boxes(piece: Piece, request: Request, threads: int) -> list[Box]:
-    limit = _copied_elements(piece, threads)
-    if piece.data.size > limit and is_ready(piece, request.indexed):
-        fair = -(-piece.data.size // threads)
-        limit = max(limit, min(fair, IN_PLACE_BYTES // piece.data.itemsize))
+def _boxes(piece: Piece, request: Request, threads: int, share: bool) -> list[Box]:
+    limit = _box_elements(piece, request, threads)
+    if not share and is_ready(piece, request.indexed):
+        limit = IN_PLACE_BYTES // piece.data.itemsize
     return list(piece.boxes(piece.axes, max(1, limit // math.prod(piece.output_shape))))
 
 

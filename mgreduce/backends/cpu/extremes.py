@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mgreduce.backends.cpu.rows import Rows
-from mgreduce.exact.compiled import compiled
+from mgreduce.exact.compiled import compiled, inner
 from mgreduce.reductions.dtypes import kind_of
 from mgreduce.reductions.extremes import Extremes
 from mgreduce.reductions.operator import State
@@ -42,7 +42,7 @@ def _ordering(dtype: np.dtype, is_time: bool, ties_zeros: bool) -> Ordering:
     return tuple(signed(field) for field in fields)  # type: ignore[return-value]
 
 
-@compiled
+@inner
 def _order(bits: Any, ordering: Ordering) -> Any:
     """Invert a negative float's magnitude, tie -0.0 with 0.0, and shift an unsigned integer."""
     same = type(bits)  # Numba widens every step to 64 bits, which would halve the SIMD lanes
@@ -50,7 +50,7 @@ def _order(bits: Any, ordering: Ordering) -> Any:
     return same(same(bits ^ (sign & ordering[0]) ^ ordering[2]) - same(sign & ordering[1]))
 
 
-@compiled
+@inner
 def _span(block: np.ndarray, wanted: np.ndarray, skip: bool, ordering: Ordering) -> tuple[Any, Any]:
     """The least and greatest order; the least is the greater if there is no element."""
     floor, ceiling = ordering[3], ordering[4]
@@ -70,7 +70,7 @@ def _span(block: np.ndarray, wanted: np.ndarray, skip: bool, ordering: Ordering)
     return low, high
 
 
-@compiled
+@inner
 def _first(
     x: np.ndarray,
     wanted: np.ndarray,

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.backends.cpu.peel import BLOCK, add_block, new_scratch
+from mgreduce.backends.cpu.peel import BLOCK, add_as_before, add_block, new_scratch, not_finite
 from mgreduce.backends.cpu.rows import NOT_A_TIME, Rows, read_only
 from mgreduce.exact.accumulator import deposit, new_accumulator, store
-from mgreduce.exact.compiled import compiled
+from mgreduce.exact.compiled import compiled, inner
 from mgreduce.exact.grid import DIGIT, SQUARE_DIGITS, SUM_DIGITS
 from mgreduce.exact.sums import ExactSums
 from mgreduce.reductions.moments import (
@@ -50,24 +50,7 @@ def _without_nat(rows: Rows, special: np.ndarray) -> np.ndarray:
     return read_only(keep & ~missing)
 
 
-@compiled
-def _fields(bits: np.ndarray) -> tuple[int, int]:
-    """The greatest and least exponent field, zeros aside. The least may be one too low."""
-    high, low = np.uint32(0), np.uint32(DIGIT)
-    for i in range(bits.size):
-        # 32 bits, so that SIMD has a max and a min for them. Zero wraps, and so drops out.
-        if bits.itemsize == 4:
-            size = np.uint32(bits[i] << np.uint32(1))
-            below = np.uint32(size - np.uint32(1))
-        else:
-            doubled = bits[i] << np.uint64(1)
-            size, below = np.uint32(doubled >> _HALF), np.uint32(doubled - np.uint64(1) >> _HALF)
-        high, low = max(high, size), min(low, below)
-    shift = 24 if bits.itemsize == 4 else 21
-    return np.int64(high) >> shift, np.int64(low) >> shift  # type: ignore[return-value]
-
-
-@compiled
+@inner
 def _copy_finite(x: np.ndarray, wanted: np.ndarray, clean: np.ndarray) -> int:
     """Copy with zeros for what is left out or not finite, and return the flags for the latter."""
     nan = plus = minus = False
@@ -95,27 +78,32 @@ def _of_floats(
     wanted_squares = squared if len(squares[0]) else squared[:0]
     pool, square_pool = sums[1], squares[1]
     scratch, clean = new_scratch(), np.empty(BLOCK, values.dtype)
-    clean_bits, not_finite = clean.view(bits.dtype), 255 if values.itemsize == 4 else 2047
+    clean_bits, nothing = clean.view(bits.dtype), total[:0]
+    before, dirty = not_finite(values) // 2, keep.shape[1] > 0
     for row in range(len(values)):
         for start in range(0, values.shape[1], BLOCK):
-            x = values[row, start : start + BLOCK]
-            high, low = _fields(bits[row, start : start + BLOCK])
-            if keep.shape[1] or high == not_finite:
-                special[row] |= _copy_finite(x, keep[row, start : start + BLOCK], clean)
+            x, added, high, low = values[row, start : start + BLOCK], False, 0, 0
+            if not dirty:
+                high, low, added = add_as_before(total, x, bits[row, start : start + BLOCK], before)
+            if dirty or high == not_finite(x):
+                flags = _copy_finite(x, keep[row, start : start + BLOCK], clean)
+                special[row] |= flags
+                dirty = keep.shape[1] > 0 or flags != 0  # and so, most likely, is the next block
                 x = clean[: x.size]
-                high, low = _fields(clean_bits[: x.size])
-            if low <= high:
-                add_block(total, wanted_squares, x, high, low, scratch)
+                high, low, added = add_as_before(total, x, clean_bits[: x.size], before)
+            if low <= high and (wanted_squares.size or not added):
+                add_block(nothing if added else total, wanted_squares, x, high, low, scratch)
+                before = before if added else high
         pool = store(total, sums[0], pool, row)
         if wanted_squares.size:
             square_pool = store(squared, squares[0], square_pool, row)
     return pool, square_pool
 
 
-@compiled
+@inner
 def _add_integers(limbs: np.ndarray, x: Any, wanted: np.ndarray) -> None:
     """In 32-bit halves, whose sums cannot overflow."""
-    low = high = 0
+    low = high = np.int64(0)
     for i in range(x.size):
         value = x[i] if wanted.size == 0 or wanted[i] else x.dtype.type(0)
         low += np.int64(value) & DIGIT
@@ -124,7 +112,7 @@ def _add_integers(limbs: np.ndarray, x: Any, wanted: np.ndarray) -> None:
     deposit(limbs, high, np.int64(32))
 
 
-@compiled
+@inner
 def _add_integer_squares(limbs: np.ndarray, x: Any, wanted: np.ndarray) -> None:
     first = second = third = fourth = np.uint64(0)
     for i in range(x.size):

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from mgreduce.exact.accumulator import deposit
-from mgreduce.exact.compiled import compiled, fma
+from mgreduce.exact.compiled import fma, inner
+from mgreduce.exact.grid import DIGIT
 from mgreduce.exact.pair import power_of_two
 
 # A level takes values of at most 2**(unit + SPAN); BLOCK of their counts fit an int64.
@@ -23,26 +24,93 @@ BAND = 400
 _REMAINDERS, _TERMS, _SCALED = 0, 2, 3
 
 
-@compiled
+@inner
 def new_scratch() -> np.ndarray:
     return np.empty((4, BLOCK + 40))  # the padding keeps rows from evicting each other
 
 
-@compiled
-def _last_level(x: np.ndarray, unit: int) -> int:
-    """For multiples of 2**unit."""
+@inner
+def _sigma(unit: int) -> tuple[np.float64, np.int64]:
+    """What rounds a value to a multiple of 2**unit, and its bits."""
     sigma = np.float64(1.5 * power_of_two(unit + 52))
-    zero, total = sigma.view(np.int64), 0
+    return sigma, sigma.view(np.int64)
+
+
+@inner
+def _widened(bits: Any, high: Any, low: Any) -> tuple[Any, Any]:
+    """Keep the greatest and least magnitude, in 32 bits so that SIMD has a max and a min for them.
+
+    The least is of one less than each, so that zero wraps and drops out.
+    """
+    if np.iinfo(bits).bits == 32:
+        size = np.uint32(bits << np.uint32(1))
+        return max(high, size), min(low, np.uint32(size - np.uint32(1)))
+    doubled, half = bits << np.uint64(1), np.uint64(32)
+    return max(high, np.uint32(doubled >> half)), min(
+        low, np.uint32(doubled - np.uint64(1) >> half)
+    )
+
+
+@inner
+def add_as_before(
+    sums: np.ndarray, x: np.ndarray, bits: np.ndarray, before: int
+) -> tuple[Any, Any, bool]:
+    """Add x if it suits the levels of an earlier block, whose greatest exponent field is `before`.
+
+    Returns x's own greatest and least field (zeros aside; the least may be one too low), and
+    whether it was added. One loop does both, so the arithmetic hides behind the wait for memory.
+    """
+    single = x.itemsize == 4
+    top = min(max(before + 2 - (126 if single else 1022), -BAND), BAND)
+    unit = top - SPAN
+    last_unit = unit if single else unit - SPAN - 1
+    (sigma, zero), (last_sigma, last_zero) = _sigma(unit), _sigma(last_unit)
+    high, low, total, last_total = np.uint32(0), np.uint32(DIGIT), np.uint64(0), np.uint64(0)
+    for i in range(x.size):
+        high, low = _widened(bits[i], high, low)
+        rounded = np.float64(x[i] + sigma)
+        total += rounded.view(np.uint64)  # unsigned, to wrap
+        if not single:
+            last_total += np.float64(x[i] - (rounded - sigma) + last_sigma).view(np.uint64)
+
+    shift, count = 24 if single else 21, np.uint64(x.size)
+    high_field, low_field = np.int64(high) >> shift, np.int64(low) >> shift
+    found_top, bottom, _ = _bounds(x, high_field, low_field)
+    suits = found_top <= top and bottom >= last_unit and high_field < not_finite(x)
+    if suits:
+        deposit(sums, np.int64(total - count * np.uint64(zero)), unit)
+        if not single:
+            deposit(sums, np.int64(last_total - count * np.uint64(last_zero)), last_unit)
+    return high_field, low_field, suits
+
+
+@inner
+def not_finite(x: np.ndarray) -> int:
+    """The exponent field of NaN and the infinities."""
+    return 255 if x.itemsize == 4 else 2047
+
+
+@inner
+def _bounds(x: np.ndarray, high: int, low: int) -> tuple[int, int, int]:
+    """Values lie below 2**top, are multiples of 2**bottom, and are zero or at least 2**least."""
+    bias, bits = (1022, 53) if x.itemsize == 8 else (126, 24)
+    top, bottom = max(high, 1) - bias, max(low, 1) - bias - bits
+    return top, bottom, bottom + bits - 1 if low else bottom
+
+
+@inner
+def _last_level(x: np.ndarray, unit: int) -> np.int64:
+    """For multiples of 2**unit."""
+    (sigma, zero), total = _sigma(unit), np.int64(0)
     for i in range(x.size):
         total += np.float64(x[i] + sigma).view(np.int64) - zero
     return total
 
 
-@compiled
-def _last_two_levels(x: np.ndarray, unit: int, last_unit: int) -> tuple[int, int]:
-    sigma = np.float64(1.5 * power_of_two(unit + 52))
-    last_sigma = np.float64(1.5 * power_of_two(last_unit + 52))
-    zero, last_zero, total, last_total = sigma.view(np.int64), last_sigma.view(np.int64), 0, 0
+@inner
+def _last_two_levels(x: np.ndarray, unit: int, last_unit: int) -> tuple[np.int64, np.int64]:
+    (sigma, zero), (last_sigma, last_zero) = _sigma(unit), _sigma(last_unit)
+    total = last_total = np.int64(0)
     for i in range(x.size):
         rounded = np.float64(x[i] + sigma)
         total += rounded.view(np.int64) - zero
@@ -50,10 +118,9 @@ def _last_two_levels(x: np.ndarray, unit: int, last_unit: int) -> tuple[int, int
     return total, last_total
 
 
-@compiled
-def _level(x: np.ndarray, unit: int, rest: np.ndarray) -> int:
-    sigma = np.float64(1.5 * power_of_two(unit + 52))
-    zero, total = sigma.view(np.int64), 0
+@inner
+def _level(x: np.ndarray, unit: int, rest: np.ndarray) -> np.int64:
+    (sigma, zero), total = _sigma(unit), np.int64(0)
     for i in range(x.size):
         rounded = np.float64(x[i] + sigma)
         total += rounded.view(np.int64) - zero
@@ -61,7 +128,7 @@ def _level(x: np.ndarray, unit: int, rest: np.ndarray) -> int:
     return total
 
 
-@compiled
+@inner
 def _add_shallow(limbs: np.ndarray, x: np.ndarray, top: int, bottom: int, scale: int) -> bool:
     """As `_add`, if one or two levels are enough. Ordinary data needs no more."""
     unit = top - SPAN
@@ -76,7 +143,7 @@ def _add_shallow(limbs: np.ndarray, x: np.ndarray, top: int, bottom: int, scale:
     return True
 
 
-@compiled
+@inner
 def _add(limbs: np.ndarray, x: np.ndarray, top: int, bottom: int, scale: int, scratch: Any) -> None:
     """Add 2**scale times x, whose values are at most 2**top and multiples of 2**bottom."""
     turn = 0
@@ -86,7 +153,7 @@ def _add(limbs: np.ndarray, x: np.ndarray, top: int, bottom: int, scale: int, sc
         x, top, turn = rest, top - SPAN - 1, 1 - turn
 
 
-@compiled
+@inner
 def _add_squares(
     limbs: np.ndarray, x: np.ndarray, top: int, bottom: int, least: int, scale: int, scratch: Any
 ) -> None:
@@ -101,21 +168,19 @@ def _add_squares(
         _add(limbs, terms, 2 * top - 54, 2 * bottom, 2 * scale, scratch)
 
 
-@compiled
+@inner
 def add_block(
     sums: np.ndarray, squares: np.ndarray, x: np.ndarray, high: int, low: int, scratch: Any
 ) -> None:
     """Add finite values whose exponent fields, zeros aside, lie from `low` to `high`.
 
-    `squares` is empty if they are not wanted.
+    An accumulator is empty if it is not wanted.
     """
-    bias, bits = (1022, 53) if x.itemsize == 8 else (126, 24)
-    top, bottom = max(high, 1) - bias, max(low, 1) - bias - bits
-    least = bottom + bits - 1 if low else bottom
+    top, bottom, least = _bounds(x, high, low)
     if top > BAND or bottom < -BAND:
         _add_bands(sums, squares, x, top, bottom, scratch)
         return
-    if not _add_shallow(sums, x, top, bottom, np.int64(0)):
+    if sums.size and not _add_shallow(sums, x, top, bottom, np.int64(0)):
         terms = scratch[_TERMS, : x.size]
         for i in range(x.size):
             terms[i] = x[i]
@@ -124,7 +189,7 @@ def add_block(
         _add_squares(squares, x, top, bottom, least, np.int64(0), scratch)
 
 
-@compiled
+@inner
 def _add_bands(
     sums: np.ndarray, squares: np.ndarray, x: np.ndarray, top: int, bottom: int, scratch: Any
 ) -> None:
@@ -137,7 +202,8 @@ def _add_bands(
         for i in range(x.size):
             scaled[i] = (x[i] if floor <= abs(x[i]) < ceiling else 0.0) * factor
         finest = max(bottom, top - BAND - 52) - scale
-        _add(sums, scaled, np.int64(2), finest, scale, scratch)
+        if sums.size:
+            _add(sums, scaled, np.int64(2), finest, scale, scratch)
         if squares.size:
             _add_squares(squares, scaled, np.int64(2), finest, finest, scale, scratch)
         top, ceiling = top - BAND, floor

@@ -6,7 +6,7 @@ import numpy as np
 
 from mgreduce.backends.cpu.rows import Rows
 from mgreduce.exact import pair
-from mgreduce.exact.compiled import compiled
+from mgreduce.exact.compiled import compiled, inner
 from mgreduce.exact.grid import DIGIT
 from mgreduce.reductions.operator import State
 from mgreduce.reductions.product import (
@@ -32,7 +32,7 @@ def product(operator: Product, rows: Rows) -> State:
     return (words.view(np.uint64),)
 
 
-@compiled
+@inner
 def _factor(x: float, y: float) -> Running:
     size = max(abs(x), abs(y))
     if x != x or y != y:

@@ -20,16 +20,22 @@ def driver_version() -> tuple[int, int] | None:
     return version.value // 1000, version.value % 1000 // 10
 
 
+def fitting_extra() -> str | None:
+    """The extra of this package that suits the driver, if any does."""
+    driver = driver_version()
+    return None if driver is None or driver[0] < 12 else f"cuda{min(driver[0], 13)}"
+
+
 @functools.cache
 def gpu_problem() -> str | None:
     """Why no GPU can be used and what fixes it, in one line; None if one can."""
     driver = driver_version()
     if driver is None:
         return "no NVIDIA driver was found; use a machine with a GPU, or device 'cpu'"
-    if driver[0] < 12:
+    extra = fitting_extra()
+    if extra is None:
         return f"the NVIDIA driver supports only CUDA {driver[0]}; install one for CUDA 12 or later"
     if importlib.util.find_spec("cupy") is None:
-        extra = f"cuda{min(driver[0], 13)}"
         return f"CuPy is not installed; in mgreduce's checkout, run: pip install '.[{extra}]'"
     try:
         import cupy
@@ -63,3 +69,7 @@ def device_name(index: int = 0) -> str | None:
     import cupy
 
     return str(cupy.cuda.runtime.getDeviceProperties(index)["name"].decode())
+
+
+if __name__ == "__main__":  # for the Makefile, before anything is installed
+    print(fitting_extra() or "")
