@@ -101,6 +101,7 @@ def run(
 
     `nbytes` is the size of the data: by default 1 GiB, or on GPUs 32 GiB where that fits.
     """
+    require_peer()
     on_gpu, rows = uses_gpus(device), []
     for count in workers:
         with cluster(count, device=device) as client:
@@ -110,6 +111,14 @@ def run(
             for row in (*cases, *_streaming(client, data, repeats)):
                 rows.append({"cluster": label, **row})
     return rows
+
+
+def require_peer() -> None:
+    if da.array_expr_enabled():
+        raise RuntimeError(
+            "dask.array's own std does not work with array.query-planning; "
+            "set DASK_ARRAY__QUERY_PLANNING=False for this comparison"
+        )
 
 
 def _default_bytes(client: Client, on_gpu: bool) -> int:

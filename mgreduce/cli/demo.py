@@ -45,9 +45,10 @@ def command(workers: int | None, device: str | None) -> None:
     fractions, and the exit status is 1 if one of ours is wrong.
     """
     from mgreduce.backends.cuda import probe
-    from mgreduce.bench.cluster import Readings
+    from mgreduce.bench.cluster import Readings, require_peer
     from mgreduce.graph.cluster import uses_gpus
 
+    require_peer()
     on_gpu = uses_gpus(device)
     data = Readings(GPU_BYTES if on_gpu else CPU_BYTES, on_gpu)
     workers = workers or (probe.device_count() if on_gpu else 2)
