@@ -15,8 +15,8 @@
 #include "tile.cuh"
 
 struct Operator {
-  static constexpr int SUMS = 0;  // full accumulators that it fills in wide.cu
-  struct Pending {};              // what a thread holds back from its state between tiles
+  static constexpr int SUMS = 0;           // full accumulators that it fills in wide.cu
+  template <bool WIDE> struct Pending {};  // what a thread holds back from its state between tiles
 
   // Called after a thread's last tile.
   template <class Scratch> INLINE void settle(Scratch&) {}
@@ -25,7 +25,7 @@ struct Operator {
 template <class State, bool IS_WIDE> struct Scratch {
   static constexpr bool WIDE = IS_WIDE;
   i64* limbs;  // if WIDE, the warp's accumulators
-  typename State::Pending pending;
+  typename State::template Pending<IS_WIDE> pending;
 };
 
 // One statistic of one output, to be written.
@@ -51,7 +51,7 @@ template <class First, class Rest> struct Join {
 
   static_assert(First::SUMS == 0, "the operator with accumulators comes last");
   static constexpr int SUMS = Rest::SUMS;
-  using Pending = typename Rest::Pending;
+  template <bool WIDE> using Pending = typename Rest::template Pending<WIDE>;
 
   template <class T, class Scratch> INLINE void add(const T& tile, Scratch& scratch) {
     first.add(tile, scratch), rest.add(tile, scratch);

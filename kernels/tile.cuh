@@ -1,4 +1,5 @@
 // From an array of any layout to tiles: TILE elements of one output, in one thread's registers.
+// Unless GENERAL is set there is no mask and one reduced axis, which frees a dozen registers.
 #pragma once
 #include "elements.cuh"
 
@@ -64,7 +65,7 @@ struct Cursor {
   INLINE Cursor(const Input& input, const Layout& layout, const Offsets& origin, i64 number, int pack) {
     const int lane = number & ((1 << layout.lane_bits) - 1);
     Offsets at = {origin.data, origin.mask, input.first_index, layout.packed ? lane * pack : lane};
-    if (layout.reduced) at = locate(at, layout.dimensions + layout.kept, layout.reduced, number >> layout.lane_bits);
+    if (GENERAL && layout.reduced) at = locate(at, layout.dimensions + layout.kept, layout.reduced, number >> layout.lane_bits);
     else at.position += (number - lane) * TILE;
     data = input.data + at.data + at.position * layout.axis.step.data;
     room = number < layout.tiles ? layout.axis.size - at.position : 0;
@@ -83,15 +84,15 @@ template <class Stored> struct Tile {
   INLINE Tile(const Input& input, const Layout& layout, const Cursor& at) : kept(WHOLE_TILE) {
     const Offsets& step = layout.axis.step;
     const int lanes = 1 << layout.lane_bits;
-    const i64 position = layout.axis.size - at.room, hop = step.data * lanes;
+    const i64 position = layout.axis.size - at.room;
     between_packs = lanes * PACK, within_pack = layout.packed ? 1 : lanes;
     index_step = step.index, first_index = at.index + position * step.index;
 
-    if (at.room <= distance(TILE - 1) || hop != int(hop)) load_guarded(at.data, step.data, at.room);
+    if (at.room <= distance(TILE - 1)) load_guarded(at.data, step.data, at.room);
     else if (layout.packed) load_packs(at.data);
-    else load_strided(at.data, int(hop));
+    else load_strided(at.data, step.data * lanes);
 
-    if (input.mask) apply_mask(input.mask + at.mask + position * step.mask, step.mask);
+    if (GENERAL && input.mask) apply_mask(input.mask + at.mask + position * step.mask, step.mask);
     if (CAN_BE_MISSING<Value> && input.skip_missing) drop_missing();
   }
 
@@ -128,25 +129,31 @@ template <class Stored> struct Tile {
     }
   }
 
-  // With a 32-bit hop, an address takes one instruction.
-  INLINE void load_strided(const char* data, int hop) {
-    UNROLL for (int j = 0; j < TILE; ++j) value[j] = read(data + i64(j) * hop);
+  INLINE void load_strided(const char* data, i64 hop) {
+    UNROLL for (int j = 0; j < TILE; ++j) value[j] = read(data), data += hop;
+  }
+
+  // Calls use(j, address of element j). Stepping needs fewer registers than 16 offsets would.
+  template <class Byte, class Use> INLINE void walk(const Byte* at, i64 step, Use use) const {
+    const i64 near = step * within_pack, far = step * between_packs - near * (PACK - 1);
+    UNROLL for (int j = 0; j < TILE; ++j) use(j, at), at += j % PACK == PACK - 1 ? far : near;
   }
 
   INLINE void load_guarded(const char* data, i64 step, i64 room) {
-    const int limit = int(smaller(larger(room, 0ll), i64(TILE * WARP)));
+    int left = int(smaller(larger(room, 0ll), i64(TILE * WARP)));
     kept = 0;
-    UNROLL for (int j = 0; j < TILE; ++j) {
+    walk(data, step, [&](int j, const char* at) {
       value[j] = Value();
-      if (distance(j) < limit) value[j] = read(data + distance(j) * step), kept |= 1u << j;
-    }
+      if (left > j % PACK * within_pack) value[j] = read(at), kept |= 1u << j;
+      if (j % PACK == PACK - 1) left -= between_packs;
+    });
   }
 
   INLINE void drop(int j) { value[j] = Value(), kept &= ~(1u << j); }
 
   INLINE void apply_mask(const u8* mask, i64 step) {
     u8 wanted[TILE];
-    UNROLL for (int j = 0; j < TILE; ++j) wanted[j] = keeps(j) ? mask[distance(j) * step] : 0;
+    walk(mask, step, [&](int j, const u8* at) { wanted[j] = keeps(j) ? *at : 0; });
     UNROLL for (int j = 0; j < TILE; ++j) if (!wanted[j]) drop(j);
   }
 
@@ -167,7 +174,7 @@ INLINE void for_each_tile(const Input& input, const Layout& layout, const Offset
   ROLLED for (i64 number = first; number < end;) {
     use(Tile<Stored>(input, layout, at));
     number += stride;
-    if (layout.reduced) at = Cursor(input, layout, origin, number + offset, Tile<Stored>::PACK);
+    if (GENERAL && layout.reduced) at = Cursor(input, layout, origin, number + offset, Tile<Stored>::PACK);
     else at.data += stride * TILE * layout.axis.step.data, at.room -= stride * TILE;
   }
 }

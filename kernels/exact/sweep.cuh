@@ -8,9 +8,9 @@
 #include "exact/peel.cuh"
 
 // A thread's waiting counts, for values below 2^top: first those of the sum, then of the squares.
-template <class Value, bool SQUARES> struct Sweeps {
+template <class Value, bool SQUARES, bool WIDE> struct Sweeps {
   // A sum alone has registers to spare for more levels, which it uses when it has to.
-  static constexpr int USUAL = sizeof(Value) / 4, OF_SUM = IS_FLOAT<Value> && !SQUARES ? 4 : USUAL;
+  static constexpr int USUAL = sizeof(Value) / 4, OF_SUM = !IS_FLOAT<Value> || SQUARES ? USUAL : WIDE ? 4 : USUAL + 1;
   static constexpr int COUNTS = OF_SUM + (SQUARES ? 2 * USUAL : 0);
   static constexpr int MOST_TILES = 1 << 10;  // each adds at most 2^51 to a count
 
@@ -42,7 +42,8 @@ template <class Value, bool SQUARES> struct Sweeps {
 };
 
 // A float's square fits a double. A double's is its rounded value plus an error.
-template <int LEVELS, class Real, bool SQUARES> INLINE void sweep(const Real (&x)[TILE], Sweeps<Real, SQUARES>& sweeps) {
+template <int LEVELS, class Real, bool SQUARES, bool WIDE>
+INLINE void sweep(const Real (&x)[TILE], Sweeps<Real, SQUARES, WIDE>& sweeps) {
   constexpr bool SINGLE = sizeof(Real) == 4;
   Levels<LEVELS> values(sweeps.top);
   Levels<2> squares(2 * sweeps.top), errors(2 * sweeps.top - ERROR_BELOW);
@@ -57,9 +58,9 @@ template <int LEVELS, class Real, bool SQUARES> INLINE void sweep(const Real (&x
   if constexpr (SQUARES && !SINGLE) errors.add_counts(sweeps.counts + LEVELS + 2);
 }
 
-template <bool SQUARES, class Real, class Sum, class Squares>
-INLINE u32 add_floats(Real (&x)[TILE], Sweeps<Real, SQUARES>& sweeps, Sum& sum, Squares& squares) {
-  using Plan = Sweeps<Real, SQUARES>;
+template <bool SQUARES, bool WIDE, class Real, class Sum, class Squares>
+INLINE u32 add_floats(Real (&x)[TILE], Sweeps<Real, SQUARES, WIDE>& sweeps, Sum& sum, Squares& squares) {
+  using Plan = Sweeps<Real, SQUARES, WIDE>;
   // A double's rounded square spans 2 (top - bottom) - 52 bits, and must fit two levels.
   constexpr int USUAL = SQUARES && sizeof(Real) == 8 ? (Levels<2>::DEPTH + 52) / 2 : Levels<Plan::USUAL>::DEPTH;
   constexpr int WIDEST = SQUARES ? USUAL : Levels<Plan::OF_SUM>::DEPTH;
@@ -87,8 +88,8 @@ INLINE u32 add_floats(Real (&x)[TILE], Sweeps<Real, SQUARES>& sweeps, Sum& sum, 
 }
 
 // Integers are cut into 32-bit pieces, whose sums cannot overflow.
-template <bool SQUARES, class Integer, class Sum, class Squares>
-INLINE u32 add_integers(Integer (&x)[TILE], Sweeps<Integer, SQUARES>& sweeps, Sum& sum, Squares& squares) {
+template <bool SQUARES, bool WIDE, class Integer, class Sum, class Squares>
+INLINE u32 add_integers(Integer (&x)[TILE], Sweeps<Integer, SQUARES, WIDE>& sweeps, Sum& sum, Squares& squares) {
   constexpr int PIECES = sizeof(Integer) / 4;
   sweeps.aim(0, 0, sum, squares);
   i64* const counts = sweeps.counts;

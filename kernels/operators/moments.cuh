@@ -20,8 +20,8 @@ template <class Value, bool SQUARES> struct Moments {
   static constexpr int POWERS = 1 + SQUARES, SUMS = PARTS<Value> * POWERS;
 
   using Part = decltype(part_of(Value(), 0));
-  struct Pending {
-    Sweeps<Part, SQUARES> of_part[PARTS<Value>];
+  template <bool WIDE> struct Pending {
+    Sweeps<Part, SQUARES, WIDE> of_part[PARTS<Value>];
   };
 
   template <class T, class Scratch> INLINE void add(const T& tile, Scratch& scratch) {

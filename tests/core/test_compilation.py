@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+from mgreduce.backends.cuda.layout import Variant
 from mgreduce.backends.cuda.source import KERNELS, kernel_source
 from mgreduce.exact import status
 from mgreduce.options import STATS
@@ -18,8 +19,8 @@ FILES = ["wide.cu", "narrow.cu"]
 HARMLESS = re.compile(r"add\.rn\.ftz\.f32|setp\.(nan|num)\.ftz\.f32")
 
 
-def assert_compiles(file, dtype, stats, target, misaligned=False):
-    source = kernel_source(file, request_for(dtype, stats).operators, misaligned)
+def assert_compiles(file, dtype, stats, target, general=False, misaligned=False):
+    source = kernel_source(file, request_for(dtype, stats).operators, Variant(general, misaligned))
     ptx, log = compile_source(source, target)
     assert log == ""
     assert f".entry reduce_{file.removesuffix('.cu')}" in ptx
@@ -30,7 +31,9 @@ def assert_compiles(file, dtype, stats, target, misaligned=False):
 @pytest.mark.parametrize("dtype", DTYPES[:-1], ids=str)  # both kinds of time share their kernels
 def test_all_operators_together(file, dtype):
     stats = stats_of(dtype) if dtype.kind == "m" else STATS
-    assert_compiles(file, dtype, stats, "compute_75" if dtype.itemsize % 4 else "compute_90")
+    assert_compiles(
+        file, dtype, stats, "compute_75" if dtype.itemsize % 4 else "compute_90", general=True
+    )
 
 
 @pytest.mark.parametrize("file", FILES)

@@ -27,6 +27,13 @@ class Geometry(NamedTuple):
     misalignment: int  # the address modulo PACK_BYTES
 
 
+class Variant(NamedTuple):
+    """What the kernels must be compiled to cope with."""
+
+    general: bool  # a mask, or reduced axes that do not join into one
+    misaligned: bool  # elements that straddle their natural boundaries
+
+
 class Dimension(NamedTuple):
     size: int
     data: int = 0
@@ -59,6 +66,14 @@ class Layout(NamedTuple):
 
 def c_weights(shape: tuple[int, ...]) -> list[int]:
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+@functools.lru_cache(maxsize=512)
+def variant_of(geometry: Geometry, alignment: int) -> Variant:
+    """`alignment` is what an element's address should be a multiple of."""
+    several = bool(_dimensions(geometry, c_order=False).others)
+    misaligned = math.gcd(geometry.misalignment, *geometry.strides) % alignment != 0
+    return Variant(several or geometry.mask_strides is not None, misaligned)
 
 
 @functools.lru_cache(maxsize=512)

@@ -33,7 +33,7 @@ def launch(
 ) -> None:
     """Reduce `some` of the outputs, which are numbered in memory order."""
     operators, count = request.operators, len(some)
-    kernels = program(gpu, "narrow", operators, view.misaligned)
+    kernels = program(gpu, "narrow", operators, view.variant)
     teams = choose_teams(walk_of(view.geometry), count, kernels.resident_blocks)
     layout = layout_of(view.geometry, teams.size, False)
     shares, rest = None, (delivery, outputs)

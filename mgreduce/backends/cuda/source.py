@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from mgreduce.backends.cuda import tuning
-from mgreduce.backends.cuda.layout import MAX_DIMENSIONS
+from mgreduce.backends.cuda.layout import MAX_DIMENSIONS, Variant
 from mgreduce.backends.cuda.outputs import MAX_OUTPUTS
 from mgreduce.exact import grid
 from mgreduce.reductions.dtypes import is_bfloat16, kind_of
@@ -42,13 +42,14 @@ def stored_type(dtype: np.dtype) -> str:
     return "BFloat" if is_bfloat16(dtype) else STORED_TYPES[f"{kind_of(dtype)}{dtype.itemsize}"]
 
 
-def kernel_source(file: str, operators: tuple[Operator, ...], misaligned: bool = False) -> str:
+def kernel_source(file: str, operators: tuple[Operator, ...], variant: Variant) -> str:
     """With its headers written out, so that CuPy's cache sees a change to any of them."""
     element = operators[0].element
     constants = {
         "BLOCK": tuning.BLOCK,
         "TILE": tuning.TILE,
         "RESIDENT_BLOCKS": tuning.resident_blocks(file, operators),
+        "GENERAL": int(variant.general),
         "MAX_DIMENSIONS": MAX_DIMENSIONS,
         "MAX_OUTPUTS": MAX_OUTPUTS,
         "ORIGIN": grid.ORIGIN,
@@ -56,7 +57,7 @@ def kernel_source(file: str, operators: tuple[Operator, ...], misaligned: bool =
         "SUM_DIGITS": grid.SUM_DIGITS,
         "SQUARE_DIGITS": grid.SQUARE_DIGITS,
     }
-    stored = f"Misaligned<{stored_type(element)}>" if misaligned else stored_type(element)
+    stored = f"Misaligned<{stored_type(element)}>" if variant.misaligned else stored_type(element)
     types = [operator.cuda_type for operator in reversed(operators)]
     state = functools.reduce(lambda rest, first: f"Join<{first}, {rest}>", types)
     size = 8 * sum(operator.words for operator in operators)

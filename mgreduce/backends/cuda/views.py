@@ -9,7 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mgreduce.backends.arrays import on_gpu
-from mgreduce.backends.cuda.layout import PACK_BYTES, Geometry, Layout, c_weights
+from mgreduce.backends.cuda.layout import (
+    PACK_BYTES,
+    Geometry,
+    Layout,
+    Variant,
+    c_weights,
+    variant_of,
+)
 from mgreduce.backends.cuda.outputs import by_value
 from mgreduce.backends.cuda.runtime import Conveyor, Runtime
 from mgreduce.backends.piece import Piece
@@ -26,7 +33,7 @@ class View(NamedTuple):
     data: int
     mask: int  # 0 if there is none
     first_index: int
-    misaligned: bool  # whether elements straddle their natural boundaries
+    variant: Variant
 
     def input(self, layout: Layout, skipna: bool) -> np.ndarray:
         """`struct Input` of kernels/tile.cuh."""
@@ -59,8 +66,8 @@ def _view(piece: Piece, request: Request, data: Any, address: int, keep: Any, ma
     geometry = Geometry(
         data.shape, piece.axes, strides, mask_strides, extent, itemsize, address % PACK_BYTES
     )
-    misaligned = math.gcd(address, *strides) % (itemsize // parts_of(request.element)) != 0
-    return View(geometry, address, mask, first_index, misaligned)
+    variant = variant_of(geometry, itemsize // parts_of(request.element))
+    return View(geometry, address, mask, first_index, variant)
 
 
 def _streamed(gpu: Runtime, pieces: Sequence[Piece], request: Request) -> Iterator[View]:

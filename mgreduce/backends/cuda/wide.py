@@ -55,7 +55,7 @@ class Totals:
 
     def add(self, view: View) -> None:
         request, count = self._request, self._count
-        self._kernels = kernels = program(self._gpu, "wide", request.operators, view.misaligned)
+        self._kernels = kernels = program(self._gpu, "wide", request.operators, view.variant)
         layout, blocks, steps_each, fan_in = _launch(kernels, view.geometry, self._strategy, count)
         partials = self._scratch(blocks) if fan_in else self._totals
         source = view.input(layout, request.skipna), layout.struct, self._chosen
