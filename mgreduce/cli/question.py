@@ -35,6 +35,12 @@ class Task:
         return tuple(self.variable.dims[axis] for axis in self.axes)
 
     @property
+    def needed(self) -> tuple[str, ...]:
+        """What to compute: also what the column of missing values and the notes rest on."""
+        extremes = ("min", "max") if self.variable.doubts else ()
+        return tuple(dict.fromkeys((*self.stats, "count", *extremes)))
+
+    @property
     def length(self) -> int:
         """How many elements go into each output."""
         return math.prod(self.variable.shape[axis] for axis in self.axes)

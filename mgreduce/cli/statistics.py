@@ -31,17 +31,23 @@ def answer(
         # NumPy's warnings of empty slices say nothing that the column of missing values does not.
         warnings.simplefilter("ignore", RuntimeWarning)
         values = _despite_overflow(tasks, question, session, remarks)
-    return [_result(dataset, *pair) for pair in zip(tasks, values, strict=True)], remarks
+    pairs = list(zip(tasks, values, strict=True))
+    remarks += dict.fromkeys(
+        f"{task.variable.name}: {doubt.note}"
+        for task, found in pairs
+        for doubt in task.variable.doubts
+        if doubt.arises(found["min"], found["max"])
+    )
+    return [_result(dataset, *pair) for pair in pairs], remarks
 
 
 def _together(tasks: list[Task], question: Question, session: Session) -> list[dict[str, Any]]:
     """Like columns are reduced as the rows of one array, or a wide table would swamp Dask."""
     arrays = [_array(task, question) for task in tasks]
     groups: dict[Any, list[int]] = defaultdict(list)
-    for index, array in enumerate(arrays):
-        groups[(array.dtype, array.chunks, type(array._meta)) if array.ndim == 1 else index].append(
-            index
-        )
+    for index, (task, array) in enumerate(zip(tasks, arrays, strict=True)):
+        kind = (task.needed, array.dtype, array.chunks, type(array._meta))
+        groups[kind if array.ndim == 1 and task.axes else index].append(index)
     lazy = []
     for members in groups.values():
         task, array = tasks[members[0]], arrays[members[0]]
@@ -67,7 +73,7 @@ def _array(task: Task, question: Question) -> da.Array:
 
 def _lazy(task: Task, question: Question, array: da.Array, axes: tuple[int, ...]) -> dict[str, Any]:
     axis = None if len(axes) == array.ndim else axes
-    plain = [stat for stat in (*task.stats, "count") if stat not in _POSITIONS]
+    plain = [stat for stat in task.needed if stat not in _POSITIONS]
     positions = [stat for stat in task.stats if stat in _POSITIONS]
     try:
         values = describe(array, axis, stats=plain, **question.settings)
@@ -98,7 +104,10 @@ def _despite_overflow(
     except OverflowError as error:
         task, middle = tasks[0], len(tasks) // 2
         if not middle and question.stats:
-            raise OverflowError(f"{task.variable.name}: {error}") from error
+            cause = str(error).partition(";")[0]  # The rest is advice for Python.
+            raise OverflowError(
+                f"{task.variable.name}: {cause}; leave it out of --stat, or choose another --var"
+            ) from error
     if middle:
         halves = (tasks[:middle], tasks[middle:])
         return [v for half in halves for v in _despite_overflow(half, question, session, remarks)]

@@ -11,7 +11,7 @@ import dask.array as da
 from mgreduce.files import formats, selection
 from mgreduce.files.chunking import Chunking
 from mgreduce.files.combine import combine
-from mgreduce.files.errors import FileError
+from mgreduce.files.errors import FileError, NoRowsError
 from mgreduce.files.locate import Paths, locate
 from mgreduce.files.model import Dataset, Options
 from mgreduce.files.source import Source
@@ -55,7 +55,16 @@ def open(
 
 
 def read_dataset(sources: Sequence[Source], options: Options) -> Dataset:
-    dataset = combine([formats.read(source, options) for source in sources])
+    datasets, rowless = [], []
+    for source in sources:
+        try:
+            datasets.append(formats.read(source, options))
+        except NoRowsError as error:
+            rowless.append(error)
+    if not datasets:
+        raise rowless[0]
+    dataset = combine(datasets)
     counts = Counter(source.path for source in sources)
     notes = [f"{path} is given, and counted, {n} times" for path, n in counts.items() if n > 1]
+    notes += map(str, rowless)
     return dataclasses.replace(dataset, notes=(*dataset.notes, *notes))

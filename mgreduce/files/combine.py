@@ -10,7 +10,7 @@ import numpy as np
 
 from mgreduce.files.chunking import Chunking
 from mgreduce.files.decoding import are_dates
-from mgreduce.files.errors import FileError, reading, require
+from mgreduce.files.errors import CalendarError, FileError, require
 from mgreduce.files.model import Dataset, Variable
 
 FILES = "file"  # The new dimension of a variable that every file holds on the same grid.
@@ -105,6 +105,7 @@ def _join(parts: list[_Part], grids: _Grids) -> Variable:
         build=functools.partial(_concatenate, parts, axis, dtype),
         skip=first.skip if all(part.variable.skip for part in parts) else None,
         notes=tuple(dict.fromkeys(notes)),
+        doubts=tuple(dict.fromkeys(doubt for part in parts for doubt in part.variable.doubts)),
     )
 
 
@@ -222,7 +223,11 @@ class _Convert:
     def _move_epoch(self, values: np.ndarray, old: str, new: str, calendar: str) -> np.ndarray:
         cftime = require("cftime", self.file)
         known = np.isfinite(values)
-        with reading(self.file, f"the dates of {self.name!r}"):
+        try:
             dates = cftime.num2date(values[known], old, calendar)
             values[known] = cftime.date2num(dates, new, calendar)
+        except (ValueError, OverflowError) as error:
+            raise CalendarError(
+                f"{self.file}: the dates of {self.name!r} cannot be moved to {new!r} ({error})"
+            ) from error
         return values

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.files.doubts import POSSIBLE_FILL
 from mgreduce.files.model import Variable
 
 # An attribute that names other variables, and what that makes them.
@@ -17,14 +18,15 @@ _ROLES = {
     "grid_mapping": "grid mapping",
 }
 
-# What netCDF leaves in cells that were never written. The defaults of the narrow and the
-# unsigned integers are left as data, since instruments do record 255, 65535 and -32767.
+# What netCDF leaves in cells that were masked or never written.
 _DEFAULT_FILLS = {
     "f4": 9.969209968386869e36,
     "f8": 9.969209968386869e36,
     "i4": -2147483647,
     "i8": -9223372036854775806,
+    "u8": 18446744073709551614,
 }
+_POSSIBLE_FILLS = {"i2": -32767, "u2": 65535, "u4": 4294967295}  # Instruments record these too.
 
 
 def plain_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
@@ -46,8 +48,11 @@ def _plain(value: Any) -> Any:
 
 
 def with_default_fill(attrs: dict[str, Any], dtype: np.dtype) -> dict[str, Any]:
-    fill = _DEFAULT_FILLS.get(dtype.str[1:])
-    return attrs if fill is None or "_Unsigned" in attrs else {"_FillValue": fill, **attrs}
+    if "_FillValue" in attrs or "_Unsigned" in attrs:
+        return attrs
+    if fill := _DEFAULT_FILLS.get(dtype.str[1:]):
+        return {**attrs, "_FillValue": fill}
+    return {**attrs, POSSIBLE_FILL: _POSSIBLE_FILLS.get(dtype.str[1:])}
 
 
 def note_fill(variable: Variable, fill: Any, missing: Iterable[str]) -> Variable:

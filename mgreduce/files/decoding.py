@@ -59,6 +59,8 @@ def decoding_for(dtype: np.dtype, attrs: Mapping[str, Any], missing: Iterable[An
     declared = [v for key in ("_FillValue", "missing_value") for v in np.ravel(attrs.get(key, []))]
     if dtype.kind == "i" and dtype.itemsize == 8 and _is_time(attrs):
         declared.append(np.iinfo(np.int64).min)  # How xarray stores NaT.
+    if dtype.kind == "f":  # A float32 attribute of -99.9 also means the float64 of that spelling.
+        declared += [str(fill) for fill in declared if isinstance(fill, np.float32)]
     stored = dtype
     if dtype.kind == "i" and str(attrs.get("_Unsigned")).lower() == "true":
         stored = _unsigned(dtype)

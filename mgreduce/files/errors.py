@@ -12,6 +12,14 @@ class FileError(ValueError):
     """A file cannot be read as asked. The message starts with the file's name."""
 
 
+class CalendarError(FileError):
+    """Dates cannot be decoded, which matters only to work that needs them."""
+
+
+class NoRowsError(FileError):
+    """A table has only its header. Among other files that is no fault: a day with no sales."""
+
+
 @contextlib.contextmanager
 def reading(name: str, what: str = "the file") -> Iterator[None]:
     """Blame the file for whatever fails within: on damage, parsers raise errors of every type."""

@@ -1,8 +1,10 @@
 """Which reader a file needs. Its first bytes decide; its name only helps to explain a failure."""
 
+import codecs
 import dataclasses
 import importlib
 import pathlib
+import re
 import zipfile
 
 from mgreduce.files.errors import FileError, reading, require
@@ -36,10 +38,15 @@ _SIGNATURES = {
     b"PAR1": PARQUET,
     **dict.fromkeys((b"CDF\x01", b"CDF\x02", b"CDF\x05"), NETCDF3),
 }
+_SPREADSHEET = "a spreadsheet is not supported; save it as CSV"
 _REFUSED = {
-    **{bytes([0x80, protocol]): "a pickle is never loaded" for protocol in range(2, 6)},
-    b"\xd0\xcf\x11\xe0": "a spreadsheet is not supported; save it as CSV",
-    b"\x0e\x03\x13\x01": "HDF4 is not supported; convert it with h4toh5",
+    rb"\x80[\x02-\x05]": "a pickle is never loaded",
+    rb"\xd0\xcf\x11\xe0": _SPREADSHEET,
+    rb"\x0e\x03\x13\x01": "HDF4 is not supported; convert it with h4toh5",
+    # These would otherwise pass for tables, with some of their numbers in columns.
+    rb'\s*(\{\s*"|\[\s*([\[{]|-?[\d.]+,))': "JSON is not supported; save it as CSV",
+    rb"(?i)\s*<(!doctype|\?xml|html)": "HTML or XML, not data; if it was downloaded, check the URL",
+    rb"version \S+git-lfs": "a Git LFS pointer, not the data; run: git lfs pull",
 }
 _TEXT_OPTIONS = ("delimiter", "decimal", "header", "skip_rows", "skip_footer", "encoding")
 _BINARY_SUFFIXES = (".npy", ".npz", ".nc", ".nc4", ".h5", ".hdf5", ".parquet", ".zarr")
@@ -79,7 +86,7 @@ def _by_signature(source: Source, head: bytes) -> Format:
     if any(head.startswith(_HDF5_SIGNATURE, offset) for offset in _HDF5_OFFSETS):
         return HDF5
     for signature, reason in _REFUSED.items():
-        if head.startswith(signature):
+        if re.match(signature, head.removeprefix(codecs.BOM_UTF8)):
             raise FileError(f"{source.name}: {reason}")
     suffix = pathlib.PurePath(source.name).suffix.lower()
     if suffix in _BINARY_SUFFIXES:
@@ -97,7 +104,7 @@ def _identify_zip(source: Source) -> tuple[Source, Format]:
     if len(names) == 1:
         return _identify(source.through(zip_member, names[0]))
     if "[Content_Types].xml" in names or "mimetype" in names:
-        raise FileError(f"{source.name}: a spreadsheet is not supported; save it as CSV")
+        raise FileError(f"{source.name}: {_SPREADSHEET}")
     raise FileError(
         f"{source.name}: an archive of {len(names)} files; "
         f"name those to read, as in 'zip://*.csv::{source.path}'"

@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import importlib
 import itertools
+import os
 import posixpath
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -78,6 +79,10 @@ def _variables(
     if array.shape is None:
         yield unreadable(source.name, name, "empty")
         return
+    if absent := _absent_source(array):
+        problem = f"{source.name}: {name!r} is made from {absent}, which is not there"
+        yield Variable(name, problem=problem)
+        return
     attrs = _attrs(array)
     if _is_netcdf(array):
         attrs = with_default_fill(attrs, array.dtype)
@@ -91,6 +96,19 @@ def _variables(
         if undeclared and not _is_netcdf(array):
             variable = note_fill(variable, array.fillvalue, options.missing)
         yield variable
+
+
+def _absent_source(array: h5py.Dataset) -> str | None:
+    """HDF5 would read the fill value, often 0, in place of a virtual array's lost files."""
+    if not array.is_virtual:
+        return None
+    layout = array.id.get_create_plist()
+    folders = (os.path.dirname(array.file.filename), "", os.environ.get("HDF5_VDS_PREFIX", ""))
+    for name in map(layout.get_virtual_filename, range(layout.get_virtual_count())):
+        places = [os.path.join(f, n) for f in folders for n in (name, os.path.basename(name))]
+        if name != "." and "%b" not in name and not any(map(os.path.exists, places)):
+            return name
+    return None
 
 
 def _is_netcdf(array: h5py.Dataset) -> bool:

@@ -58,6 +58,8 @@ def _is_web(url: str) -> bool:
 def _source(name: str) -> Source:
     if is_url(name):
         return _remote(name)
+    if name == "-" and not os.path.exists(name):
+        raise FileError("-: standard input cannot be read in parts; save it to a file")
     status = os.stat(name)
     is_folder = stat.S_ISDIR(status.st_mode)
     if not is_folder and not stat.S_ISREG(status.st_mode):

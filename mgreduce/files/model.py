@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 
 from mgreduce.files.chunking import Chunking
+from mgreduce.files.doubts import Doubt
 from mgreduce.files.errors import FileError
 
 UNNAMED = "data"  # The variable of a format that stores one array and no name.
@@ -47,6 +48,7 @@ class Variable:
     problem: object = None  # Its str says why it cannot be read; raised only if it is wanted.
     is_coordinate: bool = False
     notes: tuple[str, ...] = ()  # What the user should know of how it is read.
+    doubts: tuple[Doubt, ...] = ()  # Notes that are due only if certain values occur.
 
     @property
     def units(self) -> str:

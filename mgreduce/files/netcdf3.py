@@ -37,7 +37,12 @@ def read(source: Source, options: Options) -> Dataset:
             "convert it with: nccopy -k netCDF-4 IN OUT"
         )
     with _mappable(source) as handle:
-        file = _Header(handle, mmap=True)
+        try:
+            file = _Header(handle, mmap=True)
+        except (ValueError, IndexError) as error:  # SciPy's own words are about reshaping.
+            raise FileError(
+                f"{source.name}: truncated or corrupt: it does not hold what its header describes"
+            ) from error
         arrays = [_describe(source, name, array) for name, array in file.variables.items()]
         growing = frozenset(dim for dim, length in file.dimensions.items() if length is None)
         attrs = _attrs(file)

@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import itertools
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,10 +28,11 @@ def read(source: Source, options: Options) -> Dataset:
     metadata = _footer(source)
     schema = metadata.schema.to_arrow_schema()
     index = (schema.pandas_metadata or {}).get("index_columns", [])
-    complete = _columns_without_nulls(metadata)
-    variables = {}
+    statistics = _statistics(metadata)
+    partitions = re.findall(r"([^/=]+)=[^/]*/", source.name)
+    variables = {key: unreadable(source.name, key, "only in folder names") for key in partitions}
     for path, field in _leaves(schema, ()):
-        for variable in _variables(source, path, field, ".".join(path) in complete, options):
+        for variable in _variables(source, path, field, statistics[".".join(path)], options):
             if variable.name in index:
                 variable = dataclasses.replace(variable, skip="index")
             variables[variable.name] = variable
@@ -54,21 +57,21 @@ def _leaves(fields: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...
             yield (*path, field.name), field
 
 
-def _columns_without_nulls(metadata: pq.FileMetaData) -> set[str]:
-    names = {metadata.schema.column(index).path for index in range(metadata.num_columns)}
+def _statistics(metadata: pq.FileMetaData) -> dict[str, list[Any]]:
+    """Of each column in each row group; None where the writer left them out."""
+    found = defaultdict(list)
     for group in _row_groups(metadata):
         for column in map(group.column, range(group.num_columns)):
-            if not column.is_stats_set or column.statistics.null_count != 0:
-                names.discard(column.path_in_schema)
-    return names
+            found[column.path_in_schema].append(column.statistics)
+    return found
 
 
 def _variables(
-    source: Source, path: tuple[str, ...], field: pa.Field, complete: bool, options: Options
+    source: Source, path: tuple[str, ...], field: pa.Field, statistics: list[Any], options: Options
 ) -> Iterator[Variable]:
     name = ".".join(path)
     kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-    dtype = _dtype(kind)
+    dtype = _dtype(kind, statistics)
     if dtype is None:
         yield unreadable(source.name, name, "text" if "string" in str(kind) else str(kind))
         return
@@ -76,7 +79,7 @@ def _variables(
     longest = max(lengths, default=1)
     storage = Storage(dtype.itemsize, (longest if longest <= _MAX_WHOLE_GROUP else 1,))
     units = (field.metadata or {}).get(b"units", b"").decode(errors="replace")
-    masks = dtype.kind in "biu" and not complete
+    masks = dtype.kind in "biu" and any(s is None or s.null_count != 0 for s in statistics)
     column = _Column(source, path, dtype, masks)
     attrs = {"units": units} if units else {}
     stored = Stored(source, name, (ROWS,), (sum(lengths),), dtype, column, storage, attrs, masks)
@@ -88,9 +91,16 @@ def _variables(
         yield variable
 
 
-def _dtype(kind: pa.DataType) -> np.dtype | None:
-    if pa.types.is_decimal(kind):
-        return np.dtype("i8" if kind.scale == 0 and kind.precision <= _INT64_DIGITS else "f8")
+def _fits_int64(statistics: Any) -> bool:
+    if statistics is None or not statistics.has_min_max:
+        return statistics is not None and not statistics.num_values
+    return statistics.min >= -(2**63) and statistics.max < 2**63
+
+
+def _dtype(kind: pa.DataType, statistics: list[Any]) -> np.dtype | None:
+    if pa.types.is_decimal(kind):  # Databases export every integer as decimal(38, 0).
+        fits = kind.precision <= _INT64_DIGITS or all(map(_fits_int64, statistics))
+        return np.dtype("i8" if kind.scale == 0 and fits else "f8")
     if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
         return np.dtype(f"{'M' if pa.types.is_timestamp(kind) else 'm'}8[{kind.unit}]")
     if pa.types.is_date(kind):

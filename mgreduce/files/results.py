@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from mgreduce.files.conventions import referenced
 from mgreduce.files.decoding import are_dates
+from mgreduce.files.errors import CalendarError
 from mgreduce.files.model import Dataset, Variable
 
 _IN_DATA_UNITS = ("sum", "mean", "std", "min", "max")
@@ -62,12 +64,21 @@ def coordinates_of(
     sizes = dict(zip(variable.dims, variable.shape, strict=True))
     found = [dataset.coordinate(variable, dim) for dim in dims]
     found += [dataset.variables[n] for n in referenced(variable, "coordinates", dataset.variables)]
-    return {
-        c.name.rpartition("/")[2]: Coordinate(c.dims, _decoded(c.values()), c.attrs)
-        for c in found
-        if c and c.build and c.dims and set(c.dims) <= set(dims)
-        if c.shape == tuple(sizes[dim] for dim in c.dims)
-    }
+    coordinates = {}
+    for c in found:
+        if c and c.build and c.dims and set(c.dims) <= set(dims):
+            fits = c.shape == tuple(sizes[dim] for dim in c.dims)
+            if fits and (values := _values(c)) is not None:
+                coordinates[c.name.rpartition("/")[2]] = Coordinate(c.dims, values, c.attrs)
+    return coordinates
+
+
+def _values(coordinate: Variable) -> np.ndarray | None:
+    try:
+        return _decoded(coordinate.values())
+    except CalendarError as error:
+        warnings.warn(f"{error}; the results go without them", stacklevel=1)
+        return None
 
 
 def _decoded(values: np.ndarray) -> np.ndarray:

@@ -11,8 +11,8 @@ _MOST_LISTED = 20
 
 
 def named(dataset: Dataset, name: str) -> Variable:
-    by_spelling = {_spelling(key): variable for key, variable in dataset.variables.items()}
-    variable = dataset.variables.get(name) or by_spelling.get(_spelling(name))
+    alike = (v for key, v in dataset.variables.items() if _spelling(key) == _spelling(name))
+    variable = dataset.variables.get(name) or next(alike, None)
     if variable is None:
         close = difflib.get_close_matches(name, dataset.variables, n=1)
         hint = f"did you mean {close[0]!r}? It has" if close else "it has"

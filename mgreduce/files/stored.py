@@ -11,6 +11,7 @@ from dask.tokenize import tokenize
 
 from mgreduce.files.chunking import MAX_CHUNKS, Chunking, Storage, chunk_count, plan
 from mgreduce.files.decoding import PACKING_ATTRS, Decoding, are_dates, decoding_for
+from mgreduce.files.doubts import doubts_about
 from mgreduce.files.errors import FileError, reading
 from mgreduce.files.model import Variable, unreadable
 from mgreduce.files.source import Source
@@ -48,6 +49,8 @@ def variables_of(stored: Stored, missing: Sequence[Any]) -> Iterator[Variable]:
             dtype=stored.dtype,
             build=as_is if reason == "text" else None,
         )
+    elif any(np.size(stored.attrs.get(key, 0)) != 1 for key in ("scale_factor", "add_offset")):
+        yield unreadable(stored.source.name, stored.name, "not one scale or offset, but a list")
     else:
         decoding = decoding_for(stored.dtype, stored.attrs, missing)
         yield Variable(
@@ -58,6 +61,7 @@ def variables_of(stored: Stored, missing: Sequence[Any]) -> Iterator[Variable]:
             {key: value for key, value in stored.attrs.items() if key not in PACKING_ATTRS},
             functools.partial(_lazy_array, stored, decoding),
             skip="times" if stored.dtype.kind in "mM" or are_dates(stored.attrs) else None,
+            doubts=doubts_about(stored.attrs, decoding),
         )
 
 

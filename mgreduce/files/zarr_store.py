@@ -1,6 +1,7 @@
 """Zarr 2 and 3: a bare array or a tree of groups, with or without xarray's conventions."""
 
 import base64
+import dataclasses
 import functools
 import json
 import os
@@ -79,6 +80,9 @@ def _variables(source: Source, name: str, array: Any, options: Options) -> Itera
     for variable in variables_of(stored, options.missing):
         if "_FillValue" not in attrs and not array.dtype.names:
             variable = note_fill(variable, array.fill_value, options.missing)
+        elif "_FillValue" not in array.attrs and attrs.get("_FillValue") == 0:
+            note = "zeros count as missing, as in xarray, since its fill_value is 0"
+            variable = dataclasses.replace(variable, notes=(*variable.notes, note))
         yield variable
 
 

@@ -313,3 +313,38 @@ def test_version_and_completion():
     words = {"COMP_WORDS": "mgreduce reduce --stat sum,me", "COMP_CWORD": "3"}
     result = CliRunner().invoke(main, env={"_MGREDUCE_COMPLETE": "bash_complete", **words})
     assert result.stdout == "plain,sum,mean\n"
+
+
+@pytest.mark.parametrize("kind", ["NETCDF3_CLASSIC", "NETCDF4"])
+def test_values_that_may_be_meant_as_missing_are_pointed_out(kind):
+    netcdf = pytest.importorskip("netCDF4")
+    with netcdf.Dataset("a.nc", "w", format=kind) as file:
+        file.createDimension("n", 3)
+        for name, values in {"gap": np.ma.array([1, 2, 3], mask=[0, 1, 0]), "full": 1}.items():
+            file.createVariable(name, "i2", "n").scale_factor = 0.5
+            file[name][:] = values
+        for name, values in {"wild": [1, 2, -999], "tame": [0, 2, 10]}.items():
+            file.createVariable(name, "f4", "n").valid_range = np.float32([0, 10])
+            file[name][:] = values
+    notes = invoke("a.nc", "--stat", "sum", "--json").stderr.splitlines()
+    assert [note.split(": ")[2] for note in notes] == ["gap", "wild"]
+    assert "--missing=-32767" in notes[0]
+    settled = invoke("a.nc", "--stat", "sum", "--json", "--missing=-32767", "--missing=-999")
+    sums = {name: stats["sum"] for name, stats in json.loads(settled.stdout).items()}
+    assert (sums, settled.stderr) == ({"gap": 4, "full": 3, "wild": 3, "tame": 12}, "")
+
+
+def test_advice_is_for_the_command_line():
+    np.save("ids.npy", [2**62] * 4)
+    assert "leave it out of --stat" in invoke("ids.npy", "--stat", "sum").stderr
+    assert "standard input" in invoke("-").stderr
+
+
+def test_dates_that_cannot_be_joined_cost_only_their_labels():
+    xr = pytest.importorskip("xarray")
+    for year in (1, 2):
+        time = ("time", [0], {"units": f"months since 200{year}-01-01"})
+        xr.Dataset({"a": (("time", "x"), [[year, 5]])}, {"time": time}).to_netcdf(f"{year}.nc")
+    result = invoke("?.nc", "--dim", "x", "--stat", "sum", "--json")
+    assert json.loads(result.stdout) == {"a": {"sum": [6, 7]}}
+    assert "2.nc: the dates of 'time'" in result.stderr

@@ -300,3 +300,35 @@ def test_a_missing_library_names_the_file_and_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
     with pytest.raises(ImportError, match=r"a\.nc: needs h5py.*\[files\]"):
         files.open(tmp_path / "a.nc")
+
+
+def test_zeros_that_zarr_2_makes_missing_are_pointed_out(tmp_path):
+    zarr = pytest.importorskip("zarr")
+    array = zarr.create_array(tmp_path / "a.zarr", data=np.int32([0, 1]), zarr_format=2)
+    array.attrs["_ARRAY_DIMENSIONS"] = ["x"]
+    with pytest.warns(UserWarning, match="zeros count as missing"):
+        assert files.open(tmp_path / "a.zarr").compute().tolist() == [None, 1]
+
+
+def test_odd_packing_attributes(tmp_path):
+    h5py = pytest.importorskip("h5py")
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["bands"], file["x"] = [1, 2], [1, -99.9, np.float32(-99.9)]
+        file["bands"].attrs["scale_factor"] = [0.5, 2]
+        file["x"].attrs["missing_value"] = np.float32(-99.9)
+    assert_same(load(tmp_path / "a.h5"), [1, np.nan, np.nan])
+    assert "scale" in skipped(tmp_path / "a.h5")["bands"]
+
+
+def test_a_virtual_array_needs_all_its_files(tmp_path):
+    h5py = pytest.importorskip("h5py")
+    layout = h5py.VirtualLayout((2, 2), "i8")
+    for n in range(2):
+        with h5py.File(tmp_path / f"{n}.h5", "w") as file:
+            file["x"] = [n + 1, 5]
+        layout[n] = h5py.VirtualSource(f"{n}.h5", "x", (2,))
+    with h5py.File(tmp_path / "all.h5", "w") as file:
+        file.create_virtual_dataset("x", layout)
+    assert_same(load(tmp_path / "all.h5"), [[1, 5], [2, 5]])
+    (tmp_path / "1.h5").unlink()
+    assert "1.h5, which is not there" in refusal(tmp_path / "all.h5")

@@ -58,6 +58,7 @@ def test_a_folder_of_parts_is_one_table(tmp_path):
         (tmp_path / name).mkdir()
         pq.write_table(pa.table({"n": values}), tmp_path / name / "part.parquet")
     assert load(tmp_path).tolist() == [1, 2, None, 4]
+    assert skipped(tmp_path) == {"year": "only in folder names"}
 
 
 def test_the_index_that_pandas_writes_is_not_data(tmp_path):
@@ -69,3 +70,11 @@ def test_the_index_that_pandas_writes_is_not_data(tmp_path):
 def test_truncated(path):
     path.write_bytes(path.read_bytes()[:-20])
     assert "t.parquet: cannot read" in refusal(path, "x")
+
+
+def test_wide_decimals_that_are_integers_stay_integers(tmp_path):
+    columns = {"id": [2**60 + 1, None], "vast": [2**70 + 1, 1]}
+    table = pa.table({name: pa.array(v, pa.decimal128(38, 0)) for name, v in columns.items()})
+    pq.write_table(table, tmp_path / "t.parquet", row_group_size=1)
+    assert load(tmp_path / "t.parquet", "id").tolist() == [2**60 + 1, None]
+    assert_same(load(tmp_path / "t.parquet", "vast"), [2.0**70, 1])

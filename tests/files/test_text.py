@@ -62,6 +62,8 @@ FORMS = {
     "padded title": "Results,,\nRows,3,\n,,\n" + CLEAN,
     "settings": "Operator,Ann\nGain,2.5\n" + CLEAN,
     "comments": "# Logged, by, hand\n" + CLEAN.replace("Bob", "# 1, 2, 3\n#paused\nBob"),
+    "MATLAB's comments": "% Model: a, b\n% " + CLEAN.replace(",", " "),
+    "C's comments": "// Logged\n// by, a, hand\n" + CLEAN,
     "many comments": "# note\n" * 3000 + CLEAN,
     "commented header": "# " + CLEAN,
     "rule": HEADER + "----,--,---\n" + BODY,
@@ -141,6 +143,11 @@ def test_zipped_text(tmp_path):
         ("x,y\n1.234,5\n", {"x": [1.234], "y": [5]}),
         ('x,y\n"1,23,456",-inf\n', {"x": [123456], "y": [-np.inf]}),
         ("Device,T1\nOperator,Ann\ntime,value\n1,2\n", {"time": [1], "value": [2]}),
+        ("Points: 2\nStep: 0.5\n1 2\n3 4\n5 6\n", {"column1": [1, 3, 5], "column2": [2, 4, 6]}),
+        ("%RH,T\n1,2\n", {"%RH": [1], "T": [2]}),
+        ("#,x\n1,2\n", {"#": [1], "x": [2]}),
+        ("x\n1 200\n35\n3 400\n", {"x": [1200, 35, 3400]}),
+        ("what,x\nTotal cost,1\nTotal tax,2\n", {"x": [1, 2]}),
     ],
 )
 def test_headers_and_delimiters_are_told_from_data(save, text, columns):
@@ -175,6 +182,18 @@ def test_headers_and_delimiters_are_told_from_data(save, text, columns):
         ('x,y\n1,a\n2,"b\n3,c\n', ["line 3", "quote"]),
         ('x,y\n1,a\n2,"b\n3,c\n4,"d\n5,e\n', ["line 3", "quote"]),
         ("who,x\nAnn,1\nBob,2\nTotal,3\n", ["'Total'", "--skip-footer 1"]),
+        ("who,x\nAnn,1\nBob,2\nTotal sales,3\nSource: us,\n", ["'Total sales'", "--skip-footer 2"]),
+        ("who,x\nAnn,1\nBob,2\nSum,3\nMean,1.5\n", ["'Sum'", "--skip-footer 2"]),
+        ("id,x,y\ns1,<0.1,<0.2\ns2,1,2\ns3,3,4\n", ["line 2", "'<0.1'"]),
+        ("id,x,y\ns1,ND,#DIV/0!\ns2,1,2\ns3,3,4\n", ["line 2", "'ND'"]),
+        ("x,y,z\n1,2\n4,5\n", ["line 1 has 3 names", "2 cells"]),
+        ("1,5\n2,05\n", ["line 2", "'2,05'", "--decimal"]),
+        ("x\n1 200\n3 400\n", ["line 2", "'1 200'", "--delimiter space"]),
+        ("x,y\n2024-01-01,1\n2024-01-02,2\n", ["line 2", "nor is any other cell"]),
+        ('{"w": 1, "x": 2, "y": 3}\n{"w": 4, "x": 5, "y": 6}\n', ["JSON"]),
+        ('"x,y"\n"1,2"\n"3,4"\n', ["line 2", "whole row", "--decimal"]),
+        ("[1, 2, 3]", ["JSON"]),
+        ("<!DOCTYPE html>\n<p>Error 404 today</p>\n", ["HTML"]),
         ("x,y\n", ["no rows"]),
         ("", ["empty"]),
         (" \n\n", ["no table"]),
@@ -194,6 +213,7 @@ def test_doubt_is_an_error_that_names_the_line_and_the_option(save, text, expect
         ('x,y\n5,1\n"1,234",2\n', {"decimal": ","}, [5, 1.234]),
         ("x,y\n1,2\noops,4\n", {"missing": "oops"}, [1, None]),
         ("x,y\n-999,2\n-999.0,3\n1,4\n", {"missing": [-999]}, [None, None, 1]),
+        ("x\n1 200\n3 400\n", {"decimal": ","}, [1200, 3400]),
         ("x:y\n1:2\n", {"delimiter": ":"}, [1]),
         ("1,2\nx,y\n3,4\n", {"skip_rows": 1}, [3]),
         ("x,400\n3,4\n", {"header": True}, [3]),
@@ -275,3 +295,14 @@ def test_nist_files_read_as_they_are():
     for path in paths:
         cells = " ".join(path.read_text().splitlines()[60:]).split()
         assert load(path).tolist() == list(map(float, cells))
+
+
+def test_a_column_that_is_mostly_gaps_is_not_passed_over(save):
+    assert "--missing=-" in refusal(save("x,y\n1,-\n2,-\n3,7\n"))
+    assert "--missing=n.d." in skipped(save("x,y\n1,n.d.\n2,n.d.\n3,7\n"))["y"]
+
+
+def test_a_file_with_only_a_header_adds_no_rows(save):
+    paths = [save("x,y\n", "a.csv"), save("x,y\n1,2\n", "b.csv"), save("x,y\n3,4\n", "c.csv")]
+    with pytest.warns(UserWarning, match="a.csv: no rows"):
+        assert_same(files.open(paths, "x").compute(), [1, 3])

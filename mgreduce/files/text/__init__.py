@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from mgreduce.files.errors import FileError
+from mgreduce.files.errors import FileError, NoRowsError
 from mgreduce.files.model import ROWS, Dataset, Options
 from mgreduce.files.source import Source
 from mgreduce.files.text import extent, numbers
@@ -25,7 +25,7 @@ def read(source: Source, options: Options) -> Dataset:
     blocks = list(cut(whole, options.chunk_bytes or BLOCK_BYTES))
     found = survey(blocks, missing, marks, options.compute)
     if not sum(found.lengths):
-        raise FileError(f"{source.name}: no rows of data were found in it")
+        raise NoRowsError(f"{source.name}: no rows of data were found in it")
     table = Table(blocks, found.lengths, missing, options.missing)
     columns = decide(found.columns, sum(found.lengths), layout.delimiter)
     variables = {

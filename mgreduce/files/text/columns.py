@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mgreduce.files.text.numbers import other_mark
+from mgreduce.files.text.numbers import PATTERNS, other_mark
 from mgreduce.files.text.survey import EXACT_FLOATS, MOST_WORDS, Cell, Tallies, Tally
 
 _MOST_TEXT = 0.05  # A larger share of varied text makes a column of codes, not of numbers.
@@ -43,6 +43,8 @@ def _own_mark(tallies: Tallies) -> str | None:
 
 
 def _is_text(tally: Tally) -> bool:
+    if tally.numbers and not any(map(str.isalnum, "".join(tally.words))):
+        return False  # However many they are, dashes and dots mark gaps among numbers.
     varied = len(tally.words) > MOST_WORDS and tally.texts > _MOST_TEXT * tally.numbers
     return tally.texts > tally.numbers or varied
 
@@ -75,7 +77,7 @@ def _column(tallies: Tallies, proven: set[str], rows: int, delimiter: str) -> Co
 
 def _typed(tally: Tally, mark: str, rows: int) -> Column:
     if tally.first_text:
-        return _with_text(tally, tally.first_text)
+        return _with_text(tally, tally.first_text, mark)
     if not tally.numbers:
         return Column(mark, np.dtype(np.int64), masked=True, skip="empty")
     low, high = tally.extremes
@@ -90,18 +92,30 @@ def _typed(tally: Tally, mark: str, rows: int) -> Column:
     return Column(skip=reason, problem=f"{reason}; write them as 1e30 to have them rounded")
 
 
-def _with_text(tally: Tally, cell: Cell) -> Column:
-    marker = shlex.quote(cell.text[:_MOST_SHOWN])
-    problem = (
-        f"{_shown(cell)} is not a number; pass --missing={marker} to count it as missing, "
-        "or leave it out with --var, --header, --skip-rows or --skip-footer"
-    )
-    skip = None
-    if _is_text(tally):
+def _with_text(tally: Tally, cell: Cell, mark: str) -> Column:
+    flag = f"--missing={shlex.quote(cell.text[:_MOST_SHOWN])}"
+    if not tally.numbers and len(tally.words) > 1:
+        problem = f"{_shown(cell)} is not a number, nor is any other cell; choose another --var"
+    elif re.match(PATTERNS[other_mark(mark)], cell.text):
+        problem = (
+            f"{_shown(cell)} is not a number with the decimal mark {mark!r}; "
+            "mend the cell, or check --decimal"
+        )
+    else:
+        problem = (
+            f"{_shown(cell)} is not a number; pass {flag} to count it as missing, "
+            "or leave it out with --var, --header, --skip-rows or --skip-footer"
+        )
+    if not _is_text(tally):
+        skip = None
+    elif tally.numbers:
         share = f"{tally.numbers:,} of {tally.numbers + tally.texts:,} cells are numbers"
-        skip = f"text such as {_shown(cell)}; {share}" if tally.numbers else "text"
-        if not tally.numbers and _AMOUNT.fullmatch(cell.text):
-            skip = f"numbers with a symbol or unit, such as {_shown(cell)}"
+        fix = f", which {flag} would keep" * (len(tally.words) == 1)
+        skip = f"text such as {_shown(cell)}; {share}{fix}"
+    elif _AMOUNT.fullmatch(cell.text):
+        skip = f"numbers with a symbol or unit, such as {_shown(cell)}"
+    else:
+        skip = "text"
     return Column(skip=skip, problem=problem, culprit=cell)
 
 

@@ -8,6 +8,7 @@ from mgreduce.files.errors import FileError
 from mgreduce.files.source import Source
 from mgreduce.files.text.blocks import too_long
 from mgreduce.files.text.encoding import decode
+from mgreduce.files.text.numbers import MARKS, any_number
 from mgreduce.files.text.rows import MAX_LINE, split
 
 _STEP = 1 << 16
@@ -15,8 +16,11 @@ _MOST_LINES = 1000  # In the sample, not counting comments.
 _FEWEST_LINES = 20
 _ENOUGH_BYTES = 1 << 17
 _TRAILING = b" \t\r\n\0\x1a"  # DOS ends a file with Ctrl-Z.
+_NUMBER = any_number(MARKS)
 _SUMMARY = re.compile(
-    r"((grand|sub) ?)?totals?|sum|summe|gesamt|totale|totaal|average|mean|итого|合計|合计", re.I
+    r"(((grand|sub)[ -]?)?totals?|summe|gesamt|totale|totaal|итого)( .*)?"
+    r"|sum|average|mean|合計|合计",
+    re.IGNORECASE,
 )
 
 
@@ -70,11 +74,19 @@ def refuse_totals(source: Source, start: int, stop: int, delimiter: str) -> None
     lines = itertools.islice(_lines_backwards(source, start, stop), _FEWEST_LINES)
     rows = [next(split([decode(line)], delimiter)) for line in lines if line.strip(_TRAILING)]
     labels = [row.filled[0].rstrip(":") if row.filled else "" for row in rows]
-    footer, last = next(((n, label) for n, label in enumerate(labels, 1) if label), (0, ""))
-    if _SUMMARY.fullmatch(last) and labels.count(last) == 1:
+    footer = 0
+    for count, (row, label) in enumerate(zip(rows, labels, strict=True), 1):
+        if not any(map(_NUMBER.fullmatch, row.filled)):
+            continue  # Notes may follow the totals.
+        if not _SUMMARY.fullmatch(label) or labels.count(label) > 1:
+            break
+        footer = count
+    else:
+        return  # No row is left for them to sum up.
+    if footer:
         raise FileError(
-            f"{source.name}: its last row, {last!r}, looks like a summary of the others; pass "
-            f"--skip-footer {footer} to leave it out, or --skip-footer 0 if it is data"
+            f"{source.name}: the row {labels[footer - 1]!r} at its end looks like a summary of the "
+            f"others; pass --skip-footer {footer} to leave it out, or --skip-footer 0 if it is data"
         )
 
 

@@ -19,6 +19,8 @@ _UNIT = re.compile(
     r"|[dD]eg ?\w*|[vV]olts?|[CF]|sec|min|h|hr"
     r"|(day|hour|second|minute|year|meter|metre)s?|pp[mb]|psi|rpm|lux|dBm?|lbs?|ft|USD|EUR|GBP"
 )
+# What stands in for a number: a detection limit, an amount, a spreadsheet's error, a dash.
+_STAND_IN = re.compile(r"[<>≤≥~$€£(] ?-?[\d.,]+\)?|[\d.,]+ ?[%*]+|#.+[!?]|\W+|(?i:n\.?d\.?|bdl)")
 _ANCHOR_ROWS = 7
 
 
@@ -82,7 +84,8 @@ def find_body(rows: list[Row], cells: Cells) -> Body | None:
 
 class HeadFinder:
     def __init__(self, rows: list[Row], body: Body, cells: Cells, delimiter: str) -> None:
-        self._rows = [row for row in rows if not _is_rule(row)]
+        titles = itertools.takewhile(lambda row: _is_labelled(row) and 0 in body.numeric, rows)
+        self._rows = [row for row in rows[len(list(titles)) :] if not _is_rule(row)]
         self._body, self._cells, self._delimiter = body, cells, delimiter
         self._is_loose = delimiter in (SPACES, UNSPLIT)  # Any title may have the table's width.
 
@@ -185,10 +188,15 @@ class HeadFinder:
         named = [fitting[0], *itertools.takewhile(lambda row: not self._is_units(row), fitting[1:])]
         most = max(len(set(row.filled)) for row in named)
         named = [row for row in named if len(set(row.filled)) == most]
+        named = [row for row in named if not self._stands_in(row)] or named
         if len(self._body.numeric) == 1:
             # One word where a number belongs may be a bad first value, with the header above it.
             return next((row for row in named if not self._is_prose(row)), named[-1])
         return named[-1]
+
+    def _stands_in(self, row: Row) -> bool:
+        values = [cell for cell in self._numeric_cells(row) if cell not in self._cells.missing]
+        return all(map(_STAND_IN.fullmatch, values))
 
     def _is_prose(self, row: Row) -> bool:
         return row.cells[0].endswith(":") or (len(row.cells) == 1 and " " in row.cells[0])
@@ -211,11 +219,17 @@ class HeadFinder:
         if not above or not above[-1].cells[0].startswith("#"):
             return None
         first_name, *names = above[-1].cells
-        first_name = first_name.lstrip("# ")
+        is_name = first_name == "#" and self._delimiter != SPACES and names
+        first_name = first_name if is_name else first_name.lstrip("# ")
         names = [first_name, *names] if first_name or self._delimiter != SPACES else names
         if len(names) != self._body.width or (len(names) == 1 and " " in first_name):
             return None
         return None if any(map(self._cells.is_number, names)) else Row(above[-1].line, names)
+
+
+def _is_labelled(row: Row) -> bool:
+    """As in `Points: 3`, which has the width of a table of two columns."""
+    return len(row.filled) == 2 and row.cells[0].endswith(":") and row.filled[1][-1].isdigit()
 
 
 def _is_rule(row: Row) -> bool:

@@ -1,6 +1,7 @@
 """A text file's delimiter, column names and first row of data, from a sample of its start."""
 
 import dataclasses
+import itertools
 import re
 
 from mgreduce.files.errors import FileError
@@ -13,6 +14,8 @@ from mgreduce.files.text.rows import MAX_COLUMNS, SPACES, UNSPLIT, Row, split
 _DELIMITERS = ("\t", ";", "|", ",", SPACES, UNSPLIT)
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES}
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_ZERO_AFTER_COMMA = re.compile(r",0\d")  # As in 1,05: a second column would have 5.
+_OTHER_COMMENT = re.compile(r"%+|//+|!+")
 _SPACED_NAME = re.compile(r"\S+(?: +[(\[][^)\]]*[)\]])?")
 
 
@@ -46,6 +49,7 @@ def find_layout(file: str, lines: list[str], first: int, cells: Cells, options: 
     hint = re.fullmatch(r'"?sep=(.)"?[,;\t]*\s*', lines[0])  # Excel's way to name the delimiter.
     if hint:
         lines = ["\n", *lines[1:]]
+    lines = _with_hash_comments(lines)
     given = _given_delimiter(file, options.delimiter) or (hint and hint[1])
     tried = [given] if given else [d for d in _DELIMITERS if _may_split(lines, d)]
     readings = [r for d in tried if (r := _read(lines, first, d, cells, options))]
@@ -53,7 +57,32 @@ def find_layout(file: str, lines: list[str], first: int, cells: Cells, options: 
     if not readings:
         return _without_numbers(file, lines, first, tried, options)
     reading = readings[0] if given else _choose(file, readings, options)
+    if not options.decimal:
+        _refuse_quoted_rows(file, reading)
     return _layout(file, reading, lines, first)
+
+
+def _refuse_quoted_rows(file: str, reading: _Reading) -> None:
+    """A spreadsheet that opened a CSV as one column saves `"x,y"` and `"1,2"`, which is not 1.2."""
+    names, row = reading.head.names, reading.body.rows[0]
+    if (
+        names
+        and reading.body.width == 1
+        and re.search(r",\S", names.cells[0])
+        and "," in row.cells[0]
+    ):
+        raise FileError(
+            f"{file}: line {row.line + 1}: {row.cells[0]!r} may be a whole row in one cell; "
+            "remove the quotes around each row, or pass --decimal ',' if it is one number"
+        )
+
+
+def _with_hash_comments(lines: list[str]) -> list[str]:
+    """Other programs start the comments above a table with %, // or !. So may a name: `%RH,T`."""
+    comments = list(itertools.takewhile(_OTHER_COMMENT.match, lines))
+    if len(comments) == 1 and not re.fullmatch(r"\S+ [^,;|\t]+", comments[0]):
+        return lines
+    return [_OTHER_COMMENT.sub("# ", line, count=1) for line in comments] + lines[len(comments) :]
 
 
 def _given_delimiter(file: str, delimiter: str | None) -> str | None:
@@ -90,23 +119,34 @@ def _choose(file: str, readings: list[_Reading], options: Options) -> _Reading:
     readings = [reading for reading in readings if 2 * len(reading.body.rows) >= most]
     best = max(readings, key=lambda r: (r.is_headed and r.delimiter != SPACES, r.body.digits))
     whole = readings[-1]
-    if whole.delimiter != UNSPLIT or best.delimiter != "," or best.is_headed:
+    if whole.delimiter != UNSPLIT or best.delimiter not in (",", SPACES) or best.is_headed:
         return best
-    return whole if _commas_are_in_numbers(file, whole, best, options) else best
+    return whole if _is_one_column(file, whole, best, options) else best
 
 
-def _commas_are_in_numbers(file: str, whole: _Reading, parts: _Reading, options: Options) -> bool:
-    """Lines such as 1,5 may be one column or two."""
-    if len(whole.body.rows) < len(parts.body.rows):
+def _is_one_column(file: str, whole: _Reading, parts: _Reading, options: Options) -> bool:
+    """Lines such as `1,5` and `1 200` may be one number or two."""
+    rows = [row for row in whole.body.rows if parts.delimiter in row.cells[0]]
+    title = whole.head.names.cells[0] if whole.head.names else ""
+    if len(rows) < len(parts.body.rows) or (options.decimal is None and "," in title):
         return False
-    title = whole.head.names
-    if options.decimal or (title and " " not in title.cells[0]):
+    is_name = title and " " not in title
+    if parts.delimiter == SPACES:
+        if len(rows) < len(whole.body.rows) or (is_name and options.decimal):
+            return True
+        doubtful = rows if is_name else []
+    elif options.decimal or is_name:
         return True
-    if title or all(_THOUSANDS.fullmatch(row.cells[0]) for row in whole.body.rows):
-        row = next(row for row in whole.body.rows if "," in row.cells[0])
+    elif title or all(_THOUSANDS.fullmatch(row.cells[0]) for row in whole.body.rows):
+        doubtful = rows
+    else:
+        doubtful = [row for row in rows if _ZERO_AFTER_COMMA.search(row.cells[0])]
+    if doubtful:
+        several = "space" if parts.delimiter == SPACES else "','"
         raise FileError(
-            f"{file}: line {row.line + 1}: {row.cells[0]!r} may be one number or several; pass "
-            "--delimiter ',' for several, or --decimal with the decimal mark, ',' or '.', for one"
+            f"{file}: line {doubtful[0].line + 1}: {doubtful[0].cells[0]!r} may be one number or "
+            f"several; pass --delimiter {several} for several, or --decimal with the decimal mark, "
+            "',' or '.', for one"
         )
     return False
 
@@ -153,7 +193,7 @@ def _spaced_names(reading: _Reading, lines: list[str], first: int) -> Row | None
     """Names with spaces in them, above columns that spaces separate: `Time (s)  Air speed`."""
     above = [row for row in reading.rows if row.line < reading.head.data_line]
     above = [row for row in above if any(map(str.isalnum, "".join(row.cells)))]
-    if not above:
+    if not above or above[-1].cells[0].endswith(":"):
         return None
     text = lines[above[-1].line - first].strip().lstrip("# ")
     for names in (re.split(r"\s{2,}|\t", text), _SPACED_NAME.findall(text)):
