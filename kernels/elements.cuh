@@ -2,12 +2,24 @@
 #pragma once
 #include "base.cuh"
 
-struct Bool { u8 byte; };
-struct Half { u16 bits; };
-struct BFloat { u16 bits; };
-struct Time { i64 ticks; };  // datetime64 and timedelta64
-template <class Real> struct Complex { Real part[2]; };
-template <class T> struct Misaligned { u8 byte[sizeof(T)]; };  // read a byte at a time
+struct Bool {
+  u8 byte;
+};
+struct Half {
+  u16 bits;
+};
+struct BFloat {
+  u16 bits;
+};
+struct Time {
+  i64 ticks;
+};  // datetime64 and timedelta64
+template <class Real> struct Complex {
+  Real part[2];
+};
+template <class T> struct Misaligned {
+  u8 byte[sizeof(T)];
+};  // read a byte at a time
 
 constexpr u64 SIGN = 1ull << 63, NOT_A_TIME = SIGN;
 

@@ -24,8 +24,8 @@ OUTLINE void deliver(State state, i64 index, const Delivery& delivery, const Out
   constexpr int CAPACITY = State::SUMS ? 16 + 40 * State::SUMS : 1;
   u32 space[CAPACITY];
   int done = 0;
-  ROLLED while (done < outputs.count &&
-                finish_statistic(state, nullptr, outputs, done, index, {space, CAPACITY}, delivery.status))
+  ROLLED while (done < outputs.count && finish_statistic(state, nullptr, outputs, done, index,
+                                                         {space, CAPACITY}, delivery.status))
     ++done;
   if (done == outputs.count) return;
   const i64 place = atomicAdd(delivery.lost_count, 1ull);
@@ -35,16 +35,17 @@ OUTLINE void deliver(State state, i64 index, const Delivery& delivery, const Out
 // Takes `count` outputs from `first`, in the layout's order. If gridDim.y > 1, those blocks share
 // each output's tiles and leave their states in `shares` for merge_narrow.
 extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
-reduce_narrow(const Input input, const __grid_constant__ Layout layout, const Teams teams, i64 first, i64 count,
-              State* shares, const __grid_constant__ Delivery delivery, const __grid_constant__ Outputs outputs) {
+    reduce_narrow(const Input input, const __grid_constant__ Layout layout, const Teams teams,
+                  i64 first, i64 count, State* shares, const __grid_constant__ Delivery delivery,
+                  const __grid_constant__ Outputs outputs) {
   const i64 output = teams.output();
   const Offsets origin = locate_output(layout, first + output);
   const i64 end = output < count ? layout.tiles : 0;
   const int stride = gridDim.y * teams.size();
   State state = {};
   Scratch<State, false> scratch = {};
-  for_each_tile<Stored>(input, layout, origin, 0, blockIdx.y * teams.size() + teams.member(), end, stride,
-                        [&](const auto& tile) { state.add(tile, scratch); });
+  for_each_tile<Stored>(input, layout, origin, 0, blockIdx.y * teams.size() + teams.member(), end,
+                        stride, [&](const auto& tile) { state.add(tile, scratch); });
   state.settle(scratch);
 
   teams.reduce(state);
@@ -54,13 +55,16 @@ reduce_narrow(const Input input, const __grid_constant__ Layout layout, const Te
 }
 
 extern "C" __global__ void __launch_bounds__(BLOCK)
-merge_narrow(const State* shares, i64 shares_each, const __grid_constant__ Layout layout, const Teams teams,
-             i64 first, i64 count, const __grid_constant__ Delivery delivery, const __grid_constant__ Outputs outputs) {
+    merge_narrow(const State* shares, i64 shares_each, const __grid_constant__ Layout layout,
+                 const Teams teams, i64 first, i64 count, const __grid_constant__ Delivery delivery,
+                 const __grid_constant__ Outputs outputs) {
   const i64 output = teams.output();
   State state = {};
   if (output < count)
-    for (i64 i = teams.member(); i < shares_each; i += teams.size()) state.merge(shares[output * shares_each + i]);
+    for (i64 i = teams.member(); i < shares_each; i += teams.size())
+      state.merge(shares[output * shares_each + i]);
 
   teams.reduce(state);
-  if (!teams.member() && output < count) deliver(state, locate_output(layout, first + output).index, delivery, outputs);
+  if (!teams.member() && output < count)
+    deliver(state, locate_output(layout, first + output).index, delivery, outputs);
 }

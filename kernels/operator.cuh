@@ -58,15 +58,18 @@ template <class First, class Rest> struct Join {
   }
   template <class Scratch> INLINE void settle(Scratch& scratch) { rest.settle(scratch); }
   INLINE void merge(const Join& other) { first.merge(other.first), rest.merge(other.rest); }
-  INLINE void add_to(Join& total, u32* lock) const { first.add_to(total.first, lock), rest.add_to(total.rest, lock); }
+  INLINE void add_to(Join& total, u32* lock) const {
+    first.add_to(total.first, lock), rest.add_to(total.rest, lock);
+  }
   INLINE void finish(Job& job) const { first.finish(job), rest.finish(job); }
 };
 
 // Writes one statistic of output `index`, and ORs what went wrong into `status`. Returns false, and
-// leaves `status` alone, if a window was lost or the arena too small. A state starts with its count.
+// leaves `status` alone, if a window was lost or the arena too small. A state starts with its
+// count.
 template <class State>
-INLINE bool finish_statistic(State state, const LimbRange* sums, const Outputs& outputs, int which, i64 index,
-                             Arena arena, u32* status) {
+INLINE bool finish_statistic(State state, const LimbRange* sums, const Outputs& outputs, int which,
+                             i64 index, Arena arena, u32* status) {
   const Output& output = outputs.output[which];
   if (output.initial) state.merge(*static_cast<const State*>(output.initial));
   Job job = {outputs, output, index, 0, sums, arena};

@@ -28,7 +28,9 @@ struct Slot {
   INLINE u64 infinity() const { return sign_bit() - (1ull << (precision() - 1)); }
 
   // The exponent of the last place, for a value from 2^top up to 2^(top + 1).
-  INLINE int quantum(int top) const { return is_float() ? larger(top + 1 - precision(), finest()) : 0; }
+  INLINE int quantum(int top) const {
+    return is_float() ? larger(top + 1 - precision(), finest()) : 0;
+  }
 
   INLINE u32 write_bits(u64 bits) const {
     if (bytes == 8) *reinterpret_cast<u64*>(at) = bits;
@@ -44,7 +46,8 @@ struct Slot {
   }
 
   INLINE u32 write_infinite(bool negative) const {
-    return is_float() ? write_bits(infinity() | (negative ? sign_bit() : 0)) : write_bits(0) | UNFIT;
+    return is_float() ? write_bits(infinity() | (negative ? sign_bit() : 0))
+                      : write_bits(0) | UNFIT;
   }
 
   // Writes units * 2^place, where `place` came from quantum().
@@ -55,17 +58,20 @@ struct Slot {
       return write_bits(bits | (negative ? sign_bit() : 0));
     }
     const u64 half = sign_bit() - 1;
-    const u64 limit = kind == 'u' ? (negative ? 0 : 2 * half + 1) : half + (negative && kind == 'i');
+    const u64 limit =
+        kind == 'u' ? (negative ? 0 : 2 * half + 1) : half + (negative && kind == 'i');
     return units > limit ? write_infinite(negative) : write_bits(negative ? 0 - units : units);
   }
 };
 
 struct Output {
   char* data;
-  const void* initial;  // null, or a state that joins every output's
+  const void* initial;           // null, or a state that joins every output's
   int stat, kind, bytes, parts;  // a complex output has two parts of kind 'f'
 
-  INLINE Slot slot(i64 index, int part) const { return {data + (index * parts + part) * bytes, kind, bytes}; }
+  INLINE Slot slot(i64 index, int part) const {
+    return {data + (index * parts + part) * bytes, kind, bytes};
+  }
 };
 
 // Built by backends/cuda/outputs.py.

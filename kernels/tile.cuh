@@ -62,10 +62,12 @@ struct Cursor {
   i64 mask, index;  // at the start of the tile axis
 
   // A number past the last tile gives no room.
-  INLINE Cursor(const Input& input, const Layout& layout, const Offsets& origin, i64 number, int pack) {
+  INLINE Cursor(const Input& input, const Layout& layout, const Offsets& origin, i64 number,
+                int pack) {
     const int lane = number & ((1 << layout.lane_bits) - 1);
     Offsets at = {origin.data, origin.mask, input.first_index, layout.packed ? lane * pack : lane};
-    if (GENERAL && layout.reduced) at = locate(at, layout.dimensions + layout.kept, layout.reduced, number >> layout.lane_bits);
+    if (GENERAL && layout.reduced)
+      at = locate(at, layout.dimensions + layout.kept, layout.reduced, number >> layout.lane_bits);
     else at.position += (number - lane) * TILE;
     data = input.data + at.data + at.position * layout.axis.step.data;
     room = number < layout.tiles ? layout.axis.size - at.position : 0;
@@ -102,7 +104,8 @@ template <class Stored> struct Tile {
     if (kept == WHOLE_TILE) {
       UNROLL for (int j = 0; j < TILE; ++j) use(j);
     } else {
-      UNROLL for (int j = 0; j < TILE; ++j) if (keeps(j)) use(j);
+      UNROLL for (int j = 0; j < TILE; ++j)
+        if (keeps(j)) use(j);
     }
   }
 
@@ -154,27 +157,30 @@ template <class Stored> struct Tile {
   INLINE void apply_mask(const u8* mask, i64 step) {
     u8 wanted[TILE];
     walk(mask, step, [&](int j, const u8* at) { wanted[j] = keeps(j) ? *at : 0; });
-    UNROLL for (int j = 0; j < TILE; ++j) if (!wanted[j]) drop(j);
+    UNROLL for (int j = 0; j < TILE; ++j)
+      if (!wanted[j]) drop(j);
   }
 
   INLINE void drop_missing() {
     float probe = 0;
     UNROLL for (int j = 0; j < TILE; ++j) probe += nan_if_missing(value[j]);
     if (probe == probe) return;
-    UNROLL for (int j = 0; j < TILE; ++j) if (is_missing(value[j])) drop(j);
+    UNROLL for (int j = 0; j < TILE; ++j)
+      if (is_missing(value[j])) drop(j);
   }
 };
 
 // Calls use(tile) for the tiles numbered offset + n, where n goes from `first` to below `end` by
 // `stride`, a multiple of the lanes. So threads that differ only in `offset` stay in step.
 template <class Stored, class Use>
-INLINE void for_each_tile(const Input& input, const Layout& layout, const Offsets& origin, int offset, i64 first,
-                          i64 end, int stride, Use use) {
+INLINE void for_each_tile(const Input& input, const Layout& layout, const Offsets& origin,
+                          int offset, i64 first, i64 end, int stride, Use use) {
   Cursor at(input, layout, origin, first + offset, Tile<Stored>::PACK);
   ROLLED for (i64 number = first; number < end;) {
     use(Tile<Stored>(input, layout, at));
     number += stride;
-    if (GENERAL && layout.reduced) at = Cursor(input, layout, origin, number + offset, Tile<Stored>::PACK);
+    if (GENERAL && layout.reduced)
+      at = Cursor(input, layout, origin, number + offset, Tile<Stored>::PACK);
     else at.data += stride * TILE * layout.axis.step.data, at.room -= stride * TILE;
   }
 }

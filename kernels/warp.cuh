@@ -18,7 +18,8 @@ INLINE u32 warp_sum(u32 x) {
   return x;
 }
 INLINE u32 warp_max(u32 x) {
-  UNROLL for (int step = 1; step < WARP; step *= 2) x = larger(x, __shfl_xor_sync(ALL_LANES, x, step));
+  UNROLL for (int step = 1; step < WARP; step *= 2)
+    x = larger(x, __shfl_xor_sync(ALL_LANES, x, step));
   return x;
 }
 INLINE u32 warp_min(u32 x) { return ~warp_max(~x); }

@@ -12,15 +12,17 @@ struct Partial {
   // SUM_LIMBS of i64 follow.
 
   INLINE i64* limbs() { return reinterpret_cast<i64*>(this + 1); }
-  INLINE Partial* next(i64 count) { return reinterpret_cast<Partial*>(limbs() + SUM_LIMBS * count) + count - 1; }
+  INLINE Partial* next(i64 count) {
+    return reinterpret_cast<Partial*>(limbs() + SUM_LIMBS * count) + count - 1;
+  }
 };
 
 // A step is one tile for each thread. With `steps_each`, a block takes that many steps in a row;
 // with 0, the grid strides over them. Blocks write their own partial or, if `atomic`, add to their
 // output's, which starts as zeros. `chosen` lists the outputs; null means only the first.
 extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
-reduce_wide(const Input input, const __grid_constant__ Layout layout, const i64* chosen, i64 steps_each,
-            i64 atomic, Partial* partials) {
+    reduce_wide(const Input input, const __grid_constant__ Layout layout, const i64* chosen,
+                i64 steps_each, i64 atomic, Partial* partials) {
   __shared__ i64 limbs[WARPS][SUM_LIMBS + 1];
   for (int k = lane_id(); k < SUM_LIMBS; k += WARP) limbs[warp_id()][k] = 0;
   __syncwarp();
@@ -40,7 +42,8 @@ reduce_wide(const Input input, const __grid_constant__ Layout layout, const i64*
   block_reduce(state);
 
   // Grid.
-  Partial* const partial = partials->next(atomic ? blockIdx.y : i64(blockIdx.y) * gridDim.x + blockIdx.x);
+  Partial* const partial =
+      partials->next(atomic ? blockIdx.y : i64(blockIdx.y) * gridDim.x + blockIdx.x);
   for (int k = threadIdx.x; k < SUM_LIMBS; k += BLOCK) {
     i64 total = 0;
     UNROLL for (int warp = 0; warp < WARPS; ++warp) total += limbs[warp][k];
@@ -56,7 +59,7 @@ reduce_wide(const Input input, const __grid_constant__ Layout layout, const i64*
 // Merges each output's `count` partials into gridDim.x of them, which it overwrites or, if
 // `onto`, adds to. Blocks with z = 0 merge states, and the others 32 limbs each.
 extern "C" __global__ void __launch_bounds__(BLOCK)
-merge_wide(Partial* partials, i64 count, i64 onto, Partial* merged) {
+    merge_wide(Partial* partials, i64 count, i64 onto, Partial* merged) {
   const i64 fan_in = (count + gridDim.x - 1) / gridDim.x, first = fan_in * blockIdx.x;
   const int mine = int(smaller(fan_in, count - first));
   Partial* const from = partials->next(count * blockIdx.y + first);
@@ -75,7 +78,8 @@ merge_wide(Partial* partials, i64 count, i64 onto, Partial* merged) {
   const int k = (blockIdx.z - 1) * WARP + lane_id();
   i64 total = 0;
   if (k < SUM_LIMBS) {
-    _Pragma("unroll 16") for (int i = warp_id(); i < mine; i += WARPS) total += from->next(i)->limbs()[k];
+#pragma unroll 16
+    for (int i = warp_id(); i < mine; i += WARPS) total += from->next(i)->limbs()[k];
   }
   of_warp[warp_id()][lane_id()] = total;
   __syncthreads();
@@ -84,9 +88,11 @@ merge_wide(Partial* partials, i64 count, i64 onto, Partial* merged) {
   to->limbs()[k] = total + (onto ? to->limbs()[k] : 0);
 }
 
-// One warp for each output (x) and statistic (y): it finds the limbs in use, and its first lane rounds.
+// One warp for each output (x) and statistic (y): it finds the limbs in use, and its first lane
+// rounds.
 extern "C" __global__ void __launch_bounds__(WARP)
-finish_wide(Partial* totals, const i64* chosen, const __grid_constant__ Outputs outputs, u32* status) {
+    finish_wide(Partial* totals, const i64* chosen, const __grid_constant__ Outputs outputs,
+                u32* status) {
   // Enough for the variance of complex numbers that span the whole grid.
   constexpr int CAPACITY = State::SUMS ? 20 * LIMBS : 1;
   __shared__ u32 space[CAPACITY];
@@ -100,5 +106,6 @@ finish_wide(Partial* totals, const i64* chosen, const __grid_constant__ Outputs 
     sums[s] = {limb, int(warp_min(first)), int(warp_max(end))};
   }
   const i64 index = chosen ? chosen[blockIdx.x] : 0;
-  if (lane_id() == 0) finish_statistic(total->state, sums, outputs, blockIdx.y, index, {space, CAPACITY}, status);
+  if (lane_id() == 0)
+    finish_statistic(total->state, sums, outputs, blockIdx.y, index, {space, CAPACITY}, status);
 }

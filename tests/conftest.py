@@ -24,6 +24,18 @@ SHARED_DATA = Path(__file__).parent.parent.parent / "shared" / "data"
 _EMULATOR = EmulatedRuntime()
 
 
+def pytest_addoption(parser):
+    reason = "give each GPU array its own allocation, so that compute-sanitizer sees its bounds"
+    parser.addoption("--no-pool", action="store_true", help=reason)
+
+
+def pytest_configure(config):
+    if config.getoption("--no-pool"):
+        import cupy
+
+        cupy.cuda.set_allocator(None)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not gpu_available():
         pytest.skip("needs a GPU")

@@ -1,7 +1,8 @@
 // The two forms of an exact sum, on the grid of exact/grid.py: limb k weighs 2^(32 (k - ORIGIN)).
 //
 // Both take `add(amount, exponent)`, which adds amount * 2^exponent for |amount| < 2^52, and
-// `add_large`, for any amount. They tell through `agree_max` and `agree_min` which threads must use the same exponents.
+// `add_large`, for any amount. They tell through `agree_max` and `agree_min` which threads must use
+// the same exponents.
 #pragma once
 #include "warp.cuh"
 
@@ -32,13 +33,16 @@ struct WarpLimbs {
     const u32 low = warp_sum(u32(amount) & ((1u << HALF) - 1));
     const int high = warp_sum(u32(amount >> HALF));
     const Placed placed(i64(high) * (1 << HALF) + low, exponent);
-    // Only lane k % 32 ever touches limb k, so no barrier is needed. Atomics were 30 times slower.
+    // Only lane k % 32 ever touches limb k, so no barrier is needed. Nor are atomics, which
+    // are slow for 64 bits of shared memory.
     const int digit = (lane_id() - placed.first) & (WARP - 1);
     const i64 change = digit == 2 ? i64(placed.high) : i64(digit ? placed.middle : placed.low);
     if (digit < 3) limb[placed.first + digit] += change;
   }
 
-  INLINE void add_large(i64 amount, int exponent) { add(u32(amount), exponent), add(amount >> 32, exponent + 32); }
+  INLINE void add_large(i64 amount, int exponent) {
+    add(u32(amount), exponent), add(amount >> 32, exponent + 32);
+  }
 };
 
 // DIGITS limbs from `base` up, in two's complement, in one thread's registers. A sum that outgrows

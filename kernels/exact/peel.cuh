@@ -71,7 +71,8 @@ template <int COUNT> struct Levels {
 };
 
 // Adds 2^scale times term(j), for terms of at most 2^top that are multiples of 2^bottom.
-template <class Sum, class Term> INLINE void peel(Sum& sum, int top, int bottom, int scale, Term term) {
+template <class Sum, class Term>
+INLINE void peel(Sum& sum, int top, int bottom, int scale, Term term) {
   double rest[TILE];
   UNROLL for (int j = 0; j < TILE; ++j) rest[j] = term(j);
   ROLLED for (int unit = top - SPAN; unit > bottom; unit -= STEP) {
@@ -87,7 +88,8 @@ template <class Sum, class Term> INLINE void peel(Sum& sum, int top, int bottom,
 // The exponents that a tile spans, agreed among the threads that share an accumulator.
 template <class Real, class Sum> struct Spread {
   static constexpr bool SINGLE = sizeof(Real) == 4;
-  static constexpr int FIELD = SINGLE ? 24 : 21, BIAS = SINGLE ? 126 : 1022, BITS = SINGLE ? 24 : 53;
+  static constexpr int FIELD = SINGLE ? 24 : 21, BIAS = SINGLE ? 126 : 1022,
+                       BITS = SINGLE ? 24 : 53;
   static constexpr u32 INFINITE = ~0u << FIELD;
 
   u32 most = 0, least = ~0u, special = 0;
@@ -124,36 +126,43 @@ template <class Real, class Sum> struct Spread {
 
 // Any finite floats, and their squares. Out of line, to keep its registers from the usual path.
 template <bool SQUARES, class Sum, class Squares>
-OUTLINE void add_any(const float (&x)[TILE], Spread<float, Sum> spread, Sum& sum, Squares& squares) {
+OUTLINE void add_any(const float (&x)[TILE], Spread<float, Sum> spread, Sum& sum,
+                     Squares& squares) {
   const int top = spread.top(), bottom = spread.bottom();
   peel(sum, top, bottom, 0, [&](int j) { return widen(x[j]); });
-  if constexpr (SQUARES) peel(squares, 2 * top, 2 * bottom, 0, [&](int j) { return widen(x[j]) * widen(x[j]); });
+  if constexpr (SQUARES)
+    peel(squares, 2 * top, 2 * bottom, 0, [&](int j) { return widen(x[j]) * widen(x[j]); });
 }
 
 // Doubles are taken a band of exponents at a time, scaled to lie below 4, so that neither a level
 // nor a square can leave their range.
 template <bool SQUARES, class Sum, class Squares>
-OUTLINE void add_any(const double (&x)[TILE], Spread<double, Sum> spread, Sum& sum, Squares& squares) {
+OUTLINE void add_any(const double (&x)[TILE], Spread<double, Sum> spread, Sum& sum,
+                     Squares& squares) {
   constexpr u32 WIDTH = u32(SQUARES ? BAND : 2 * BAND) << Spread<double, Sum>::FIELD;
   ROLLED while (spread.most) {
     const u32 ceiling = spread.most, floor = ceiling > WIDTH ? ceiling - WIDTH : 0;
     const int scale = spread.top() - 2, lowest = spread.exponent(larger(floor, spread.least));
     const int bottom = lowest - spread.BITS - scale;
     const double factor = power_of_two(-scale);
-    const auto scaled = [&](int j) { return magnitude(x[j]) - floor <= ceiling - floor ? x[j] * factor : 0.0; };
+    const auto scaled = [&](int j) {
+      return magnitude(x[j]) - floor <= ceiling - floor ? x[j] * factor : 0.0;
+    };
     peel(sum, 2, bottom, scale, scaled);
     if constexpr (SQUARES) {
       // A square is its rounded value plus an error. Only subnormals have short rounded squares.
       const int rounded_bottom = 2 * bottom + (lowest > 1 - spread.BIAS ? 52 : 0);
       ROLLED for (int error = 0; error < 2; ++error)
-        peel(squares, error ? 4 - ERROR_BELOW : 4, error ? 2 * bottom : rounded_bottom, 2 * scale, [&](int j) {
-          const double value = scaled(j), square = value * value;
-          return error ? fma(value, value, -square) : square;
-        });
+        peel(squares, error ? 4 - ERROR_BELOW : 4, error ? 2 * bottom : rounded_bottom, 2 * scale,
+             [&](int j) {
+               const double value = scaled(j), square = value * value;
+               return error ? fma(value, value, -square) : square;
+             });
     }
     if (spread.least >= floor) return;
     u32 next = 0;
-    UNROLL for (int j = 0; j < TILE; ++j) next = larger(next, magnitude(x[j]) < floor ? magnitude(x[j]) : 0);
+    UNROLL for (int j = 0; j < TILE; ++j)
+      next = larger(next, magnitude(x[j]) < floor ? magnitude(x[j]) : 0);
     spread.most = Sum::agree_max(next);
   }
 }

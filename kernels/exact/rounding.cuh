@@ -9,27 +9,31 @@ INLINE u32 round_bits(const Slot& slot, bool negative, u64 bits, bool more, int 
   const int place = slot.quantum(top), dropped = place - (top - 63);
   if (dropped < 0) return slot.write_infinite(negative);
   if (dropped > 64) return slot.write_units(negative, 0, place);
-  const u64 units = dropped == 64 ? 0 : bits >> dropped, rest = dropped ? bits << (64 - dropped) : 0;
+  const u64 units = dropped == 64 ? 0 : bits >> dropped,
+            rest = dropped ? bits << (64 - dropped) : 0;
   const bool up = rest > SIGN || (rest == SIGN && (more || units & 1));
   return slot.write_units(negative, units + up, place);
 }
 
-// Writes a number below 2^(32 end), given its top three digits and whether there are `more`. It must
-// be whole if the slot is not a float.
-INLINE u32 round_digits(const Slot& slot, bool negative, u32 first, u32 second, u32 third, bool more, int end) {
+// Writes a number below 2^(32 end), given its top three digits and whether there are `more`. It
+// must be whole if the slot is not a float.
+INLINE u32 round_digits(const Slot& slot, bool negative, u32 first, u32 second, u32 third,
+                        bool more, int end) {
   if (!first) return slot.write_bits(0);
   const u64 upper = u64(first) << 32 | second;
   const int spare = __clzll(upper);
   const u64 lower = u64(third) << spare;
-  return round_bits(slot, negative, upper << spare | lower >> 32, more || u32(lower), 32 * end - 1 - spare);
+  return round_bits(slot, negative, upper << spare | lower >> 32, more || u32(lower),
+                    32 * end - 1 - spare);
 }
 
 INLINE u32 round_big(const Slot& slot, const Big& x) {
   const int end = x.end();
-  return round_digits(slot, x.negative, x.at(end - 1), x.at(end - 2), x.at(end - 3), x.size > 3, end);
+  return round_digits(slot, x.negative, x.at(end - 1), x.at(end - 2), x.at(end - 3), x.size > 3,
+                      end);
 }
 
-// Stays in registers: with short rows, going through a Big took as long as the rest of the kernel.
+// Stays in registers, as a Big does not. With short rows, rounding is much of the work.
 template <int DIGITS> INLINE u32 round_window(const Slot& slot, const Window<DIGITS>& x) {
   const u32 sign = int(x.digit[DIGITS - 1]) >> 31;
   u32 digit[DIGITS + 3] = {}, first = 0, second = 0, third = 0, below = 0, more = 0;
@@ -38,7 +42,8 @@ template <int DIGITS> INLINE u32 round_window(const Slot& slot, const Window<DIG
   UNROLL for (int k = 3; k < DIGITS + 3; ++k) {
     carry += x.digit[k - 3] ^ sign;
     digit[k] = u32(carry), carry >>= 32, below |= digit[k - 3];
-    if (digit[k]) first = digit[k], second = digit[k - 1], third = digit[k - 2], more = below, end = k - 2;
+    if (digit[k])
+      first = digit[k], second = digit[k - 1], third = digit[k - 2], more = below, end = k - 2;
   }
   return round_digits(slot, sign, first, second, third, more, x.base - ORIGIN + end);
 }
@@ -55,7 +60,8 @@ INLINE u32 round_double(const Slot& slot, double x) {
 // Writes a value known to be estimate * 2^scale within a relative 2^-90, for a positive estimate.
 // That decides the rounding unless the value is close to (units + 1/2) * 2^place. Then
 // `side(units, place)` gives the sign of their exact difference.
-template <class Side> INLINE u32 round_estimate(const Slot& slot, bool negative, Pair estimate, int scale, Side side) {
+template <class Side>
+INLINE u32 round_estimate(const Slot& slot, bool negative, Pair estimate, int scale, Side side) {
   int top;
   const bool just_below = frexp(estimate.high, &top) == 0.5 && estimate.low < 0;
   top += scale - 1 - just_below;
@@ -70,13 +76,15 @@ template <class Side> INLINE u32 round_estimate(const Slot& slot, bool negative,
   const double excess = rest - floor(rest) - 0.5;
   const int sign = fabs(excess) > power_of_two(-20) ? (excess > 0 ? 1 : -1) : side(units, place);
   const bool up = sign > 0 || (sign == 0 && units & 1);
-  return up && units == ~0ull ? slot.write_infinite(negative) : slot.write_units(negative, units + up, place);
+  return up && units == ~0ull ? slot.write_infinite(negative)
+                              : slot.write_units(negative, units + up, place);
 }
 
 // |x| / 2^(32 x.end()), from its first 97 bits or more.
 INLINE Pair leading(const Big& x) {
   Pair total = {};
-  UNROLL for (int k = 4; k > 0; --k) total = total + Pair{x.at(x.end() - k) * power_of_two(-32 * k), 0};
+  UNROLL for (int k = 4; k > 0; --k)
+    total = total + Pair{x.at(x.end() - k) * power_of_two(-32 * k), 0};
   return total;
 }
 
@@ -86,9 +94,10 @@ OUTLINE u32 round_ratio(Slot slot, Big top, Big bottom, bool root, Arena& arena)
   const bool negative = top.negative;
   const Pair ratio = leading(top) / leading(bottom);
   const int scale = (root ? 16 : 32) * (top.end() - bottom.end());
-  return round_estimate(slot, negative, root ? ratio.root() : ratio, scale, [&](u64 units, int place) {
-    Big middle = arena.add(arena.from(units, place), arena.from(1, place - 1));
-    if (root) middle = arena.multiply(middle, middle);
-    return arena.add(negative ? -top : top, -arena.multiply(middle, bottom)).sign();
-  });
+  return round_estimate(
+      slot, negative, root ? ratio.root() : ratio, scale, [&](u64 units, int place) {
+        Big middle = arena.add(arena.from(units, place), arena.from(1, place - 1));
+        if (root) middle = arena.multiply(middle, middle);
+        return arena.add(negative ? -top : top, -arena.multiply(middle, bottom)).sign();
+      });
 }

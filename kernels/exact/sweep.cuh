@@ -10,7 +10,8 @@
 // A thread's waiting counts, for values below 2^top: first those of the sum, then of the squares.
 template <class Value, bool SQUARES, bool WIDE> struct Sweeps {
   // A sum alone has registers to spare for more levels, which it uses when it has to.
-  static constexpr int USUAL = sizeof(Value) / 4, OF_SUM = !IS_FLOAT<Value> || SQUARES ? USUAL : WIDE ? 4 : USUAL + 1;
+  static constexpr int USUAL = sizeof(Value) / 4, DEEPEST = WIDE ? 4 : USUAL + 1;
+  static constexpr int OF_SUM = IS_FLOAT<Value> && !SQUARES ? DEEPEST : USUAL;
   static constexpr int COUNTS = OF_SUM + (SQUARES ? 2 * USUAL : 0);
   static constexpr int MOST_TILES = 1 << 10;  // each adds at most 2^51 to a count
 
@@ -18,7 +19,8 @@ template <class Value, bool SQUARES, bool WIDE> struct Sweeps {
   i64 counts[COUNTS];
 
   // Makes room for a tile that allows a `top` from `least` to `most`.
-  template <class Sum, class Squares> INLINE void aim(int least, int most, Sum& sum, Squares& squares) {
+  template <class Sum, class Squares>
+  INLINE void aim(int least, int most, Sum& sum, Squares& squares) {
     if (top < least || top > most || tiles == MOST_TILES) {
       flush(sum, squares);
       top = smaller(least + 2, most);  // later tiles may have somewhat greater values
@@ -31,14 +33,17 @@ template <class Value, bool SQUARES, bool WIDE> struct Sweeps {
     tiles = 0;
     UNROLL for (int k = 0; k < COUNTS; ++k) {
       if (k < OF_SUM) sum.add_large(counts[k], unit(top, k));
-      else if (!IS_FLOAT<Value> || k < OF_SUM + 2) squares.add_large(counts[k], unit(2 * top, k - OF_SUM));
+      else if (!IS_FLOAT<Value> || k < OF_SUM + 2)
+        squares.add_large(counts[k], unit(2 * top, k - OF_SUM));
       else squares.add_large(counts[k], unit(2 * top - ERROR_BELOW, k - OF_SUM - 2));
       counts[k] = 0;
     }
   }
 
  private:
-  static INLINE int unit(int top, int level) { return IS_FLOAT<Value> ? top - SPAN - level * STEP : 32 * level; }
+  static INLINE int unit(int top, int level) {
+    return IS_FLOAT<Value> ? top - SPAN - level * STEP : 32 * level;
+  }
 };
 
 // A float's square fits a double. A double's is its rounded value plus an error.
@@ -59,10 +64,12 @@ INLINE void sweep(const Real (&x)[TILE], Sweeps<Real, SQUARES, WIDE>& sweeps) {
 }
 
 template <bool SQUARES, bool WIDE, class Real, class Sum, class Squares>
-INLINE u32 add_floats(Real (&x)[TILE], Sweeps<Real, SQUARES, WIDE>& sweeps, Sum& sum, Squares& squares) {
+INLINE u32 add_floats(Real (&x)[TILE], Sweeps<Real, SQUARES, WIDE>& sweeps, Sum& sum,
+                      Squares& squares) {
   using Plan = Sweeps<Real, SQUARES, WIDE>;
   // A double's rounded square spans 2 (top - bottom) - 52 bits, and must fit two levels.
-  constexpr int USUAL = SQUARES && sizeof(Real) == 8 ? (Levels<2>::DEPTH + 52) / 2 : Levels<Plan::USUAL>::DEPTH;
+  constexpr int USUAL =
+      SQUARES && sizeof(Real) == 8 ? (Levels<2>::DEPTH + 52) / 2 : Levels<Plan::USUAL>::DEPTH;
   constexpr int WIDEST = SQUARES ? USUAL : Levels<Plan::OF_SUM>::DEPTH;
 
   const Spread<Real, Sum> spread(x);
@@ -89,7 +96,8 @@ INLINE u32 add_floats(Real (&x)[TILE], Sweeps<Real, SQUARES, WIDE>& sweeps, Sum&
 
 // Integers are cut into 32-bit pieces, whose sums cannot overflow.
 template <bool SQUARES, bool WIDE, class Integer, class Sum, class Squares>
-INLINE u32 add_integers(Integer (&x)[TILE], Sweeps<Integer, SQUARES, WIDE>& sweeps, Sum& sum, Squares& squares) {
+INLINE u32 add_integers(Integer (&x)[TILE], Sweeps<Integer, SQUARES, WIDE>& sweeps, Sum& sum,
+                        Squares& squares) {
   constexpr int PIECES = sizeof(Integer) / 4;
   sweeps.aim(0, 0, sum, squares);
   i64* const counts = sweeps.counts;
@@ -102,7 +110,8 @@ INLINE u32 add_integers(Integer (&x)[TILE], Sweeps<Integer, SQUARES, WIDE>& swee
     if constexpr (SQUARES) {
       const u64 size = PIECES == 1 || value > 0 ? u64(value) : 0 - u64(value);
       const u64 square[2] = {size * size, __umul64hi(size, size)};
-      UNROLL for (int k = 0; k < 2 * PIECES; ++k) counts[PIECES + k] += u32(square[k / 2] >> k % 2 * 32);
+      UNROLL for (int k = 0; k < 2 * PIECES; ++k)
+        counts[PIECES + k] += u32(square[k / 2] >> k % 2 * 32);
     }
   }
   return special;

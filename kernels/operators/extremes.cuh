@@ -35,7 +35,8 @@ template <int WORDS> struct Rank {
 
   INLINE void merge(const Rank& other) {
     bool beaten = false;
-    UNROLL for (int k = WORDS - 1; k >= 0; --k) beaten = other.word[k] == word[k] ? beaten : other.word[k] > word[k];
+    UNROLL for (int k = WORDS - 1; k >= 0; --k)
+      beaten = other.word[k] == word[k] ? beaten : other.word[k] > word[k];
     if (beaten) *this = other;
   }
 
@@ -59,8 +60,11 @@ template <class Value, bool INDEXED> struct Extremes : Operator {
 
   template <class T, class Scratch> INLINE void add(const T& tile, Scratch&) {
     if constexpr (COMPLEX) {
-      UNROLL for (int j = 0; j < TILE; ++j)
-        if (tile.keeps(j)) least.merge(rank<true>(tile.value[j], tile.index(j))), greatest.merge(rank<false>(tile.value[j], tile.index(j)));
+      UNROLL for (int j = 0; j < TILE; ++j) {
+        if (!tile.keeps(j)) continue;
+        least.merge(rank<true>(tile.value[j], tile.index(j)));
+        greatest.merge(rank<false>(tile.value[j], tile.index(j)));
+      }
     } else if constexpr (Scratch::WIDE && IS_FLOAT<Value>) {
       // Once a warp's lanes share their extremes, few of its later tiles need a closer look.
       if (!warp_max(may_improve(tile))) return;
@@ -71,7 +75,9 @@ template <class Value, bool INDEXED> struct Extremes : Operator {
     }
   }
 
-  INLINE void merge(const Extremes& other) { least.merge(other.least), greatest.merge(other.greatest); }
+  INLINE void merge(const Extremes& other) {
+    least.merge(other.least), greatest.merge(other.greatest);
+  }
 
   INLINE void add_to(Extremes& total, u32* lock) const {
     least.add_to(total.least, lock), greatest.add_to(total.greatest, lock);
@@ -82,7 +88,8 @@ template <class Value, bool INDEXED> struct Extremes : Operator {
     if (!is_least && job.output.stat != (INDEXED ? ARGMAX : MAX)) return;
     const Rank<WORDS> best = is_least ? least : greatest;
     if constexpr (INDEXED) {
-      job.status |= job.count ? job.slot().write_bits(~best.word[WORDS - 1]) : job.slot().write_bits(0) | NO_INDEX;
+      job.status |= job.count ? job.slot().write_bits(~best.word[WORDS - 1])
+                              : job.slot().write_bits(0) | NO_INDEX;
     } else if (!job.count || (CAN_BE_MISSING<Value> && least.word[0] == ~0ull)) {
       job.write_missing(job.count ? 0 : NO_EXTREME);
     } else {
@@ -104,7 +111,8 @@ template <class Value, bool INDEXED> struct Extremes : Operator {
       positive = positive << 1 | key_of<false>(part_of(x, p)) >> 63;
     }
     if constexpr (INDEXED) ranked.word[WORDS - 1] = ~u64(index);
-    else if constexpr (COMPLEX) ranked.word[WORDS - 1] = is_missing(x) ? ~0ull : LEAST ? ~positive : positive;
+    else if constexpr (COMPLEX)
+      ranked.word[WORDS - 1] = is_missing(x) ? ~0ull : LEAST ? ~positive : positive;
     return ranked;
   }
 
@@ -123,10 +131,12 @@ template <class Value, bool INDEXED> struct Extremes : Operator {
     int most_positive = -1;
     tile.for_each_kept([&](int j) {
       const u32 bits = leading_bits(tile.value[j]);
-      most = larger(most, bits), fewest = smaller(fewest, bits), most_positive = larger(most_positive, int(bits));
+      most = larger(most, bits), fewest = smaller(fewest, bits),
+      most_positive = larger(most_positive, int(bits));
     });
     const Value floor = int(most) < 0 ? with_leading(most, ~0u) : with_leading(fewest, 0);
-    const Value ceiling = most_positive >= 0 ? with_leading(most_positive, ~0u) : with_leading(fewest, 0);
+    const Value ceiling =
+        most_positive >= 0 ? with_leading(most_positive, ~0u) : with_leading(fewest, 0);
     const u64 low = ~key_of<TIE_ZEROS>(floor), high = key_of<TIE_ZEROS>(ceiling);
     const bool beyond = low + INDEXED > least.word[0] || high + INDEXED > greatest.word[0];
     return tile.kept && (beyond || is_missing(floor) || is_missing(ceiling));
@@ -147,10 +157,12 @@ template <class Value, bool INDEXED> struct Extremes : Operator {
     tile.for_each_kept([&](int j) { low = smaller(low, order[j]), high = larger(high, order[j]); });
 
     // A missing value's order lies beyond all others, so it is one of the two.
-    const Value lowest = from_order<TIE_ZEROS, Value>(low), highest = from_order<TIE_ZEROS, Value>(high);
+    const Value lowest = from_order<TIE_ZEROS, Value>(low),
+                highest = from_order<TIE_ZEROS, Value>(high);
     if (is_missing(lowest) || is_missing(highest)) {
-      const Rank<WORDS> missing = rank<true>(is_missing(lowest) ? lowest : highest,
-                                             first(tile, [&](int j) { return is_missing(tile.value[j]); }));
+      const Rank<WORDS> missing =
+          rank<true>(is_missing(lowest) ? lowest : highest,
+                     first(tile, [&](int j) { return is_missing(tile.value[j]); }));
       least.merge(missing), greatest.merge(missing);
       return;
     }
@@ -162,7 +174,8 @@ template <class Value, bool INDEXED> struct Extremes : Operator {
 
   template <class T, class Matches> static INLINE i64 first(const T& tile, Matches matches) {
     u32 found = 0;
-    UNROLL for (int j = 0; j < TILE; ++j) if (matches(j)) found |= 1u << j;
+    UNROLL for (int j = 0; j < TILE; ++j)
+      if (matches(j)) found |= 1u << j;
     return tile.index(__ffs(found & tile.kept) - 1);
   }
 };

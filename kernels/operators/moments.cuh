@@ -35,7 +35,9 @@ template <class Value, bool SQUARES> struct Moments {
   }
 
   template <class Scratch> INLINE void settle(Scratch& scratch) {
-    for_each_part(scratch, [&](int p, auto& sum, auto& squares) { scratch.pending.of_part[p].flush(sum, squares); });
+    for_each_part(scratch, [&](int p, auto& sum, auto& squares) {
+      scratch.pending.of_part[p].flush(sum, squares);
+    });
   }
 
   INLINE void merge(const Moments& other) {
@@ -77,7 +79,8 @@ template <class Value, bool SQUARES> struct Moments {
     }
   }
 
-  template <int DIGITS> static INLINE Big total(Job& job, const Window<DIGITS>& window, int accumulator) {
+  template <int DIGITS>
+  static INLINE Big total(Job& job, const Window<DIGITS>& window, int accumulator) {
     const Big near = job.arena.from(window);
     return job.sums ? job.arena.add(near, job.arena.from(job.sums[accumulator])) : near;
   }
@@ -93,13 +96,15 @@ template <class Value, bool SQUARES> struct Moments {
     if (special) return slot.write_infinite(special == HAS_MINUS_INFINITY);
     if (!mean && !job.sums && !parts[p].sum.lost()) return round_window(slot, parts[p].sum);
     const Big sum = total(job, parts[p].sum, p * POWERS);
-    return mean ? round_ratio(slot, sum, job.arena.from(job.count, 0), false, job.arena) : round_big(slot, sum);
+    return mean ? round_ratio(slot, sum, job.arena.from(job.count, 0), false, job.arena)
+                : round_big(slot, sum);
   }
 
   // The variance is (n Σx² - (Σx)²) / (n (n - ddof)).
   INLINE u32 finish_spread(Job& job) const {
     Arena& arena = job.arena;
-    const Big count = arena.from(job.count, 0), freedom = arena.add(count, arena.from(-job.outputs.ddof));
+    const Big count = arena.from(job.count, 0),
+              freedom = arena.add(count, arena.from(-job.outputs.ddof));
     const u32 unfree = freedom.sign() > 0 ? 0 : NO_FREEDOM;
     u32 special = 0;
     UNROLL for (int p = 0; p < PARTS<Value>; ++p) special |= parts[p].special;
@@ -107,10 +112,14 @@ template <class Value, bool SQUARES> struct Moments {
 
     Big scatter = {};
     UNROLL for (int p = 0; p < PARTS<Value>; ++p) {
-      const Big sum = total(job, parts[p].sum, p * POWERS), squares = total(job, parts[p].squares, p * POWERS + 1);
-      scatter = arena.add(scatter, arena.add(arena.multiply(count, squares), -arena.multiply(sum, sum)));
+      const Big sum = total(job, parts[p].sum, p * POWERS),
+                squares = total(job, parts[p].squares, p * POWERS + 1);
+      scatter =
+          arena.add(scatter, arena.add(arena.multiply(count, squares), -arena.multiply(sum, sum)));
     }
-    if (!unfree) return round_ratio(job.slot(), scatter, arena.multiply(count, freedom), job.output.stat == STD, arena);
+    if (!unfree)
+      return round_ratio(job.slot(), scatter, arena.multiply(count, freedom),
+                         job.output.stat == STD, arena);
     // NumPy's var divides by zero here, and its nanvar gives NaN.
     const bool infinite = scatter.size && !job.outputs.skip_missing;
     return unfree | (infinite ? job.slot().write_infinite(false) : job.slot().write_missing());

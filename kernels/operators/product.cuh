@@ -15,7 +15,8 @@ template <class Value> struct Product : Operator {
     if (!tile.kept) return;
     if (!flags) flags = STARTED, fraction[0].high = 1;
     // Factors lie between 2^-52 and 8, so a tile of them stays within the range of a double.
-    UNROLL for (int j = 0; j < TILE; ++j) if (tile.keeps(j)) multiply(factor(tile.value[j]));
+    UNROLL for (int j = 0; j < TILE; ++j)
+      if (tile.keeps(j)) multiply(factor(tile.value[j]));
     normalize();
   }
 
@@ -30,7 +31,8 @@ template <class Value> struct Product : Operator {
 
   INLINE void finish(Job& job) const {
     if (job.output.stat != PROD) return;
-    if (flags & UNDEFINED || (flags & INFINITE && (flags & ZERO || PARTS<Value> == 2))) return job.write_missing(0);
+    if (flags & UNDEFINED || (flags & INFINITE && (flags & ZERO || PARTS<Value> == 2)))
+      return job.write_missing(0);
     UNROLL for (int p = 0; p < PARTS<Value>; ++p)
       job.status |= write_part(job.slot(p), flags ? fraction[p] : Pair{p ? 0.0 : 1.0, 0});
   }
@@ -50,11 +52,14 @@ template <class Value> struct Product : Operator {
       one.normalize();
       return one;
     }
-    const bool negative = IS_FLOAT<Value> && PARTS<Value> == 1 && bit_cast<i64>(one.fraction[0].high) < 0;
+    const bool negative =
+        IS_FLOAT<Value> && PARTS<Value> == 1 && bit_cast<i64>(one.fraction[0].high) < 0;
     return {{}, one.flags, 0, {{negative ? -1.0 : 1.0, 0}}};
   }
 
-  INLINE double size() const { return larger(fabs(fraction[0].high), fabs(fraction[PARTS<Value> - 1].high)); }
+  INLINE double size() const {
+    return larger(fabs(fraction[0].high), fabs(fraction[PARTS<Value> - 1].high));
+  }
 
   INLINE void normalize() {
     // The limits keep 2^-shift a normal double.
@@ -77,9 +82,11 @@ template <class Value> struct Product : Operator {
   INLINE u32 write_part(const Slot& slot, Pair part) const {
     const bool negative = part.high < 0 && (IS_FLOAT<Value> || !(flags & ZERO));
     if (flags & INFINITE) return slot.write_infinite(negative);
-    if (flags & ZERO || part.high == 0) return slot.write_units(negative && PARTS<Value> == 1, 0, slot.finest());
+    if (flags & ZERO || part.high == 0)
+      return slot.write_units(negative && PARTS<Value> == 1, 0, slot.finest());
     int shift;
-    const double high = frexp(fabs(part.high), &shift), low = ldexp(negative ? -part.low : part.low, -shift);
+    const double high = frexp(fabs(part.high), &shift),
+                 low = ldexp(negative ? -part.low : part.low, -shift);
     const int scale = int(smaller(larger(exponent + shift, -2000ll), 2000ll));
     return round_estimate(slot, negative, {high, low}, scale, [&](u64 units, int place) {
       const Pair middle = Pair::sum(double(units), 0.5).scaled(power_of_two(place - scale));

@@ -10,7 +10,9 @@ struct Tally : Operator {
 };
 
 struct Count : Tally {
-  template <class T, class Scratch> INLINE void add(const T& tile, Scratch&) { count += __popc(tile.kept); }
+  template <class T, class Scratch> INLINE void add(const T& tile, Scratch&) {
+    count += __popc(tile.kept);
+  }
 
   INLINE void finish(Job& job) const {
     if (job.output.stat == COUNT) job.slot().write_bits(count);

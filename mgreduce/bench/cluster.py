@@ -18,6 +18,7 @@ import psutil
 from distributed import Client, wait
 
 import mgreduce as mg
+from mgreduce.bench.rows import Row, is_nearest, row
 from mgreduce.graph.cluster import cluster, uses_gpus
 from mgreduce.graph.host import on_host
 from mgreduce.graph.workers import summarize, survey
@@ -50,14 +51,8 @@ class Readings:
 
     def is_right(self, stat: str, value: Any) -> bool:
         """Whether `value` is the true statistic, rounded once."""
-        value, true = np.float32(on_host(value)), _true_stats(self.size)[stat]
-        if not np.isfinite(value):
-            return False
-        low, high = (
-            (Fraction(float(value)) + Fraction(float(np.nextafter(value, end)))) / 2
-            for end in np.array([-np.inf, np.inf], np.float32)
-        )
-        return low**2 <= true <= high**2 if stat == "std" else low <= true <= high
+        true = _true_stats(self.size)[stat]
+        return is_nearest(np.float32(on_host(value)), true, squared=stat == "std")
 
     def _chunk(self, chunks: int, index: np.ndarray) -> Any:
         start, stop = (self.size * (int(index[0]) + end) // chunks for end in (0, 1))
@@ -95,7 +90,7 @@ def run(
     workers: Sequence[int] = (1, 2),
     nbytes: int | None = None,
     repeats: int = 9,
-) -> list[dict[str, Any]]:
+) -> list[Row]:
     """One row for each measurement, with `cluster`, `case`, `unit`, `ours`, `baseline`, `against`,
     `ratio`, `target` and `met`. Times are medians, and include building the graph.
 
@@ -108,8 +103,8 @@ def run(
             label = summarize(survey(client), use_gpus=on_gpu)
             data = Readings(nbytes or _default_bytes(client, on_gpu), on_gpu)
             cases = _gpu_cases(data, repeats) if on_gpu else _cpu_cases(data, repeats, count)
-            for row in (*cases, *_streaming(client, data, repeats)):
-                rows.append({"cluster": label, **row})
+            for each in (*cases, *_streaming(client, data, repeats)):
+                rows.append({"cluster": label, **each})
     return rows
 
 
@@ -128,14 +123,14 @@ def _default_bytes(client: Client, on_gpu: bool) -> int:
     return min(32, max(1, memory // 2 // GIB)) * GIB
 
 
-def _gpu_cases(data: Readings, repeats: int) -> Iterator[dict[str, Any]]:
+def _gpu_cases(data: Readings, repeats: int) -> Iterator[Row]:
     chunks = max(8, data.nbytes // (128 * MIB))
     yield from _race(data, chunks, repeats, {"sum": 5, "describe": 20}, persisted=True)
     yield from _race(data, 8, repeats, {"sum": 0.85}, persisted=True)
     yield from _race(data, chunks, repeats, {"sum": 0.85}, persisted=False)
 
 
-def _cpu_cases(data: Readings, repeats: int, workers: int) -> Iterator[dict[str, Any]]:
+def _cpu_cases(data: Readings, repeats: int, workers: int) -> Iterator[Row]:
     small = Readings(data.nbytes // 128, on_gpu=False)
     chunks = min(2000, max(8, small.nbytes // 4096))
     yield from _race(small, chunks, repeats, {"sum": 10 if workers == 2 else None}, persisted=True)
@@ -145,7 +140,7 @@ def _cpu_cases(data: Readings, repeats: int, workers: int) -> Iterator[dict[str,
 
 def _race(
     data: Readings, chunks: int, repeats: int, targets: dict[str, Any], *, persisted: bool
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[Row]:
     """A row for each of "sum" and "describe" in `targets`, which holds the least speed-up."""
     x = data.array(chunks)
     if persisted:
@@ -158,12 +153,12 @@ def _race(
         ours, theirs = _median_ms(calls, repeats)
         size = dask.utils.format_bytes(data.nbytes)
         case = f"{name}, {size} {'persisted' if persisted else 'lazy'} in {chunks} chunks"
-        yield _row(case, "ms", ours, theirs, "dask.array", theirs / ours, at_least=target)
+        yield row(case, "ms", ours, theirs, "dask.array", theirs / ours, at_least=target)
     if persisted:
         Client.current().cancel(x)  # Free it now, for the next case.
 
 
-def _streaming(client: Client, data: Readings, repeats: int) -> Iterator[dict[str, Any]]:
+def _streaming(client: Client, data: Readings, repeats: int) -> Iterator[Row]:
     """Lazy input in chunks of one size: ten times as many should need no more memory."""
     chunks = 80 if data.on_gpu else 8  # On a GPU, 100 GiB by default: more than most have.
     chunk_bytes = data.nbytes // (256 if data.on_gpu else 32)
@@ -178,7 +173,7 @@ def _streaming(client: Client, data: Readings, repeats: int) -> Iterator[dict[st
     # The allocator moves the peak by a few per cent from run to run.
     for unit, (tenth, whole), limit in (("ms", times, 11), ("MiB", peaks, 1.1)):
         name = f"{case}: {'time' if unit == 'ms' else 'peak memory'}"
-        yield _row(name, unit, whole, tenth, "a tenth of the data", whole / tenth, at_most=limit)
+        yield row(name, unit, whole, tenth, "a tenth of the data", whole / tenth, at_most=limit)
 
 
 def _ours(x: da.Array, stats: Sequence[str]) -> dict[str, Any]:
@@ -256,23 +251,3 @@ def _gpu_bytes() -> int:
     import cupy
 
     return int(cupy.cuda.runtime.memGetInfo()[1])
-
-
-def _row(
-    case: str,
-    unit: str,
-    ours: float,
-    baseline: float,
-    against: str,
-    ratio: float,
-    *,
-    at_least: float | None = None,
-    at_most: float | None = None,
-) -> dict[str, Any]:
-    target, met = None, None
-    if at_least is not None:
-        target, met = f">= {at_least}", ratio >= at_least
-    elif at_most is not None:
-        target, met = f"<= {at_most}", ratio <= at_most
-    measured = {"unit": unit, "ours": ours, "baseline": baseline, "against": against}
-    return {"case": case, **measured, "ratio": ratio, "target": target, "met": met}

@@ -18,6 +18,7 @@ from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 
 from mgreduce.bench.cluster import MIB, PERIOD, Readings
+from mgreduce.bench.rows import Row, row
 
 SPEED_TARGET = 2
 MEMORY_LIMIT = 1.25  # For four times the data. The allocator alone moves the peak by a tenth.
@@ -69,7 +70,7 @@ class Usage:
     output: str
 
 
-def run(size_bytes: int, directory: str | os.PathLike[str]) -> list[dict[str, Any]]:
+def run(size_bytes: int, directory: str | os.PathLike[str]) -> list[Row]:
     """Rows with `case`, `unit`, `ours`, `baseline`, `against`, `ratio`, `target` and `met`.
 
     Files are written under `directory`, one at a time, and are read from the page cache. A format
@@ -82,10 +83,10 @@ def run(size_bytes: int, directory: str | os.PathLike[str]) -> list[dict[str, An
         Format(".csv", _write_text, ("pyarrow",)),
     ]
     usable = [f for f in formats if all(map(importlib.util.find_spec, f.libraries))]
-    return [row for kind in usable for row in _measure(kind, size_bytes, directory)]
+    return [each for kind in usable for each in _measure(kind, size_bytes, directory)]
 
 
-def _measure(kind: Format, size_bytes: int, directory: Any) -> Iterator[dict[str, Any]]:
+def _measure(kind: Format, size_bytes: int, directory: Any) -> Iterator[Row]:
     size_bytes //= 1 if kind.peer else TEXT_SHARE
     # Even the smaller file must keep every thread busy, or its peak would be low for that reason.
     chunks = f"--chunks={np.clip(size_bytes // (16 * CPU_COUNT), MIB, 16 * MIB)}"
@@ -103,21 +104,22 @@ def _measure(kind: Format, size_bytes: int, directory: Any) -> Iterator[dict[str
             if kind.peer and share == 1:
                 yield _race(case, data, path, *kind.peer)
     growth = peaks[1] / peaks[0]
-    verdict = (f"<= {MEMORY_LIMIT}", growth <= MEMORY_LIMIT)
-    yield _row(f"{case}: peak memory", "MiB", *peaks[::-1], "a quarter of it", growth, *verdict)
+    yield row(
+        f"{case}: peak memory",
+        "MiB",
+        peaks[1],
+        peaks[0],
+        "a quarter of it",
+        growth,
+        at_most=MEMORY_LIMIT,
+    )
 
 
-def _race(case: str, data: Readings, path: Path, peer: str, program: str) -> dict[str, Any]:
+def _race(case: str, data: Readings, path: Path, peer: str, program: str) -> Row:
     """The two take turns, so that a change in the machine's load falls on both."""
     turns = [(_ours(data, path), _usage("-c", program, str(path))) for _ in range(REPEATS)]
     ours, theirs = (statistics.median(turn[side].seconds for turn in turns) for side in (0, 1))
-    verdict = (f">= {SPEED_TARGET}", theirs / ours >= SPEED_TARGET)
-    return _row(f"{case}: time", "s", ours, theirs, peer, theirs / ours, *verdict)
-
-
-def _row(*values: Any) -> dict[str, Any]:
-    keys = ("case", "unit", "ours", "baseline", "against", "ratio", "target", "met")
-    return dict(zip(keys, values, strict=True))
+    return row(f"{case}: time", "s", ours, theirs, peer, theirs / ours, at_least=SPEED_TARGET)
 
 
 def _ours(data: Readings, path: Path, *flags: str) -> Usage:

@@ -51,7 +51,9 @@ template <class T> T atomicExch(T* at, T x) {
 template <class T> T atomicAdd(T* at, T x) { return atomicExch(at, *at + x); }
 template <class T> T atomicOr(T* at, T x) { return atomicExch(at, *at | x); }
 template <class T> T atomicMax(T* at, T x) { return atomicExch(at, *at > x ? *at : x); }
-template <class T> T atomicCAS(T* at, T expected, T x) { return atomicExch(at, *at == expected ? x : *at); }
+template <class T> T atomicCAS(T* at, T expected, T x) {
+  return atomicExch(at, *at == expected ? x : *at);
+}
 
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
   return static_cast<unsigned __int128>(a) * b >> 64;
@@ -62,7 +64,9 @@ inline double float_to_double(float x) { return x; }
 inline float half_to_float(unsigned short bits) {
   const int field = bits >> 10 & 31, fraction = bits & 1023;
   const float special = fraction ? __builtin_nanf("") : __builtin_inff();
-  const float size = field == 31 ? special : field ? ldexp(1024 + fraction, field - 25) : ldexp(fraction, -24);
+  const float size = field == 31 ? special
+                     : field     ? ldexp(1024 + fraction, field - 25)
+                                 : ldexp(fraction, -24);
   return bits >> 15 ? -size : size;
 }
 
@@ -82,8 +86,10 @@ template <class T> T argument(const char* bytes) {
 
 template <int... I> struct Indices {};
 
-template <class... A, int... I> const char* launch(void (*kernel)(A...), const Launch& call, Indices<I...>) {
-  if (call.count != sizeof...(A) || (... || (call.sizes[I] != sizeof(A)))) return "arguments do not match";
+template <class... A, int... I>
+const char* launch(void (*kernel)(A...), const Launch& call, Indices<I...>) {
+  if (call.count != sizeof...(A) || (... || (call.sizes[I] != sizeof(A))))
+    return "arguments do not match";
   auto body = [&] { kernel(argument<A>(call.arguments[I])...); };
   const auto enter = [](void* context) { (*static_cast<decltype(body)*>(context))(); };
   fault = nullptr;
@@ -95,7 +101,8 @@ template <class... A> const char* launch(void (*kernel)(A...), const Launch& cal
   return launch(kernel, call, Indices<__integer_pack(int(sizeof...(A)))...>());
 }
 
-#define EXPORT(kernel)                                                                           \
-  extern "C" __attribute__((visibility("default"))) const char* launch_##kernel(const Launch* call) { \
-    return launch(kernel, *call);                                                                \
+#define EXPORT(kernel)                                                           \
+  extern "C" __attribute__((visibility("default"))) const char* launch_##kernel( \
+      const Launch* call) {                                                      \
+    return launch(kernel, *call);                                                \
   }

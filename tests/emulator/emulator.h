@@ -17,6 +17,7 @@ void meet_block(int line);
 unsigned fold_lanes(const unsigned* lanes, char how);
 
 // Runs `body` on every thread. Returns null, or what went wrong.
-const char* run_grid(Dim3 grid, unsigned threads, unsigned seed, void (*body)(void*), void* context);
+const char* run_grid(Dim3 grid, unsigned threads, unsigned seed, void (*body)(void*),
+                     void* context);
 }
 #pragma GCC visibility pop

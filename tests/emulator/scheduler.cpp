@@ -67,7 +67,8 @@ bool run_warp(unsigned first, std::mt19937& random) {
     for (unsigned lane = 0; lane < WARP; ++lane) resume(first + (lane ^ shuffle));
     if (!together(first, WARP)) return false;
     if (fibers[first].waiting != FOR_WARP) return true;
-    for (unsigned thread = first; thread < first + WARP; ++thread) received[thread] = fibers[thread].given;
+    for (unsigned thread = first; thread < first + WARP; ++thread)
+      received[thread] = fibers[thread].given;
   }
 }
 
@@ -95,10 +96,12 @@ void meet_block(int line) { pause(FOR_BLOCK, line); }
 
 unsigned fold_lanes(const unsigned* lanes, char how) {
   if (how == '+') return std::accumulate(lanes, lanes + WARP, 0u);
-  return how == '>' ? *std::max_element(lanes, lanes + WARP) : *std::min_element(lanes, lanes + WARP);
+  return how == '>' ? *std::max_element(lanes, lanes + WARP)
+                    : *std::min_element(lanes, lanes + WARP);
 }
 
-const char* run_grid(Dim3 grid, unsigned threads, unsigned seed, void (*body)(void*), void* context) {
+const char* run_grid(Dim3 grid, unsigned threads, unsigned seed, void (*body)(void*),
+                     void* context) {
   if (!grid.x || !grid.y || !grid.z || grid.y > 65535 || grid.z > 65535) return "invalid grid";
   if (!threads || threads % WARP || threads > MOST_THREADS) return "invalid block";
   gridDim = grid, current_body = body, current_context = context;

@@ -48,7 +48,7 @@ def kernel_source(file: str, operators: tuple[Operator, ...], variant: Variant) 
     constants = {
         "BLOCK": tuning.BLOCK,
         "TILE": tuning.TILE,
-        "RESIDENT_BLOCKS": tuning.resident_blocks(file, operators),
+        "RESIDENT_BLOCKS": tuning.resident_blocks(operators),
         "GENERAL": int(variant.general),
         "MAX_DIMENSIONS": MAX_DIMENSIONS,
         "MAX_OUTPUTS": MAX_OUTPUTS,

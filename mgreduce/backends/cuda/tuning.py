@@ -1,6 +1,7 @@
 """Launch parameters. None of them changes an answer."""
 
 import functools
+import math
 from typing import NamedTuple
 
 from mgreduce.reductions.operator import Operator
@@ -20,14 +21,28 @@ WAVES = 8
 TILES_EACH = 4
 
 
-def resident_blocks(file: str, operators: tuple[Operator, ...]) -> int:
-    """Blocks that must fit on a multiprocessor, which caps the registers of a thread."""
+# `auto`, by whether blocks can add with plain atomics: (up to this many bytes, strategy). From
+# `mgreduce bench strategies` on an H200. Atomics save a launch; but blocks that must take turns
+# can queue for long, as they do for a product or for the argmax of equal values.
+AUTO = {
+    True: ((math.inf, "atomic"),),
+    False: ((1 << 16, "atomic"), (math.inf, "grid-stride")),
+}
+
+
+def resident_blocks(operators: tuple[Operator, ...]) -> int:
+    """Blocks that must fit on a multiprocessor, which caps the registers of a thread.
+
+    On an H200 with 4 GiB, `std` of float32 read 3800, 4360 and 3600 GB/s with 2, 3 and 4 blocks,
+    and of float64 4200, 3700 and 2900: past the best, a tile no longer fits in registers.
+    """
     return 2 if operators[0].element.itemsize >= 8 else 3
 
 
 def choose_strategy(operators: tuple[Operator, ...], size: int) -> str:
-    """What `auto` means for `size` bytes of input."""
-    return "atomic" if all(operator.has_atomics for operator in operators) else "grid-stride"
+    """What `auto` means for `size` bytes in each output."""
+    table = AUTO[all(operator.has_atomics for operator in operators)]
+    return next(strategy for limit, strategy in table if size <= limit)
 
 
 def power_above(count: int) -> int:

@@ -9,7 +9,7 @@ from mgreduce.backends.cuda import tuning
 from mgreduce.backends.cuda.layout import Geometry, Layout, layout_of
 from mgreduce.backends.cuda.program import Program, program
 from mgreduce.backends.cuda.runtime import Buffer, Runtime
-from mgreduce.backends.cuda.tuning import BLOCK, WARP
+from mgreduce.backends.cuda.tuning import BLOCK, TILE, WARP
 from mgreduce.backends.cuda.views import View
 from mgreduce.exact.grid import LIMBS
 from mgreduce.reductions.request import Request
@@ -30,7 +30,9 @@ def _launch(kernels: Program, geometry: Geometry, strategy: str, outputs: int) -
     layout = layout_of(geometry, BLOCK, True)
     steps = -(-layout.tiles // BLOCK)
     if strategy == "auto":
-        strategy = tuning.choose_strategy(kernels.operators, steps)
+        strategy = tuning.choose_strategy(
+            kernels.operators, layout.tiles * TILE * geometry.itemsize
+        )
     if strategy == "recursive":
         steps_each = -(-steps // (tuning.MOST_PARTIALS // outputs))
         return Launch(layout, -(-steps // steps_each), steps_each, tuning.FAN_IN)
