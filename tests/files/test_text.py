@@ -192,6 +192,7 @@ def test_headers_and_delimiters_are_told_from_data(save, text, columns):
         ("x,y\n2024-01-01,1\n2024-01-02,2\n", ["line 2", "nor is any other cell"]),
         ('{"w": 1, "x": 2, "y": 3}\n{"w": 4, "x": 5, "y": 6}\n', ["JSON"]),
         ('"x,y"\n"1,2"\n"3,4"\n', ["line 2", "whole row", "--decimal"]),
+        ("2\n100 200\n300 400\n", ["line 2", "'100 200'", "--delimiter space"]),
         ("[1, 2, 3]", ["JSON"]),
         ("<!DOCTYPE html>\n<p>Error 404 today</p>\n", ["HTML"]),
         ("x,y\n", ["no rows"]),

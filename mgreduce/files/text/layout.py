@@ -119,6 +119,9 @@ def _choose(file: str, readings: list[_Reading], options: Options) -> _Reading:
     readings = [reading for reading in readings if 2 * len(reading.body.rows) >= most]
     best = max(readings, key=lambda r: (r.is_headed and r.delimiter != SPACES, r.body.digits))
     whole = readings[-1]
+    spaced = next((r for r in readings if r.delimiter == SPACES and not r.is_headed), None)
+    if best.delimiter == UNSPLIT and spaced:
+        _is_one_column(file, whole, spaced, options)  # Raises if that is in doubt.
     if whole.delimiter != UNSPLIT or best.delimiter not in (",", SPACES) or best.is_headed:
         return best
     return whole if _is_one_column(file, whole, best, options) else best
@@ -132,9 +135,10 @@ def _is_one_column(file: str, whole: _Reading, parts: _Reading, options: Options
         return False
     is_name = title and " " not in title
     if parts.delimiter == SPACES:
-        if len(rows) < len(whole.body.rows) or (is_name and options.decimal):
+        signs = [is_name, len(rows) < len(whole.body.rows)]  # One name; lines with no space.
+        if all(signs) or (any(signs) and options.decimal):
             return True
-        doubtful = rows if is_name else []
+        doubtful = rows if any(signs) else []
     elif options.decimal or is_name:
         return True
     elif title or all(_THOUSANDS.fullmatch(row.cells[0]) for row in whole.body.rows):
