@@ -11,4 +11,6 @@ def on_host(value: Any) -> Any:
         return {key: on_host(item) for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(on_host, value))
+    if hasattr(type(value), "as_numpy"):  # xarray's objects
+        return value.as_numpy()
     return to_host(value)[()] if on_gpu(value) else value

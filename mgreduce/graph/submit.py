@@ -1,12 +1,13 @@
 """Start a reduction on a cluster without waiting for it."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 import dask
 from dask.base import unpack_collections
-from distributed import Client, Future, get_client
+from distributed import Client, Future, get_client, worker_client
 
 from mgreduce.graph.host import on_host
 from mgreduce.graph.watchdog import watch
@@ -26,7 +27,7 @@ def submit(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future
         raise TypeError("the first argument must be a function, as in mg.submit(mg.sum, a)")
     client = _current_client()
     require_workers(client)
-    if unpack_collections(args, kwargs)[0]:
+    if unpack_collections(args, kwargs, _bound_arguments(function))[0]:
         return submit_collection(client, function(*args, **kwargs))
     kwargs = _with_client_settings(function, kwargs)
     return _submit_to_host(client, function, *args, **kwargs)
@@ -46,7 +47,20 @@ def _submit_to_host(client: Client, function: Callable, /, *args: Any, **kwargs:
 
 
 def result_on_host(function: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Any:
-    return on_host(function(*args, **kwargs))
+    result = function(*args, **kwargs)
+    if not unpack_collections(result)[0]:
+        return on_host(result)
+    with worker_client() as client:  # The function made Dask arrays of its own.
+        return submit_collection(client, result).result()
+
+
+def _bound_arguments(function: Callable[..., Any]) -> list[Any]:
+    """What a `functools.partial`, or a method such as an accessor's, brings with it."""
+    if isinstance(function, functools.partial):
+        return [function.args, function.keywords, *_bound_arguments(function.func)]
+    if inspect.ismethod(function):
+        return [function.__self__, getattr(function.__self__, "__dict__", None)]
+    return []
 
 
 def _current_client() -> Client:

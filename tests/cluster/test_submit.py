@@ -1,5 +1,6 @@
 """`mg.cluster` and `mg.submit`."""
 
+import functools
 import os
 import sys
 from concurrent.futures import CancelledError
@@ -69,6 +70,20 @@ def test_result(client, make):
 
 def test_a_future_as_input(client):
     assert_same_bits(mg.submit(mg.sum, client.submit(np.copy, VALUES)).result(), SUM)
+
+
+@pytest.mark.parametrize("form", ["partial", "closure", "accessor"])
+def test_a_function_that_brings_its_own_dask_array_gives_values_too(client, form):
+    x = lazy(10)
+    if form == "accessor":
+        xarray = pytest.importorskip("xarray")
+        pytest.importorskip("mgreduce.xarray")
+        found = mg.submit(xarray.DataArray(x.persist()).mg.sum).result().data[()]
+    else:
+        function = functools.partial(mg.sum, x) if form == "partial" else lambda: mg.sum(x)
+        found = mg.submit(function).result()
+    assert type(found) is np.float64
+    assert_same_bits(found, SUM)
 
 
 def test_arguments_and_nested_results(client):
