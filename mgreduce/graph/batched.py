@@ -16,6 +16,7 @@ from dask.base import tokenize
 from dask.task_spec import Task, TaskRef
 from distributed import Client, Future
 
+from mgreduce.graph import thin
 from mgreduce.graph.batch import reduce_batch
 from mgreduce.graph.placement import BATCH, GATHER, Placement, locate, own_futures
 from mgreduce.graph.tasks import Tasks
@@ -56,8 +57,7 @@ def reduce_in_batches(client: Client, array: Any, tasks: Tasks, fan_in: int) -> 
         return None
 
     chunks = tuple((1,) if axis in tasks.axes else sizes for axis, sizes in enumerate(array.chunks))
-    outputs = math.prod(map(max, chunks))
-    partial_bytes = max(1, 8 * outputs * sum(each.words for each in tasks.request.operators))
+    partial_bytes = thin.partial_bytes(array, tasks)
     fan_in = max(2, min(fan_in, placement.batch_bytes // partial_bytes))
     small = partial_bytes <= SMALL_PARTIAL_BYTES
     token = tokenize(array.name, tasks, repr(layout), fan_in)

@@ -8,7 +8,7 @@ import dask
 
 from mgreduce.backends.arrays import on_gpu
 from mgreduce.backends.dispatch import Settings
-from mgreduce.graph import tree
+from mgreduce.graph import thin, tree
 from mgreduce.graph.tasks import Tasks
 from mgreduce.graph.where import aligned
 from mgreduce.reductions.partial import Shape
@@ -16,6 +16,9 @@ from mgreduce.reductions.request import Request
 
 # Partials are small and tasks are dear, so merge more at a time than Dask's default of 4.
 FAN_IN = 16
+
+# A merge holds all of its inputs, so it takes fewer of them where they are large.
+MERGED_BYTES = 128 << 20
 
 
 def reduce_lazily(
@@ -31,9 +34,10 @@ def reduce_lazily(
     """A lazy Dask array for each statistic. `where` is None, or broadcasts against the array."""
     elements = math.prod(array.shape[axis] for axis in axes)
     tasks = Tasks(request, axes, settings, elements, on_gpu(array._meta))
-    if where is not None:
-        where = None if 0 in array.shape else aligned(where, array)
-    fan_in = split_every or dask.config.get("split_every", FAN_IN)
+    if 0 in array.shape:
+        where = None
+    fitting = max(2, min(FAN_IN, MERGED_BYTES // thin.partial_bytes(array, tasks)))
+    fan_in = split_every or dask.config.get("split_every", None) or fitting
     frame = None
     if client := _current_client():
         from mgreduce.graph.batched import reduce_in_batches
@@ -43,7 +47,9 @@ def reduce_lazily(
         if where is None:  # A mask's chunks need not be on the same workers as the array's.
             frame = reduce_in_batches(client, array, tasks, _as_number(fan_in))
     if frame is None:
-        frame = tree.reduce_by_tree(array, where, tasks, fan_in)
+        thick = thin.thickened(array, tasks)
+        where = None if where is None else aligned(where, thick)
+        frame = tree.reduce_by_tree(thick, where, tasks, fan_in)
     return tree.results(frame, array, tasks, keepdims)
 
 

@@ -1,7 +1,7 @@
 """What the tasks of a reduction run."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -65,7 +65,10 @@ class Tasks:
         self.check_version()
         piece = self.piece(chunk, where)
         self._check(piece.elements)
-        return tuple(dispatch.reduce(piece, self.request, self.settings))
+        request = self.request
+        if piece.hidden is not None and not np.ndim(chunk):  # Dask's 0-d metas are never masked
+            request = replace(request, masked=True)
+        return tuple(dispatch.reduce(piece, request, self.settings))
 
     def check_version(self) -> None:
         """Another version's partials may mean something else. Workers can join at any time."""

@@ -112,7 +112,8 @@ def assemble(parts: Sequence[tuple[np.ndarray, Partial]], shape: Shape) -> Parti
     for places, _ in parts:
         sources[places] = np.arange(start, start + len(places))
         start += len(places)
-    return replace(first, states=states).take(sources, shape)
+    joined = replace(first, states=states, shape=shape)
+    return joined if np.array_equal(sources, np.arange(start)) else joined.take(sources, shape)
 
 
 def _take(column: Any, indices: np.ndarray) -> Any:

@@ -163,6 +163,8 @@ def test_masked_chunks():
 def test_a_masked_result_can_be_reduced_again():
     nothing = mg.max(da.ma.masked_less(da.arange(4, chunks=2, dtype="i2"), 9))
     assert computed(mg.count, nothing) == 0
+    for function in (mg.sum, mg.max):
+        assert function(nothing).compute() is np.ma.masked
 
 
 def test_masked_and_plain_chunks_together():

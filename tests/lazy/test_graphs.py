@@ -147,6 +147,8 @@ def test_split_every_bounds_the_inputs_of_a_task():
     assert widest(split_every=3) == widest(split_every={-1: 3}) == 3
     with dask.config.set(split_every=5):
         assert widest() == 5
+    with dask.config.set(split_every=None):
+        assert widest() == 16
 
 
 @pytest.mark.parametrize("split_every", [1, 0, -2, {0: 1}, {2: 2}, 2.5, "2"])

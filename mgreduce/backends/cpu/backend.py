@@ -1,8 +1,12 @@
 """Pieces to a partial on the CPU."""
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from mgreduce.backends.cpu import extremes, moments, product, tally
 from mgreduce.backends.cpu.rows import Rows, as_rows, is_ready, working_dtype
@@ -34,6 +38,7 @@ ALL_COPIES_BYTES = 6 << 20  # over all threads; a box may exist in two forms at 
 MOST_OUTPUTS = 4096
 LEAST_COLUMNS = 512  # adjacent outputs taken together, so that whole cache lines and pages are used
 BOXES_IN_A_JOB = 8
+THIN_ELEMENTS = 16  # for each output
 
 
 def output_limit(piece: Piece, request: Request, threads: int) -> int:
@@ -44,6 +49,9 @@ def output_limit(piece: Piece, request: Request, threads: int) -> int:
 
 def partial(pieces: Sequence[Piece], request: Request, threads: int, *, share: bool) -> Partial:
     """`threads` are at work in all; with `share`, they are all this call's to use."""
+    if len(pieces) > 1 and not request.indexed and all(map(_is_thin, pieces)):
+        parts = (partial([piece], request, threads, share=share) for piece in _joined(pieces))
+        return replace(functools.reduce(Partial.merge, parts), extent=pieces[0].extent)
     boxes = [(piece, box) for piece in pieces for box in _boxes(piece, request, threads, share)]
     if len(boxes) == 1:
         return _box_partial(*boxes[0], request)
@@ -63,6 +71,24 @@ def partial(pieces: Sequence[Piece], request: Request, threads: int, *, share: b
         jobs = [batch[first::threads] for first in range(min(threads, len(batch)))]
         totals = [merge_all(totals + in_threads(fold, jobs, threads))]
     return totals[0]
+
+
+def _is_thin(piece: Piece) -> bool:
+    """Whether a copy would cost less than a partial of its own."""
+    plain = type(piece.data) is np.ndarray and piece.where is None and piece.hidden is None
+    return plain and piece.elements <= THIN_ELEMENTS
+
+
+def _joined(pieces: Sequence[Piece]) -> Iterator[Piece]:
+    """One copy at a time, with the elements in no particular order."""
+    step = max(1, COPIED_BYTES // max(piece.data.nbytes for piece in pieces))
+    for start in range(0, len(pieces), step):
+        stacks = [
+            piece.data.transpose(*piece.axes, *piece.kept_axes).reshape(-1, *piece.output_shape)
+            for piece in pieces[start : start + step]
+        ]
+        data = np.concatenate(stacks)
+        yield Piece(data, (0,), (0,), data.shape[:1])
 
 
 def _box_elements(piece: Piece, request: Request, threads: int) -> int:

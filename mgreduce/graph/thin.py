@@ -1,0 +1,57 @@
+"""Chunks with many outputs and few elements for each, such as single time steps of a large map.
+
+Such a chunk is smaller than its partial, and making and merging partials would be all the work.
+"""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from mgreduce.graph.tasks import Tasks
+
+# With fewer outputs than this, a partial costs less than a task.
+MANY_OUTPUTS = 1 << 13
+
+
+def partial_bytes(array: Any, tasks: Tasks) -> int:
+    """About the size of the greatest partial. An axis of unknown size counts as one output."""
+    return 8 * tasks.request.words * max(_outputs(array, tasks), 1)
+
+
+def thickened(array: Any, tasks: Tasks) -> Any:
+    """The array with neighbouring chunks joined, for as long as they are smaller than a partial."""
+    irregular = math.isnan(array.size) or any(0 in sizes for sizes in array.chunks)
+    if irregular or _outputs(array, tasks) < MANY_OUTPUTS:
+        return array
+    most = 8 * tasks.request.words // array.dtype.itemsize
+    chunks = list(array.chunks)
+    for axis in reversed(tasks.axes):
+        others = math.prod(max(chunks[other]) for other in tasks.axes if other != axis)
+        chunks[axis] = _grouped(chunks[axis], most // others)
+    if tuple(chunks) == array.chunks:
+        return array
+    # Joining would cast a chunk of the wrong dtype in silence.
+    checked = array.map_blocks(functools.partial(_declared, tasks), meta=array._meta)
+    return checked.rechunk(tuple(chunks), method="tasks")
+
+
+def _outputs(array: Any, tasks: Tasks) -> int:
+    kept = [sizes for axis, sizes in enumerate(array.chunks) if axis not in tasks.axes]
+    return math.prod(max(sizes) for sizes in kept if not math.isnan(sum(sizes)))
+
+
+def _grouped(sizes: tuple[int, ...], most: int) -> tuple[int, ...]:
+    groups = [sizes[0]]
+    for size in sizes[1:]:
+        if groups[-1] + size <= most:
+            groups[-1] += size
+        else:
+            groups.append(size)
+    return tuple(groups)
+
+
+def _declared(tasks: Tasks, chunk: Any) -> Any:
+    piece = tasks.piece(chunk)
+    return piece.data if piece.hidden is None else np.ma.MaskedArray(piece.data, piece.hidden)
