@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import json
 import signal
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -36,7 +37,11 @@ def command(workers: int | None, device: str | None, scheduler_file: Path | None
 
     if scheduler_file is not None and not scheduler_file.parent.is_dir():
         raise click.UsageError(f"the folder {scheduler_file.parent} does not exist.")
+    if scheduler_file is not None and not _may_replace(scheduler_file):
+        raise click.UsageError(f"{scheduler_file} is not a scheduler file; name a new file.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # nohup
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     with cluster(workers, device=device) as client:
         address, description = client.scheduler.address, summarize(survey(client))
         with _published(address, scheduler_file), contextlib.suppress(KeyboardInterrupt):
@@ -48,6 +53,21 @@ def command(workers: int | None, device: str | None, scheduler_file: Path | None
             click.echo(address)
             while client.status != "closed":
                 time.sleep(0.5)
+
+
+def _may_replace(path: Path) -> bool:
+    if not path.exists():
+        return True
+    return path.is_file() and (path.stat().st_size == 0 or _address_in(path) is not None)
+
+
+def _address_in(path: Path) -> str | None:
+    from mgreduce.graph.remote import scheduler_address
+
+    try:
+        return scheduler_address(str(path))
+    except ValueError:
+        return None
 
 
 @contextlib.contextmanager
@@ -62,4 +82,5 @@ def _published(address: str, path: Path | None) -> Iterator[None]:
     try:
         yield
     finally:
-        path.unlink(missing_ok=True)
+        if _address_in(path) == address:  # A later cluster may have taken it over.
+            path.unlink(missing_ok=True)

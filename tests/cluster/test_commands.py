@@ -116,6 +116,26 @@ def test_ctrl_c_ends_a_served_cluster(served):
     assert not served.file.exists()
 
 
+def test_cluster_does_not_overwrite_another_kind_of_file(tmp_path):
+    (file := tmp_path / "results.json").write_text('{"mean": 1}')
+    result = run(*MGREDUCE, "cluster", "--scheduler-file", file)
+    assert (result.returncode, file.read_text()) == (2, '{"mean": 1}')
+    assert "not a scheduler file" in result.stderr
+
+
+def test_a_stale_scheduler_file_is_replaced_and_goes_when_the_terminal_closes(tmp_path):
+    (file := tmp_path / "scheduler.json").write_text('{"address": "tcp://127.0.0.1:1"}')
+    options = ("--workers", "1", "--device", "cpu", "--scheduler-file", file)
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
+    with running(*MGREDUCE, "cluster", *options, **PIPES) as process:
+        signal.signal(signal.SIGHUP, before)
+        address = process.stdout.readline().strip()
+        assert json.loads(file.read_text()) == {"address": address}
+        os.killpg(process.pid, signal.SIGHUP)
+        process.communicate(timeout=PATIENCE)
+    assert not file.exists()
+
+
 @pytest.mark.parametrize("moment", ["starting", "working"])
 def test_ctrl_c_leaves_nothing_of_a_local_cluster(gate, moment):
     with running(sys.executable, "-c", HELD_WORK, gate.folder, "1", **PIPES) as process:
