@@ -42,6 +42,12 @@ def test_the_host_waits_only_after_the_last_chunk(emulator, axes):
     assert emulator.log.count("wait") == 1
 
 
+def test_a_long_stream_from_the_host_is_carried_on_the_way(emulator, monkeypatch):
+    monkeypatch.setattr(gpu, "MOST_ELEMENTS", 100)
+    check(emulated, sample(">f8", (5, 50), "wide"))
+    assert emulator.log.count("wait") == 3
+
+
 def test_only_wild_outputs_are_done_again(emulator):
     array = sample("f8", (20, 300))
     check(emulated, array, 0)

@@ -25,6 +25,8 @@ from mgreduce.reductions.request import Request
 
 STREAMED_OUTPUTS = 1 << 14
 MOST_LOST = 1 << 17
+# Before a total's limbs must carry. They take 2**31 additions; 512 elements make fewer than 16.
+MOST_ELEMENTS = 1 << 36
 
 
 def output_limit(pieces: Sequence[Piece]) -> int:
@@ -35,6 +37,9 @@ def output_limit(pieces: Sequence[Piece]) -> int:
 
 def partial(pieces: Sequence[Piece], request: Request, strategy: str) -> Partial:
     """The host waits for the GPU only after the last piece."""
+    if sum(piece.elements for piece in pieces) > MOST_ELEMENTS:
+        cut = [piece.cut(box) for piece in pieces for box in piece.boxes(piece.axes, MOST_ELEMENTS)]
+        return merge_all([partial([piece], request, strategy) for piece in cut])
     gpu = runtime.current()
     by_device: dict[int, list[Piece]] = {}
     for piece in pieces:
