@@ -68,6 +68,8 @@ def prepare(
     """
     if not on_gpu(piece.data) or settings.device == "cpu" or piece.data.size == 0:
         return None
+    if piece.elements > cuda.MOST_ELEMENTS:  # its total has to be carried on the way
+        return None
     run = cuda.Prepared(piece, request, settings.strategy, _initials(request))
     elements = piece.elements
 

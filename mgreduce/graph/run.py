@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import dask
+import dask.threaded
 from dask.callbacks import Callback
 
 from mgreduce.graph.host import on_host
@@ -24,8 +25,9 @@ def run_on_threads(collection: Any, on_progress: OnProgress | None = None) -> An
             stages = [len(state[stage]) for stage in ("finished", "running", "ready", "waiting")]
             on_progress(stages[0], sum(stages))
 
+    # By name, Dask would import distributed to look for a client.
     with Callback(posttask=after_task):
-        return on_host(dask.compute(collection, scheduler="threads")[0])
+        return on_host(dask.compute(collection, scheduler=dask.threaded.get)[0])
 
 
 def run_on_cluster(client: "Client", collection: Any, on_progress: OnProgress | None = None) -> Any:

@@ -42,9 +42,10 @@ def test_the_host_waits_only_after_the_last_chunk(emulator, axes):
     assert emulator.log.count("wait") == 1
 
 
-def test_a_long_stream_from_the_host_is_carried_on_the_way(emulator, monkeypatch):
+@pytest.mark.parametrize("dtype", [">f8", "f8"], ids=["from the host", "resident"])
+def test_a_long_total_is_carried_on_the_way(emulator, monkeypatch, dtype):
     monkeypatch.setattr(gpu, "MOST_ELEMENTS", 100)
-    check(emulated, sample(">f8", (5, 50), "wide"))
+    check(emulated, sample(dtype, (5, 50), "wide"))
     assert emulator.log.count("wait") == 3
 
 

@@ -65,3 +65,12 @@ def test_thin_pieces_of_a_batch():
     total = dispatch.partial(pieces, request, Settings())
     assert (total.seen, total.extent) == (27, (9, 3))
     assert_same(dispatch.finish(total, request, like_gpu=False)[0], exact("std", array, (0, 2)))
+
+
+@pytest.mark.gpu
+def test_thin_chunks_on_a_gpu():
+    import cupy
+
+    block = sample("f4", (12, 50))
+    lazy = da.from_array(cupy.asarray(np.tile(block, 2000)), (1, -1), asarray=False)
+    assert_same(mg.std(lazy, 0).compute().get(), np.tile(exact("std", block, 0), 2000))

@@ -62,7 +62,7 @@ def kernel_source(file: str, operators: tuple[Operator, ...], variant: Variant) 
     state = functools.reduce(lambda rest, first: f"Join<{first}, {rest}>", types)
     size = 8 * sum(operator.words for operator in operators)
     lines = [
-        *(f"constexpr int {name} = {value};" for name, value in constants.items()),
+        *(f"[[maybe_unused]] constexpr int {name} = {value};" for name, value in constants.items()),
         *(f'#include "operators/{operator.header}"' for operator in operators),
         f"using Stored = {stored};",
         "using Value = Tile<Stored>::Value;",
