@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.backends.cpu import extremes, moments, product, tally
+from mgreduce.backends.cpu import columns, extremes, moments, product, tally
+from mgreduce.backends.cpu.peel import BLOCK
 from mgreduce.backends.cpu.rows import Rows, as_rows, is_ready, working_dtype
 from mgreduce.backends.cpu.threads import in_threads
 from mgreduce.backends.piece import Box, Piece
@@ -16,7 +17,7 @@ from mgreduce.reductions.dtypes import parts_of
 from mgreduce.reductions.extremes import ArgExtremes, Extremes
 from mgreduce.reductions.moments import Moments, Sums
 from mgreduce.reductions.operator import Operator, State
-from mgreduce.reductions.partial import Partial, merge_all
+from mgreduce.reductions.partial import Partial, assemble, merge_all
 from mgreduce.reductions.product import Product
 from mgreduce.reductions.request import Request
 from mgreduce.reductions.tally import Count, Nonzero
@@ -33,10 +34,12 @@ LOOPS: dict[type[Operator], Callable[[Any, Rows], State]] = {
 
 # A box costs tens of microseconds under the GIL, so it is as large as the caches allow.
 IN_PLACE_BYTES = 8 << 20
+COLUMN_BYTES = 4 << 20  # these are read twice
 COPIED_BYTES = 1 << 20
 ALL_COPIES_BYTES = 6 << 20  # over all threads; a box may exist in two forms at once
 MOST_OUTPUTS = 4096
 LEAST_COLUMNS = 512  # adjacent outputs taken together, so that whole cache lines and pages are used
+LEFT_COLUMNS = 128  # copied at a time, of those that `columns` leaves
 BOXES_IN_A_JOB = 8
 THIN_ELEMENTS = 16  # for each output
 
@@ -97,6 +100,8 @@ def _box_elements(piece: Piece, request: Request, threads: int) -> int:
     copied = size // (working_dtype(data.dtype).itemsize * parts_of(data.dtype))
     if data.size > copied and is_ready(piece, request.indexed):
         return max(copied, min(-(-data.size // threads), IN_PLACE_BYTES // data.itemsize))
+    if data.size > copied and columns.as_matrix(piece, request) is not None:
+        return COLUMN_BYTES // data.itemsize
     return copied
 
 
@@ -104,12 +109,27 @@ def _boxes(piece: Piece, request: Request, threads: int, share: bool) -> list[Bo
     limit = _box_elements(piece, request, threads)
     if not share and is_ready(piece, request.indexed):
         limit = IN_PLACE_BYTES // piece.data.itemsize
-    return list(piece.boxes(piece.axes, max(1, limit // math.prod(piece.output_shape))))
+    elements = max(1, limit // math.prod(piece.output_shape))
+    if columns.as_matrix(piece, request) is not None:
+        elements = min(elements, BLOCK)
+    return list(piece.boxes(piece.axes, elements))
 
 
 def _box_partial(piece: Piece, box: Box, request: Request) -> Partial:
-    piece, operators = piece.cut(box), request.operators
-    rows = as_rows(piece, request.skipna, request.indexed)
+    piece = piece.cut(box)
+    matrix = columns.as_matrix(piece, request) if piece.elements <= BLOCK else None
+    if matrix is None:
+        return _by_rows(piece, request).placed(piece.origin, piece.extent)
+    states, left = columns.column_states(matrix, request)
+    most = Partial(request.operators, states, piece.output_shape, piece.extent, piece.elements)
+    parts = [(np.arange(matrix.shape[1]), most)]
+    for start in range(0, len(left), LEFT_COLUMNS):
+        some = left[start : start + LEFT_COLUMNS]
+        parts.append((some, _by_rows(Piece.of(matrix[:, some], (0,)), request)))
+    return assemble(parts, most.shape) if len(left) else most
+
+
+def _by_rows(piece: Piece, request: Request) -> Partial:
+    rows, operators = as_rows(piece, request.skipna, request.indexed), request.operators
     states = tuple(LOOPS[type(operator)](operator, rows) for operator in operators)
-    alone = Partial(operators, states, piece.output_shape, piece.reduced_shape, piece.elements)
-    return alone.placed(piece.origin, piece.extent)
+    return Partial(operators, states, piece.output_shape, piece.reduced_shape, piece.elements)

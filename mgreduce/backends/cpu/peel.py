@@ -30,14 +30,14 @@ def new_scratch() -> np.ndarray:
 
 
 @inner
-def _sigma(unit: int) -> tuple[np.float64, np.int64]:
+def sigma_of(unit: int) -> tuple[np.float64, np.int64]:
     """What rounds a value to a multiple of 2**unit, and its bits."""
     sigma = np.float64(1.5 * power_of_two(unit + 52))
     return sigma, sigma.view(np.int64)
 
 
 @inner
-def _widened(bits: Any, high: Any, low: Any) -> tuple[Any, Any]:
+def widened(bits: Any, high: Any, low: Any) -> tuple[Any, Any]:
     """Keep the greatest and least magnitude, in 32 bits so that SIMD has a max and a min for them.
 
     The least is of one less than each, so that zero wraps and drops out.
@@ -64,10 +64,10 @@ def add_as_before(
     top = min(max(before + 2 - (126 if single else 1022), -BAND), BAND)
     unit = top - SPAN
     last_unit = unit if single else unit - SPAN - 1
-    (sigma, zero), (last_sigma, last_zero) = _sigma(unit), _sigma(last_unit)
+    (sigma, zero), (last_sigma, last_zero) = sigma_of(unit), sigma_of(last_unit)
     high, low, total, last_total = np.uint32(0), np.uint32(DIGIT), np.uint64(0), np.uint64(0)
     for i in range(x.size):
-        high, low = _widened(bits[i], high, low)
+        high, low = widened(bits[i], high, low)
         rounded = np.float64(x[i] + sigma)
         total += rounded.view(np.uint64)  # unsigned, to wrap
         if not single:
@@ -75,7 +75,7 @@ def add_as_before(
 
     shift, count = 24 if single else 21, np.uint64(x.size)
     high_field, low_field = np.int64(high) >> shift, np.int64(low) >> shift
-    found_top, bottom, _ = _bounds(x, high_field, low_field)
+    found_top, bottom, _ = bounds(x, high_field, low_field)
     suits = found_top <= top and bottom >= last_unit and high_field < not_finite(x)
     if suits:
         deposit(sums, np.int64(total - count * np.uint64(zero)), unit)
@@ -91,7 +91,7 @@ def not_finite(x: np.ndarray) -> int:
 
 
 @inner
-def _bounds(x: np.ndarray, high: int, low: int) -> tuple[int, int, int]:
+def bounds(x: np.ndarray, high: int, low: int) -> tuple[int, int, int]:
     """Values lie below 2**top, are multiples of 2**bottom, and are zero or at least 2**least."""
     bias, bits = (1022, 53) if x.itemsize == 8 else (126, 24)
     top, bottom = max(high, 1) - bias, max(low, 1) - bias - bits
@@ -101,7 +101,7 @@ def _bounds(x: np.ndarray, high: int, low: int) -> tuple[int, int, int]:
 @inner
 def _last_level(x: np.ndarray, unit: int) -> np.int64:
     """For multiples of 2**unit."""
-    (sigma, zero), total = _sigma(unit), np.int64(0)
+    (sigma, zero), total = sigma_of(unit), np.int64(0)
     for i in range(x.size):
         total += np.float64(x[i] + sigma).view(np.int64) - zero
     return total
@@ -109,7 +109,7 @@ def _last_level(x: np.ndarray, unit: int) -> np.int64:
 
 @inner
 def _last_two_levels(x: np.ndarray, unit: int, last_unit: int) -> tuple[np.int64, np.int64]:
-    (sigma, zero), (last_sigma, last_zero) = _sigma(unit), _sigma(last_unit)
+    (sigma, zero), (last_sigma, last_zero) = sigma_of(unit), sigma_of(last_unit)
     total = last_total = np.int64(0)
     for i in range(x.size):
         rounded = np.float64(x[i] + sigma)
@@ -120,7 +120,7 @@ def _last_two_levels(x: np.ndarray, unit: int, last_unit: int) -> tuple[np.int64
 
 @inner
 def _level(x: np.ndarray, unit: int, rest: np.ndarray) -> np.int64:
-    (sigma, zero), total = _sigma(unit), np.int64(0)
+    (sigma, zero), total = sigma_of(unit), np.int64(0)
     for i in range(x.size):
         rounded = np.float64(x[i] + sigma)
         total += rounded.view(np.int64) - zero
@@ -176,7 +176,7 @@ def add_block(
 
     An accumulator is empty if it is not wanted.
     """
-    top, bottom, least = _bounds(x, high, low)
+    top, bottom, least = bounds(x, high, low)
     if top > BAND or bottom < -BAND:
         _add_bands(sums, squares, x, top, bottom, scratch)
         return
