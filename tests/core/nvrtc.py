@@ -6,34 +6,40 @@ import importlib.metadata
 
 from mgreduce.backends.cuda.runtime import OPTIONS
 
+ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
+
+
+def installed():
+    """NVRTC's distributions, newest first."""
+    names = ("nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12")
+    return [name for name in names if any(importlib.metadata.distributions(name=name))]
+
 
 @functools.cache
-def _library():
-    names = ("nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12")
-    found = [each for name in names for each in importlib.metadata.distributions(name=name)]
-    files = {file.name: str(file.locate()) for file in found[0].files}
-    ctypes.CDLL(next(files[name] for name in files if name.startswith("libnvrtc-builtins.so")))
-    return ctypes.CDLL(next(files[name] for name in files if name.startswith("libnvrtc.so")))
+def _library(name):
+    files = {file.name: str(file.locate()) for file in importlib.metadata.files(name)}
+    ctypes.CDLL(next(files[file] for file in files if file.startswith("libnvrtc-builtins.so")))
+    return ctypes.CDLL(next(files[file] for file in files if file.startswith("libnvrtc.so")))
 
 
-def _text(program, what):
+def _text(nvrtc, program, what):
     size = ctypes.c_size_t()
-    getattr(_library(), f"nvrtcGet{what}Size")(program, ctypes.byref(size))
+    getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
     text = ctypes.create_string_buffer(size.value)
-    getattr(_library(), f"nvrtcGet{what}")(program, text)
+    getattr(nvrtc, f"nvrtcGet{what}")(program, text)
     return text.raw.rstrip(b"\0")
 
 
-def compile_source(source, target, *extra):
+def compile_source(source, target, compiler=None):
     """The PTX and the compiler's log. A target such as sm_90 also builds machine code."""
-    nvrtc, program = _library(), ctypes.c_void_p()
+    nvrtc, program = _library(compiler or installed()[0]), ctypes.c_void_p()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None)
-    options = [each.encode() for each in (*OPTIONS, "-ftz=true", f"-arch={target}", *extra)]
+    options = [each.encode() for each in (*OPTIONS, *ADDED_BY_CUPY, f"-arch={target}")]
     try:
         array = (ctypes.c_char_p * len(options))(*options)
         failed = nvrtc.nvrtcCompileProgram(program, len(options), array)
-        log = _text(program, "ProgramLog").decode()
+        log = _text(nvrtc, program, "ProgramLog").decode()
         assert not failed, log
-        return _text(program, "PTX").decode(), log
+        return _text(nvrtc, program, "PTX").decode(), log
     finally:
         nvrtc.nvrtcDestroyProgram(ctypes.byref(program))

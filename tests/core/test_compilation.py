@@ -9,7 +9,7 @@ from mgreduce.backends.cuda.layout import Variant
 from mgreduce.backends.cuda.source import KERNELS, kernel_source
 from mgreduce.exact import status
 from mgreduce.options import STATS
-from tests.core.nvrtc import compile_source
+from tests.core.nvrtc import compile_source, installed
 from tests.core.test_partials import request_for
 from tests.samples import DTYPES, stats_of
 
@@ -19,9 +19,9 @@ FILES = ["wide.cu", "narrow.cu"]
 HARMLESS = re.compile(r"add\.rn\.ftz\.f32|setp\.(nan|num)\.ftz\.f32")
 
 
-def assert_compiles(file, dtype, stats, target, general=False, misaligned=False):
+def assert_compiles(file, dtype, stats, target, general=False, misaligned=False, compiler=None):
     source = kernel_source(file, request_for(dtype, stats).operators, Variant(general, misaligned))
-    ptx, log = compile_source(source, target)
+    ptx, log = compile_source(source, target, compiler)
     assert log == ""
     assert f".entry reduce_{file.removesuffix('.cu')}" in ptx
     assert all(HARMLESS.fullmatch(name) for name in re.findall(r"\S+\.ftz\S*", ptx))
@@ -45,6 +45,12 @@ def test_each_operator_alone_for_the_oldest_gpu(file, stat):
 @pytest.mark.parametrize("file", FILES)
 def test_misaligned_elements(file):
     assert_compiles(file, np.float64, ("sum",), "sm_90", misaligned=True)
+
+
+@pytest.mark.parametrize("file", FILES)
+@pytest.mark.parametrize("compiler", installed())
+def test_each_cuda_release(file, compiler):
+    assert_compiles(file, np.float64, STATS, "compute_80", general=True, compiler=compiler)
 
 
 def test_the_largest_state_fits_in_shared_memory():
