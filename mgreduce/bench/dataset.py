@@ -20,8 +20,12 @@ class Dataset:
         """About `size` bytes. `shape` has -1 for the axis that grows; `kind` is in `_block`."""
         self.grows = shape.index(-1)
         elements = max(size // np.dtype(dtype).itemsize, -math.prod(shape))
-        self.block = _block(kind, min(elements, BLOCK_ELEMENTS)).astype(dtype).reshape(shape)
-        self.repeats = elements // self.block.size
+        across = -math.prod(shape)
+        self.repeats = max(elements // BLOCK_ELEMENTS, 1)
+        # An odd period. With a power of two, a GPU thread can meet one value over and over, which
+        # is no fair input: torch.var ran up to four times slower than on independent values.
+        period = min(elements, BLOCK_ELEMENTS) // across - 1 | 1
+        self.block = _block(kind, period * across).astype(dtype).reshape(shape)
         tiles = [self.repeats if length == -1 else 1 for length in shape]
         if device == "cuda":
             import cupy
