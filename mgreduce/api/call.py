@@ -103,7 +103,10 @@ def reduce_all(
         piece, restored = Piece.of(array, axes, where), axes if keepdims else ()
         if key and (prepared := dispatch.prepare(piece, request, settings)):
             repeats.remember(key, prepared, restored)
-        results = [as_result(each, restored) for each in dispatch.reduce(piece, request, settings)]
+            values = prepared(piece.data)
+        else:
+            values = dispatch.reduce(piece, request, settings)
+        results = [as_result(each, restored) for each in values]
     return [
         store(result, out[stat], stat) if stat in out else result
         for stat, result in zip(stats, results, strict=True)

@@ -104,7 +104,7 @@ def _gpu_findings() -> Iterator[Finding]:
     if driver is None:
         yield Finding("absent", "GPU", "no NVIDIA driver; everything runs on the CPU")
         return
-    fix = install_command(f"cuda{min(max(driver[0], 12), 13)}")
+    fix = install_command(probe.fitting_extra() or "cuda12")
     yield Finding("ok", "driver", f"supports CUDA {driver[0]}.{driver[1]}")
     if driver[0] >= 12 and importlib.util.find_spec("cupy") is None:
         yield Finding("absent", "GPU", "CuPy is not installed, so the GPU is not used", fix)

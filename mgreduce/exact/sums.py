@@ -42,7 +42,7 @@ class ExactSums:
             mine = rows[start : start + len(part)]
             spilled = np.flatnonzero(mine[:, 0] == accumulator.SPILLED)
             mine[spilled] = 0
-            pool = _copy(part._rows, part._pool, spilled, mine, pool, spilled)
+            pool = _copy(*part.arrays, spilled, mine, pool, spilled)
             start += len(part)
         return cls(rows, pool).filled(pool)
 
@@ -54,7 +54,7 @@ class ExactSums:
     def take(self, indices: np.ndarray) -> "ExactSums":
         taken = self.zeros(len(indices), self.rows.shape[1] - 1)
         places = np.arange(len(indices))
-        return taken.filled(_copy(self._rows, self._pool, indices, taken.rows, taken.pool, places))
+        return taken.filled(_copy(*self.arrays, indices, taken.rows, taken.pool, places))
 
     def __add__(self, other: "ExactSums") -> "ExactSums":
         total = self.zeros(len(self), self.rows.shape[1] - 1)
@@ -64,17 +64,10 @@ class ExactSums:
         return len(self.rows)
 
     @property
-    def _rows(self) -> np.ndarray:
-        return np.require(self.rows, requirements=("C", "A", "W"))
-
-    @property
-    def _pool(self) -> np.ndarray:
-        return np.require(self.pool, requirements=("C", "A", "W"))
-
-    @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray]:
         """For compiled code. Arrays off the network may be read-only, which is another type."""
-        return self._rows, self._pool
+        rows, pool = (np.require(a, requirements=("C", "A", "W")) for a in (self.rows, self.pool))
+        return rows, pool
 
     @property
     def nbytes(self) -> int:

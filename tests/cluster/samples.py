@@ -23,12 +23,6 @@ def true_sum(values):
     return float(sum(map(Fraction, np.ravel(values).tolist()), Fraction()))
 
 
-def assert_same_bits(found, expected):
-    found, expected = np.asarray(found), np.asarray(expected)
-    assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
-    assert found.tobytes() == expected.tobytes(), f"{found!r} != {expected!r}"
-
-
 class Gate:
     """Holds up tasks in any process of this machine, through files in a folder."""
 

@@ -13,16 +13,8 @@ import pytest
 import mgreduce as mg
 from mgreduce.graph import batched, placement
 from tests.cluster.processes import run
-from tests.cluster.samples import (
-    SUM,
-    VALUES,
-    assert_same_bits,
-    batches,
-    holdings,
-    lazy,
-    spread,
-    true_sum,
-)
+from tests.cluster.samples import SUM, VALUES, batches, holdings, lazy, spread, true_sum
+from tests.oracle import assert_same
 
 CUBE = VALUES.reshape(10, 20, 30)
 RAGGED = ((3, 0, 6, 1), (7, 13), (1, 14, 15))
@@ -39,8 +31,8 @@ def assert_equals_reference(function, x, values, **options):
     assert not batches(reference)
     assert (result.chunks, result.dtype) == (reference.chunks, reference.dtype)
     found, expected = result.compute(), reference.compute(scheduler="sync")
-    assert_same_bits(np.ma.filled(found, 0), np.ma.filled(expected, 0))
-    assert_same_bits(np.ma.getmaskarray(found), np.ma.getmaskarray(expected))
+    assert_same(np.ma.filled(found, 0), np.ma.filled(expected, 0))
+    assert_same(np.ma.getmaskarray(found), np.ma.getmaskarray(expected))
     return found
 
 
@@ -54,7 +46,7 @@ def test_one_task_for_each_worker(client):
     total = mg.sum(x)
     assert len(batches(total)) == 2
     assert len(total.__dask_graph__()) == 4
-    assert_same_bits(total.compute(), SUM)
+    assert_same(total.compute(), SUM)
 
 
 @pytest.mark.parametrize("axis", [None, 0, 2, (0, 2), (1, 2)])
@@ -62,7 +54,7 @@ def test_sums_over_any_axes_are_exact(cube, axis):
     found = assert_equals_reference(mg.sum, cube, CUBE, axis=axis, keepdims=axis == 2)
     axes = np.lib.array_utils.normalize_axis_tuple(range(3) if axis is None else axis, 3)
     rows = np.moveaxis(CUBE, axes, range(-len(axes), 0)).reshape(np.size(found), -1)
-    assert_same_bits(np.ravel(found), [true_sum(row) for row in rows])
+    assert_same(np.ravel(found), [true_sum(row) for row in rows])
 
 
 @pytest.mark.parametrize("axis", [None, 0])
@@ -76,7 +68,7 @@ def test_describe_shares_its_batches(cube):
     assert len({task.key for result in summary.values() for task in batches(result)}) == 2
     (found,) = dask.compute(summary)
     for stat, expected in mg.describe(CUBE).items():
-        assert_same_bits(found[stat], expected)
+        assert_same(found[stat], expected)
 
 
 def test_ties_go_to_the_first_index_in_c_order(client):
@@ -88,7 +80,7 @@ def test_ties_go_to_the_first_index_in_c_order(client):
 def test_missing_values(client):
     values = np.where(CUBE > 1, np.nan, CUBE)
     found = assert_equals_reference(mg.nansum, persisted(client, values, RAGGED), values)
-    assert_same_bits(found, true_sum(CUBE[CUBE <= 1]))
+    assert_same(found, true_sum(CUBE[CUBE <= 1]))
     masked = np.ma.masked_greater(CUBE, 1e-3)
     masked[:, 0] = np.ma.masked
     assert_equals_reference(mg.mean, persisted(client, masked, RAGGED), masked, axis=0)
@@ -98,7 +90,7 @@ def test_large_and_small_chunks_together(client):
     values = np.tile(VALUES, 40)
     x = persisted(client, values, ((100_000, 5, 5, 90_000, *[10] * 9, 49_900),))
     exact = 40 * sum(map(Fraction, VALUES.tolist()))
-    assert_same_bits(assert_equals_reference(mg.sum, x, values), float(exact))
+    assert_same(assert_equals_reference(mg.sum, x, values), float(exact))
 
 
 @pytest.mark.parametrize(
@@ -114,33 +106,33 @@ def test_large_and_small_chunks_together(client):
     ],
 )
 def test_derived_arrays_give_their_own_answer(cube, derive):
-    assert_same_bits(mg.sum(derive(cube), dtype="f8").compute(), true_sum(derive(CUBE)))
+    assert_same(mg.sum(derive(cube), dtype="f8").compute(), true_sum(derive(CUBE)))
 
 
 def test_an_array_assigned_to_gives_its_own_answer(client):
     x = spread(client)
     x[0] = 2.0**80
-    assert_same_bits(mg.sum(x).compute(), true_sum([2.0**80, *VALUES[1:]]))
+    assert_same(mg.sum(x).compute(), true_sum([2.0**80, *VALUES[1:]]))
 
 
 def test_cases_left_to_the_reference_plan(client, cube):
     positive = spread(client, lambda: (x := lazy())[x > 0])
     for result in (mg.sum(positive), mg.sum(cube, where=cube > 0)):
-        assert_same_bits(result.compute(), true_sum(VALUES[VALUES > 0]))
+        assert_same(result.compute(), true_sum(VALUES[VALUES > 0]))
     assert not batches(mg.prod(cube))
 
 
 def test_chunks_that_are_still_being_made(client, gate):
     total = mg.sum(gate.hold(lazy()).persist())
     gate.open()
-    assert_same_bits(total.compute(), SUM)
+    assert_same(total.compute(), SUM)
 
 
 def test_the_result_keeps_its_input_alive(client):
     total = mg.sum(spread(client))
     gc.collect()
     client.submit(int, pure=False).result()  # Any release has reached the scheduler by now.
-    assert_same_bits((total * 2).compute(), 2 * SUM)
+    assert_same((total * 2).compute(), 2 * SUM)
 
 
 def test_no_chunk_moves_even_if_one_worker_has_them_all(client):
@@ -153,7 +145,7 @@ def test_no_chunk_moves_even_if_one_worker_has_them_all(client):
     future = client.compute(mg.std(x, axis=0))
     while not future.done():
         client.run_on_scheduler(steal)
-    assert_same_bits(future.result(), mg.std(values, axis=0))
+    assert_same(future.result(), mg.std(values, axis=0))
     logs = client.run(lambda dask_worker: list(dask_worker.transfer_outgoing_log))
     sent = {key for log in logs.values() for transfer in log for key in transfer["keys"]}
     assert not sent & holdings(client, x)[worker]

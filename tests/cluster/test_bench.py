@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from mgreduce.bench import cluster as bench
-from tests.cluster.samples import assert_same_bits
+from tests.oracle import assert_same
 
 
 def test_readings_are_the_same_in_any_chunks_and_know_their_answer():
     data = bench.Readings(4 * 25_000, on_gpu=False)
     values = data.array(1).compute(scheduler="sync")
-    assert_same_bits(data.array(7).compute(scheduler="sync"), values)
+    assert_same(data.array(7).compute(scheduler="sync"), values)
     total = np.float32(float(sum(map(Fraction, values.tolist()))))
     assert data.is_right("sum", total)
     assert data.is_right("max", values.max())

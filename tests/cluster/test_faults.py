@@ -12,7 +12,8 @@ import pytest
 import mgreduce as mg
 from mgreduce.graph.run import run_on_cluster
 from tests.cluster.processes import DASK, ON_LOOPBACK, address_in, running, wait_until
-from tests.cluster.samples import SUM, VALUES, assert_same_bits, holdings, lazy, spread
+from tests.cluster.samples import SUM, VALUES, holdings, lazy, spread
+from tests.oracle import assert_same
 
 
 @pytest.fixture(autouse=True)
@@ -52,15 +53,15 @@ def test_a_worker_killed_before_the_reduction(client):
     planned_before = mg.sum(x)
     kill(client, min(holdings(client, x)))
     planned_after = mg.sum(x)
-    assert_same_bits(planned_before.compute(), SUM)
-    assert_same_bits(planned_after.compute(), SUM)
+    assert_same(planned_before.compute(), SUM)
+    assert_same(planned_after.compute(), SUM)
 
 
 def test_a_worker_killed_during_a_batch(client, tmp_path):
     x = spread(client)
     client.register_plugin(DieOnce(tmp_path / "died"))
     try:
-        assert_same_bits(mg.submit(mg.sum, x).result(), SUM)
+        assert_same(mg.submit(mg.sum, x).result(), SUM)
     finally:
         client.unregister_worker_plugin(DieOnce.name)
     assert (tmp_path / "died").exists()
@@ -71,7 +72,7 @@ def test_a_worker_killed_during_a_lazy_reduction(client, gate):
     wait_until(gate.reached)
     kill(client, min(worker for worker, tasks in client.processing().items() if tasks))
     gate.open()
-    assert_same_bits(future.result(), SUM)
+    assert_same(future.result(), SUM)
 
 
 def test_lost_data_that_cannot_be_made_again_is_an_error(client):
@@ -90,19 +91,19 @@ def test_workers_added_rebalanced_and_retired(client):
     with running(*DASK, "worker", client.scheduler.address, *ON_LOOPBACK, "--no-nanny"):
         client.wait_for_workers(3)
         (added,) = set(client.nthreads()) - set(first_holdings)
-        assert_same_bits(total.compute(), SUM)
+        assert_same(total.compute(), SUM)
 
         client.replicate(x)  # Every chunk is now in three places, and must count once.
-        assert_same_bits(mg.sum(x).compute(), SUM)
+        assert_same(mg.sum(x).compute(), SUM)
         client.replicate(x, n=1)
         client.rebalance(x)
-        assert_same_bits(mg.sum(x).compute(), SUM)
+        assert_same(mg.sum(x).compute(), SUM)
 
         y = spread(client)
         planned_before = mg.sum(y)
         assert added in client.retire_workers([added])
-        assert_same_bits(planned_before.compute(), SUM)
-        assert_same_bits(mg.sum(y).compute(), SUM)
+        assert_same(planned_before.compute(), SUM)
+        assert_same(mg.sum(y).compute(), SUM)
 
 
 def test_losing_every_worker_and_then_the_scheduler(tmp_path, gate):

@@ -25,16 +25,8 @@ from tests.cluster.processes import (
     running,
     wait_until,
 )
-from tests.cluster.samples import (
-    SUM,
-    VALUES,
-    assert_same_bits,
-    batches,
-    lazy,
-    spread,
-    tiled,
-    true_sum,
-)
+from tests.cluster.samples import SUM, VALUES, batches, lazy, spread, tiled, true_sum
+from tests.oracle import assert_same
 
 pytestmark = pytest.mark.gpu
 
@@ -89,19 +81,19 @@ def test_batches_on_the_gpu_equal_the_cpu(client):
     total = mg.sum(x)
     assert len(batches(total)) == len(client.nthreads())
     assert type(total.compute()).__module__.startswith("cupy")
-    assert_same_bits(to_host(total.compute()), SUM)
-    assert_same_bits(mg.submit(mg.sum, x * 2).result(), 2 * SUM)
-    assert_same_bits(mg.submit(mg.sum, x, axis=0).result(), [true_sum(row) for row in TABLE.T])
+    assert_same(to_host(total.compute()), SUM)
+    assert_same(mg.submit(mg.sum, x * 2).result(), 2 * SUM)
+    assert_same(mg.submit(mg.sum, x, axis=0).result(), [true_sum(row) for row in TABLE.T])
     assert mg.submit(mg.argmax, x).result() == TABLE.argmax()
     found = mg.submit(mg.describe, x).result()
     assert type(found["std"]) is np.float64
     for stat, expected in mg.describe(TABLE, device="cpu").items():
-        assert_same_bits(found[stat], expected)
+        assert_same(found[stat], expected)
 
 
 def test_host_chunks_reach_the_gpu(client):
     for x in (lazy(), spread(client), VALUES):
-        assert_same_bits(mg.submit(mg.sum, x, device="cuda").result(), SUM)
+        assert_same(mg.submit(mg.sum, x, device="cuda").result(), SUM)
 
 
 def test_a_client_without_a_gpu(client, tmp_path):
@@ -120,8 +112,8 @@ def test_a_cpu_worker_beside_the_gpu_workers(client):
         kinds = {future.type.__module__ for future in distributed.futures_of(x)}
         assert len(kinds) == 2
         assert batches(mg.sum(x))
-        assert_same_bits(mg.sum(x).compute(), SUM)
-        assert_same_bits(mg.std(x, axis=0).compute(), mg.std(TABLE, axis=0, device="cpu"))
+        assert_same(mg.sum(x).compute(), SUM)
+        assert_same(mg.std(x, axis=0).compute(), mg.std(TABLE, axis=0, device="cpu"))
         del x
     wait_until(lambda: set(client.nthreads()) == workers)
 
@@ -130,7 +122,7 @@ def test_a_gpu_worker_killed(client):
     total = mg.sum(spread(client, lambda: resident(lazy())))
     workers = client.run(os.getpid)
     os.kill(min(workers.values()), signal.SIGKILL)
-    assert_same_bits(to_host(total.compute()), SUM)
+    assert_same(to_host(total.compute()), SUM)
     client.wait_for_workers(len(workers))
 
 
@@ -170,7 +162,7 @@ def test_the_recipe_for_hosts_with_spilling_and_a_full_gpu(tmp_path):
         x, expected = tiled(150)  # 72 MB
         distributed.wait(x := resident(x).persist())
         assert batches(mg.sum(x))
-        assert_same_bits(mg.submit(mg.sum, x).result(), expected)
+        assert_same(mg.submit(mg.sum, x).result(), expected)
 
 
 def test_reduce_on_a_local_gpu_worker(tmp_path):

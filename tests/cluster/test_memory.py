@@ -6,7 +6,8 @@ import pytest
 import mgreduce as mg
 from mgreduce.graph.cluster import LOOPBACK
 from tests.cluster.processes import DASK, ON_LOOPBACK, running
-from tests.cluster.samples import assert_same_bits, batches, tiled
+from tests.cluster.samples import batches, tiled
+from tests.oracle import assert_same
 
 LIMIT = 10_000_000
 
@@ -43,7 +44,7 @@ def test_a_lazy_array_streams_through(client):
     client.register_plugin(Peak())
     x, expected = tiled(200)
     assert x.nbytes > 9 * LIMIT
-    assert_same_bits(mg.sum(x).compute(optimize_graph=False), expected)  # Chunks are stored.
+    assert_same(mg.sum(x).compute(optimize_graph=False), expected)  # Chunks are stored.
     (peak,) = client.run(lambda dask_worker: dask_worker.plugins["peak"].bytes).values()
     assert 0 < peak < LIMIT / 2
 
@@ -55,4 +56,4 @@ def test_spilled_chunks_come_back_in_batches_that_fit(client):
     assert spilled > 40
     total = mg.sum(x)
     assert {len(task.dependencies) for task in batches(total)} == {2}
-    assert_same_bits(total.compute(), expected)
+    assert_same(total.compute(), expected)

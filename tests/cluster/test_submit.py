@@ -15,7 +15,8 @@ import mgreduce as mg
 from mgreduce.backends import gpu_available
 from mgreduce.graph.run import run_on_cluster
 from tests.cluster.processes import MGREDUCE, listening_hosts, run, wait_until
-from tests.cluster.samples import SUM, VALUES, assert_same_bits, lazy
+from tests.cluster.samples import SUM, VALUES, lazy
+from tests.oracle import assert_same
 
 
 def test_submit_without_a_cluster_says_how_to_get_one():
@@ -65,11 +66,11 @@ def test_result(client, make):
     future = mg.submit(mg.sum, make())
     assert isinstance(future, distributed.Future)
     assert type(future.result()) is np.float64
-    assert_same_bits(future.result(), SUM)
+    assert_same(future.result(), SUM)
 
 
 def test_a_future_as_input(client):
-    assert_same_bits(mg.submit(mg.sum, client.submit(np.copy, VALUES)).result(), SUM)
+    assert_same(mg.submit(mg.sum, client.submit(np.copy, VALUES)).result(), SUM)
 
 
 @pytest.mark.parametrize("form", ["partial", "closure", "accessor"])
@@ -83,7 +84,7 @@ def test_a_function_that_brings_its_own_dask_array_gives_values_too(client, form
         function = functools.partial(mg.sum, x) if form == "partial" else lambda: mg.sum(x)
         found = mg.submit(function).result()
     assert type(found) is np.float64
-    assert_same_bits(found, SUM)
+    assert_same(found, SUM)
 
 
 def test_arguments_and_nested_results(client):

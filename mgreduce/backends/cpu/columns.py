@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from mgreduce.backends.cpu.peel import BAND, SPAN, bounds, not_finite, sigma_of, widened
+from mgreduce.backends.cpu.peel import (
+    BAND,
+    ERROR_BELOW,
+    SPAN,
+    STEP,
+    bounds,
+    not_finite,
+    sigma_of,
+    widened,
+)
 from mgreduce.backends.piece import Piece
 from mgreduce.exact.accumulator import deposit, new_accumulator, store
 from mgreduce.exact.compiled import compiled, fma, inner
@@ -21,8 +30,6 @@ from mgreduce.reductions.operator import State
 from mgreduce.reductions.request import Request
 
 LEAST_WIDTH = 64
-_STEP = SPAN + 1
-_ERROR_BELOW = 54  # a square of at most 2**top is rounded by at most 2**(top - _ERROR_BELOW)
 
 
 def as_matrix(piece: Piece, request: Request) -> np.ndarray | None:
@@ -64,12 +71,12 @@ def _take(value: float, sigma: float, upper: np.ndarray, lower: np.ndarray, colu
     """Add the bits of both levels. They wrap, and `_pour` takes the sigmas out again."""
     rounded = np.float64(value + sigma)
     upper[column] += rounded.view(np.uint64)
-    lower[column] += np.float64(value - (rounded - sigma) + sigma * 2.0**-_STEP).view(np.uint64)
+    lower[column] += np.float64(value - (rounded - sigma) + sigma * 2.0**-STEP).view(np.uint64)
 
 
 @inner
 def _pour(limbs: np.ndarray, upper: Any, lower: Any, top: int, height: int) -> None:
-    for total, unit in ((upper, top - SPAN), (lower, top - SPAN - _STEP)):
+    for total, unit in ((upper, top - SPAN), (lower, top - SPAN - STEP)):
         deposit(limbs, np.int64(total - np.uint64(height) * np.uint64(sigma_of(unit)[1])), unit)
 
 
@@ -106,7 +113,7 @@ def _sweep(flat: np.ndarray, pitch: int, height: int, sigmas: np.ndarray, square
             for at in range(width):
                 value = np.float64(x[at]) if x[at] == x[at] else 0.0
                 error = fma(value, value, -(value * value))
-                _take(error, of_squares[at] * 2.0**-_ERROR_BELOW, e, f, at)
+                _take(error, of_squares[at] * 2.0**-ERROR_BELOW, e, f, at)
     return totals
 
 
@@ -124,7 +131,7 @@ def _sum(
     width, squared, double = nans.size, len(squares[0]) > 0, flat.itemsize == 8
     high, low = _survey(flat, bits, pitch, height, nans)
     # A rounded square spans 2 (top - bottom) bits, less 52 for a float64.
-    widest = (SPAN + _STEP + 52 * double) // 2 if squared else SPAN + _STEP
+    widest = (SPAN + STEP + 52 * double) // 2 if squared else SPAN + STEP
     tops, sigmas, shift = np.zeros(width, np.int64), np.empty((2, width)), 21 if double else 24
     for c in range(width):
         field = np.int64(high[c]) >> shift
@@ -144,6 +151,6 @@ def _sum(
         if squared:
             _pour(limbs, totals[2, c], totals[3, c], 2 * tops[c], height)
             if double:
-                _pour(limbs, totals[4, c], totals[5, c], 2 * tops[c] - _ERROR_BELOW, height)
+                _pour(limbs, totals[4, c], totals[5, c], 2 * tops[c] - ERROR_BELOW, height)
             square_pool = store(limbs, squares[0], square_pool, c)
     return pool, square_pool

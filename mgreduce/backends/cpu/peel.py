@@ -16,6 +16,10 @@ from mgreduce.exact.pair import power_of_two
 
 # A level takes values of at most 2**(unit + SPAN); BLOCK of their counts fit an int64.
 BLOCK, SPAN = 2048, 50
+STEP = SPAN + 1  # from one level's unit to the next
+
+# A square of at most 2**top is rounded by at most 2**(top - ERROR_BELOW).
+ERROR_BELOW = 54
 
 # Exponents taken at a time where squares or levels could leave the range of a float64.
 BAND = 400
@@ -63,7 +67,7 @@ def add_as_before(
     single = x.itemsize == 4
     top = min(max(before + 2 - (126 if single else 1022), -BAND), BAND)
     unit = top - SPAN
-    last_unit = unit if single else unit - SPAN - 1
+    last_unit = unit if single else unit - STEP
     (sigma, zero), (last_sigma, last_zero) = sigma_of(unit), sigma_of(last_unit)
     high, low, total, last_total = np.uint32(0), np.uint32(DIGIT), np.uint64(0), np.uint64(0)
     for i in range(x.size):
@@ -134,7 +138,7 @@ def _add_shallow(limbs: np.ndarray, x: np.ndarray, top: int, bottom: int, scale:
     unit = top - SPAN
     if unit <= bottom:
         deposit(limbs, _last_level(x, bottom), bottom + scale)
-    elif unit - SPAN - 1 <= bottom:
+    elif unit - STEP <= bottom:
         upper, lower = _last_two_levels(x, unit, bottom)
         deposit(limbs, upper, unit + scale)
         deposit(limbs, lower, bottom + scale)
@@ -150,7 +154,7 @@ def _add(limbs: np.ndarray, x: np.ndarray, top: int, bottom: int, scale: int, sc
     while not _add_shallow(limbs, x, top, bottom, scale):
         rest = scratch[_REMAINDERS + turn, : x.size]
         deposit(limbs, _level(x, top - SPAN, rest), top - SPAN + scale)
-        x, top, turn = rest, top - SPAN - 1, 1 - turn
+        x, top, turn = rest, top - STEP, 1 - turn
 
 
 @inner
@@ -165,7 +169,7 @@ def _add_squares(
     if x.itemsize == 8:  # a square is then its rounded value plus an error
         for i in range(x.size):
             terms[i] = fma(x[i], x[i], -(x[i] * x[i]))
-        _add(limbs, terms, 2 * top - 54, 2 * bottom, 2 * scale, scratch)
+        _add(limbs, terms, 2 * top - ERROR_BELOW, 2 * bottom, 2 * scale, scratch)
 
 
 @inner
