@@ -2,8 +2,9 @@
 #pragma once
 #include "elements.cuh"
 
-// In the order of options.STATS.
+// In the order of options.STATS. Any other statistic is OWN to the operator that a request names.
 enum Stat { COUNT, SUM, MEAN, VAR, STD, MIN, MAX, ARGMIN, ARGMAX, PROD, ANY, ALL, COUNT_NONZERO };
+enum { OWN = -1 };
 
 // As in exact/status.py, which says what each means. As in CuPy, overflow to infinity is silent.
 enum Status : u32 {

@@ -1,12 +1,15 @@
 // From an array of any layout to tiles: TILE elements of one output, in one thread's registers.
 // Unless GENERAL is set there is no mask and one reduced axis, which frees a dozen registers.
+// With WEIGHTED, each element has a StoredWeight. With GROUPED, an output's elements are picked from
+// the one reduced axis by a list.
 #pragma once
 #include "elements.cuh"
 
-// Byte offsets into the data and the mask, a C-order index (among outputs for a kept dimension,
-// among an output's elements for a reduced one), and a position along the tile axis.
+// Byte offsets into the data, the mask and the weights; a C-order index (among outputs for a kept
+// dimension, among an output's elements for a reduced one); and a position along the tile axis or,
+// for a kept dimension, among the groups.
 struct Offsets {
-  i64 data, mask, index, position;
+  i64 data, mask, weight, index, position;
 };
 
 struct Dimension {
@@ -22,18 +25,26 @@ struct Layout {
   i64 tiles;  // in each output
   Dimension axis;
   int lane_bits, packed, kept, reduced;  // `reduced` is 0 if the tile axis is the only one
+  i64 packed_weights;                    // whether they can be loaded as the data is
   Dimension dimensions[MAX_DIMENSIONS];  // the kept ones, then the reduced; each fastest first
+};
+
+struct Group {
+  u32 first, size;  // within Input::members
 };
 
 struct Input {
   const char* data;
   const u8* mask;  // null, or nonzero for the elements to keep
+  const char* weights;
+  const Group* groups;
+  const u32* members;  // positions along the reduced axis, group by group
   i64 first_index;
   i64 skip_missing;
 };
 
 INLINE void advance(Offsets& at, const Offsets& step, i64 count) {
-  at.data += count * step.data, at.mask += count * step.mask;
+  at.data += count * step.data, at.mask += count * step.mask, at.weight += count * step.weight;
   at.index += count * step.index, at.position += count * step.position;
 }
 
@@ -58,30 +69,45 @@ constexpr u32 WHOLE_TILE = (1u << TILE) - 1;
 // Where a tile starts.
 struct Cursor {
   const char* data;
-  i64 room;         // elements from there to the end of the tile axis
-  i64 mask, index;  // at the start of the tile axis
+  i64 room;                 // elements from there to the end of the tile axis, or of the group
+  i64 mask, weight, index;  // at the start of the tile axis, as `data` is if GROUPED
+  const u32* members;
 
   // A number past the last tile gives no room.
   INLINE Cursor(const Input& input, const Layout& layout, const Offsets& origin, i64 number,
                 int pack) {
     const int lane = number & ((1 << layout.lane_bits) - 1);
-    Offsets at = {origin.data, origin.mask, input.first_index, layout.packed ? lane * pack : lane};
+    Offsets at = {origin.data, origin.mask, origin.weight, input.first_index,
+                  layout.packed ? lane * pack : lane};
     if (GENERAL && layout.reduced)
       at = locate(at, layout.dimensions + layout.kept, layout.reduced, number >> layout.lane_bits);
     else at.position += (number - lane) * TILE;
     data = input.data + at.data + at.position * layout.axis.step.data;
     room = number < layout.tiles ? layout.axis.size - at.position : 0;
-    mask = at.mask, index = at.index;
+    mask = at.mask, weight = at.weight, index = at.index;
+    if constexpr (GROUPED) {
+      const Group group = input.groups[origin.position];
+      data = input.data + at.data, room = group.size - at.position;
+      members = input.members + group.first + at.position;
+    }
+  }
+
+  INLINE void skip(const Layout& layout, int elements) {
+    if constexpr (GROUPED) members += elements;
+    else data += elements * layout.axis.step.data;
+    room -= elements;
   }
 };
 
 template <class Stored> struct Tile {
   using Value = decltype(promote(Stored()));
+  using Weight = decltype(promote(StoredWeight()));
   static constexpr int PACK = 16 / sizeof(Stored);
   static_assert(TILE % PACK == 0, "a tile is a whole number of 16-byte loads");
 
-  Value value[TILE];  // zero where an element is left out
-  u32 kept;           // bit j is set if value[j] counts
+  Value value[TILE];                   // zero where an element is left out
+  Weight weight[WEIGHTED ? TILE : 1];  // likewise
+  u32 kept;                            // bit j is set if value[j] counts
 
   INLINE Tile(const Input& input, const Layout& layout, const Cursor& at) : kept(WHOLE_TILE) {
     const Offsets& step = layout.axis.step;
@@ -90,12 +116,18 @@ template <class Stored> struct Tile {
     between_packs = lanes * PACK, within_pack = layout.packed ? 1 : lanes;
     index_step = step.index, first_index = at.index + position * step.index;
 
-    if (at.room <= distance(TILE - 1)) load_guarded(at.data, step.data, at.room);
-    else if (layout.packed) load_packs(at.data);
-    else load_strided(at.data, step.data * lanes);
+    if constexpr (GROUPED) {
+      gather(input, step, at);
+    } else {
+      if (at.room <= distance(TILE - 1)) load_guarded(at.data, step.data, at.room);
+      else if (layout.packed) load_packs<Stored>(value, at.data);
+      else load_strided(at.data, step.data * lanes);
 
-    if (GENERAL && input.mask) apply_mask(input.mask + at.mask + position * step.mask, step.mask);
-    if (CAN_BE_MISSING<Value> && input.skip_missing) drop_missing();
+      if constexpr (WEIGHTED)
+        load_weights(input.weights + at.weight + position * step.weight, layout);
+      if (GENERAL && input.mask) apply_mask(input.mask + at.mask + position * step.mask, step.mask);
+    }
+    if ((CAN_BE_MISSING<Value> || CAN_BE_MISSING<Weight>) && input.skip_missing) drop_missing();
   }
 
   INLINE bool keeps(int j) const { return kept >> j & 1; }
@@ -116,19 +148,21 @@ template <class Stored> struct Tile {
   i64 first_index, index_step;
   int between_packs, within_pack;
 
-  struct alignas(16) Pack {
-    Stored element[PACK];
+  template <class T> struct alignas(16) Pack {
+    T element[PACK];
   };
 
   INLINE int distance(int j) const { return j / PACK * between_packs + j % PACK * within_pack; }
 
-  static INLINE Value read(const char* at) { return promote(*reinterpret_cast<const Stored*>(at)); }
+  template <class T = Stored> static INLINE auto read(const char* at) {
+    return promote(*reinterpret_cast<const T*>(at));
+  }
 
-  INLINE void load_packs(const char* data) {
+  template <class T, class Promoted> INLINE void load_packs(Promoted* into, const char* data) {
     UNROLL for (int j = 0; j < TILE; j += PACK) {
-      const char* const at = data + i64(j / PACK * int(sizeof(Stored))) * between_packs;
-      const Pack pack = bit_cast<Pack>(__ldg(reinterpret_cast<const uint4*>(at)));
-      UNROLL for (int k = 0; k < PACK; ++k) value[j + k] = promote(pack.element[k]);
+      const char* const at = data + i64(j / PACK * int(sizeof(T))) * between_packs;
+      const auto pack = bit_cast<Pack<T>>(__ldg(reinterpret_cast<const uint4*>(at)));
+      UNROLL for (int k = 0; k < PACK; ++k) into[j + k] = promote(pack.element[k]);
     }
   }
 
@@ -152,7 +186,39 @@ template <class Stored> struct Tile {
     });
   }
 
-  INLINE void drop(int j) { value[j] = Value(), kept &= ~(1u << j); }
+  INLINE void load_weights(const char* weights, const Layout& layout) {
+    if constexpr (sizeof(StoredWeight) == sizeof(Stored))
+      if (layout.packed_weights && kept == WHOLE_TILE)
+        return load_packs<StoredWeight>(weight, weights);
+    walk(weights, layout.axis.step.weight, [&](int j, const char* at) {
+      weight[j] = keeps(j) ? read<StoredWeight>(at) : Weight();
+    });
+  }
+
+  // Past the end of the group it reads position 0, which exists, so that no load waits for a test.
+  INLINE void gather(const Input& input, const Offsets& step, const Cursor& at) {
+    u32 member[TILE];
+    const bool whole = at.room > distance(TILE - 1);
+    if (whole) {
+      UNROLL for (int j = 0; j < TILE; ++j) member[j] = at.members[distance(j)];
+    } else {
+      UNROLL for (int j = 0; j < TILE; ++j)
+        member[j] = distance(j) < at.room ? at.members[distance(j)] : 0;
+    }
+    UNROLL for (int j = 0; j < TILE; ++j) {
+      value[j] = read(at.data + member[j] * step.data);
+      if constexpr (WEIGHTED)
+        weight[j] = read<StoredWeight>(input.weights + at.weight + member[j] * step.weight);
+    }
+    if (whole) return;
+    UNROLL for (int j = 0; j < TILE; ++j)
+      if (distance(j) >= at.room) drop(j);
+  }
+
+  INLINE void drop(int j) {
+    value[j] = Value(), kept &= ~(1u << j);
+    if constexpr (WEIGHTED) weight[j] = Weight();
+  }
 
   INLINE void apply_mask(const u8* mask, i64 step) {
     u8 wanted[TILE];
@@ -164,9 +230,11 @@ template <class Stored> struct Tile {
   INLINE void drop_missing() {
     float probe = 0;
     UNROLL for (int j = 0; j < TILE; ++j) probe += nan_if_missing(value[j]);
+    if constexpr (WEIGHTED)
+      UNROLL for (int j = 0; j < TILE; ++j) probe += nan_if_missing(weight[j]);
     if (probe == probe) return;
     UNROLL for (int j = 0; j < TILE; ++j)
-      if (is_missing(value[j])) drop(j);
+      if (is_missing(value[j]) || (WEIGHTED && is_missing(weight[WEIGHTED * j]))) drop(j);
   }
 };
 
@@ -175,12 +243,17 @@ template <class Stored> struct Tile {
 template <class Stored, class Use>
 INLINE void for_each_tile(const Input& input, const Layout& layout, const Offsets& origin,
                           int offset, i64 first, i64 end, int stride, Use use) {
+  if constexpr (GROUPED) {
+    if (first >= end) return;  // the output may not exist
+    const i64 span = TILE << layout.lane_bits, size = input.groups[origin.position].size;
+    end = smaller(end, (((size + span - 1) >> layout.lane_bits) / TILE) << layout.lane_bits);
+  }
   Cursor at(input, layout, origin, first + offset, Tile<Stored>::PACK);
   ROLLED for (i64 number = first; number < end;) {
     use(Tile<Stored>(input, layout, at));
     number += stride;
     if (GENERAL && layout.reduced)
       at = Cursor(input, layout, origin, number + offset, Tile<Stored>::PACK);
-    else at.data += stride * TILE * layout.axis.step.data, at.room -= stride * TILE;
+    else at.skip(layout, stride * TILE);
   }
 }

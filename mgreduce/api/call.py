@@ -88,29 +88,44 @@ def reduce_all(
         check_out(target, stat, array, axes, keepdims)
     if out or initial:
         request = _with_out_and_initial(request, wanted, out, initial)
-    if split_every is not None or is_lazy(array):
-        split_every = arguments.fan_in(split_every, array.ndim)
     if not summary:
         _require_elements(request.outputs[0], array, axes, where)
-
-    if is_lazy(array):
-        from mgreduce.graph.plan import reduce_lazily
-
-        how = {"keepdims": bool(keepdims), "split_every": split_every}
-        results = reduce_lazily(array, axes, where, request, Settings(device, strategy), **how)
-    else:
-        settings = Settings(device, strategy, core_count())
-        piece, restored = Piece.of(array, axes, where), axes if keepdims else ()
-        if key and (prepared := dispatch.prepare(piece, request, settings)):
-            repeats.remember(key, prepared, restored)
-            values = prepared(piece.data)
-        else:
-            values = dispatch.reduce(piece, request, settings)
-        results = [as_result(each, restored) for each in values]
+    how = {"keepdims": keepdims, "split_every": split_every, "where": where, "key": key}
+    results = run(request, array, axes, Settings(device, strategy), **how)
     return [
         store(result, out[stat], stat) if stat in out else result
         for stat, result in zip(stats, results, strict=True)
     ]
+
+
+def run(
+    request: Request,
+    array: Any,
+    axes: tuple[int, ...],
+    settings: Settings,
+    *,
+    keepdims: bool,
+    split_every: Any,
+    where: Any = None,
+    weights: Any = None,
+    key: Any = None,
+) -> list[Any]:
+    """The request's outputs, for checked arguments. With a `key`, the call is remembered."""
+    if split_every is not None or is_lazy(array):
+        split_every = arguments.fan_in(split_every, array.ndim)
+    if is_lazy(array):
+        from mgreduce.graph.plan import reduce_lazily
+
+        how = {"keepdims": bool(keepdims), "split_every": split_every}
+        return reduce_lazily(array, axes, where, weights, request, settings, **how)
+    settings = settings._replace(threads=core_count())
+    piece, restored = Piece.of(array, axes, where, weights), axes if keepdims else ()
+    if key and (prepared := dispatch.prepare(piece, request, settings)):
+        repeats.remember(key, prepared, restored)
+        values = prepared(piece.data)
+    else:
+        values = dispatch.reduce(piece, request, settings)
+    return [as_result(each, restored) for each in values]
 
 
 @functools.lru_cache(maxsize=1024)

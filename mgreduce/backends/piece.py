@@ -14,6 +14,16 @@ from mgreduce.reductions.partial import Shape
 Box = tuple[slice, ...]
 
 
+class Groups(NamedTuple):
+    """On a GPU, as uint32. The axis before the piece's one reduced axis counts the groups.
+
+    The reduced axis is as long as the largest group, and `members` says where its elements lie.
+    """
+
+    bounds: Any  # (groups, 2): where each starts within `members`, and its size
+    members: Any
+
+
 class Piece(NamedTuple):
     data: Any  # NumPy or CuPy, with at least one axis
     axes: Shape  # those to reduce, in increasing order
@@ -21,10 +31,12 @@ class Piece(NamedTuple):
     extent: Shape  # ... within the space that argmin and argmax index
     where: Any = None  # of data's shape and place: True for the elements to keep
     hidden: Any = None  # a masked array's mask: True for the elements to leave out
+    weights: Any = None  # of data's shape and place
+    groups: Groups | None = None
 
     @classmethod
-    def of(cls, chunk: Any, axes: Shape, where: Any = None) -> "Piece":
-        """A chunk by itself. `where` need only broadcast against it."""
+    def of(cls, chunk: Any, axes: Shape, where: Any = None, weights: Any = None) -> "Piece":
+        """A chunk by itself. `where` and `weights` need only broadcast against it."""
         hidden = None
         if not on_gpu(chunk):
             if np.ma.getmask(chunk) is not np.ma.nomask:
@@ -32,10 +44,11 @@ class Piece(NamedTuple):
             chunk = np.asarray(chunk)
         if chunk.ndim == 0:
             chunk, axes = chunk.reshape(1), (0,)
-        if where is not None:
-            where = _beside(chunk, where)
+        if isinstance(weights, np.ma.MaskedArray) and weights.mask is not np.ma.nomask:
+            where = ~weights.mask if where is None else ~weights.mask & to_host(where)
+        where, weights = (None if a is None else _beside(chunk, a) for a in (where, weights))
         extent = tuple(map(chunk.shape.__getitem__, axes))
-        return cls(chunk, axes, (0,) * len(axes), extent, where, hidden)
+        return cls(chunk, axes, (0,) * len(axes), extent, where, hidden, weights)
 
     @property
     def kept_axes(self) -> Shape:
@@ -85,8 +98,8 @@ class Piece(NamedTuple):
             return self
         moves = [box[axis].start or 0 for axis in self.axes]
         origin = tuple([start + move for start, move in zip(self.origin, moves, strict=True)])
-        where, hidden = (None if mask is None else mask[box] for mask in (self.where, self.hidden))
-        return Piece(self.data[box], self.axes, origin, self.extent, where, hidden)
+        beside = (None if a is None else a[box] for a in (self.where, self.hidden, self.weights))
+        return Piece(self.data[box], self.axes, origin, self.extent, *beside)
 
     def keep(self) -> Any:
         """`where` and the mask as one array, or None. It may be a copy, so cut first."""
@@ -95,11 +108,13 @@ class Piece(NamedTuple):
         return ~self.hidden if self.where is None else self.where & ~self.hidden
 
 
-def _beside(data: Any, where: Any) -> Any:
-    """`where` on the same device as the data, and of its shape."""
-    where = where if on_gpu(where) else np.asarray(where)
+def _beside(data: Any, other: Any) -> Any:
+    """`other` on the same device as the data, and of its shape."""
+    other = without_repeats(other if on_gpu(other) else np.asarray(other))
     if not on_gpu(data):
-        return np.broadcast_to(to_host(without_repeats(where)), data.shape)
+        return np.broadcast_to(to_host(other), data.shape)
+    if not other.dtype.isnative:
+        other = other.astype(other.dtype.newbyteorder())
     gpu = runtime.current()
     with gpu.device_of(data):
-        return gpu.broadcast(gpu.upload(without_repeats(where)), data.shape)
+        return gpu.broadcast(gpu.upload(other), data.shape)

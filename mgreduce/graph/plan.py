@@ -9,8 +9,8 @@ import dask
 from mgreduce.backends.arrays import on_gpu
 from mgreduce.backends.dispatch import Settings
 from mgreduce.graph import thin, tree
+from mgreduce.graph.align import aligned
 from mgreduce.graph.tasks import Tasks
-from mgreduce.graph.where import aligned
 from mgreduce.reductions.partial import Shape
 from mgreduce.reductions.request import Request
 
@@ -25,17 +25,18 @@ def reduce_lazily(
     array: Any,
     axes: Shape,
     where: Any,
+    weights: Any,
     request: Request,
     settings: Settings,
     *,
     keepdims: bool,
     split_every: Any,
 ) -> list[Any]:
-    """A lazy Dask array for each statistic. `where` is None, or broadcasts against the array."""
+    """A lazy Dask array for each statistic. `where` and `weights` are None, or broadcast."""
     elements = math.prod(array.shape[axis] for axis in axes)
     tasks = Tasks(request, axes, settings, elements, on_gpu(array._meta))
     if 0 in array.shape:
-        where = None
+        where = weights = None
     fitting = max(2, min(FAN_IN, MERGED_BYTES // thin.partial_bytes(array, tasks)))
     fan_in = split_every or dask.config.get("split_every", None) or fitting
     frame = None
@@ -44,12 +45,13 @@ def reduce_lazily(
         from mgreduce.graph.workers import require_workers
 
         require_workers(client)
-        if where is None:  # A mask's chunks need not be on the same workers as the array's.
+        if where is None and weights is None:  # Their chunks may be on other workers.
             frame = reduce_in_batches(client, array, tasks, _as_number(fan_in))
     if frame is None:
         thick = thin.thickened(array, tasks)
-        where = None if where is None else aligned(where, thick)
-        frame = tree.reduce_by_tree(thick, where, tasks, fan_in)
+        named = {"where": where, "weights": weights}.items()
+        operands = [None if each is None else aligned(each, thick, name) for name, each in named]
+        frame = tree.reduce_by_tree(thick, operands, tasks, fan_in)
     return tree.results(frame, array, tasks, keepdims)
 
 

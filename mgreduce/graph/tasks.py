@@ -8,6 +8,7 @@ import numpy as np
 
 import mgreduce
 from mgreduce.backends import dispatch
+from mgreduce.backends.arrays import on_gpu
 from mgreduce.backends.dispatch import Settings
 from mgreduce.backends.piece import Piece
 from mgreduce.reductions.partial import Partial, Shape
@@ -35,24 +36,12 @@ class Tasks:
             self.version,
         )
 
-    def piece(self, chunk: Any, where: Any = None) -> Piece:
-        """In the declared dtype, for which the kernels are made. Dask does not enforce it."""
-        piece, declared = Piece.of(chunk, self.axes, where), self.request.element
-        found = piece.data.dtype
-        if found == declared or found.newbyteorder("=") == declared:
-            return piece
-        rounds = found.kind in "iu" and found.itemsize == 8  # NumPy calls int64 to float64 safe
-        has_values = piece.data.size and chunk is not np.ma.masked
-        if has_values and (rounds or not np.can_cast(found, declared)):
-            raise TypeError(
-                f"a chunk has dtype {found} where the array declares {declared}; "
-                "give the right dtype to the step that makes it"
-            )
-        return piece._replace(data=piece.data.astype(declared))
+    def piece(self, chunk: Any, where: Any = None, weights: Any = None) -> Piece:
+        return declared_piece(self.request, chunk, self.axes, where, weights)
 
-    def partial(self, chunk: Any, where: Any = None) -> Partial:
+    def partial(self, chunk: Any, where: Any = None, weights: Any = None) -> Partial:
         self.check_version()
-        return dispatch.partial([self.piece(chunk, where)], self.request, self.settings)
+        return dispatch.partial([self.piece(chunk, where, weights)], self.request, self.settings)
 
     def finish(self, total: Partial) -> tuple[Any, ...]:
         """One array for each statistic, without the reduced axes."""
@@ -60,10 +49,10 @@ class Tasks:
         self._check(total.seen)
         return tuple(dispatch.finish(total, self.request, like_gpu=self.like_gpu))
 
-    def at_once(self, chunk: Any, where: Any = None) -> tuple[Any, ...]:
+    def at_once(self, chunk: Any, where: Any = None, weights: Any = None) -> tuple[Any, ...]:
         """As `finish(partial(...))`, for a chunk that has all of its outputs' elements."""
         self.check_version()
-        piece = self.piece(chunk, where)
+        piece = self.piece(chunk, where, weights)
         self._check(piece.elements)
         request = self.request
         if piece.hidden is not None and not np.ndim(chunk):  # Dask's 0-d metas are never masked
@@ -84,3 +73,27 @@ class Tasks:
                 f"the reduction met {seen} elements where the array's shape has {self.elements}; "
                 "its chunks do not have the sizes that it declares"
             )
+
+
+def declared_piece(
+    request: Request, chunk: Any, axes: Shape, where: Any = None, weights: Any = None
+) -> Piece:
+    """In the declared dtypes, for which the kernels are made. Dask does not enforce them."""
+    if weights is not None and request.weight is not None:
+        weights = _as_declared(weights, request.weight)
+    return Piece.of(_as_declared(chunk, request.element), axes, where, weights)
+
+
+def _as_declared(chunk: Any, declared: np.dtype) -> Any:
+    array = chunk if on_gpu(chunk) else np.asanyarray(chunk)
+    found = array.dtype
+    if found == declared or found.newbyteorder("=") == declared:
+        return array
+    rounds = found.kind in "iu" and found.itemsize == 8  # NumPy calls int64 to float64 safe
+    has_values = array.size and chunk is not np.ma.masked
+    if has_values and (rounds or not np.can_cast(found, declared)):
+        raise TypeError(
+            f"a chunk has dtype {found} where the array declares {declared}; "
+            "give the right dtype to the step that makes it"
+        )
+    return array.astype(declared)

@@ -5,6 +5,8 @@ tuples of finished values.
 """
 
 import functools
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import dask.array as da
@@ -12,27 +14,63 @@ import numpy as np
 
 from mgreduce.backends.arrays import as_result
 from mgreduce.graph.tasks import Tasks
-from mgreduce.reductions.partial import merge_grid
+from mgreduce.reductions.partial import Shape, merge_grid
 from mgreduce.reductions.request import NEVER_MASKED, Output
 
 
-def reduce_by_tree(array: Any, where: Any, tasks: Tasks, split_every: Any) -> Any:
+def reduce_by_tree(array: Any, operands: Sequence[Any], tasks: Tasks, split_every: Any) -> Any:
     """A frame with one block of finished values along the reduced axes, which it keeps."""
     if all(array.numblocks[axis] == 1 for axis in tasks.axes):
-        return _for_each_chunk(Tasks.at_once, "mgreduce-chunk", array, where, tasks)
-    partials = _for_each_chunk(Tasks.partial, "mgreduce-partial", array, where, tasks)
+        at_once = functools.partial(Tasks.at_once, tasks)
+        return for_each_chunk(at_once, "mgreduce-chunk", array, operands, tasks.axes)
+    part, finish = (functools.partial(method, tasks) for method in (Tasks.partial, Tasks.finish))
+    partials = for_each_chunk(part, "mgreduce-partial", array, operands, tasks.axes)
+    return merged(partials, "mgreduce-merge", tasks.axes, merge_grid, finish, split_every)
+
+
+def for_each_chunk(
+    function: Callable[..., Any], name: str, array: Any, operands: Sequence[Any], axes: Shape
+) -> Any:
+    """A frame of `function(chunk, *blocks)`, with blocks of length 1 along these axes.
+
+    An operand is None, or a Dask array that is `aligned` with the array or has no axes.
+    """
+    every = tuple(range(array.ndim))
+    indices = [None if each is None else every[array.ndim - each.ndim :] for each in operands]
+    return da.blockwise(
+        function,
+        every,
+        array,
+        every,
+        *itertools.chain(*zip(operands, indices, strict=True)),
+        token=name,
+        adjust_chunks=dict.fromkeys(axes, 1),
+        align_arrays=False,
+        meta=frame_meta(array.ndim),
+    )
+
+
+def merged(
+    partials: Any,
+    name: str,
+    axes: Shape,
+    merge: Callable[[Any], Any],
+    finish: Callable[[Any], Any],
+    split_every: Any,
+) -> Any:
+    """A frame with one block along these axes. `merge` takes lists nested once for each of them."""
     return da.reduction(
         partials,
         _unchanged,
-        functools.partial(_merge_and_finish, tasks),
-        combine=_merge,
-        axis=tasks.axes,
+        functools.partial(_merge, merge, finish),
+        combine=functools.partial(_merge, merge, _unchanged),
+        axis=axes,
         keepdims=True,
         dtype=float,
         split_every=split_every,
         concatenate=False,
-        name="mgreduce-merge",
-        meta=frame_meta(array.ndim),
+        name=name,
+        meta=frame_meta(partials.ndim),
     )
 
 
@@ -58,32 +96,12 @@ def frame_meta(ndim: int) -> np.ndarray:
     return np.zeros((0,) * ndim)  # with no axes it has a value, which goes into task names
 
 
-def _for_each_chunk(method: Any, name: str, array: Any, where: Any, tasks: Tasks) -> Any:
-    axes = tuple(range(array.ndim))
-    operands = (
-        [array, axes] if where is None else [array, axes, where, axes[array.ndim - where.ndim :]]
-    )
-    return da.blockwise(
-        functools.partial(method, tasks),
-        axes,
-        *operands,
-        token=name,
-        adjust_chunks=dict.fromkeys(tasks.axes, 1),
-        align_arrays=False,
-        meta=frame_meta(array.ndim),
-    )
-
-
 def _unchanged(partial: Any, **_: Any) -> Any:
     return partial
 
 
-def _merge(grid: Any, computing_meta: bool = False, **_: Any) -> Any:
-    return grid if computing_meta else merge_grid(grid)
-
-
-def _merge_and_finish(tasks: Tasks, grid: Any, computing_meta: bool = False, **_: Any) -> Any:
-    return grid if computing_meta else tasks.finish(merge_grid(grid))
+def _merge(merge: Any, then: Any, grid: Any, computing_meta: bool = False, **_: Any) -> Any:
+    return grid if computing_meta else then(merge(grid))
 
 
 def _pick(at: int, restored: tuple[int, ...], block: Any) -> Any:

@@ -44,6 +44,11 @@ class Operator(ABC):
         """The C++ type, in which `Value` stands for the element."""
 
     @property
+    def cuda_source(self) -> str:
+        """What defines that type."""
+        return f'#include "operators/{self.header}"'
+
+    @property
     @abstractmethod
     def words(self) -> int: ...
 

@@ -35,9 +35,13 @@ class Request:
     masked: bool = False  # whether empty outputs are masked
     summary: bool = False  # whether the extremes of no elements are NaN, not an error
     quiet: bool = False  # whether outputs with too few elements pass without a warning
+    weight: np.dtype | None = None  # of the weights, in native byte order
+    operator: Operator | None = None  # in place of those that the statistics would choose
 
     @functools.cached_property
     def operators(self) -> tuple[Operator, ...]:
+        if self.operator is not None:
+            return Count(self.element), self.operator
         return _operators(self.element, tuple(output.stat for output in self.outputs))
 
     @functools.cached_property

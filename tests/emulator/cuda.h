@@ -1,6 +1,7 @@
 // The part of CUDA C++ that the kernels use, for g++. It includes no library, to compile quickly.
 #pragma once
 #include "emulator.h"
+#include "libm.h"
 
 #define __global__
 #define __device__
@@ -11,20 +12,23 @@
 #define __shared__ static  // one block runs at a time, and finds the last one's leftovers
 
 #define memcpy __builtin_memcpy
-#define fabs __builtin_fabs
-#define fma __builtin_fma
-#define frexp __builtin_frexp
-#define ldexp __builtin_ldexp
-#define sqrt __builtin_sqrt
 #define __popc __builtin_popcount
 #define __ffs __builtin_ffs
 #define __clzll __builtin_clzll
-inline double floor(double x) { return __builtin_floor(x); }
+#define __clz(x) ((x) ? __builtin_clz(x) : 32)
+#define __popcll __builtin_popcountll
 
 #define __syncthreads() meet_block(__LINE__)
 #define __syncwarp() meet_warp(0, __LINE__)
 #define __threadfence()
 #define __shfl_xor_sync(lanes, value, step) meet_warp(value, __LINE__)[threadIdx.x % 32 ^ (step)]
+#define __shfl_sync(lanes, value, lane) meet_warp(value, __LINE__)[(lane) % 32]
+#define __shfl_up_sync(lanes, value, step) \
+  meet_warp(value, __LINE__)[threadIdx.x % 32 - (threadIdx.x % 32 < (step) ? 0 : (step))]
+#define __ballot_sync(lanes, vote) \
+  fold_lanes(meet_warp(unsigned(bool(vote)) << threadIdx.x % 32, __LINE__), '+')
+#define __any_sync(lanes, vote) (__ballot_sync(lanes, vote) != 0)
+#define __all_sync(lanes, vote) (__ballot_sync(lanes, vote) == ~0u)
 #define __reduce_add_sync(lanes, x) fold_lanes(meet_warp(x, __LINE__), '+')
 #define __reduce_max_sync(lanes, x) fold_lanes(meet_warp(x, __LINE__), '>')
 #define __reduce_min_sync(lanes, x) fold_lanes(meet_warp(x, __LINE__), '<')
@@ -51,6 +55,7 @@ template <class T> T atomicExch(T* at, T x) {
 template <class T> T atomicAdd(T* at, T x) { return atomicExch(at, *at + x); }
 template <class T> T atomicOr(T* at, T x) { return atomicExch(at, *at | x); }
 template <class T> T atomicMax(T* at, T x) { return atomicExch(at, *at > x ? *at : x); }
+template <class T> T atomicMin(T* at, T x) { return atomicExch(at, *at < x ? *at : x); }
 template <class T> T atomicCAS(T* at, T expected, T x) {
   return atomicExch(at, *at == expected ? x : *at);
 }

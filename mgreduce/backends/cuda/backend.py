@@ -121,7 +121,7 @@ class Prepared:
         """Values and status flags. With one output it waits only if there could be a complaint."""
         gpu, request, view = self._gpu, self._request, self._view
         with gpu.device_of(data):
-            view = View(view.geometry, gpu.address(data), view.mask, view.first_index, view.variant)
+            view = View(view.geometry, gpu.address(data), *view[2:])
             if self._count == 1:
                 totals = Totals(gpu, request, self._strategy)
                 totals.add(view)  # first, so that the GPU is busy while the host does the rest

@@ -9,10 +9,17 @@ import numpy as np
 
 from mgreduce.backends.cuda.outputs import by_value
 from mgreduce.backends.cuda.tuning import TILE, WARP, Walk, power_above
+from mgreduce.reductions.dtypes import parts_of
 
 MAX_DIMENSIONS = 48  # each but three has two elements or more
 PACK_BYTES = 16
-_DIMENSION = struct.Struct("5q")
+_DIMENSION = struct.Struct("6q")
+
+
+class Weights(NamedTuple):
+    dtype: np.dtype
+    strides: tuple[int, ...]
+    misalignment: int
 
 
 class Geometry(NamedTuple):
@@ -25,6 +32,8 @@ class Geometry(NamedTuple):
     extent: tuple[int, ...] | None  # what positions index, if the operators hold any
     itemsize: int
     misalignment: int  # the address modulo PACK_BYTES
+    weights: Weights | None = None
+    grouped: bool = False  # whether the axis before the reduced one counts groups
 
 
 class Variant(NamedTuple):
@@ -32,18 +41,29 @@ class Variant(NamedTuple):
 
     general: bool  # a mask, or reduced axes that do not join into one
     misaligned: bool  # elements that straddle their natural boundaries
+    weight: np.dtype | None = None
+    grouped: bool = False
 
 
 class Dimension(NamedTuple):
     size: int
     data: int = 0
     mask: int = 0
+    weight: int = 0
     place: int = 0  # `index` in the kernels
     position: int = 0
 
     @property
     def distance(self) -> float:
         return abs(self.data) or math.inf
+
+
+class Shifts(NamedTuple):
+    """From the first element to where the walk starts."""
+
+    data: int = 0
+    mask: int = 0
+    weight: int = 0
 
 
 class Dimensions(NamedTuple):
@@ -53,15 +73,14 @@ class Dimensions(NamedTuple):
     axis: Dimension  # the reduced one along which tiles run
     others: list[Dimension]
     packed: bool
-    data_shift: int  # from the first element to where the walk starts
-    mask_shift: int
+    packed_weights: bool
+    shifts: Shifts
 
 
 class Layout(NamedTuple):
     struct: np.ndarray
     tiles: int
-    data_shift: int
-    mask_shift: int
+    shifts: Shifts
 
 
 def c_weights(shape: tuple[int, ...]) -> list[int]:
@@ -73,7 +92,12 @@ def variant_of(geometry: Geometry, alignment: int) -> Variant:
     """`alignment` is what an element's address should be a multiple of."""
     several = bool(_dimensions(geometry, c_order=False).others)
     misaligned = math.gcd(geometry.misalignment, *geometry.strides) % alignment != 0
-    return Variant(several or geometry.mask_strides is not None, misaligned)
+    weight = None
+    if geometry.weights:
+        weight, strides, start = geometry.weights
+        misaligned |= math.gcd(start, *strides) % (weight.itemsize // parts_of(weight)) != 0
+    general = several or geometry.mask_strides is not None
+    return Variant(general, misaligned, weight, geometry.grouped)
 
 
 @functools.lru_cache(maxsize=512)
@@ -91,7 +115,7 @@ def walk_of(geometry: Geometry) -> Walk:
 @functools.lru_cache(maxsize=512)
 def layout_of(geometry: Geometry, team: int, c_order: bool) -> Layout:
     """For `team` threads to an output. Outputs are numbered in C order, or else as in memory."""
-    kept, axis, others, packed, data_shift, mask_shift = _dimensions(geometry, c_order)
+    kept, axis, others, packed, packed_weights, shifts = _dimensions(geometry, c_order)
     lanes = min(team, WARP, power_above(-(-axis.size // TILE)))
     span = lanes * TILE
     groups = Dimension(-(-axis.size // span), position=span)
@@ -101,12 +125,11 @@ def layout_of(geometry: Geometry, team: int, c_order: bool) -> Layout:
         raise ValueError(f"an array of shape {geometry.shape} has too many axes for the GPU")
 
     tiles = lanes * groups.size * math.prod(other.size for other in others)
-    head = struct.pack(
-        "q5q4i", tiles, *axis, lanes.bit_length() - 1, packed, len(kept), len(reduced)
-    )
+    flags = lanes.bit_length() - 1, packed, len(kept), len(reduced), packed_weights
+    head = struct.pack("q6q4iq", tiles, *axis, *flags)
     body = b"".join(_DIMENSION.pack(*dimension) for dimension in kept + reduced)
     packed_struct = by_value(head + body.ljust(MAX_DIMENSIONS * _DIMENSION.size, b"\0"))
-    return Layout(packed_struct, tiles, data_shift, mask_shift)
+    return Layout(packed_struct, tiles, shifts)
 
 
 def _dimensions(geometry: Geometry, c_order: bool) -> Dimensions:
@@ -115,30 +138,49 @@ def _dimensions(geometry: Geometry, c_order: bool) -> Dimensions:
     places = dict(zip(kept_axes, c_weights(tuple(shape[axis] for axis in kept_axes)), strict=True))
     if geometry.extent is not None:
         places.update(zip(axes, c_weights(geometry.extent), strict=True))
-    masks = geometry.mask_strides or (0,) * len(shape)
+    unused, weights = (0,) * len(shape), geometry.weights
+    steps = (
+        geometry.strides,
+        geometry.mask_strides or unused,
+        weights.strides if weights else unused,
+    )
+    groups = axes[0] - 1 if geometry.grouped else None
     kept, reduced = (
         [
-            Dimension(shape[a], geometry.strides[a], masks[a], places.get(a, 0))
+            Dimension(*(shape[a], *(each[a] for each in steps), places.get(a, 0), a == groups))
             for a in reversed(some)
         ]
         for some in (kept_axes, axes)
     )
+    if not c_order:  # Groups lie among each other, as far apart as their elements do.
+        kept.sort(key=lambda each: (reduced[0] if each.position else each).distance)
+    kept = _collapsed(kept)
+    if geometry.grouped:
+        return Dimensions(kept, reduced[0], [], False, False, Shifts())
 
     # Walk a reversed axis forwards, unless the order of its elements matters.
-    data_shift = mask_shift = 0
-    for at, (size, data, mask, place, _) in enumerate(reduced):
-        if data < 0 and not place:
-            data_shift, mask_shift = data_shift + (size - 1) * data, mask_shift + (size - 1) * mask
-            reduced[at] = Dimension(size, -data, -mask)
+    shifts = Shifts()
+    for at, (size, *strides, place, _) in enumerate(reduced):
+        if strides[0] < 0 and not place:
+            shifts = Shifts(*(a + (size - 1) * b for a, b in zip(shifts, strides, strict=True)))
+            reduced[at] = Dimension(size, *(-stride for stride in strides))
 
-    kept = _collapsed(kept if c_order else sorted(kept, key=lambda each: each.distance))
     reduced = _collapsed(sorted(reduced, key=lambda each: each.distance))
     # An axis much shorter than a tile would leave most of each tile empty.
     long_enough = [at for at, each in enumerate(reduced) if each.size >= TILE]
     axis = reduced.pop(long_enough[0] if long_enough else reduced.index(max(reduced)))
-    starts = [geometry.misalignment + data_shift, *(each.data for each in kept + reduced)]
-    packed = axis.data == geometry.itemsize and not any(start % PACK_BYTES for start in starts)
-    return Dimensions(kept, axis, reduced, packed, data_shift, mask_shift)
+
+    def loads_packs(field: str, itemsize: int, misalignment: int) -> bool:
+        starts = [
+            misalignment + getattr(shifts, field),
+            *(getattr(d, field) for d in kept + reduced),
+        ]
+        dense = getattr(axis, field) == itemsize == geometry.itemsize
+        return dense and not any(start % PACK_BYTES for start in starts)
+
+    packed = loads_packs("data", geometry.itemsize, geometry.misalignment)
+    alike = weights and loads_packs("weight", weights.dtype.itemsize, weights.misalignment)
+    return Dimensions(kept, axis, reduced, packed, packed and bool(alike), shifts)
 
 
 def _collapsed(dimensions: list[Dimension]) -> list[Dimension]:

@@ -32,7 +32,8 @@ def pack_outputs(request: Request, addresses: Sequence[int], initials: Sequence[
 def _format(stat: str, dtype: np.dtype) -> tuple[int, int, int, int]:
     parts = parts_of(dtype)
     kind = "f" if parts == 2 else kind_of(dtype)
-    return STATS.index(stat), ord(kind), dtype.itemsize // parts, parts
+    code = STATS.index(stat) if stat in STATS else -1
+    return code, ord(kind), dtype.itemsize // parts, parts
 
 
 NO_OUTPUTS = by_value(bytes(_SIZE))

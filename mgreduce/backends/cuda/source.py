@@ -43,34 +43,50 @@ def stored_type(dtype: np.dtype) -> str:
 
 
 def kernel_source(file: str, operators: tuple[Operator, ...], variant: Variant) -> str:
-    """With its headers written out, so that CuPy's cache sees a change to any of them."""
-    element = operators[0].element
+    """For wide.cu or narrow.cu."""
+    types = [operator.cuda_type for operator in reversed(operators)]
+    state = functools.reduce(lambda rest, first: f"Join<{first}, {rest}>", types)
+    size = 8 * sum(operator.words for operator in operators)
+    return source_of(
+        operators[0].element,
+        variant,
+        *(operator.cuda_source for operator in operators),
+        f"using State = {state};",
+        f'static_assert(sizeof(State) == {size}, "reductions/ declares another layout");',
+        f'#include "{file}"',
+        RESIDENT_BLOCKS=tuning.resident_blocks(operators, weighted=variant.weight is not None),
+    )
+
+
+def source_of(element: np.dtype, variant: Variant, *lines: str, **constants: int) -> str:
+    """The lines, after the constants and the types `Stored`, `StoredWeight` and `Value`.
+
+    Headers are written out, so that CuPy's cache sees a change to any of them.
+    """
     constants = {
         "BLOCK": tuning.BLOCK,
         "TILE": tuning.TILE,
-        "RESIDENT_BLOCKS": tuning.resident_blocks(operators),
-        "GENERAL": int(variant.general),
+        "GENERAL": variant.general,
+        "WEIGHTED": variant.weight is not None,
+        "GROUPED": variant.grouped,
         "MAX_DIMENSIONS": MAX_DIMENSIONS,
         "MAX_OUTPUTS": MAX_OUTPUTS,
         "ORIGIN": grid.ORIGIN,
         "LIMBS": grid.LIMBS,
         "SUM_DIGITS": grid.SUM_DIGITS,
         "SQUARE_DIGITS": grid.SQUARE_DIGITS,
+        **constants,
     }
-    stored = f"Misaligned<{stored_type(element)}>" if variant.misaligned else stored_type(element)
-    types = [operator.cuda_type for operator in reversed(operators)]
-    state = functools.reduce(lambda rest, first: f"Join<{first}, {rest}>", types)
-    size = 8 * sum(operator.words for operator in operators)
-    lines = [
-        *(f"[[maybe_unused]] constexpr int {name} = {value};" for name, value in constants.items()),
-        *(f'#include "operators/{operator.header}"' for operator in operators),
-        f"using Stored = {stored};",
-        "using Value = Tile<Stored>::Value;",
-        f"using State = {state};",
-        f'static_assert(sizeof(State) == {size}, "reductions/ declares another layout");',
-        f'#include "{file}"',
+    form = "Misaligned<{}>" if variant.misaligned else "{}"
+    weight = "Bool" if variant.weight is None else stored_type(variant.weight)
+    head = [
+        *(f"[[maybe_unused]] constexpr int {name} = {int(n)};" for name, n in constants.items()),
+        '#include "elements.cuh"',
+        f"using Stored = {form.format(stored_type(element))};",
+        f"using StoredWeight = {form.format(weight)};",
+        "using Value = decltype(promote(Stored()));",
     ]
-    return _expanded("\n".join(lines), set())
+    return _expanded("\n".join([*head, *lines]), set())
 
 
 def _expanded(text: str, seen: set[str]) -> str:

@@ -30,13 +30,13 @@ AUTO = {
 }
 
 
-def resident_blocks(operators: tuple[Operator, ...]) -> int:
+def resident_blocks(operators: tuple[Operator, ...], *, weighted: bool) -> int:
     """Blocks that must fit on a multiprocessor, which caps the registers of a thread.
 
     On an H200 with 4 GiB, `std` of float32 read 3800, 4360 and 3600 GB/s with 2, 3 and 4 blocks,
     and of float64 4200, 3700 and 2900: past the best, a tile no longer fits in registers.
     """
-    return 2 if operators[0].element.itemsize >= 8 else 3
+    return 2 if weighted or operators[0].element.itemsize >= 8 else 3
 
 
 def choose_strategy(operators: tuple[Operator, ...], size: int) -> str:

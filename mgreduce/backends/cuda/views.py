@@ -3,17 +3,18 @@
 import itertools
 import math
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mgreduce.backends.arrays import on_gpu
+from mgreduce.backends.arrays import on_gpu, without_repeats
 from mgreduce.backends.cuda.layout import (
     PACK_BYTES,
     Geometry,
     Layout,
     Variant,
+    Weights,
     c_weights,
     variant_of,
 )
@@ -31,14 +32,19 @@ CONVEYOR_BYTES = 3 << 20
 class View(NamedTuple):
     geometry: Geometry
     data: int
-    mask: int  # 0 if there is none
+    mask: int  # 0 if there is none, as for the next three
+    weights: int
+    groups: int
+    members: int
     first_index: int
     variant: Variant
 
     def input(self, layout: Layout, skipna: bool) -> np.ndarray:
         """`struct Input` of kernels/tile.cuh."""
-        data, mask = self.data + layout.data_shift, self.mask + layout.mask_shift
-        return by_value(struct.pack("QQqq", data, mask, self.first_index, skipna))
+        data, mask, weight = layout.shifts
+        starts = self.data + data, self.mask + mask, self.weights + weight
+        rest = self.groups, self.members, self.first_index, skipna
+        return by_value(struct.pack("5Qqq", *starts, *rest))
 
 
 def views(gpu: Runtime, pieces: Sequence[Piece], request: Request) -> Iterator[View]:
@@ -52,26 +58,37 @@ def views(gpu: Runtime, pieces: Sequence[Piece], request: Request) -> Iterator[V
 
 
 def resident_view(gpu: Runtime, piece: Piece, request: Request) -> View:
-    mask = 0 if piece.where is None else gpu.address(piece.where)
-    return _view(piece, request, piece.data, gpu.address(piece.data), piece.where, mask)
+    return _view(piece, request, gpu.address)
 
 
-def _view(piece: Piece, request: Request, data: Any, address: int, keep: Any, mask: int) -> View:
+def _view(piece: Piece, request: Request, address: Callable[[Any], int]) -> View:
     extent, first_index = None, 0
     if request.indexed:
         extent = piece.extent
         first_index = sum(a * b for a, b in zip(piece.origin, c_weights(extent), strict=True))
-    strides, itemsize = data.strides, request.element.itemsize
-    mask_strides = None if keep is None else keep.strides
+    arrays = piece.data, piece.where, piece.weights, *(piece.groups or (None, None))
+    data, mask, weight, groups, members = (0 if a is None else address(a) for a in arrays)
+    itemsize, weights = request.element.itemsize, None
+    if request.weight is not None:
+        weights = Weights(request.weight, piece.weights.strides, weight % PACK_BYTES)
     geometry = Geometry(
-        data.shape, piece.axes, strides, mask_strides, extent, itemsize, address % PACK_BYTES
+        piece.data.shape,
+        piece.axes,
+        piece.data.strides,
+        None if piece.where is None else piece.where.strides,
+        extent,
+        itemsize,
+        data % PACK_BYTES,
+        weights,
+        piece.groups is not None,
     )
     variant = variant_of(geometry, itemsize // parts_of(request.element))
-    return View(geometry, address, mask, first_index, variant)
+    return View(geometry, data, mask, weight, groups, members, first_index, variant)
 
 
 def _streamed(gpu: Runtime, pieces: Sequence[Piece], request: Request) -> Iterator[View]:
     width = request.element.itemsize + 1  # with its byte of mask
+    width += 0 if request.weight is None else request.weight.itemsize
     elements = min(CONVEYOR_BYTES // width, max(piece.data.size for piece in pieces))
     limit = elements // math.prod(pieces[0].output_shape)
     slabs = (piece.cut(box) for piece in pieces for box in piece.boxes(piece.axes, limit))
@@ -79,7 +96,7 @@ def _streamed(gpu: Runtime, pieces: Sequence[Piece], request: Request) -> Iterat
     try:
         for turn, slab in zip(itertools.cycle(range(CONVEYORS)), slabs):
             if turn == len(conveyors):
-                conveyors.append(gpu.conveyor(elements * width))
+                conveyors.append(gpu.conveyor(elements * width + 2 * PACK_BYTES))
             yield _sent(conveyors[turn], slab, request)
             conveyors[turn].release()
     finally:
@@ -88,18 +105,23 @@ def _streamed(gpu: Runtime, pieces: Sequence[Piece], request: Request) -> Iterat
 
 
 def _sent(conveyor: Conveyor, slab: Piece, request: Request) -> View:
-    space, order = conveyor.claim(), slab.by_stride(range(slab.data.ndim))
+    space, order, used = conveyor.claim(), slab.by_stride(range(slab.data.ndim)), 0
 
-    def copy(array: np.ndarray, dtype: np.dtype, start: int) -> np.ndarray:
-        """Densely, in the source's order of axes and in native byte order."""
-        dense = space[start : start + array.size * dtype.itemsize].view(dtype)
+    def copy(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        """Densely, in the data's order of axes and in native byte order."""
+        nonlocal used
+        start = used + -used % PACK_BYTES
+        used = start + array.size * dtype.itemsize
+        dense = space[start:used].view(dtype)
         target = dense.reshape([array.shape[axis] for axis in order]).transpose(np.argsort(order))
         np.copyto(target, array)
         return target
 
-    data, keep = copy(slab.data, request.element, 0), slab.keep()
-    if keep is None:
-        return _view(slab, request, data, conveyor.send(data.nbytes), None, 0)
-    keep = copy(keep, np.dtype(bool), data.nbytes)
-    address = conveyor.send(data.nbytes + keep.nbytes)
-    return _view(slab, request, data, address, keep, address + data.nbytes)
+    data, keep, weights = copy(slab.data, request.element), slab.keep(), None
+    if request.weight is not None:
+        weights = np.broadcast_to(copy(without_repeats(slab.weights), request.weight), data.shape)
+    if keep is not None:
+        keep = copy(keep, np.dtype(bool))
+    moved = conveyor.send(used) - space.ctypes.data
+    copied = slab._replace(data=data, where=keep, hidden=None, weights=weights)
+    return _view(copied, request, lambda array: array.ctypes.data + moved)

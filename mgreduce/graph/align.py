@@ -1,4 +1,4 @@
-"""Cut `where` into the array's chunks.
+"""Cut `where`, weights or labels into the array's chunks.
 
 Dask's own alignment would rechunk the array as well, and loses blocks beside empty chunks.
 """
@@ -14,23 +14,23 @@ from dask.tokenize import tokenize
 from mgreduce.backends.arrays import without_repeats
 
 
-def aligned(where: Any, array: Any) -> Any:
+def aligned(other: Any, array: Any, name: str) -> Any:
     """A Dask array that has, on each of its axes, the array's chunks or one chunk of length 1."""
-    lazy = dask.is_dask_collection(where)
+    lazy = dask.is_dask_collection(other)
     if not lazy:
-        where = without_repeats(where)
-    own = where.chunks if lazy else [(size,) for size in where.shape]
-    pairs = zip(own, array.chunks[array.ndim - where.ndim :], strict=True)
-    chunks = tuple(_along_axis(ours, theirs) for ours, theirs in pairs)
+        other = without_repeats(other)
+    own = other.chunks if lazy else [(size,) for size in other.shape]
+    pairs = zip(own, array.chunks[array.ndim - other.ndim :], strict=True)
+    chunks = tuple(_along_axis(ours, theirs, name) for ours, theirs in pairs)
     if lazy:
         changed = {axis: new for axis, new in enumerate(chunks) if new is not own[axis]}
-        return where.rechunk(changed) if changed else where
-    if isinstance(where, np.memmap):
-        return da.from_array(_Mapped(where), chunks, meta=np.zeros((0,) * where.ndim, bool))
-    return da.from_array(where, chunks, asarray=False)
+        return other.rechunk(changed) if changed else other
+    if isinstance(other, np.memmap):
+        return da.from_array(_Mapped(other), chunks, meta=np.zeros((0,) * other.ndim, other.dtype))
+    return da.from_array(other, chunks, asarray=False)
 
 
-def _along_axis(ours: tuple[Any, ...], theirs: tuple[Any, ...]) -> tuple[Any, ...]:
+def _along_axis(ours: tuple[Any, ...], theirs: tuple[Any, ...], name: str) -> tuple[Any, ...]:
     if ours in ((1,), theirs):
         return ours
     if sum(ours) == 1:
@@ -41,7 +41,7 @@ def _along_axis(ours: tuple[Any, ...], theirs: tuple[Any, ...]) -> tuple[Any, ..
     if all(unknown) and len(ours) == len(theirs):
         return ours
     raise ValueError(
-        f"where has chunks {ours} on an axis where the array has {theirs}; "
+        f"{name} has chunks {ours} on an axis where the array has {theirs}; "
         "call compute_chunk_sizes() on whichever has unknown sizes"
     )
 
