@@ -14,6 +14,7 @@ from mgreduce.backends.cpu import backend as cpu
 from mgreduce.backends.cpu.threads import in_threads
 from mgreduce.backends.cuda import backend as cuda
 from mgreduce.backends.cuda import runtime
+from mgreduce.backends.nvtx import stage
 from mgreduce.backends.piece import Box, Piece
 from mgreduce.reductions.finalize import FLOATING_POINT, finalize, report
 from mgreduce.reductions.partial import Partial, Shape, assemble
@@ -30,6 +31,7 @@ class Settings(NamedTuple):
     threads: int = 1
 
 
+@stage("partial")
 def partial(pieces: Sequence[Piece], request: Request, settings: Settings) -> Partial:
     """One partial from pieces that share their outputs and their extent."""
     parts = _by_output_boxes(pieces, request, settings, lambda box, part: (box, part))
@@ -40,12 +42,14 @@ def partial(pieces: Sequence[Piece], request: Request, settings: Settings) -> Pa
     return assemble([(places[box].ravel(), part) for box, part in parts], shape)
 
 
+@stage("finish")
 def finish(total: Partial, request: Request, *, like_gpu: bool) -> list[Any]:
     """The values of a complete partial, on a GPU if `like_gpu`."""
     values, status = finalize(total, request, _initials(request))
     return _delivered(values, status, request, total.seen, like_gpu)
 
 
+@stage("reduce")
 def reduce(piece: Piece, request: Request, settings: Settings) -> list[Any]:
     """The values for a piece that has all of its outputs' elements, in bounded scratch memory.
 
@@ -59,6 +63,7 @@ def reduce(piece: Piece, request: Request, settings: Settings) -> list[Any]:
         return _reduce_on_host(piece, request, settings)
 
 
+@stage("plan")
 def prepare(
     piece: Piece, request: Request, settings: Settings
 ) -> Callable[[Any], list[Any]] | None:
@@ -73,6 +78,7 @@ def prepare(
     run = cuda.Prepared(piece, request, settings.strategy, _initials(request))
     elements = piece.elements
 
+    @stage("launch")
     def reduce_on_gpu(data: Any) -> list[Any]:
         values, status = run(data)
         if status:
@@ -86,6 +92,7 @@ def _reduce_on_host(piece: Piece, request: Request, settings: Settings) -> list[
     values = [_allocate(piece.output_shape, output, request.masked) for output in request.outputs]
     initials = _initials(request)
 
+    @stage("finish")
     def write(box: Box, part: Partial) -> int:
         finished = finalize(part, request, initials)
         for whole, value in zip(values, finished.values, strict=True):

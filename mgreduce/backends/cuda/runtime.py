@@ -8,6 +8,7 @@ import numpy as np
 
 from mgreduce.backends.arrays import on_gpu
 from mgreduce.backends.cuda.probe import gpu_problem
+from mgreduce.backends.nvtx import stage
 
 # With fused multiply-adds of its own making, the compiler would break the error-free steps.
 OPTIONS = ("--std=c++17", "--fmad=false")
@@ -38,6 +39,7 @@ class Runtime:
         """A context that works on the array's GPU."""
         return OnDevice(self.cupy.cuda, self.device(array))
 
+    @stage("compile")
     def kernel(self, source: str, name: str) -> Any:
         """A RawKernel's function on this device, compiled once and kept in CuPy's disk cache."""
         with self._lock:
@@ -58,6 +60,7 @@ class Runtime:
             memory.memset_async(0, zeroed)
         return Buffer(memory.ptr, memory)
 
+    @stage("wait and copy to the host")
     def read(self, address: int, words: int) -> np.ndarray:
         """Wait for the stream, and copy uint64 to the host."""
         host, stream = np.empty(words, np.uint64), self.cupy.cuda.get_current_stream()
@@ -74,6 +77,7 @@ class Runtime:
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
         return self.cupy.ndarray(shape, dtype)
 
+    @stage("copy to the GPU")
     def upload(self, array: Any) -> Any:
         if on_gpu(array):
             return self.cupy.asarray(array)

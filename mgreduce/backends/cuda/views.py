@@ -20,6 +20,7 @@ from mgreduce.backends.cuda.layout import (
 )
 from mgreduce.backends.cuda.outputs import by_value
 from mgreduce.backends.cuda.runtime import Conveyor, Runtime
+from mgreduce.backends.nvtx import stage
 from mgreduce.backends.piece import Piece
 from mgreduce.reductions.dtypes import parts_of
 from mgreduce.reductions.request import Request
@@ -104,6 +105,7 @@ def _streamed(gpu: Runtime, pieces: Sequence[Piece], request: Request) -> Iterat
             conveyor.claim()  # the pinned memory goes back to a pool
 
 
+@stage("copy to the GPU")
 def _sent(conveyor: Conveyor, slab: Piece, request: Request) -> View:
     space, order, used = conveyor.claim(), slab.by_stride(range(slab.data.ndim)), 0
 
