@@ -16,6 +16,7 @@ COMMANDS = {
     "doctor": "Check the installation and say how to fix what is missing.",
     "cluster": "Start a Dask cluster on this machine.",
     "bench": "Measure speed beside other libraries.",
+    "profile": "Explain a reduction's GPU kernels, with Nsight Compute.",
 }
 
 EXAMPLES = """\b

@@ -115,6 +115,15 @@ def _gpu_findings() -> Iterator[Finding]:
             yield Finding("ok", f"GPU {index}", str(probe.device_name(index)))
         yield _attempt("kernels", lambda: f"{_loaded('cupy')}; {_trial_sum('cuda')}", fix)
         yield _attempt("GPU workers", lambda: _loaded("dask_cuda"), fix)
+        yield _profiler()
+
+
+def _profiler() -> Finding:
+    from mgreduce.bench import nsight
+
+    if ncu := nsight.find():
+        return Finding("ok", "profiler", ncu)
+    return Finding("absent", "profiler", "only 'mgreduce profile' needs ncu", nsight.INSTALL)
 
 
 def _cluster_findings(scheduler: str) -> Iterator[Finding]:
