@@ -21,6 +21,7 @@ from mgreduce.graph.batch import reduce_batch
 from mgreduce.graph.placement import BATCH, GATHER, Placement, locate, own_futures
 from mgreduce.graph.tasks import Tasks
 from mgreduce.graph.tree import frame_meta
+from mgreduce.reductions.custom.operator import Custom
 from mgreduce.reductions.partial import Shape, merge_all
 
 # A worker's chunks are shared among its threads only if each thread gets this much.
@@ -70,6 +71,8 @@ def reduce_in_batches(client: Client, array: Any, tasks: Tasks, fan_in: int) -> 
 def _depends_on_order(tasks: Tasks) -> bool:
     """A float product is not exact, and its last bit should not depend on where the chunks are."""
     request = tasks.request
+    if isinstance(request.operator, Custom):
+        return request.operator.rounds
     return request.element.kind not in "biu" and any(o.stat == "prod" for o in request.outputs)
 
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.backends.cpu import columns, extremes, moments, product, tally
+from mgreduce.backends.cpu import columns, custom, extremes, moments, product, tally
 from mgreduce.backends.cpu.peel import BLOCK
 from mgreduce.backends.cpu.rows import Rows, as_rows, is_ready, working_dtype
 from mgreduce.backends.cpu.threads import in_threads
 from mgreduce.backends.piece import Box, Piece
+from mgreduce.reductions.custom.operator import Custom
 from mgreduce.reductions.dtypes import parts_of
 from mgreduce.reductions.extremes import ArgExtremes, Extremes
 from mgreduce.reductions.moments import Moments, Sums
@@ -30,6 +31,7 @@ LOOPS: dict[type[Operator], Callable[[Any, Rows], State]] = {
     Product: product.product,
     Sums: moments.moments,
     Moments: moments.moments,
+    Custom: custom.fold,
 }
 
 # A box costs tens of microseconds under the GIL, so it is as large as the caches allow.

@@ -1,0 +1,127 @@
+"""A user's own reduction."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mgreduce.api import arguments
+from mgreduce.api.arguments import Axis, SplitEvery
+from mgreduce.api.call import run
+from mgreduce.api.inputs import as_array, is_masked
+from mgreduce.api.out import check_out, check_storable, rounding_dtype, store
+from mgreduce.backends.dispatch import Settings
+from mgreduce.reductions.custom.definition import Definition, Traced
+from mgreduce.reductions.custom.expressions import TYPES
+from mgreduce.reductions.custom.laws import broken_law
+from mgreduce.reductions.custom.operator import STAT, Custom, traced_kind
+from mgreduce.reductions.dtypes import can_be_missing, element_dtype, kind_of, result_dtype
+from mgreduce.reductions.request import Output, Request
+
+
+class Reduction:
+    """A reduction written in Python, which runs on CPUs, GPUs and clusters. Call it like `sum`.
+
+    Each output is `finalize(reduce(combine, map(map, elements), identity))`, in any order.
+
+    - `identity` is the state of no elements: a number, or a tuple of numbers.
+    - `combine` makes one state of two. It must be associative and commutative.
+    - `map` makes the state of one element. By default that is the element.
+    - `finalize` makes one number of a state. By default that is the state.
+    - `dtype` is that of the result. The functions work in 64 bits, whatever it is.
+
+    The functions are read now, with the variables that they use as they are now.
+    """
+
+    def __init__(
+        self,
+        *,
+        identity: Any,
+        combine: Callable[[Any, Any], Any],
+        map: Callable[[Any], Any] | None = None,
+        finalize: Callable[[Any], Any] | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        self._dtype = None if dtype is None else _checked(dtype)
+        definition = Definition(identity, map=map, combine=combine, finalize=finalize)
+        # The functions are not kept, so this pickles whatever they are, and wherever they live.
+        self._by_kind = {kind: self._trace(definition, kind) for kind in "if"}
+        if all(isinstance(each, Exception) for each in self._by_kind.values()):
+            raise self._by_kind["i"]  # type: ignore[misc]
+        self._by_kind |= {kind: self._trace(definition, kind) for kind in "buc"}
+
+    def __call__(
+        self,
+        a: Any,
+        axis: Axis = None,
+        dtype: DTypeLike | None = None,
+        *,
+        out: Any = None,
+        keepdims: bool = False,
+        where: Any = True,
+        skipna: bool = False,
+        device: str | None = None,
+        strategy: str | None = None,
+        split_every: SplitEvery = None,
+    ) -> Any:
+        """Reduce `a`, as `sum` does. With `skipna`, NaN is left out."""
+        settings = Settings(*arguments.device_and_strategy(device, strategy))
+        array = as_array(a)
+        operator = self._operator(element_dtype(array.dtype))
+        axes = arguments.reduced_axes(axis, array, lenient=True)
+        where = arguments.where_mask(where, array)
+        if out is not None:
+            check_out(out, STAT, array, axes, keepdims)
+        output = _output(operator, rounding_dtype(self._dtype if dtype is None else dtype, out))
+        if out is not None:
+            check_storable(output, out)
+        skipna = bool(skipna) and can_be_missing(operator.element)
+        request = Request(
+            operator.element, (output,), skipna, masked=is_masked(array), operator=operator
+        )
+        [result] = run(
+            request, array, axes, settings, keepdims=keepdims, split_every=split_every, where=where
+        )
+        return result if out is None else store(result, out, STAT)
+
+    def __dask_tokenize__(self) -> str:
+        return repr((self._by_kind, self._dtype))
+
+    def _trace(self, definition: Definition, kind: str) -> Traced | Exception:
+        """An error is kept for the call, since a definition need not suit every kind of element."""
+        try:
+            traced = definition.trace(kind)
+        except TypeError as error:
+            return error
+        broken = broken_law(traced, kind, as_bool=self._dtype == "bool")
+        return ValueError(definition.blame(*broken)) if broken else traced
+
+    def _operator(self, element: np.dtype) -> Custom:
+        if kind_of(element) == "m":
+            raise TypeError(f"a Reduction takes numbers, not {element}; use .view('i8') for ticks")
+        traced = self._by_kind[traced_kind(element)]
+        if isinstance(traced, Exception):
+            raise type(traced)(f"cannot reduce {element}: {traced}") from traced.__cause__
+        return Custom(element, traced)
+
+
+def _checked(dtype: DTypeLike) -> np.dtype:
+    wanted = np.dtype(dtype)
+    if wanted.kind not in "biuf" or element_dtype(wanted) != wanted:
+        raise TypeError(f"a Reduction cannot have dtype {wanted}; use a native real number type")
+    return wanted
+
+
+def _output(operator: Custom, dtype: DTypeLike | None) -> Output:
+    kind, element = operator.traced.result, operator.element
+    if dtype is None:
+        narrow = kind == "f" and kind_of(element) in "fc"
+        return Output(STAT, result_dtype("std", element) if narrow else np.dtype(TYPES[kind]))
+    wanted = _checked(dtype)
+    if kind == "f" and wanted.kind in "iu":
+        raise TypeError(
+            f"this Reduction of {element} gives floats, so it cannot have dtype {wanted}; "
+            "use a float dtype, or int() or round() in finalize"
+        )
+    return Output(STAT, wanted)
