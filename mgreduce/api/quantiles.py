@@ -1,0 +1,192 @@
+"""Exact quantiles, percentiles and medians."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mgreduce.api import arguments
+from mgreduce.api.arguments import Axis, SplitEvery
+from mgreduce.api.inputs import as_array, is_lazy, is_masked
+from mgreduce.backends import quantiles as backend
+from mgreduce.backends.arrays import as_result, to_host
+from mgreduce.backends.cpu.threads import core_count
+from mgreduce.backends.dispatch import Settings
+from mgreduce.backends.piece import Piece
+from mgreduce.reductions.dtypes import can_be_missing, element_dtype, result_dtype
+from mgreduce.reductions.quantiles import NO_ELEMENTS, Quantiles
+from mgreduce.reductions.ranks import METHODS
+from mgreduce.reductions.request import Output, Request
+
+
+def quantile(
+    a: Any,
+    q: ArrayLike,
+    axis: Axis = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
+    device: str | None = None,
+    split_every: SplitEvery = None,
+) -> Any:
+    """The quantiles `q`, from 0 to 1, by any of NumPy's methods. The axes of `q` come first.
+
+    The neighbours are those of the whole array, however it is chunked. The point between them is
+    exact, and rounded once.
+    """
+    how: dict[str, Any] = {"keepdims": keepdims, "device": device, "split_every": split_every}
+    return find_quantiles("quantile", a, q, axis, method=method, **how)
+
+
+def percentile(
+    a: Any,
+    q: ArrayLike,
+    axis: Axis = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
+    device: str | None = None,
+    split_every: SplitEvery = None,
+) -> Any:
+    """As `quantile`, with `q` from 0 to 100."""
+    how: dict[str, Any] = {"keepdims": keepdims, "device": device, "split_every": split_every}
+    return find_quantiles("percentile", a, q, axis, method=method, **how)
+
+
+def median(
+    a: Any,
+    axis: Axis = None,
+    *,
+    keepdims: bool = False,
+    device: str | None = None,
+    split_every: SplitEvery = None,
+) -> Any:
+    """The middle element, or the exact mean of the middle two, rounded once."""
+    how: dict[str, Any] = {"keepdims": keepdims, "device": device, "split_every": split_every}
+    return find_quantiles("median", a, 0.5, axis, **how)
+
+
+def nanquantile(
+    a: Any,
+    q: ArrayLike,
+    axis: Axis = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
+    device: str | None = None,
+    split_every: SplitEvery = None,
+) -> Any:
+    """As `quantile`, without NaN and NaT."""
+    how: dict[str, Any] = {"keepdims": keepdims, "device": device, "split_every": split_every}
+    return find_quantiles("quantile", a, q, axis, method=method, skipna=True, **how)
+
+
+def nanpercentile(
+    a: Any,
+    q: ArrayLike,
+    axis: Axis = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
+    device: str | None = None,
+    split_every: SplitEvery = None,
+) -> Any:
+    """As `percentile`, without NaN and NaT."""
+    how: dict[str, Any] = {"keepdims": keepdims, "device": device, "split_every": split_every}
+    return find_quantiles("percentile", a, q, axis, method=method, skipna=True, **how)
+
+
+def nanmedian(
+    a: Any,
+    axis: Axis = None,
+    *,
+    keepdims: bool = False,
+    device: str | None = None,
+    split_every: SplitEvery = None,
+) -> Any:
+    """As `median`, without NaN and NaT."""
+    how: dict[str, Any] = {"keepdims": keepdims, "device": device, "split_every": split_every}
+    return find_quantiles("median", a, 0.5, axis, skipna=True, **how)
+
+
+def find_quantiles(
+    stat: str,
+    a: Any,
+    q: Any,
+    axis: Axis,
+    *,
+    method: str = "linear",
+    skipna: bool = False,
+    quiet: bool = False,
+    keepdims: bool = False,
+    device: str | None = None,
+    split_every: SplitEvery = None,
+) -> Any:
+    """`stat` is "quantile", "percentile", or "median" with a `q` of 0.5.
+
+    With `quiet`, outputs that have no elements pass without a warning.
+    """
+    array = as_array(a)
+    settings = Settings(*arguments.device_and_strategy(device, "auto"))
+    quantiles = _declared(stat, array, q, method, skipna, quiet)
+    given: Any = tuple(axis) if isinstance(axis, list) else axis
+    axes = arguments.reduced_axes(given, array, lenient=False)
+    if quantiles.needs_elements and any(array.shape[each] == 0 for each in axes):
+        raise IndexError(NO_ELEMENTS)
+    if split_every is not None or is_lazy(array):
+        split_every = arguments.fan_in(split_every, array.ndim)
+    if is_lazy(array):
+        from mgreduce.graph.quantiles import quantiles_lazily
+
+        return quantiles_lazily(array, axes, quantiles, settings, bool(keepdims), split_every)
+    settings = settings._replace(threads=core_count())
+    values = backend.reduce(Piece.of(array, axes), quantiles, settings)
+    return as_result(values, tuple(quantiles.q.ndim + each for each in axes if keepdims))
+
+
+def _declared(stat: str, array: Any, q: Any, method: str, skipna: bool, quiet: bool) -> Quantiles:
+    element = element_dtype(array.dtype)
+    if element.kind == "c":
+        raise TypeError(f"a {stat} needs real numbers, not {element}; take .real or abs() first")
+    if not isinstance(method, str) or method not in METHODS:
+        raise ValueError(f"unknown method {method!r}; choose from {', '.join(METHODS)}")
+    fractions = _fractions(stat, q)
+    dtype = _result_dtype(stat, element, method, fractions.dtype, weak=type(q) in (int, float))
+    if skipna and 0 in array.shape and not can_be_missing(dtype):
+        dtype = np.dtype(np.float64)
+    request = Request(element, (Output(stat, dtype),), skipna, masked=is_masked(array), quiet=quiet)
+    floats = fractions if fractions.dtype.kind == "f" else fractions.astype(np.float64)
+    return Quantiles(request, floats, METHODS[method])
+
+
+def _fractions(stat: str, q: Any) -> np.ndarray:
+    """A copy of `q` on the host, from 0 to 1."""
+    given = as_array(q)
+    if is_lazy(given):
+        raise TypeError("q cannot be a Dask array; compute it first")
+    given = np.asarray(to_host(given))
+    if given.dtype.kind not in "biuf" or given.itemsize > 8:
+        raise TypeError(f"q must hold integers, or float16 to float64, not {given.dtype}")
+    if given.ndim > 2:
+        raise ValueError(f"q may have up to 2 dimensions, not {given.ndim}")
+    top = 100 if stat == "percentile" else 1
+    fractions = np.array(given / top if top > 1 else given, order="C")
+    if not np.all((fractions >= 0) & (fractions <= 1)):
+        raise ValueError(f"{stat.capitalize()}s must be in the range [0, {top}]")
+    return fractions.astype(fractions.dtype.newbyteorder("="))
+
+
+def _result_dtype(stat: str, element: np.dtype, method: str, q: np.dtype, weak: bool) -> np.dtype:
+    """NumPy's. A `weak` q is a Python number, whose type does not count."""
+    own, whole = result_dtype("min", element), q.kind != "f"
+    if not METHODS[method].interpolates or (whole and method == "linear") or own.kind in "mM":
+        return own
+    if own.kind == "b" and stat != "median":
+        raise TypeError(
+            f"method {method!r} cannot interpolate booleans; "
+            "convert them to numbers, or use a method such as 'lower'"
+        )
+    if weak:
+        return np.result_type(own, 0.0)
+    # With an alpha of 0, NumPy's weights are integers if q is.
+    return np.result_type(own, np.result_type(q, 0.0 if METHODS[method].alpha else 0))
