@@ -40,6 +40,12 @@ struct Job {
 
   INLINE Slot slot(int part = 0) const { return output.slot(index, part); }
 
+  // A sum, from its window and from the full accumulator of that number.
+  template <int DIGITS> INLINE Big total(const Window<DIGITS>& window, int accumulator) {
+    const Big near = arena.from(window);
+    return sums ? arena.add(near, arena.from(sums[accumulator])) : near;
+  }
+
   INLINE void write_missing(u32 reason) {
     for (int part = 0; part < output.parts; ++part) status |= slot(part).write_missing() | reason;
   }

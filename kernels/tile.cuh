@@ -210,9 +210,10 @@ template <class Stored> struct Tile {
       if constexpr (WEIGHTED)
         weight[j] = read<StoredWeight>(input.weights + at.weight + member[j] * step.weight);
     }
-    if (whole) return;
+    if (whole && !GENERAL) return;
     UNROLL for (int j = 0; j < TILE; ++j)
-      if (distance(j) >= at.room) drop(j);
+      if (distance(j) >= at.room || (GENERAL && !input.mask[at.mask + member[j] * step.mask]))
+        drop(j);
   }
 
   INLINE void drop(int j) {

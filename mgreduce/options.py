@@ -19,4 +19,5 @@ STATS = (
     "all",
     "count_nonzero",
 )
+GROUP_STATS = ("count", "sum", "mean", "var", "std", "min", "max")
 DEFAULT_STATS = ("count", "sum", "mean", "std", "min", "max")

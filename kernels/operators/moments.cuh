@@ -79,12 +79,6 @@ template <class Value, bool SQUARES> struct Moments {
     }
   }
 
-  template <int DIGITS>
-  static INLINE Big total(Job& job, const Window<DIGITS>& window, int accumulator) {
-    const Big near = job.arena.from(window);
-    return job.sums ? job.arena.add(near, job.arena.from(job.sums[accumulator])) : near;
-  }
-
   INLINE u32 finish_part(Job& job, int p) const {
     const Slot slot = job.slot(p);
     const bool mean = job.output.stat == MEAN;
@@ -95,7 +89,7 @@ template <class Value, bool SQUARES> struct Moments {
     if (special & HAS_NAN || opposed || spoiled) return slot.write_missing();
     if (special) return slot.write_infinite(special == HAS_MINUS_INFINITY);
     if (!mean && !job.sums && !parts[p].sum.lost()) return round_window(slot, parts[p].sum);
-    const Big sum = total(job, parts[p].sum, p * POWERS);
+    const Big sum = job.total(parts[p].sum, p * POWERS);
     return mean ? round_ratio(slot, sum, job.arena.from(job.count, 0), false, job.arena)
                 : round_big(slot, sum);
   }
@@ -112,8 +106,8 @@ template <class Value, bool SQUARES> struct Moments {
 
     Big scatter = {};
     UNROLL for (int p = 0; p < PARTS<Value>; ++p) {
-      const Big sum = total(job, parts[p].sum, p * POWERS),
-                squares = total(job, parts[p].squares, p * POWERS + 1);
+      const Big sum = job.total(parts[p].sum, p * POWERS),
+                squares = job.total(parts[p].squares, p * POWERS + 1);
       scatter =
           arena.add(scatter, arena.add(arena.multiply(count, squares), -arena.multiply(sum, sum)));
     }

@@ -35,3 +35,7 @@ def as_array(value: Any) -> Any:
 
 def is_masked(array: Any) -> bool:
     return isinstance(array._meta if is_lazy(array) else array, np.ma.MaskedArray)
+
+
+def holds_gpu_data(array: Any) -> bool:
+    return on_gpu(array._meta if is_lazy(array) else array)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,13 +15,15 @@ Box = tuple[slice, ...]
 
 
 class Groups(NamedTuple):
-    """On a GPU, as uint32. The axis before the piece's one reduced axis counts the groups.
+    """Picks each output's elements from a piece's one reduced axis.
 
-    The reduced axis is as long as the largest group, and `members` says where its elements lie.
+    The axis before that one counts the groups, and the data repeats along it. These arrays are
+    where the work will be done: uint32 on a GPU, or any integers on the host.
     """
 
     bounds: Any  # (groups, 2): where each starts within `members`, and its size
-    members: Any
+    members: Any  # positions along the reduced axis
+    longest: int
 
 
 class Piece(NamedTuple):
@@ -51,6 +53,20 @@ class Piece(NamedTuple):
         return cls(chunk, axes, (0,) * len(axes), extent, where, hidden, weights)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it is all of a host array, and nothing else."""
+        extras = self.where, self.hidden, self.weights, self.groups
+        return isinstance(self.data, np.ndarray) and all(each is None for each in extras)
+
+    @property
+    def shape(self) -> Shape:
+        """With `groups`, as if each were padded to the longest."""
+        shape = self.data.shape
+        if self.groups is None:
+            return shape
+        return (*shape[: self.axes[0]], self.groups.longest, *shape[self.axes[0] + 1 :])
+
+    @property
     def kept_axes(self) -> Shape:
         return tuple([axis for axis in range(self.data.ndim) if axis not in self.axes])
 
@@ -60,7 +76,7 @@ class Piece(NamedTuple):
 
     @property
     def reduced_shape(self) -> Shape:
-        return tuple(map(self.data.shape.__getitem__, self.axes))
+        return tuple(map(self.shape.__getitem__, self.axes))
 
     @property
     def elements(self) -> int:
@@ -81,7 +97,7 @@ class Piece(NamedTuple):
 
     def boxes(self, axes: Shape, limit: int) -> Iterator[Box]:
         """Cut these axes, in memory order, so that no box has over `limit` positions on them."""
-        shape = self.data.shape
+        shape = self.shape
         box = [slice(None)] * len(shape)
         order = self.by_stride(axes) if math.prod([shape[axis] for axis in axes]) > limit else []
         steps = {}
@@ -98,8 +114,35 @@ class Piece(NamedTuple):
             return self
         moves = [box[axis].start or 0 for axis in self.axes]
         origin = tuple([start + move for start, move in zip(self.origin, moves, strict=True)])
-        beside = (None if a is None else a[box] for a in (self.where, self.hidden, self.weights))
-        return Piece(self.data[box], self.axes, origin, self.extent, *beside)
+        groups = self.groups
+        if groups is not None:
+            (axis,), (skipped,) = self.axes, moves
+            longest = len(range(groups.longest)[box[axis]])
+            starts, sizes = groups.bounds[box[axis - 1]].T
+            bounds = np.stack([starts + skipped, np.clip(sizes - skipped, 0, longest)], axis=1)
+            groups = Groups(bounds, groups.members, longest)
+            box = (*box[:axis], slice(None), *box[axis + 1 :])
+        return self.mapped(lambda array: array[box])._replace(origin=origin, groups=groups)
+
+    def mapped(self, change: Callable[[Any], Any]) -> "Piece":
+        """With the data, and each array of its shape, changed alike."""
+        beside = (None if a is None else change(a) for a in (self.where, self.hidden, self.weights))
+        return Piece(change(self.data), self.axes, self.origin, self.extent, *beside)
+
+    def gathered(self) -> "Piece":
+        """Without `groups`: a copy of their elements, padded to the largest. Cut first."""
+        if self.groups is None:
+            return self
+        (axis,), (bounds, members, _) = self.axes, self.groups
+        starts, sizes = bounds.T[..., None]
+        steps = np.arange(max(sizes.max(), 1))
+        chosen, before = members.take(starts + steps, mode="clip"), (slice(None),) * (axis - 1)
+        dense = self.mapped(lambda array: array[(*before, 0)][(*before, chosen)])
+        if sizes.min() == len(steps):
+            return dense
+        real = (steps < sizes).reshape(chosen.shape + (1,) * (self.data.ndim - axis - 1))
+        real = _beside(dense.data, real)
+        return dense._replace(where=real if dense.where is None else dense.where & real)
 
     def keep(self) -> Any:
         """`where` and the mask as one array, or None. It may be a copy, so cut first."""

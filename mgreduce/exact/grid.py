@@ -12,3 +12,11 @@ DIGIT = 0xFFFFFFFF
 # How many limbs each output keeps in place. Either holds float64 values spread over about 2**70.
 SUM_DIGITS = 6
 SQUARE_DIGITS = 10
+CUBE_DIGITS = 12  # for Σwx²
+
+# A product of three float64 within 2**±ORDINARY splits into terms that are float64 too.
+ORDINARY = 280
+
+# Σwx² can leave the grid. So terms beyond 2**±NEAR go to two more sums, moved by ORIGIN limbs.
+NEAR = 1536
+FAR_DIGITS = 4

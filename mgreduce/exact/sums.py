@@ -56,6 +56,16 @@ class ExactSums:
         places = np.arange(len(indices))
         return taken.filled(_copy(*self.arrays, indices, taken.rows, taken.pool, places))
 
+    def shifted(self, limbs: int) -> "ExactSums":
+        """Times 2**(32 * limbs), which must leave every sum on the grid."""
+        if not limbs:
+            return self
+        rows, spilled = self.rows.copy(), self.rows[:, 0] == accumulator.SPILLED
+        firsts = rows.view(np.int32)
+        firsts[rows.any(axis=1) & ~spilled, 0] += limbs
+        firsts[spilled, 1] += limbs
+        return ExactSums(rows, self.pool)
+
     def __add__(self, other: "ExactSums") -> "ExactSums":
         total = self.zeros(len(self), self.rows.shape[1] - 1)
         return total.filled(_add(*self.arrays, *other.arrays, total.rows, total.pool))

@@ -17,7 +17,7 @@ from mgreduce.backends.arrays import without_repeats
 def aligned(other: Any, array: Any, name: str) -> Any:
     """A Dask array that has, on each of its axes, the array's chunks or one chunk of length 1."""
     lazy = dask.is_dask_collection(other)
-    if not lazy:
+    if not lazy and not np.ma.isMaskedArray(other):
         other = without_repeats(other)
     own = other.chunks if lazy else [(size,) for size in other.shape]
     pairs = zip(own, array.chunks[array.ndim - other.ndim :], strict=True)

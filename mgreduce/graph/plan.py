@@ -36,23 +36,35 @@ def reduce_lazily(
     elements = math.prod(array.shape[axis] for axis in axes)
     tasks = Tasks(request, axes, settings, elements, on_gpu(array._meta))
     if 0 in array.shape:
-        where = weights = None
-    fitting = max(2, min(FAN_IN, MERGED_BYTES // thin.partial_bytes(array, tasks)))
-    fan_in = split_every or dask.config.get("split_every", None) or fitting
+        where = None
+    fan_in = split_every or fitting_fan_in(thin.partial_bytes(array, tasks))
     frame = None
-    if client := _current_client():
+    client = ready_client()
+    if client and where is None and weights is None:  # Their chunks may be on other workers.
         from mgreduce.graph.batched import reduce_in_batches
-        from mgreduce.graph.workers import require_workers
 
-        require_workers(client)
-        if where is None and weights is None:  # Their chunks may be on other workers.
-            frame = reduce_in_batches(client, array, tasks, _as_number(fan_in))
+        frame = reduce_in_batches(client, array, tasks, _as_number(fan_in))
     if frame is None:
         thick = thin.thickened(array, tasks)
         named = {"where": where, "weights": weights}.items()
         operands = [None if each is None else aligned(each, thick, name) for name, each in named]
         frame = tree.reduce_by_tree(thick, operands, tasks, fan_in)
     return tree.results(frame, array, tasks, keepdims)
+
+
+def fitting_fan_in(partial_bytes: int) -> Any:
+    """The default of `split_every`."""
+    fitting = max(2, min(FAN_IN, MERGED_BYTES // partial_bytes))
+    return dask.config.get("split_every", None) or fitting
+
+
+def ready_client() -> Any:
+    """The current client, if there is one, after checking that its workers can do our tasks."""
+    if client := _current_client():
+        from mgreduce.graph.workers import require_workers
+
+        require_workers(client)
+    return client
 
 
 def _current_client() -> Any:

@@ -46,14 +46,14 @@ class Tasks:
     def finish(self, total: Partial) -> tuple[Any, ...]:
         """One array for each statistic, without the reduced axes."""
         self.check_version()
-        self._check(total.seen)
+        self.check_seen(total.seen)
         return tuple(dispatch.finish(total, self.request, like_gpu=self.like_gpu))
 
     def at_once(self, chunk: Any, where: Any = None, weights: Any = None) -> tuple[Any, ...]:
         """As `finish(partial(...))`, for a chunk that has all of its outputs' elements."""
         self.check_version()
         piece = self.piece(chunk, where, weights)
-        self._check(piece.elements)
+        self.check_seen(piece.elements)
         request = self.request
         if piece.hidden is not None and not np.ndim(chunk):  # Dask's 0-d metas are never masked
             request = replace(request, masked=True)
@@ -67,7 +67,7 @@ class Tasks:
                 "install one version everywhere ('mgreduce doctor --scheduler' lists the workers)"
             )
 
-    def _check(self, seen: int) -> None:
+    def check_seen(self, seen: int) -> None:
         if seen != self.elements and not math.isnan(self.elements):
             raise RuntimeError(
                 f"the reduction met {seen} elements where the array's shape has {self.elements}; "

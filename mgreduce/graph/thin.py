@@ -13,6 +13,7 @@ from mgreduce.graph.tasks import Tasks
 
 # With fewer outputs than this, a partial costs less than a task.
 MANY_OUTPUTS = 1 << 13
+JOINED_BYTES = 32 << 20
 
 
 def partial_bytes(array: Any, tasks: Tasks) -> int:
@@ -20,12 +21,15 @@ def partial_bytes(array: Any, tasks: Tasks) -> int:
     return 8 * tasks.request.words * max(_outputs(array, tasks), 1)
 
 
-def thickened(array: Any, tasks: Tasks) -> Any:
+def thickened(array: Any, tasks: Tasks, groups: int = 1) -> Any:
     """The array with neighbouring chunks joined, for as long as they are smaller than a partial."""
     irregular = math.isnan(array.size) or any(0 in sizes for sizes in array.chunks)
     if irregular or _outputs(array, tasks) < MANY_OUTPUTS:
         return array
     most = 8 * tasks.request.words // array.dtype.itemsize
+    if groups > 1:  # Each group in a chunk has a partial of its own.
+        step_bytes = _outputs(array, tasks) * array.dtype.itemsize
+        most = max(most, min(most * groups, JOINED_BYTES // step_bytes))
     chunks = list(array.chunks)
     for axis in reversed(tasks.axes):
         others = math.prod(max(chunks[other]) for other in tasks.axes if other != axis)

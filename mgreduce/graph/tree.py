@@ -61,9 +61,9 @@ def merged(
     """A frame with one block along these axes. `merge` takes lists nested once for each of them."""
     return da.reduction(
         partials,
-        _unchanged,
+        unchanged,
         functools.partial(_merge, merge, finish),
-        combine=functools.partial(_merge, merge, _unchanged),
+        combine=functools.partial(_merge, merge, unchanged),
         axis=axes,
         keepdims=True,
         dtype=float,
@@ -86,7 +86,7 @@ def results(frame: Any, like: Any, tasks: Tasks, keepdims: bool) -> list[Any]:
             tuple(range(frame.ndim)),
             token=f"mgreduce-{output.stat}",
             concatenate=False,
-            meta=_meta(like._meta, len(kept), output, tasks),
+            meta=result_meta(like._meta, len(kept), output, tasks),
         )
         for at, output in enumerate(tasks.request.outputs)
     ]
@@ -96,7 +96,7 @@ def frame_meta(ndim: int) -> np.ndarray:
     return np.zeros((0,) * ndim)  # with no axes it has a value, which goes into task names
 
 
-def _unchanged(partial: Any, **_: Any) -> Any:
+def unchanged(partial: Any, **_: Any) -> Any:
     return partial
 
 
@@ -110,7 +110,7 @@ def _pick(at: int, restored: tuple[int, ...], block: Any) -> Any:
     return as_result(block[at], restored)
 
 
-def _meta(like: Any, ndim: int, output: Output, tasks: Tasks) -> Any:
+def result_meta(like: Any, ndim: int, output: Output, tasks: Tasks) -> Any:
     if tasks.like_gpu:
         return np.zeros_like(like, dtype=output.dtype, shape=(0,) * ndim)
     meta = np.zeros((0,) * ndim, output.dtype)

@@ -58,7 +58,7 @@ def may_complain(request: Request, elements: int, filtered: bool) -> bool:
     `elements` is the number in each output, and `filtered` says that some may be left out.
     """
     for stat, dtype, _ in request.outputs:
-        if stat in (*NEVER_MASKED, "any", "all"):
+        if stat in ("count", "count_nonzero", "any", "all"):
             continue
         if dtype.kind in "iumM" and stat not in ("min", "max", "argmin", "argmax"):
             return True
@@ -105,7 +105,7 @@ def _signal(condition: str, words: str, terms: list[float]) -> None:
 
 
 def _unfit(request: Request) -> str:
-    arithmetic = ("sum", "prod", "mean", "var", "std")
+    arithmetic = ("sum", "prod", "mean", "var", "std", "weight")
     suspects = [o for o in request.outputs if o.stat in arithmetic and o.dtype.kind in "iumM"]
     stats, dtype = " or ".join(output.stat for output in suspects), suspects[0].dtype
     if dtype.kind in "mM":

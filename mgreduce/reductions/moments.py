@@ -47,7 +47,7 @@ class Sums(Operator):
         special, form, mean = np.array(state[0]), format_of(job.dtype), job.stat == "mean"
         bits, status = np.empty(special.shape, np.uint64), 0
         for part, sums in enumerate(state[1 :: len(self.digits)]):
-            status |= _finish_part(form, special, part, sums.arrays, job.counts, mean, bits)
+            status |= finish_part(form, special, part, sums.arrays, job.counts, mean, bits)
         values = from_bits(bits, job.dtype)
         if status & EMPTY_MEAN and job.dtype.kind == "c":
             values.imag[job.counts == 0] = np.nan
@@ -93,7 +93,7 @@ class Sums(Operator):
 
 
 class Moments(Sums):
-    stats = ("sum", "mean", "var", "std")
+    stats: tuple[str, ...] = ("sum", "mean", "var", "std")
     digits = (SUM_DIGITS, SQUARE_DIGITS)
 
     def finish(self, state: State, job: Job) -> tuple[np.ndarray, int]:
@@ -108,7 +108,7 @@ class Moments(Sums):
 
 
 @inner
-def _not_finite(form: Format, special: int, spoiled: bool) -> Written:
+def not_finite(form: Format, special: int, spoiled: bool) -> Written:
     if special & HAS_NAN or spoiled:
         return formats.missing(form)
     if special == HAS_PLUS_INFINITY | HAS_MINUS_INFINITY:
@@ -118,7 +118,7 @@ def _not_finite(form: Format, special: int, spoiled: bool) -> Written:
 
 
 @compiled
-def _finish_part(
+def finish_part(
     form: Format,
     special: np.ndarray,
     part: int,
@@ -136,7 +136,7 @@ def _finish_part(
             written = formats.missing(form)
             status |= EMPTY_MEAN
         elif special[row, part] or spoiled:
-            written = _not_finite(form, special[row, part], spoiled)
+            written = not_finite(form, special[row, part], spoiled)
         else:
             total = big.from_stored(arena, sums[0], sums[1], row)
             if mean:

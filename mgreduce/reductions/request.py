@@ -16,7 +16,7 @@ from mgreduce.reductions.tally import Count, Nonzero
 OPERATORS = (Count, Nonzero, Extremes, ArgExtremes, Product, Sums, Moments)
 
 # These are zero, not masked, for an output with no elements.
-NEVER_MASKED = ("count", "count_nonzero")
+NEVER_MASKED = ("count", "count_nonzero", "weight")
 
 
 class Output(NamedTuple):

@@ -21,10 +21,15 @@ HARMLESS = re.compile(r"add\.rn\.ftz\.f32|setp\.(nan|num)\.ftz\.f32")
 
 def assert_compiles(file, dtype, stats, target, general=False, misaligned=False, compiler=None):
     source = kernel_source(file, request_for(dtype, stats).operators, Variant(general, misaligned))
+    ptx = assert_source_compiles(source, target, compiler)
+    assert f".entry reduce_{file.removesuffix('.cu')}" in ptx
+
+
+def assert_source_compiles(source, target, compiler=None):
     ptx, log = compile_source(source, target, compiler)
     assert log == ""
-    assert f".entry reduce_{file.removesuffix('.cu')}" in ptx
     assert all(HARMLESS.fullmatch(name) for name in re.findall(r"\S+\.ftz\S*", ptx))
+    return ptx
 
 
 @pytest.mark.parametrize("file", FILES)

@@ -8,7 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.backends.cpu import columns, custom, extremes, moments, product, tally
+from mgreduce.backends.cpu import (
+    columns,
+    custom,
+    extremes,
+    moments,
+    norms,
+    product,
+    tally,
+    weighted,
+)
 from mgreduce.backends.cpu.peel import BLOCK
 from mgreduce.backends.cpu.rows import Rows, as_rows, is_ready, working_dtype
 from mgreduce.backends.cpu.threads import in_threads
@@ -17,11 +26,13 @@ from mgreduce.reductions.custom.operator import Custom
 from mgreduce.reductions.dtypes import parts_of
 from mgreduce.reductions.extremes import ArgExtremes, Extremes
 from mgreduce.reductions.moments import Moments, Sums
+from mgreduce.reductions.norms import AbsoluteSums, Largest, Length
 from mgreduce.reductions.operator import Operator, State
 from mgreduce.reductions.partial import Partial, assemble, merge_all
 from mgreduce.reductions.product import Product
 from mgreduce.reductions.request import Request
 from mgreduce.reductions.tally import Count, Nonzero
+from mgreduce.reductions.weighted import Weighted
 
 LOOPS: dict[type[Operator], Callable[[Any, Rows], State]] = {
     Count: tally.count,
@@ -32,6 +43,10 @@ LOOPS: dict[type[Operator], Callable[[Any, Rows], State]] = {
     Sums: moments.moments,
     Moments: moments.moments,
     Custom: custom.fold,
+    Weighted: weighted.weighted,
+    AbsoluteSums: norms.absolute_sums,
+    Length: moments.moments,
+    Largest: norms.largest,
 }
 
 # A box costs tens of microseconds under the GIL, so it is as large as the caches allow.
@@ -39,6 +54,7 @@ IN_PLACE_BYTES = 8 << 20
 COLUMN_BYTES = 4 << 20  # these are read twice
 COPIED_BYTES = 1 << 20
 ALL_COPIES_BYTES = 6 << 20  # over all threads; a box may exist in two forms at once
+WEIGHTED_BYTES = 16  # what a weighted element counts for; its terms take about twice that
 MOST_OUTPUTS = 4096
 LEAST_COLUMNS = 512  # adjacent outputs taken together, so that whole cache lines and pages are used
 LEFT_COLUMNS = 128  # copied at a time, of those that `columns` leaves
@@ -80,8 +96,7 @@ def partial(pieces: Sequence[Piece], request: Request, threads: int, *, share: b
 
 def _is_thin(piece: Piece) -> bool:
     """Whether a copy would cost less than a partial of its own."""
-    plain = type(piece.data) is np.ndarray and piece.where is None and piece.hidden is None
-    return plain and piece.elements <= THIN_ELEMENTS
+    return piece.is_plain and piece.elements <= THIN_ELEMENTS
 
 
 def _joined(pieces: Sequence[Piece]) -> Iterator[Piece]:
@@ -100,6 +115,8 @@ def _box_elements(piece: Piece, request: Request, threads: int) -> int:
     data = piece.data
     size = max(min(COPIED_BYTES, ALL_COPIES_BYTES // threads), COPIED_BYTES // 4)
     copied = size // (working_dtype(data.dtype).itemsize * parts_of(data.dtype))
+    if piece.weights is not None:
+        return size // WEIGHTED_BYTES
     if data.size > copied and is_ready(piece, request.indexed):
         return max(copied, min(-(-data.size // threads), IN_PLACE_BYTES // data.itemsize))
     if data.size > copied and columns.as_matrix(piece, request) is not None:
@@ -118,7 +135,7 @@ def _boxes(piece: Piece, request: Request, threads: int, share: bool) -> list[Bo
 
 
 def _box_partial(piece: Piece, box: Box, request: Request) -> Partial:
-    piece = piece.cut(box)
+    piece = piece.cut(box).gathered()
     matrix = columns.as_matrix(piece, request) if piece.elements <= BLOCK else None
     if matrix is None:
         return _by_rows(piece, request).placed(piece.origin, piece.extent)

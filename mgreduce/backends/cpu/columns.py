@@ -34,9 +34,8 @@ LEAST_WIDTH = 64
 
 def as_matrix(piece: Piece, request: Request) -> np.ndarray | None:
     """A view of shape (elements, outputs) with contiguous rows, if these loops suit the piece."""
-    data, (_, *others) = piece.data, request.operators
-    plain = isinstance(data, np.ndarray) and piece.where is None and piece.hidden is None
-    if not plain or len(others) != 1 or not isinstance(others[0], Sums):
+    data, kinds = piece.data, [type(operator) for operator in request.operators[1:]]
+    if not piece.is_plain or kinds not in ([Sums], [Moments]):
         return None
     width = math.prod(piece.output_shape)
     if data.dtype not in (np.float32, np.float64) or not data.flags.aligned or width < LEAST_WIDTH:

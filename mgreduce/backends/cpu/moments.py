@@ -8,7 +8,7 @@ from mgreduce.backends.cpu.peel import BLOCK, add_as_before, add_block, new_scra
 from mgreduce.backends.cpu.rows import NOT_A_TIME, Rows, read_only
 from mgreduce.exact.accumulator import deposit, new_accumulator, store
 from mgreduce.exact.compiled import compiled, inner
-from mgreduce.exact.grid import DIGIT, SQUARE_DIGITS, SUM_DIGITS
+from mgreduce.exact.grid import DIGIT
 from mgreduce.exact.sums import ExactSums
 from mgreduce.reductions.moments import (
     HAS_MINUS_INFINITY,
@@ -29,18 +29,30 @@ def moments(operator: Sums, rows: Rows) -> State:
         keep = _without_nat(rows, special[0])
     columns = []
     for values, flags in zip(rows.parts, special, strict=True):
-        sums = ExactSums.zeros(count, SUM_DIGITS)
-        squares = ExactSums.zeros(count if len(operator.digits) == 2 else 0, SQUARE_DIGITS)
-        stored = (sums.rows, sums.pool), (squares.rows, squares.pool)
-        if values.dtype.kind == "f":
-            bits = values.view(f"u{values.itemsize}")
-            pools = _of_floats(values, bits, keep, flags, *stored)
-        else:
-            pools = _of_integers(values, keep, *stored)
-        columns += [sums.filled(pools[0]), squares.filled(pools[1])][: len(operator.digits)]
+        columns += _sums(values, keep, flags, operator.digits)
     if rows.skip_nan:
         special &= HAS_PLUS_INFINITY | HAS_MINUS_INFINITY
     return (np.ascontiguousarray(special.T), *columns)
+
+
+def row_sums(values: np.ndarray, digits: int) -> tuple[np.ndarray, ExactSums]:
+    """The flags and the sum of each row of a C-ordered matrix in a working dtype."""
+    flags, keep = np.zeros(len(values), np.uint8), read_only(np.empty((len(values), 0), bool))
+    return flags, _sums(read_only(values), keep, flags, (digits,))[0]
+
+
+def _sums(
+    values: np.ndarray, keep: np.ndarray, flags: np.ndarray, digits: tuple[int, ...]
+) -> list[ExactSums]:
+    """The sums and, if `digits` has a second entry, the sums of squares."""
+    sums = ExactSums.zeros(len(values), digits[0])
+    squares = ExactSums.zeros(len(values) if digits[1:] else 0, digits[-1])
+    stored = (sums.rows, sums.pool), (squares.rows, squares.pool)
+    if values.dtype.kind == "f":
+        pools = _of_floats(values, values.view(f"u{values.itemsize}"), keep, flags, *stored)
+    else:
+        pools = _of_integers(values, keep, *stored)
+    return [sums.filled(pools[0]), squares.filled(pools[1])][: len(digits)]
 
 
 def _without_nat(rows: Rows, special: np.ndarray) -> np.ndarray:

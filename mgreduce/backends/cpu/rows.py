@@ -19,6 +19,7 @@ class Rows(NamedTuple):
     parts: tuple[np.ndarray, ...]  # (outputs, elements): the values, or real and imaginary parts
     keep: np.ndarray  # (outputs, elements), or (outputs, 0) to keep all
     skip_nan: bool  # also leave out NaN; only ever set for real floats
+    weights: tuple[np.ndarray, ...] = ()  # as `parts`
 
 
 def working_dtype(dtype: np.dtype) -> np.dtype:
@@ -34,7 +35,7 @@ def working_dtype(dtype: np.dtype) -> np.dtype:
 def is_ready(piece: Piece, indexed: bool) -> bool:
     """Whether the loops can read the piece where it lies."""
     data = piece.data
-    if not isinstance(data, np.ndarray) or piece.where is not None or piece.hidden is not None:
+    if not piece.is_plain:
         return False
     flags = data.transpose(_order(piece, indexed)).flags
     return data.dtype == working_dtype(data.dtype) and flags.c_contiguous and flags.aligned
@@ -42,22 +43,28 @@ def is_ready(piece: Piece, indexed: bool) -> bool:
 
 def as_rows(piece: Piece, skipna: bool, indexed: bool) -> Rows:
     """With `indexed`, each row is in C order; otherwise it follows memory."""
-    data, order = to_host(piece.data), _order(piece, indexed)
-    shape = math.prod(piece.output_shape), piece.elements
-    kind, dtype = kind_of(data.dtype), working_dtype(data.dtype)
-    if kind == "m":
-        data = data.view(data.dtype.byteorder + "i8")
-    sources = (data.real, data.imag) if kind == "c" else (data,)
-    parts = tuple(_matrix(source.transpose(order), shape, dtype) for source in sources)
-
+    order, shape = _order(piece, indexed), (math.prod(piece.output_shape), piece.elements)
+    kind, parts = kind_of(piece.data.dtype), _parts(piece.data, order, shape)
+    weights = () if piece.weights is None else _parts(piece.weights, order, shape)
     keep = to_host(piece.keep())
     if keep is not None:
         keep = _matrix(keep.transpose(order), shape, np.dtype(bool))
-    if skipna and kind in "cm":
-        present = parts[0] != NOT_A_TIME if kind == "m" else ~np.isnan(parts).any(axis=0)
-        keep = present if keep is None else keep & present
+    if skipna and (kind in "cm" or weights):
+        for part in (*parts, *weights):
+            present = part != NOT_A_TIME if kind == "m" else ~np.isnan(part)
+            if not present.all():
+                keep = present if keep is None else keep & present
     keep = np.empty((shape[0], 0), bool) if keep is None else keep
-    return Rows(parts, read_only(keep), skipna and kind == "f")
+    return Rows(parts, read_only(keep), skipna and kind == "f" and not weights, weights)
+
+
+def _parts(array: Any, order: tuple[int, ...], shape: tuple[int, int]) -> tuple[np.ndarray, ...]:
+    array = to_host(array)
+    kind, dtype = kind_of(array.dtype), working_dtype(array.dtype)
+    if kind == "m":
+        array = array.view(array.dtype.byteorder + "i8")
+    sources = (array.real, array.imag) if kind == "c" else (array,)
+    return tuple(_matrix(source.transpose(order), shape, dtype) for source in sources)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

@@ -75,6 +75,10 @@ def source_of(element: np.dtype, variant: Variant, *lines: str, **constants: int
         "LIMBS": grid.LIMBS,
         "SUM_DIGITS": grid.SUM_DIGITS,
         "SQUARE_DIGITS": grid.SQUARE_DIGITS,
+        "CUBE_DIGITS": grid.CUBE_DIGITS,
+        "FAR_DIGITS": grid.FAR_DIGITS,
+        "ORDINARY": grid.ORDINARY,
+        "NEAR": grid.NEAR,
         **constants,
     }
     form = "Misaligned<{}>" if variant.misaligned else "{}"

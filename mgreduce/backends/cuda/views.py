@@ -67,13 +67,13 @@ def _view(piece: Piece, request: Request, address: Callable[[Any], int]) -> View
     if request.indexed:
         extent = piece.extent
         first_index = sum(a * b for a, b in zip(piece.origin, c_weights(extent), strict=True))
-    arrays = piece.data, piece.where, piece.weights, *(piece.groups or (None, None))
+    arrays = piece.data, piece.where, piece.weights, *(piece.groups or (None, None))[:2]
     data, mask, weight, groups, members = (0 if a is None else address(a) for a in arrays)
     itemsize, weights = request.element.itemsize, None
     if request.weight is not None:
         weights = Weights(request.weight, piece.weights.strides, weight % PACK_BYTES)
     geometry = Geometry(
-        piece.data.shape,
+        piece.shape,
         piece.axes,
         piece.data.strides,
         None if piece.where is None else piece.where.strides,
@@ -92,7 +92,7 @@ def _streamed(gpu: Runtime, pieces: Sequence[Piece], request: Request) -> Iterat
     width += 0 if request.weight is None else request.weight.itemsize
     elements = min(CONVEYOR_BYTES // width, max(piece.data.size for piece in pieces))
     limit = elements // math.prod(pieces[0].output_shape)
-    slabs = (piece.cut(box) for piece in pieces for box in piece.boxes(piece.axes, limit))
+    slabs = (each.cut(box).gathered() for each in pieces for box in each.boxes(each.axes, limit))
     conveyors: list[Conveyor] = []
     try:
         for turn, slab in zip(itertools.cycle(range(CONVEYORS)), slabs):

@@ -1,0 +1,140 @@
+"""A statistic for each label along an axis."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mgreduce.api import arguments
+from mgreduce.api.arguments import SplitEvery
+from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, is_masked
+from mgreduce.api.weights import (
+    common_dtype,
+    same_shape,
+    weighted_dtype,
+    weighted_request,
+    weights_for,
+)
+from mgreduce.backends import groups as grouped
+from mgreduce.backends.arrays import on_gpu, to_host
+from mgreduce.backends.cpu.threads import core_count
+from mgreduce.backends.cuda import runtime
+from mgreduce.backends.dispatch import Settings
+from mgreduce.backends.labels import check_groups, codes_of, distinct
+from mgreduce.backends.piece import Piece
+from mgreduce.options import GROUP_STATS
+from mgreduce.reductions.dtypes import can_be_missing, element_dtype, missing_value, result_dtype
+from mgreduce.reductions.request import Output, Request
+
+_NAMES = (*GROUP_STATS, *(f"nan{stat}" for stat in GROUP_STATS if stat != "count"))
+
+
+def groupby(
+    a: Any,
+    by: Any,
+    stat: str,
+    *,
+    axis: int = -1,
+    groups: Any = None,
+    weights: Any = None,
+    ddof: float = 0,
+    fill_value: Any = None,
+    device: str | None = None,
+    strategy: str | None = None,
+    split_every: SplitEvery = None,
+) -> tuple[Any, Any]:
+    """The statistic for each group, with the groups in place of `axis`, and the groups' labels.
+
+    `by` has a label for each position along the axis. Missing labels, and those that `groups` does
+    not name, are left out. A weight says how many times its element counts.
+    """
+    settings = Settings(*arguments.device_and_strategy(device, strategy))
+    if stat not in _NAMES:
+        choices = f"{', '.join(GROUP_STATS)} and their nan* forms"
+        raise ValueError(f"unknown statistic {stat!r} for groups; choose from {choices}")
+    if axis is None or isinstance(axis, tuple | list):
+        raise TypeError(f"groupby takes one axis, not {axis!r}")
+    array, labels = as_array(a), as_array(by)
+    (axis,) = arguments.reduced_axes(axis, array, lenient=False)
+    ddof = arguments.degrees_of_freedom(ddof, None)
+    split_every = arguments.fan_in(split_every, array.ndim)
+    if not same_shape(labels.shape, array.shape[axis : axis + 1]):
+        raise ValueError(
+            f"by must have one label for each of the {array.shape[axis]} positions along axis "
+            f"{axis}, not shape {labels.shape}"
+        )
+    if is_lazy(labels) and not is_lazy(array):
+        labels = labels.compute()
+    groups = _groups(groups, labels)
+    weights = None if weights is None else weights_for(weights, array, (axis,))
+
+    request = _request(stat, array, weights, ddof, None)
+    dtype, fill = _fill(fill_value, request)
+    if dtype != request.outputs[0].dtype:
+        request = _request(stat, array, weights, ddof, dtype)
+    grouping = grouped.Grouping(request, axis, len(groups), groups, dtype, fill)
+
+    if is_lazy(array):
+        from mgreduce.graph.groups import group_lazily
+
+        if not is_lazy(labels):  # Codes are smaller to send than labels and groups.
+            labels = to_host(codes_of(labels, groups)).astype(np.min_scalar_type(len(groups)))
+            grouping = grouping._replace(groups=None)
+        return group_lazily(array, labels, weights, grouping, settings, split_every), groups
+    piece = Piece.of(array, (axis,), None, weights)
+    result = grouped.reduce(piece, labels, grouping, settings._replace(threads=core_count()))
+    return result, runtime.current().upload(groups) if on_gpu(labels) else groups
+
+
+def _groups(given: Any, labels: Any) -> np.ndarray:
+    if given is None and is_lazy(labels):
+        raise ValueError("a Dask by needs groups=, since the result's shape must be known")
+    if labels.dtype.kind in "cV":
+        raise TypeError(f"labels cannot have dtype {labels.dtype}; use numbers, times or text")
+    if given is None:
+        groups = distinct(labels)
+    elif is_lazy(given):
+        raise TypeError("groups cannot be a Dask array; compute it first")
+    else:
+        groups = np.array(to_host(as_array(given)))
+        check_groups(groups, labels.dtype)
+    if len(groups) > grouped.MOST_GROUPS:
+        raise ValueError(f"there are {len(groups)} groups, and the limit is {grouped.MOST_GROUPS}")
+    return groups
+
+
+def _request(name: str, array: Any, weights: Any, ddof: float, wanted: DTypeLike | None) -> Request:
+    stat, element = name.removeprefix("nan"), element_dtype(array.dtype)
+    skipna = stat != name or stat == "count"
+    if weights is not None and stat not in ("min", "max"):
+        stat = "weight" if stat == "count" else stat
+        outputs = (Output(stat, weighted_dtype(stat, array, weights, wanted)),)
+        return weighted_request(outputs, array, weights, skipna, ddof=ddof, quiet=True)
+    masked = is_masked(array)
+    if weights is not None:
+        common_dtype(weights)
+        masked |= is_masked(weights) and not holds_gpu_data(array)
+    outputs = (Output(stat, result_dtype(stat, element, wanted)),)
+    return Request(element, outputs, skipna, ddof, masked=masked, quiet=True)
+
+
+def _fill(given: Any, request: Request) -> tuple[np.dtype, Any]:
+    """The result's dtype, and its value for an empty group."""
+    stat, dtype, _ = request.outputs[0]
+    if given is None:
+        if stat in ("count", "weight"):
+            return dtype, np.zeros((), dtype)[()]
+        if request.masked:
+            return dtype, None
+        if can_be_missing(dtype):
+            return dtype, missing_value(dtype)[()]
+        return dtype, dtype.type(0) if stat == "sum" else None
+    given = np.asarray(to_host(given))
+    if given.ndim or (dtype.kind not in "mM" and given.dtype.kind not in "biufc"):
+        raise TypeError(f"fill_value must be a single number, not {given.tolist()!r}")
+    if dtype.kind in "biu" and given.dtype.kind == "f":
+        dtype = np.dtype(np.float64)
+    if dtype.kind in "mM" and given.dtype.kind == "f" and math.isnan(given):
+        return dtype, missing_value(dtype)[()]
+    return dtype, np.array(given if dtype.kind in "mM" else given.item(), dtype)[()]

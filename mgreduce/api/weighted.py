@@ -1,0 +1,157 @@
+"""Reductions of exact products: `average`, `dot` and `norm`."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
+
+from mgreduce.api import arguments
+from mgreduce.api.arguments import Axis, SplitEvery
+from mgreduce.api.call import reduce_all, run
+from mgreduce.api.inputs import as_array, is_lazy, is_masked
+from mgreduce.api.weights import (
+    common_dtype,
+    same_shape,
+    weighted_dtype,
+    weighted_request,
+    weights_for,
+)
+from mgreduce.backends.arrays import on_gpu
+from mgreduce.backends.dispatch import Settings
+from mgreduce.reductions.dtypes import element_dtype
+from mgreduce.reductions.norms import AbsoluteSums, Largest, Length
+from mgreduce.reductions.request import Output, Request
+
+_NORMS = {1: AbsoluteSums, 2: Length, math.inf: Largest}
+
+
+def average(
+    a: Any,
+    axis: Axis = None,
+    weights: Any = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
+    device: str | None = None,
+    strategy: str | None = None,
+    split_every: SplitEvery = None,
+) -> Any:
+    """Σwx / Σw, rounded once, or NaN if Σw is zero. With `returned`, that and Σw.
+
+    `weights` lie along `axis`, or broadcast to `a`.
+    """
+    return weighted_mean(**locals(), skipna=False)
+
+
+def nanaverage(
+    a: Any,
+    axis: Axis = None,
+    weights: Any = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
+    device: str | None = None,
+    strategy: str | None = None,
+    split_every: SplitEvery = None,
+) -> Any:
+    """As `average`, without the elements that are NaN or whose weight is."""
+    return weighted_mean(**locals(), skipna=True)
+
+
+def weighted_mean(
+    a: Any,
+    axis: Axis,
+    weights: Any,
+    returned: bool,
+    *,
+    skipna: bool,
+    device: str | None,
+    strategy: str | None,
+    quiet: bool = False,
+    **how: Any,
+) -> Any:
+    """`how` is `keepdims` and `split_every`."""
+    array, axis = as_array(a), tuple(axis) if isinstance(axis, list) else axis
+    if weights is None:
+        stats = ("mean", "count")[: 1 + bool(returned)]
+        how |= {"device": device, "strategy": strategy, "skipna": skipna, "quiet": quiet}
+        mean, *count = reduce_all(stats, array, axis, None, out={}, initial={}, **how)
+        as_weight = np.float64 if mean.dtype.kind in "mM" else mean.dtype
+        return (mean, count[0].astype(as_weight)) if returned else mean
+
+    settings = Settings(*arguments.device_and_strategy(device, strategy))
+    axes = arguments.reduced_axes(axis, array, lenient=False)
+    given = None if axis is None else normalize_axis_tuple(axis, array.ndim)
+    weights = weights_for(weights, array, given)
+    dtype = weighted_dtype("mean", array, weights, None)
+    outputs = (Output("mean", dtype), Output("weight", dtype))[: 1 + bool(returned)]
+    request = weighted_request(outputs, array, weights, skipna, quiet=quiet)
+    results = run(request, array, axes, settings, weights=weights, **how)
+    return tuple(results) if returned else results[0]
+
+
+def dot(
+    a: Any,
+    b: Any,
+    *,
+    dtype: DTypeLike | None = None,
+    device: str | None = None,
+    strategy: str | None = None,
+    split_every: SplitEvery = None,
+) -> Any:
+    """The exact dot product of two vectors, rounded once. Neither is conjugated."""
+    settings = Settings(*arguments.device_and_strategy(device, strategy))
+    a, b = as_array(a), as_array(b)
+    if a.ndim != 1 or not same_shape(a.shape, b.shape):
+        raise ValueError(f"dot takes two vectors of one length, not shapes {a.shape} and {b.shape}")
+    if (is_lazy(b), on_gpu(b)) > (is_lazy(a), on_gpu(a)):  # the first decides the result's kind
+        a, b = b, a
+    wanted = common_dtype(a, b) if dtype is None else np.dtype(dtype)
+    logical = wanted.kind == common_dtype(a, b).kind == "b"
+    output = Output("sum", weighted_dtype("sum", a, b, None if logical else wanted))
+    request = weighted_request((output,), a, b, False)
+    how: dict[str, Any] = {"keepdims": False, "split_every": split_every}
+    (total,) = run(request, a, (0,), settings, weights=b, **how)
+    return total > 0 if logical else total
+
+
+def norm(
+    a: Any,
+    ord: float | str | None = None,
+    axis: Axis = None,
+    keepdims: bool = False,
+    *,
+    device: str | None = None,
+    strategy: str | None = None,
+    split_every: SplitEvery = None,
+) -> Any:
+    """A vector norm of order 1, 2 or inf, or the Frobenius norm, exact and rounded once."""
+    array = as_array(a)
+    axes = arguments.reduced_axes(axis, array, lenient=False)
+    if len(axes) not in (1, 2) and not (ord is None and axis is None):
+        raise ValueError(f"a norm is over one axis or two, not {len(axes)}; choose them with axis=")
+    allowed = (None, *_NORMS) if len(axes) == 1 else (None, "fro", "f")
+    if ord not in allowed:
+        what = "vectors take 1, 2 or inf" if len(axes) == 1 else "matrices take only 'fro'"
+        raise ValueError(f"there is no norm of order {ord!r} here; {what}")
+    settings = Settings(*arguments.device_and_strategy(device, strategy))
+    how = {"keepdims": keepdims, "split_every": split_every}
+    return vector_norm(array, ord if len(axes) == 1 and ord else 2, axes, settings, **how)
+
+
+def vector_norm(
+    array: Any, order: Any, axes: tuple[int, ...], settings: Settings, **how: Any
+) -> Any:
+    """Over any axes. `how` is `keepdims` and `split_every`."""
+    element, common = element_dtype(array.dtype), common_dtype(array)
+    if order not in _NORMS:
+        raise ValueError(f"there is no norm of order {order!r} here; choose 1, 2 or inf")
+    if element.kind == "c" and order != 2:
+        raise TypeError(f"{element} has an exact norm only of order 2; take abs() of it first")
+    operator = _NORMS[order](element)  # type: ignore[abstract]
+    dtype = np.finfo(common).dtype if common.kind in "fc" else np.dtype(np.float64)
+    outputs = (Output(operator.stats[0], dtype),)
+    request = Request(element, outputs, masked=is_masked(array), operator=operator)
+    return run(request, array, axes, settings, **how)[0]

@@ -1,0 +1,78 @@
+"""Check weights, and make the request that uses them."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, is_masked
+from mgreduce.reductions.dtypes import can_be_missing, element_dtype, is_bfloat16, result_dtype
+from mgreduce.reductions.request import Output, Request
+from mgreduce.reductions.weighted import LEVELS, Weighted
+
+
+def weights_for(weights: Any, array: Any, axis: tuple[int, ...] | None) -> Any:
+    """Weights that broadcast to the array. As in NumPy, they may instead lie along `axis`."""
+    weights = as_array(weights)
+    if is_lazy(weights) and not is_lazy(array):
+        weights = weights.compute()
+    along = axis and same_shape(weights.shape, [array.shape[each] for each in axis])
+    if axis and along and not same_shape(weights.shape, array.shape):
+        index = tuple(slice(None) if each in axis else None for each in range(array.ndim))
+        return weights.transpose(np.argsort(axis).tolist())[index]
+    tail = array.shape[array.ndim - weights.ndim :]
+    stretched = [b if a == 1 else a for a, b in zip(weights.shape, tail, strict=False)]
+    if weights.ndim <= array.ndim and same_shape(stretched, tail):
+        return weights
+    problem = f"weights of shape {weights.shape} do not broadcast to {array.shape}"
+    if axis is None:
+        raise TypeError(f"{problem}; give the axis along which they lie")
+    raise ValueError(f"{problem}, nor lie along axis {', '.join(map(str, axis))}")
+
+
+def same_shape(ours: Any, theirs: Any) -> bool:
+    """An unknown size matches any."""
+    pairs = zip(ours, theirs, strict=False)
+    return len(ours) == len(theirs) and all(a == b or math.isnan(a + b) for a, b in pairs)
+
+
+def common_dtype(*arrays: Any) -> np.dtype:
+    """NumPy's dtype for a product of these."""
+    dtypes = [element_dtype(array.dtype) for array in arrays]
+    if times := [dtype for dtype in dtypes if dtype.kind in "mM"]:
+        raise TypeError(f"{times[0]} cannot be multiplied here; convert it to numbers")
+    return np.result_type(*(np.float32 if is_bfloat16(dtype) else dtype for dtype in dtypes))
+
+
+def weighted_dtype(stat: str, array: Any, weights: Any, wanted: DTypeLike | None) -> np.dtype:
+    """For a mean or a spread, NumPy's rule for `average`."""
+    if stat == "weight":
+        return result_dtype("sum", common_dtype(weights), wanted)
+    common = common_dtype(array, weights)
+    if stat != "sum" and array.dtype.kind in "biu":
+        common = np.result_type(common, np.float64)
+    dtype = result_dtype(stat, common, wanted)
+    if common.kind == "c" and dtype.kind != "c" and stat in ("sum", "mean"):
+        raise TypeError(f"the {stat} of {common} cannot have dtype {dtype}; use a complex dtype")
+    return dtype
+
+
+def weighted_request(
+    outputs: tuple[Output, ...], array: Any, weights: Any, skipna: bool, **options: Any
+) -> Request:
+    element, weight = element_dtype(array.dtype), element_dtype(weights.dtype)
+    level = max(LEVELS[output.stat] for output in outputs)
+    if level and weight.kind == "c":
+        raise TypeError(f"weights must be real, not {weight}")
+    if level == 2 and element.kind == "c":
+        raise TypeError(f"{element} has no weighted variance; take the parts one at a time")
+    return Request(
+        element,
+        outputs,
+        skipna and (can_be_missing(element) or can_be_missing(weight)),
+        masked=is_masked(array) or (is_masked(weights) and not holds_gpu_data(array)),
+        weight=weight,
+        operator=Weighted(element, weight, level),
+        **options,
+    )

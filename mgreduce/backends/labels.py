@@ -1,0 +1,97 @@
+"""From labels to the members of each group. Labels on a GPU are worked on there, by CuPy."""
+
+from typing import Any
+
+import numpy as np
+
+from mgreduce.backends.arrays import on_gpu, to_host
+from mgreduce.backends.cuda import runtime
+from mgreduce.exact.compiled import compiled
+
+_FAMILIES = "biuf", "U", "S", "M", "m"
+_SMALL_RANGE = 1 << 16
+
+
+def distinct(labels: Any) -> np.ndarray:
+    """The labels that are not missing, once each and in order, on the host."""
+    if np.ma.isMaskedArray(labels):
+        labels = labels.compressed()
+    if labels.dtype.kind in "OT":
+        present = [label for label in set(labels.tolist()) if not _is_missing(label)]
+        try:
+            return np.fromiter(sorted(present), object).astype(labels.dtype)
+        except TypeError as error:
+            raise TypeError(f"the labels have no order ({error}); give groups=") from None
+    found = np.array(to_host(np.unique(labels)))
+    return found[found == found] + 0 if found.dtype.kind == "f" else found[found == found]
+
+
+def check_groups(groups: np.ndarray, labels: np.dtype) -> None:
+    if groups.ndim != 1:
+        raise ValueError(f"groups must have one axis, not shape {groups.shape}")
+    kinds = {groups.dtype.kind, labels.kind}
+    if groups.size and not kinds & set("OT") and not any(kinds <= set(f) for f in _FAMILIES):
+        raise TypeError(f"groups of dtype {groups.dtype} cannot match labels of dtype {labels}")
+    if len(set(groups.tolist()) if groups.dtype.kind in "OT" else np.unique(groups)) < len(groups):
+        raise ValueError("groups names a label twice")
+
+
+def codes_of(labels: Any, groups: np.ndarray) -> Any:
+    """Each label's place among the groups, or else their number."""
+    count = len(groups)
+    if np.ma.isMaskedArray(labels):
+        return np.where(np.ma.getmaskarray(labels), count, codes_of(labels.data, groups))
+    if {labels.dtype.kind, groups.dtype.kind} & set("OT"):
+        places = {group: at for at, group in enumerate(groups.tolist()) if not _is_missing(group)}
+        found = (places.get(label, count) for label in to_host(labels).tolist())
+        return np.fromiter(found, np.int64, len(labels))
+
+    order = np.argsort(groups)
+    ordered = groups[order]
+    if labels.dtype.kind in "iu" and groups.dtype.kind in "iu":  # or both might become floats
+        limits = np.iinfo(labels.dtype)
+        possible = (ordered >= limits.min) & (ordered <= limits.max)
+        order, ordered = order[possible], ordered[possible].astype(labels.dtype)
+    if not len(order) or not len(labels):
+        return np.full(len(labels), count)
+    if on_gpu(labels):
+        order, ordered = map(runtime.current().upload, (order, ordered))
+    elif labels.dtype.kind in "iu" and ordered.dtype == labels.dtype:
+        least, most = int(labels.min()), int(labels.max())
+        if most - least < max(_SMALL_RANGE, 4 * count) and most < 2**63:
+            return _by_table(labels, least, most, ordered, order, count)
+    at = np.minimum(np.searchsorted(ordered, labels), len(order) - 1)
+    return np.where(ordered[at] == labels, order[at], count)
+
+
+def members_of(codes: Any, count: int) -> tuple[Any, np.ndarray]:
+    """The positions of each code below `count` in turn, as uint32, and how many each has."""
+    sizes = to_host(np.bincount(codes, minlength=count + 1))
+    if on_gpu(codes):
+        members = np.argsort(codes.astype(np.uint32)).astype(np.uint32)
+    else:
+        members = _counting_sort(np.require(codes, np.int64, ("C", "W")), np.cumsum(sizes) - sizes)
+    return members, sizes[:count]
+
+
+def _is_missing(label: Any) -> bool:
+    same = label == label  # for pandas.NA, neither true nor false
+    return label is None or not (same is True or same is np.True_)
+
+
+def _by_table(
+    labels: np.ndarray, least: int, most: int, ordered: np.ndarray, order: np.ndarray, count: int
+) -> np.ndarray:
+    """Several times faster than a search."""
+    table, within = np.full(most - least + 1, count), (ordered >= least) & (ordered <= most)
+    table[ordered[within].astype(np.int64) - least] = order[within]
+    return table[np.subtract(labels, least, dtype=np.int64, casting="unsafe")]
+
+
+@compiled
+def _counting_sort(codes: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    members = np.empty(codes.size, np.uint32)
+    for at in range(codes.size):
+        members[starts[codes[at]]] = at
+        starts[codes[at]] += 1
+    return members
