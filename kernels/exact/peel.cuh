@@ -13,7 +13,7 @@ constexpr int SPAN = 47, STEP = SPAN + 1;
 static_assert(TILE <= 16, "a level's total must stay within one binade");
 
 // A square of at most 2^top is rounded by at most 2^(top - ERROR_BELOW).
-constexpr int ERROR_BELOW = 54;
+[[maybe_unused]] constexpr int ERROR_BELOW = 54;
 
 // Doubles with exponents within this of zero have squares, and errors of squares, that levels hold.
 enum { BAND = 400 };

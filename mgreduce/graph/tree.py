@@ -13,6 +13,7 @@ import dask.array as da
 import numpy as np
 
 from mgreduce.backends.arrays import as_result
+from mgreduce.backends.nvtx import stage
 from mgreduce.graph.tasks import Tasks
 from mgreduce.reductions.partial import Shape, merge_grid
 from mgreduce.reductions.request import NEVER_MASKED, Output
@@ -100,6 +101,7 @@ def unchanged(partial: Any, **_: Any) -> Any:
     return partial
 
 
+@stage("merge")
 def _merge(merge: Any, then: Any, grid: Any, computing_meta: bool = False, **_: Any) -> Any:
     return grid if computing_meta else then(merge(grid))
 

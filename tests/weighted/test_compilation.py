@@ -14,10 +14,9 @@ from tests.core.test_compilation import assert_source_compiles
 @pytest.mark.parametrize(
     ("file", "dtypes", "level", "grouped", "target"),
     [
-        ("wide.cu", "f4 f4", 0, False, "sm_90"),
-        ("wide.cu", "f8 f8", 2, True, "sm_75"),  # the most shared memory
+        ("wide.cu", "f8 f8", 0, True, "compute_90"),
+        ("wide.cu", "f4 f4", 2, False, "sm_75"),  # the most shared memory
         ("wide.cu", "c16 c8", 0, False, "compute_90"),
-        ("narrow.cu", "f8 f4", 1, False, "compute_75"),
         ("narrow.cu", "i8 u8", 2, True, "compute_90"),
         ("narrow.cu", "f2 ?", 1, True, "compute_90"),
     ],

@@ -11,6 +11,7 @@ from mgreduce.backends.cuda.program import Program, program
 from mgreduce.backends.cuda.runtime import Buffer, Runtime
 from mgreduce.backends.cuda.tuning import BLOCK, TILE, WARP
 from mgreduce.backends.cuda.views import View
+from mgreduce.backends.nvtx import stage
 from mgreduce.exact.grid import LIMBS
 from mgreduce.reductions.request import Request
 
@@ -86,6 +87,7 @@ class Totals:
     def _scratch(self, partials: int) -> Buffer:
         return self._gpu.allocate(8 * self._words * self._count * partials)
 
+    @stage("merge")
     def _merge(self, kernels: Program, partials: Buffer, count: int, fan_in: int) -> None:
         """Launch on the partials until one is left for each output, which joins its total."""
         left = -(-count // fan_in)
