@@ -93,7 +93,7 @@ class Reduction:
         try:
             traced = definition.trace(kind)
         except TypeError as error:
-            return error
+            return TypeError(str(error))  # without its frames, which cannot be pickled
         broken = broken_law(traced, kind, as_bool=self._dtype == "bool")
         return ValueError(definition.blame(*broken)) if broken else traced
 
@@ -102,7 +102,7 @@ class Reduction:
             raise TypeError(f"a Reduction takes numbers, not {element}; use .view('i8') for ticks")
         traced = self._by_kind[traced_kind(element)]
         if isinstance(traced, Exception):
-            raise type(traced)(f"cannot reduce {element}: {traced}") from traced.__cause__
+            raise type(traced)(f"cannot reduce {element}: {traced}")
         return Custom(element, traced)
 
 

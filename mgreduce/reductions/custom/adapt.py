@@ -28,7 +28,11 @@ def adapted(value: Any) -> Any:
     if isinstance(value, functools.partial):
         return functools.partial(adapted(value.func), *map(adapted, value.args), **value.keywords)
     if isinstance(value, BuiltinFunctionType | type):
-        return _StandIn(value) if value in RULES or value.__module__ == "math" else value
+        return _stand_in(value) if value in RULES or value.__module__ == "math" else value
+    if type(value) in (tuple, list) and any(map(callable, value)):
+        return type(value)(map(adapted, value))
+    if type(value) is dict and any(map(callable, value.values())):
+        return {key: adapted(each) for key, each in value.items()}
     if type(value).__module__.startswith("numba.") and hasattr(value, "py_func"):
         return adapted(value.py_func)
     return value
@@ -71,6 +75,9 @@ class _StandIn:
         return isinstance(value, self._original)
 
 
+_stand_in = functools.cache(_StandIn)  # One of each, so that `type(x) is float` holds.
+
+
 def _copy(function: FunctionType) -> FunctionType:
     known = function.__globals__
     names = {"__name__", "__package__", *_names(function.__code__)}
@@ -98,6 +105,7 @@ def _cell(cell: CellType) -> CellType:
 
 _BUILTINS = {
     **vars(builtins),
-    **{each.__name__: _StandIn(each) for each in (bool, float, int, max, min)},
+    **{each.__name__: _stand_in(each) for each in (bool, float, int, max, min)},
+    "type": lambda value: adapted(value.__class__),
     "__import__": lambda *args, **options: _Module(builtins.__import__(*args, **options)),
 }

@@ -98,8 +98,8 @@ RULES[np.positive] = lambda x: alike(x)[0]
 RULES[np.negative] = lambda x: apply("negative", x) if x.kind == "f" else 0 - x
 RULES[np.invert] = lambda x: apply("not", x) if x.kind == "b" else x ^ -1
 RULES[np.absolute] = lambda x: apply("fabs", x) if x.kind == "f" else where(x < 0, -x, x)
-RULES[np.floor_divide] = lambda a, b: _divmod(a, b)[0]
-RULES[np.remainder] = lambda a, b: _divmod(a, b)[1]
+RULES[np.floor_divide] = lambda a, b: RULES[np.divmod](a, b)[0]
+RULES[np.remainder] = lambda a, b: RULES[np.divmod](a, b)[1]
 
 
 def magnitude(x: Symbol) -> Symbol:

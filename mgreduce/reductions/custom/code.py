@@ -40,11 +40,11 @@ _INFIX = {
 # In C++ and in Python.
 OPERATIONS = {
     **{op: (f"{{0}} {sign} {{1}}",) * 2 for op, sign in _INFIX.items()},
-    **{op: (f"{op}({{all}})",) * 2 for op in (*LIBM, "gcd")},
+    **{op: (f"{op}({{all}})", f"{{type}}({op}({{all}}))") for op in (*LIBM, "gcd")},
     "negative": ("-{0}", "-{0}"),
     "not": ("!{0}", "~{0}"),
     "quotient": ("{0} / {1}", "{0} // {1}"),
-    "select": ("{0} ? {1} : {2}", "{1} if {0} else {2}"),
+    "select": ("{0} ? {1} : {2}", "select({all})"),
     "cast": ("{type}({0})", "{type}({0})"),
     "float_of_bits": ("bit_cast<double>({0})", "u64({0}).view(double)"),
     "bits_of_float": ("bit_cast<u64>({0})", "double({0}).view(u64)"),
@@ -59,7 +59,7 @@ MOST_INLINED_STEPS = 200
 def cuda_function(name: str, function: Function, *sizes: int) -> str:
     """A static member that takes `Words` of these sizes, and returns `Words`."""
     inputs = [f"in{at}.word[{k}]" for at, size in enumerate(sizes) for k in range(size)]
-    lines = []
+    lines = []  # with no `const`, which would bring warnings about comparisons with constants
     for at, (op, kind, args, value) in enumerate(function.steps):
         if op == "constant":
             text = (
@@ -69,7 +69,7 @@ def cuda_function(name: str, function: Function, *sizes: int) -> str:
             )
         else:
             text = inputs[value] if op == "input" else _text(OPERATIONS[op][0], kind, args)
-        lines.append(f"  const {_TYPE_NAMES[kind]} v{at} = {text};")
+        lines.append(f"  {_TYPE_NAMES[kind]} v{at} = {text};")
     how = "INLINE" if len(lines) <= MOST_INLINED_STEPS else "OUTLINE"
     parameters = ", ".join(f"Words<{size}> in{at}" for at, size in enumerate(sizes))
     head = f"static {how} Words<{len(function.results)}> {name}({parameters}) {{"
@@ -79,7 +79,12 @@ def cuda_function(name: str, function: Function, *sizes: int) -> str:
 def python_function(function: Function, *sizes: int) -> Callable[..., tuple[Any, ...]]:
     """It takes sequences of uint64 of these sizes, and runs with or without Numba."""
     inputs = [f"in{at}[{k}]" for at, size in enumerate(sizes) for k in range(size)]
-    scope = {**LIBM, "gcd": _gcd, **{_TYPE_NAMES[kind]: TYPES[kind] for kind in TYPES}}
+    scope = {
+        **LIBM,
+        "gcd": _gcd,
+        "select": _select,
+        **{_TYPE_NAMES[kind]: TYPES[kind] for kind in TYPES},
+    }
     lines = [f"def traced({', '.join(f'in{at}' for at in range(len(sizes)))}):"]
     for at, (op, kind, args, value) in enumerate(function.steps):
         if op == "constant":
@@ -97,6 +102,12 @@ def _text(template: str, kind: str, args: tuple[int, ...]) -> str:
 
 def _listed(steps: tuple[int, ...]) -> str:
     return ", ".join(f"v{at}" for at in steps)
+
+
+@register_jitable
+def _select(condition: bool, yes: Any, no: Any) -> Any:
+    """A call, since Numba is slow to compile a function with many branches."""
+    return yes if condition else no
 
 
 @register_jitable

@@ -26,7 +26,8 @@ from mgreduce.reductions.custom.symbols import Refusal, Symbol, explore, is_numb
 MOST_NUMBERS = 32
 MOST_STEPS = 5000
 
-_LIBRARIES = tuple(f"{folder}{os.sep}" for folder in (Path(__file__).parents[2], *np.__path__))
+_FOLDERS = Path(__file__).parents[2], Path(np.__file__).parent, Path(os.__file__).parent
+_LIBRARIES = ("<frozen ", *(f"{folder}{os.sep}" for folder in _FOLDERS))
 _TAKES = {"map": "one element", "combine": "two states", "finalize": "one state"}
 
 Place = tuple[str, int]  # a file and a line
@@ -118,8 +119,7 @@ class Definition:
             problem = str(error)
             if not isinstance(error, Refusal):
                 problem = f"given {_TAKES[role]}, it raised {type(error).__name__}: {error}"
-            cause = error if isinstance(error, Exception) else None
-            raise TypeError(self.blame(role, problem, place)) from cause
+            raise TypeError(self.blame(role, problem, place)) from None
 
     def _numbers(self, role: str, value: Any) -> list[Node]:
         """What a function returned, if that has the right shape."""

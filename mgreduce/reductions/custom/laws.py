@@ -5,100 +5,111 @@ It may be meant for some values only, so a law counts as broken only if it fails
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from mgreduce.reductions.custom.code import python_function
 from mgreduce.reductions.custom.definition import Traced
-from mgreduce.reductions.custom.expressions import number_of, word_of
+from mgreduce.reductions.custom.expressions import Function, number_of, word_of
 
-State = tuple[Any, ...]
+State = tuple[Any, ...]  # of Python numbers
+Case = tuple[State, ...]  # two states that should be equal, then those that they came from
 
-_INTEGERS = (2, 3, 7, 12, 41, 90, 1001, 10**12, -5, -18, -(10**12))
-_FLOATS = (0.125, 0.375, 0.75, 1.5, 7.0, 41.0, 1e12, -0.25, -3.0, -1e12)
-_SAMPLES: dict[str, Sequence[float]] = {
-    "b": (False, True),
-    "i": _INTEGERS,
-    "u": [x for x in _INTEGERS if x > 0],
-    "f": _FLOATS,
-    "c": _FLOATS,
-}
+# Small and close together, so that rounding hides none of them beside another.
+_SAMPLES = {"i": (2, 3, 7, 12, 5, -4, -9), "f": (0.125, 0.375, 0.75, 1.5, 7.0, -0.25, -3.0)}
+_FAR = {"i": (2**63 - 1, -(2**63)), "f": (1e300, -1e300)}
 
 
 def broken_law(traced: Traced, kind: str, *, as_bool: bool) -> tuple[str, str] | None:
     """The part to blame and what is wrong with it. With `as_bool`, only truth matters."""
-    elements = [word_of(x, "f" if kind == "c" else kind) for x in _SAMPLES[kind]]
+    if kind not in _SAMPLES:
+        return None
     try:
         with np.errstate(all="ignore"):
-            return _Trial(traced, as_bool).broken_law(elements)
+            trial = _Trial(traced, kind, as_bool)
+            if problem := trial.not_commutative() or trial.not_associative():
+                return "combine", problem
+            return ("identity", problem) if (problem := trial.not_neutral()) else None
     except (ValueError, OverflowError):  # Until it is compiled, math.gamma raises at its poles.
         return None
 
 
 class _Trial:
-    def __init__(self, traced: Traced, as_bool: bool) -> None:
-        size = len(traced.kinds)
-        self._traced, self._as_bool = traced, as_bool
-        self._map = python_function(traced.map, 2)
-        self._combine = python_function(traced.combine, size, size)
-        self._finalize = python_function(traced.finalize, size)
+    def __init__(self, traced: Traced, kind: str, as_bool: bool) -> None:
+        kinds = traced.kinds
+        lift = _on_numbers(traced.map, kinds, 2 * kind)
+        self._combine = _on_numbers(traced.combine, kinds, kinds, kinds)
+        self._finalize = _on_numbers(traced.finalize, traced.result, kinds)
+        self._identity, self._as_bool = _numbers(traced.identity, kinds), as_bool
+        self._states = list(dict.fromkeys(lift((x, x)) for x in _SAMPLES[kind]))
+        self._far = [lift((x, x)) for x in _FAR[kind]]
 
-    def broken_law(self, elements: list[int]) -> tuple[str, str] | None:
-        combine, show = self._combine, self._shown
-        identity = tuple(map(np.uint64, self._traced.identity))
-        states = list(dict.fromkeys(self._map((np.uint64(x),) * 2) for x in elements))
-        pairs = list(itertools.pairwise(states))
-        if found := self._never_equal((combine(a, b), combine(b, a), a, b) for a, b in pairs):
-            one, other, a, b = map(show, found)
-            return "combine", (
-                f"it must be commutative, but it gives {one} for {a} and {b}, and {other} "
-                "for the reverse; both arguments are states, and map makes one from an element"
-            )
-        if found := self._never_equal(
-            (combine(combine(a, b), c), combine(a, combine(b, c)), a, b, c)
-            for a, b, c in zip(states, states[1:], states[2:], strict=False)
-        ):
-            one, other, a, b, c = map(show, found)
-            return "combine", (
-                f"it must be associative, but {a}, {b} and {c} give {one} or {other}, "
-                "according to which two come first"
-            )
-        # What `combine` returns may have a normal form, such as a remainder, that `map` lacks.
-        merged = [combine(a, b) for a, b in pairs or zip(states, states, strict=True)]
-        if found := self._never_equal((combine(identity, a), a) for a in merged):
-            changed, a = map(show, found)
-            return "identity", (
-                f"it must leave a state as it is, but {show(identity)} and {a} combine to {changed}"
-            )
-        return None
-
-    def _never_equal(self, cases: Iterable[tuple[State, ...]]) -> tuple[State, ...] | None:
-        """One of the cases, if the first two states of every finite one give other results."""
-        judged = [case for case in cases if all(map(self._is_finite, case[:2]))]
-        return judged[0] if judged and all(self._differ(*case[:2]) for case in judged) else None
-
-    def _differ(self, a: State, b: State) -> bool:
-        x, y = (number_of(self._finalize(state)[0], self._traced.result) for state in (a, b))
-        if self._as_bool:
-            return bool(x) != bool(y)
-        return not all(map(_close, self._numbers(a), self._numbers(b))) and not _close(x, y)
-
-    def _is_finite(self, state: State) -> bool:
-        return all(map(math.isfinite, self._numbers(state)))
-
-    def _numbers(self, state: State) -> tuple[Any, ...]:
-        return tuple(
-            number_of(*each).item() for each in zip(state, self._traced.kinds, strict=True)
+    def not_commutative(self) -> str | None:
+        combine, pairs = self._combine, itertools.pairwise(self._states)
+        return self._if_all_differ(
+            [(combine(a, b), combine(b, a), a, b) for a, b in pairs],
+            "it must be commutative, but it gives {0} for {2} and {3}, and {1} for the reverse; "
+            "both arguments are states, and map makes one from an element",
         )
 
-    def _shown(self, state: State) -> str:
-        numbers = self._numbers(state)
-        return repr(numbers if numbers[1:] else numbers[0])
+    def not_associative(self) -> str | None:
+        combine, states = self._combine, self._states
+        triples = zip(states, states[1:], states[2:], strict=False)
+        return self._if_all_differ(
+            [
+                (combine(combine(a, b), c), combine(a, combine(b, c)), a, b, c)
+                for a, b, c in triples
+            ],
+            "it must be associative, but {2}, {3} and {4} give {0} or {1}, "
+            "according to which two come first",
+        )
+
+    def not_neutral(self) -> str | None:
+        combine, states, identity = self._combine, self._states, self._identity
+        # What `combine` returns may have a normal form, such as a remainder, that `map` lacks.
+        merged = [combine(a, b) for a, b in zip(states, states[1:] or states, strict=False)]
+        cases = [(combine(identity, a), a, identity) for a in merged]
+        if all(_only_chooses(*case) for case in cases):
+            # It may be a bound for the values in mind, as 0 is for a greatest length.
+            cases += [(combine(identity, a), a, identity) for a in self._far]
+            if not all(all(map(_close, case[0], identity)) for case in cases):
+                return None
+        return self._if_all_differ(
+            cases, "it must leave a state as it is, but {2} and {1} combine to {0}"
+        )
+
+    def _if_all_differ(self, cases: Sequence[Case], problem: str) -> str | None:
+        judged = [case for case in cases if not any(map(math.isnan, case[1]))]
+        if not judged or not all(self._differ(*case[:2]) for case in judged):
+            return None
+        return problem.format(*(state if state[1:] else state[0] for state in judged[0]))
+
+    def _differ(self, a: State, b: State) -> bool:
+        [x], [y] = self._finalize(a), self._finalize(b)
+        same = bool(x) == bool(y) if self._as_bool else _close(x, y)
+        return not same and not all(map(_close, a, b))
+
+
+def _on_numbers(function: Function, gives: str, *takes: str) -> Callable[..., State]:
+    on_words = python_function(function, *map(len, takes))
+
+    def call(*states: State) -> State:
+        pairs = zip(states, takes, strict=True)
+        words = [np.array(list(map(word_of, *pair)), np.uint64) for pair in pairs]
+        return _numbers(on_words(*words), gives)
+
+    return call
+
+
+def _numbers(words: Iterable[int], kinds: str) -> State:
+    return tuple(number.item() for number in map(number_of, words, kinds))
+
+
+def _only_chooses(combined: State, a: State, b: State) -> bool:
+    return all(_close(z, x) or _close(z, y) for z, x, y in zip(combined, a, b, strict=True))
 
 
 def _close(a: Any, b: Any) -> bool:
-    if isinstance(a, float):
-        return bool(np.isclose(a, b, rtol=1e-6, atol=0, equal_nan=True))
-    return bool(a == b)
+    return a == b or (isinstance(a, float) and (math.isclose(a, b) or (a != a and b != b)))

@@ -1,6 +1,5 @@
 """Builtins, `math` and NumPy's functions on symbols."""
 
-import builtins
 import functools
 import math
 from typing import Any
@@ -27,6 +26,12 @@ def _both(name: str, implementation: Any) -> None:
     rule(*(getattr(each, name) for each in (math, np) if hasattr(each, name)))(implementation)
 
 
+def _libm(name: str, *args: Any) -> Symbol:
+    if len(args) != (takes := getattr(LIBM[name], "nin", 1)):
+        raise TypeError(f"{name} takes {takes} argument{'s' * (takes > 1)}, not {len(args)}")
+    return on_floats(name, *args)
+
+
 def _integer(x: Any, kind: str = "i") -> Symbol:
     """C leaves NaN, and a float that is out of range, undefined."""
     x, limits = symbol(x), np.iinfo(f"{kind}8")
@@ -46,7 +51,7 @@ def _keeping_integers(op: str, x: Symbol) -> Symbol:
 
 for _name in LIBM:
     if _name != "pow":  # np.pow is the operator.
-        _both(_name, functools.partial(on_floats, _name))
+        _both(_name, functools.partial(_libm, _name))
 for _name in ("floor", "ceil", "trunc"):
     RULES[getattr(math, _name)] = functools.partial(_whole, _name)
     RULES[getattr(np, _name)] = functools.partial(_keeping_integers, _name)
@@ -64,11 +69,13 @@ RULES.update(
         np.int64: _integer,
         np.uint64: functools.partial(_integer, kind="u"),
         float.is_integer: lambda x: x - np.floor(x) == 0,
-        math.gamma: functools.partial(on_floats, "tgamma"),
+        math.gamma: functools.partial(_libm, "tgamma"),
         math.hypot: lambda x, *rest: functools.reduce(np.hypot, rest, np.fabs(x)),
         math.log: lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
         np.rad2deg: RULES[np.degrees],
         np.deg2rad: RULES[np.radians],
+        np.real: lambda x: x,
+        np.imag: lambda x: 0,
         np.square: lambda x: x * x,
         np.reciprocal: lambda x: 1 / x,
         np.sign: lambda x: where(x > 0, 1, where(x < 0, -1, abs(x))),
@@ -101,7 +108,7 @@ def _builtin_extreme(builtin: Any, *args: Any, **options: Any) -> Any:
 
 RULES[np.maximum] = functools.partial(_extreme, True)
 RULES[np.minimum] = functools.partial(_extreme, False)
-for _builtin in (builtins.max, builtins.min):
+for _builtin in (max, min):
     RULES[_builtin] = functools.partial(_builtin_extreme, _builtin)
 
 
@@ -111,16 +118,14 @@ def _clip(x: Any, a_min: Any, a_max: Any) -> Any:
     return x if a_max is None else np.minimum(x, a_max)
 
 
-@rule(round)
-def _round(x: Symbol, ndigits: Any = None) -> Symbol:
-    if ndigits is not None:
+def _round(to_whole: Any, x: Symbol, *digits: Any, **options: Any) -> Symbol:
+    if digits or options:
         raise Refusal("round with a number of digits is not supported; scale the value first")
-    return _whole("rint", x)
+    return to_whole("rint", x)
 
 
-@rule(np.round)
-def _numpy_round(x: Symbol) -> Symbol:
-    return _keeping_integers("rint", x)
+RULES[round] = functools.partial(_round, _whole)
+RULES[np.round] = functools.partial(_round, _keeping_integers)
 
 
 @rule(np.fmod)

@@ -3,7 +3,7 @@
 import contextvars
 import itertools
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -15,15 +15,28 @@ MOST_PATHS = 1024
 # What each supported function does with symbols. arithmetic.py and library.py fill it.
 RULES: dict[Any, Callable[..., Any]] = {}
 
-_decided: contextvars.ContextVar[dict[Node, bool]] = contextvars.ContextVar("decided")
-
 
 class Refusal(BaseException):
     """What cannot be compiled. It is no Exception, so that the user's code does not catch it."""
 
 
-class _Undecided(BaseException):
-    """The function must be run again for each answer to a condition."""
+class _Path(NamedTuple):
+    """One run of a function."""
+
+    answers: dict[Node, bool]  # to its conditions, in order
+    number: int
+
+    def answer(self, condition: Node) -> bool:
+        if len(self.answers) > MOST_DECISIONS or self.number > MOST_PATHS:
+            raise Refusal(
+                "there are too many branches, or a loop whose length depends on the values; "
+                "use np.where in place of if, and a loop of fixed length or math.gcd"
+            )
+        # Repeating the last answer keeps an endless loop going, so that it is found at once.
+        return self.answers.setdefault(condition, next(reversed(self.answers.values()), True))
+
+
+_path: contextvars.ContextVar[_Path] = contextvars.ContextVar("path")
 
 
 def _method(function: Any) -> Callable[..., Any]:
@@ -70,7 +83,8 @@ class Symbol:
     real, imag = property(lambda self: self), 0
 
     __float__ = __int__ = __complex__ = _refusing(
-        "a function that is not supported was given a value; for one of math, try NumPy's"
+        "a value was given to a function that is not supported; "
+        "if it is one of math's, reached through an object, use NumPy's"
     )
     __index__ = __hash__ = _refusing("a value cannot be an index, a key or the length of a loop")
 
@@ -88,10 +102,7 @@ class Symbol:
     def __bool__(self) -> bool:
         condition = RULES[bool](self).node
         negated = condition.op == "not"
-        condition = condition.args[0] if negated else condition
-        if condition not in _decided.get():
-            raise _Undecided(condition)
-        return _decided.get()[condition] != negated
+        return _path.get().answer(condition.args[0] if negated else condition) != negated
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
         if method != "__call__" or options:
@@ -124,23 +135,22 @@ def symbol(x: Any) -> Symbol:
 
 
 def explore(run: Callable[[], list[Node]]) -> list[Node]:
-    """What `run` gives, whichever way each of its conditions goes."""
-    paths = itertools.count(1)
+    """What `run` gives, whichever way each of its conditions goes. It runs once for each path."""
+    numbers = itertools.count(1)
 
-    def follow(decided: dict[Node, bool]) -> list[Node]:
-        token = _decided.set(decided)
+    def follow(start: list[tuple[Node, bool]]) -> list[Node]:
+        path = _Path(dict(start), next(numbers))
+        token = _path.set(path)
         try:
-            return run()
-        except _Undecided as undecided:
-            condition = undecided.args[0]
-            if len(decided) == MOST_DECISIONS or next(paths) == MOST_PATHS:
-                raise Refusal(
-                    "there are too many branches, or a loop whose length depends on the values; "
-                    "use a loop of fixed length, with np.where in place of if"
-                ).with_traceback(undecided.__traceback__) from None
+            results = run()
         finally:
-            _decided.reset(token)
-        sides = [follow({**decided, condition: answer}) for answer in (True, False)]
-        return [rejoin(condition, yes, no) for yes, no in zip(*sides, strict=True)]
+            _path.reset(token)
+        taken = list(path.answers.items())
+        while len(taken) > len(start):
+            condition, answer = taken.pop()
+            others = follow([*taken, (condition, not answer)])
+            pairs = zip(*((results, others) if answer else (others, results)), strict=True)
+            results = [rejoin(condition, yes, no) for yes, no in pairs]
+        return results
 
-    return follow({})
+    return follow([])
