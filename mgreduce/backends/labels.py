@@ -22,8 +22,19 @@ def distinct(labels: Any) -> np.ndarray:
             return np.fromiter(sorted(present), object).astype(labels.dtype)
         except TypeError as error:
             raise TypeError(f"the labels have no order ({error}); give groups=") from None
-    found = np.array(to_host(np.unique(labels)))
-    return found[found == found] + 0 if found.dtype.kind == "f" else found[found == found]
+    if (
+        labels.dtype.kind in "iu"
+        and not on_gpu(labels)
+        and (span := _small_span(labels, len(labels)))
+    ):
+        met = np.zeros(len(span), bool)
+        for start in range(0, len(labels), _SMALL_RANGE):
+            met[_within(labels[start : start + _SMALL_RANGE], span)] = True
+        return (np.flatnonzero(met) + span.start).astype(labels.dtype)
+    ordered = np.sort(labels)  # np.unique hashes, which is many times slower for many groups
+    found = np.concatenate([to_host(ordered[:1]), to_host(ordered[1:][ordered[1:] > ordered[:-1]])])
+    found = found[found == found]
+    return found + 0 if found.dtype.kind == "f" else found  # without -0.0
 
 
 def check_groups(groups: np.ndarray, labels: np.dtype) -> None:
@@ -48,7 +59,8 @@ def codes_of(labels: Any, groups: np.ndarray) -> Any:
 
     order = np.argsort(groups)
     ordered = groups[order]
-    if labels.dtype.kind in "iu" and groups.dtype.kind in "iu":  # or both might become floats
+    whole = labels.dtype.kind in "iu" and groups.dtype.kind in "iu"
+    if whole:  # or both might become floats
         limits = np.iinfo(labels.dtype)
         possible = (ordered >= limits.min) & (ordered <= limits.max)
         order, ordered = order[possible], ordered[possible].astype(labels.dtype)
@@ -56,10 +68,11 @@ def codes_of(labels: Any, groups: np.ndarray) -> Any:
         return np.full(len(labels), count)
     if on_gpu(labels):
         order, ordered = map(runtime.current().upload, (order, ordered))
-    elif labels.dtype.kind in "iu" and ordered.dtype == labels.dtype:
-        least, most = int(labels.min()), int(labels.max())
-        if most - least < max(_SMALL_RANGE, 4 * count) and most < 2**63:
-            return _by_table(labels, least, most, ordered, order, count)
+    elif whole and (span := _small_span(labels, 4 * count)):
+        # Several times faster than a search.
+        table, met = np.full(len(span), count), (ordered >= span[0]) & (ordered <= span[-1])
+        table[_within(ordered[met], span)] = order[met]
+        return table[_within(labels, span)]
     at = np.minimum(np.searchsorted(ordered, labels), len(order) - 1)
     return np.where(ordered[at] == labels, order[at], count)
 
@@ -79,13 +92,16 @@ def _is_missing(label: Any) -> bool:
     return label is None or not (same is True or same is np.True_)
 
 
-def _by_table(
-    labels: np.ndarray, least: int, most: int, ordered: np.ndarray, order: np.ndarray, count: int
-) -> np.ndarray:
-    """Several times faster than a search."""
-    table, within = np.full(most - least + 1, count), (ordered >= least) & (ordered <= most)
-    table[ordered[within].astype(np.int64) - least] = order[within]
-    return table[np.subtract(labels, least, dtype=np.int64, casting="unsafe")]
+def _small_span(labels: np.ndarray, enough: int) -> range | None:
+    """The range of integer labels, if a table over it would be small."""
+    if not len(labels):
+        return None
+    least, end = int(labels.min()), int(labels.max()) + 1
+    return range(least, end) if end - least <= max(_SMALL_RANGE, enough) and end < 2**63 else None
+
+
+def _within(labels: np.ndarray, span: range) -> np.ndarray:
+    return np.subtract(labels, span.start, dtype=np.int64, casting="unsafe")
 
 
 @compiled

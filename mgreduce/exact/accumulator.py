@@ -6,9 +6,11 @@ then the index, its length, and the two halves of its offset in a pool of digits
 how much of the pool is used. Each value has exactly one stored form.
 """
 
+from typing import Any
+
 import numpy as np
 
-from mgreduce.exact.compiled import inner
+from mgreduce.exact.compiled import borrowing, inner
 from mgreduce.exact.grid import DIGIT, LIMBS, ORIGIN
 
 SPILLED = DIGIT
@@ -34,13 +36,13 @@ def pool_used(pool: np.ndarray) -> int:
     return np.int64(pool[0]) | np.int64(pool[1]) << 32  # type: ignore[return-value]
 
 
-@inner
+@borrowing
 def touch(limbs: np.ndarray, first: int, end: int) -> None:
     limbs[_FIRST] = min(limbs[_FIRST], first)
     limbs[_END] = max(limbs[_END], end)
 
 
-@inner
+@borrowing
 def deposit(limbs: np.ndarray, amount: int, exponent: int) -> None:
     """Add amount * 2**exponent."""
     first, shift = ORIGIN + (exponent >> 5), exponent & 31
@@ -51,20 +53,20 @@ def deposit(limbs: np.ndarray, amount: int, exponent: int) -> None:
     touch(limbs, first, first + 3)
 
 
-@inner
-def stored_digits(rows: np.ndarray, pool: np.ndarray, row: int) -> tuple[np.ndarray, int]:
-    """A stored sum's digits, and the limb at which they start."""
+@borrowing
+def stored_span(rows: np.ndarray, row: int) -> tuple[Any, Any, Any]:
+    """The limb at which a stored sum starts, its length, and its offset in the pool or else 0."""
     if rows[row, 0] != SPILLED:
-        return rows[row, 1:], np.int64(rows[row, 0])  # type: ignore[return-value]
+        return np.int64(rows[row, 0]), rows.shape[1] - 1, np.int64(0)
     offset = np.int64(rows[row, 3]) | np.int64(rows[row, 4]) << 32
-    return pool[offset : offset + rows[row, 2]], np.int64(rows[row, 1])  # type: ignore[return-value]
+    return np.int64(rows[row, 1]), np.int64(rows[row, 2]), offset
 
 
-@inner
+@borrowing
 def add_stored(limbs: np.ndarray, rows: np.ndarray, pool: np.ndarray, row: int) -> None:
-    digits, first = stored_digits(rows, pool, row)
+    first, size, offset = stored_span(rows, row)
+    digits = pool[offset : offset + size] if offset else rows[row, 1:]
     sign = DIGIT if digits[-1] >> 31 else 0
-    size = digits.size
     while size and digits[size - 1] == sign:
         size -= 1
     if size or sign:
@@ -77,6 +79,16 @@ def add_stored(limbs: np.ndarray, rows: np.ndarray, pool: np.ndarray, row: int) 
 @inner
 def store(limbs: np.ndarray, rows: np.ndarray, pool: np.ndarray, row: int) -> np.ndarray:
     """Carry the sum into `rows[row]`, which is zero, and clear it. Returns the new pool."""
+    first, end, touched = _store_if_short(limbs, rows, row)
+    if end:
+        pool = _spill(limbs[first:end], first, rows[row], pool)
+        limbs[first:touched] = 0
+    return pool
+
+
+@borrowing
+def _store_if_short(limbs: np.ndarray, rows: np.ndarray, row: int) -> tuple[int, int, int]:
+    """Returns zeros, or else the bounds of the carried digits and the end of the limbs in use."""
     first, touched = limbs[_FIRST], limbs[_END] + 2
     limbs[_FIRST], limbs[_END] = LIMBS, 0
     carry = 0
@@ -87,20 +99,19 @@ def store(limbs: np.ndarray, rows: np.ndarray, pool: np.ndarray, row: int) -> np
     while first < touched and limbs[first] == 0:
         first += 1
     if first >= touched:
-        return pool
+        return 0, 0, 0
 
     sign, end = carry & DIGIT, touched
     while end - first > 1 and limbs[end - 1] == sign and limbs[end - 2] >> 31 == sign & 1:
         end -= 1
-    if end - first < rows.shape[1]:
-        rows[row, 0] = first
-        for k in range(rows.shape[1] - 1):
-            rows[row, 1 + k] = limbs[first + k] if first + k < end else sign
-    else:
-        pool = _spill(limbs[first:end], first, rows[row], pool)
+    if end - first >= rows.shape[1]:
+        return first, end, touched
+    rows[row, 0] = first
+    for k in range(rows.shape[1] - 1):
+        rows[row, 1 + k] = limbs[first + k] if first + k < end else sign
     for k in range(first, touched):
         limbs[k] = 0
-    return pool
+    return 0, 0, 0
 
 
 @inner

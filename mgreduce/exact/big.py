@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.exact.accumulator import stored_digits
-from mgreduce.exact.compiled import inner
+from mgreduce.exact.accumulator import stored_span
+from mgreduce.exact.compiled import borrowing, inner
 from mgreduce.exact.grid import DIGIT, LIMBS, ORIGIN
 
 Big = tuple[int, int, int, int]
@@ -24,7 +24,7 @@ def new_arena() -> np.ndarray:
     return arena
 
 
-@inner
+@borrowing
 def _claim(arena: np.ndarray, size: int, base: int, sign: int, complement: bool) -> Big:
     """Make a Big of the digits just written, which may be in two's complement."""
     start = arena[0]
@@ -42,16 +42,16 @@ def _claim(arena: np.ndarray, size: int, base: int, sign: int, complement: bool)
     return start, size, base, sign if size else 0
 
 
-@inner
+@borrowing
 def from_stored(arena: np.ndarray, rows: np.ndarray, pool: np.ndarray, row: int) -> Big:
-    digits, first = stored_digits(rows, pool, row)
+    first, size, offset = stored_span(rows, row)
     start = arena[0]
-    for k in range(digits.size):
-        arena[start + k] = digits[k]
-    return _claim(arena, digits.size, first - ORIGIN, np.int64(1), np.bool_(True))
+    for k in range(size):
+        arena[start + k] = pool[offset + k] if offset else rows[row, 1 + k]
+    return _claim(arena, size, first - ORIGIN, np.int64(1), np.bool_(True))
 
 
-@inner
+@borrowing
 def from_whole(arena: np.ndarray, amount: Any, exponent: int) -> Big:
     """amount * 2**exponent, for a uint64 amount."""
     start, shift = arena[0], exponent & 31
@@ -62,7 +62,7 @@ def from_whole(arena: np.ndarray, amount: Any, exponent: int) -> Big:
     return _claim(arena, np.int64(3), exponent >> 5, np.int64(1), np.bool_(False))
 
 
-@inner
+@borrowing
 def from_float(arena: np.ndarray, x: float) -> Big:
     fraction, exponent = math.frexp(abs(x))
     size = from_whole(arena, np.uint64(fraction * 2.0**53), exponent - 53)
@@ -80,12 +80,12 @@ def end(x: Big) -> int:
     return x[2] + x[1]
 
 
-@inner
+@borrowing
 def digit_at(arena: np.ndarray, x: Big, place: int) -> int:
     return arena[x[0] + place - x[2]] if x[2] <= place < end(x) else 0
 
 
-@inner
+@borrowing
 def add(arena: np.ndarray, a: Big, b: Big) -> Big:
     if a[1] == 0 or b[1] == 0:
         return a if a[1] else b
@@ -99,7 +99,7 @@ def add(arena: np.ndarray, a: Big, b: Big) -> Big:
     return _claim(arena, size, base, np.int64(1), np.bool_(True))
 
 
-@inner
+@borrowing
 def multiply(arena: np.ndarray, a: Big, b: Big) -> Big:
     start = arena[0]
     for k in range(b[1]):
@@ -112,3 +112,15 @@ def multiply(arena: np.ndarray, a: Big, b: Big) -> Big:
             carry >>= np.uint64(32)
         arena[start + i + b[1]] = carry
     return _claim(arena, a[1] + b[1], a[2] + b[2], a[3] * b[3], np.bool_(False))
+
+
+@borrowing
+def divided(arena: np.ndarray, x: Big, divisor: int) -> Big:
+    """x / divisor, for a divisor below 2**32, to at least 64 bits and then one that is set if any
+    were left out. So it rounds to a float as the true quotient does."""
+    start, rest, base = arena[0], np.uint64(0), end(x) - 5
+    for k in range(4, 0, -1):
+        rest = rest << np.uint64(32) | np.uint64(digit_at(arena, x, base + k))
+        arena[start + k], rest = rest // np.uint64(divisor), rest % np.uint64(divisor)
+    arena[start] = rest != 0 or x[1] > 4
+    return _claim(arena, np.int64(5), base, x[3], np.bool_(False))

@@ -37,11 +37,22 @@ def compiled(function: Callable[..., Any]) -> Any:
         return _jit()(function)
 
 
+_jitable = functools.partial(
+    register_jitable, error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True
+)
+
+
 def inner(function: Callable[..., Any]) -> Any:
     """For a function that only compiled code calls. It is built, and cached, as part of that."""
-    return register_jitable(error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True)(
-        function
-    )
+    return _jitable()(function)
+
+
+def borrowing(function: Callable[..., Any]) -> Any:
+    """As `inner`, if it neither makes nor returns an array, and calls nothing that returns one.
+
+    It then counts no references, which is most of the cost of a short function.
+    """
+    return _jitable(_nrt=False)(function)
 
 
 def _intrinsic(definition: Callable[..., Any]) -> Any:

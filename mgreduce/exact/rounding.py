@@ -7,7 +7,7 @@ import numpy as np
 
 from mgreduce.exact import big, pair
 from mgreduce.exact.big import Big
-from mgreduce.exact.compiled import bit_length, inner
+from mgreduce.exact.compiled import bit_length, borrowing, inner
 from mgreduce.exact.formats import ONE, ZERO, Format, Written, of_units, overflow, quantum
 from mgreduce.exact.grid import DIGIT
 from mgreduce.exact.pair import Pair, power_of_two
@@ -17,7 +17,7 @@ _MOST_UNITS = np.uint64(2**64 - 1)
 _TOO_LARGE = 1 << 20  # a place that no format reaches
 
 
-@inner
+@borrowing
 def round_big(form: Format, arena: np.ndarray, x: Big) -> Written:
     """For a float format, or a whole number."""
     if x[1] == 0:
@@ -67,7 +67,7 @@ def settle(form: Format, negative: bool, units: Any, place: int, excess: float) 
     return of_units(form, negative, units + np.uint64(up), place)
 
 
-@inner
+@borrowing
 def _leading(arena: np.ndarray, x: Big) -> Pair:
     """|x| / 2**(32 * end(x)), from its first 97 bits or more."""
     total = (0.0, 0.0)
@@ -76,7 +76,7 @@ def _leading(arena: np.ndarray, x: Big) -> Pair:
     return total
 
 
-@inner
+@borrowing
 def round_ratio(form: Format, arena: np.ndarray, top: Big, bottom: Big, root: bool) -> Written:
     """top / bottom, or its square root. `bottom` is positive."""
     if top[1] == 0:

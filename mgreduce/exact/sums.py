@@ -76,7 +76,9 @@ class ExactSums:
     @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray]:
         """For compiled code. Arrays off the network may be read-only, which is another type."""
-        rows, pool = (np.require(a, requirements=("C", "A", "W")) for a in (self.rows, self.pool))
+        rows, pool = (
+            a if a.flags.carray else np.array(a, order="C") for a in (self.rows, self.pool)
+        )
         return rows, pool
 
     @property
@@ -87,7 +89,8 @@ class ExactSums:
         return self.rows.tobytes() + self.pool.tobytes()
 
     def fraction(self, row: int) -> Fraction:
-        digits, first = accumulator.stored_digits(*self.arrays, row)
+        first, size, offset = accumulator.stored_span(self.rows, row)
+        digits = self.pool[offset : offset + size] if offset else self.rows[row, 1:]
         whole = int.from_bytes(digits.astype("<u4").tobytes(), "little", signed=True)
         return whole * Fraction(2) ** (32 * (int(first) - ORIGIN))
 

@@ -7,7 +7,7 @@ import numpy as np
 from mgreduce.exact import big, formats
 from mgreduce.exact.compiled import compiled, inner
 from mgreduce.exact.formats import Format, Written, format_of, from_bits
-from mgreduce.exact.grid import SQUARE_DIGITS, SUM_DIGITS
+from mgreduce.exact.grid import DIGIT, SQUARE_DIGITS, SUM_DIGITS
 from mgreduce.exact.rounding import round_big, round_ratio
 from mgreduce.exact.status import EMPTY_MEAN, INVALID, NO_FREEDOM
 from mgreduce.exact.sums import ExactSums
@@ -139,7 +139,9 @@ def finish_part(
             written = not_finite(form, special[row, part], spoiled)
         else:
             total = big.from_stored(arena, sums[0], sums[1], row)
-            if mean:
+            if mean and form[0] == formats.FLOAT and counts[row] <= DIGIT:
+                written = round_big(form, arena, big.divided(arena, total, counts[row]))
+            elif mean:
                 count = big.from_whole(arena, np.uint64(counts[row]), np.int64(0))
                 written = round_ratio(form, arena, total, count, np.bool_(False))
             else:

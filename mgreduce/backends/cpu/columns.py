@@ -22,7 +22,7 @@ from mgreduce.backends.cpu.peel import (
 )
 from mgreduce.backends.piece import Piece
 from mgreduce.exact.accumulator import deposit, new_accumulator, store
-from mgreduce.exact.compiled import compiled, fma, inner
+from mgreduce.exact.compiled import borrowing, compiled, fma, inner
 from mgreduce.exact.grid import DIGIT, SQUARE_DIGITS, SUM_DIGITS
 from mgreduce.exact.sums import ExactSums
 from mgreduce.reductions.moments import HAS_NAN, Moments, Stored, Sums
@@ -73,7 +73,7 @@ def _take(value: float, sigma: float, upper: np.ndarray, lower: np.ndarray, colu
     lower[column] += np.float64(value - (rounded - sigma) + sigma * 2.0**-STEP).view(np.uint64)
 
 
-@inner
+@borrowing
 def _pour(limbs: np.ndarray, upper: Any, lower: Any, top: int, height: int) -> None:
     for total, unit in ((upper, top - SPAN), (lower, top - SPAN - STEP)):
         deposit(limbs, np.int64(total - np.uint64(height) * np.uint64(sigma_of(unit)[1])), unit)

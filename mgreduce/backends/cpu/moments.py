@@ -7,7 +7,7 @@ import numpy as np
 from mgreduce.backends.cpu.peel import BLOCK, add_as_before, add_block, new_scratch, not_finite
 from mgreduce.backends.cpu.rows import NOT_A_TIME, Rows, read_only
 from mgreduce.exact.accumulator import deposit, new_accumulator, store
-from mgreduce.exact.compiled import compiled, inner
+from mgreduce.exact.compiled import borrowing, compiled
 from mgreduce.exact.grid import DIGIT
 from mgreduce.exact.sums import ExactSums
 from mgreduce.reductions.moments import (
@@ -62,7 +62,7 @@ def _without_nat(rows: Rows, special: np.ndarray) -> np.ndarray:
     return read_only(keep & ~missing)
 
 
-@inner
+@borrowing
 def _copy_finite(x: np.ndarray, wanted: np.ndarray, clean: np.ndarray) -> int:
     """Copy with zeros for what is left out or not finite, and return the flags for the latter."""
     nan = plus = minus = False
@@ -112,7 +112,7 @@ def _of_floats(
     return pool, square_pool
 
 
-@inner
+@borrowing
 def _add_integers(limbs: np.ndarray, x: Any, wanted: np.ndarray) -> None:
     """In 32-bit halves, whose sums cannot overflow."""
     low = high = np.int64(0)
@@ -124,7 +124,7 @@ def _add_integers(limbs: np.ndarray, x: Any, wanted: np.ndarray) -> None:
     deposit(limbs, high, np.int64(32))
 
 
-@inner
+@borrowing
 def _add_integer_squares(limbs: np.ndarray, x: Any, wanted: np.ndarray) -> None:
     first = second = third = fourth = np.uint64(0)
     for i in range(x.size):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mgreduce.exact.accumulator import deposit
-from mgreduce.exact.compiled import fma, inner
+from mgreduce.exact.compiled import borrowing, fma, inner
 from mgreduce.exact.grid import DIGIT
 from mgreduce.exact.pair import power_of_two
 
@@ -55,7 +55,7 @@ def widened(bits: Any, high: Any, low: Any) -> tuple[Any, Any]:
     )
 
 
-@inner
+@borrowing
 def add_as_before(
     sums: np.ndarray, x: np.ndarray, bits: np.ndarray, before: int
 ) -> tuple[Any, Any, bool]:
@@ -88,13 +88,13 @@ def add_as_before(
     return high_field, low_field, suits
 
 
-@inner
+@borrowing
 def not_finite(x: np.ndarray) -> int:
     """The exponent field of NaN and the infinities."""
     return 255 if x.itemsize == 4 else 2047
 
 
-@inner
+@borrowing
 def bounds(x: np.ndarray, high: int, low: int) -> tuple[int, int, int]:
     """Values lie below 2**top, are multiples of 2**bottom, and are zero or at least 2**least."""
     bias, bits = (1022, 53) if x.itemsize == 8 else (126, 24)
@@ -102,7 +102,7 @@ def bounds(x: np.ndarray, high: int, low: int) -> tuple[int, int, int]:
     return top, bottom, bottom + bits - 1 if low else bottom
 
 
-@inner
+@borrowing
 def _last_level(x: np.ndarray, unit: int) -> np.int64:
     """For multiples of 2**unit."""
     (sigma, zero), total = sigma_of(unit), np.int64(0)
@@ -111,7 +111,7 @@ def _last_level(x: np.ndarray, unit: int) -> np.int64:
     return total
 
 
-@inner
+@borrowing
 def _last_two_levels(x: np.ndarray, unit: int, last_unit: int) -> tuple[np.int64, np.int64]:
     (sigma, zero), (last_sigma, last_zero) = sigma_of(unit), sigma_of(last_unit)
     total = last_total = np.int64(0)
@@ -122,7 +122,7 @@ def _last_two_levels(x: np.ndarray, unit: int, last_unit: int) -> tuple[np.int64
     return total, last_total
 
 
-@inner
+@borrowing
 def _level(x: np.ndarray, unit: int, rest: np.ndarray) -> np.int64:
     (sigma, zero), total = sigma_of(unit), np.int64(0)
     for i in range(x.size):
@@ -132,7 +132,7 @@ def _level(x: np.ndarray, unit: int, rest: np.ndarray) -> np.int64:
     return total
 
 
-@inner
+@borrowing
 def _add_shallow(limbs: np.ndarray, x: np.ndarray, top: int, bottom: int, scale: int) -> bool:
     """As `_add`, if one or two levels are enough. Ordinary data needs no more."""
     unit = top - SPAN
@@ -147,7 +147,7 @@ def _add_shallow(limbs: np.ndarray, x: np.ndarray, top: int, bottom: int, scale:
     return True
 
 
-@inner
+@borrowing
 def _add(limbs: np.ndarray, x: np.ndarray, top: int, bottom: int, scale: int, scratch: Any) -> None:
     """Add 2**scale times x, whose values are at most 2**top and multiples of 2**bottom."""
     turn = 0
@@ -157,7 +157,7 @@ def _add(limbs: np.ndarray, x: np.ndarray, top: int, bottom: int, scale: int, sc
         x, top, turn = rest, top - STEP, 1 - turn
 
 
-@inner
+@borrowing
 def _add_squares(
     limbs: np.ndarray, x: np.ndarray, top: int, bottom: int, least: int, scale: int, scratch: Any
 ) -> None:
@@ -172,7 +172,7 @@ def _add_squares(
         _add(limbs, terms, 2 * top - ERROR_BELOW, 2 * bottom, 2 * scale, scratch)
 
 
-@inner
+@borrowing
 def add_block(
     sums: np.ndarray, squares: np.ndarray, x: np.ndarray, high: int, low: int, scratch: Any
 ) -> None:
@@ -193,7 +193,7 @@ def add_block(
         _add_squares(squares, x, top, bottom, least, np.int64(0), scratch)
 
 
-@inner
+@borrowing
 def _add_bands(
     sums: np.ndarray, squares: np.ndarray, x: np.ndarray, top: int, bottom: int, scratch: Any
 ) -> None:
