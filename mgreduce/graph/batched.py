@@ -16,6 +16,7 @@ from dask.base import tokenize
 from dask.task_spec import Task, TaskRef
 from distributed import Client, Future
 
+from mgreduce.backends.nvtx import stage
 from mgreduce.graph import thin
 from mgreduce.graph.batch import reduce_batch
 from mgreduce.graph.placement import BATCH, GATHER, Placement, locate, own_futures
@@ -160,10 +161,12 @@ def _boxes(chunks: tuple[Shape, ...], axes: Shape) -> np.ndarray:
     return np.array([origins, shapes]).transpose(2, 0, 1)
 
 
+@stage("merge")
 def _merge(*partials: Any) -> Any:
     return merge_all(partials)
 
 
+@stage("merge")
 def _finish(tasks: Tasks, *partials: Any) -> Any:
     return tasks.finish(merge_all(partials))
 

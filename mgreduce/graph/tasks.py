@@ -74,6 +74,8 @@ class Tasks:
                 "its chunks do not have the sizes that it declares"
             )
 
+    _check = check_seen
+
 
 def declared_piece(
     request: Request, chunk: Any, axes: Shape, where: Any = None, weights: Any = None

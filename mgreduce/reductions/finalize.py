@@ -20,6 +20,7 @@ from mgreduce.reductions.request import NEVER_MASKED, Request
 _PACKAGE = f"{Path(__file__).parent.parent}{os.sep}"
 _WARNINGS = flag.EMPTY_MEAN | flag.NO_FREEDOM | flag.NO_EXTREME
 _EMPTINESS = _WARNINGS | flag.NO_INDEX | flag.NO_VALUE
+_NEED_ELEMENTS = ("mean", "var", "std", "min", "max", "argmin", "argmax")
 FLOATING_POINT = flag.OVERFLOWED | flag.INVALID
 
 
@@ -62,7 +63,7 @@ def may_complain(request: Request, elements: int, filtered: bool) -> bool:
             continue
         if dtype.kind in "iumM" and stat not in ("min", "max", "argmin", "argmax"):
             return True
-        if stat not in ("sum", "prod") and (filtered or elements <= max(request.ddof, 0)):
+        if stat in _NEED_ELEMENTS and (filtered or elements <= max(request.ddof, 0)):
             return True
     return False
 
@@ -105,8 +106,8 @@ def _signal(condition: str, words: str, terms: list[float]) -> None:
 
 
 def _unfit(request: Request) -> str:
-    arithmetic = ("sum", "prod", "mean", "var", "std", "weight")
-    suspects = [o for o in request.outputs if o.stat in arithmetic and o.dtype.kind in "iumM"]
+    cannot = ("count", "count_nonzero", "min", "max", "argmin", "argmax")
+    suspects = [o for o in request.outputs if o.stat not in cannot and o.dtype.kind in "iumM"]
     stats, dtype = " or ".join(output.stat for output in suspects), suspects[0].dtype
     if dtype.kind in "mM":
         return f"the {stats} does not fit {dtype}; convert the input to a coarser unit"

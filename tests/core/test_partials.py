@@ -1,6 +1,7 @@
 """The laws of merging, and the form of a partial."""
 
 import pickle
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from mgreduce.exact.sums import ExactSums
 from mgreduce.reductions.dtypes import result_dtype
 from mgreduce.reductions.partial import Partial, merge_grid
 from mgreduce.reductions.request import Output, Request
+from tests.oracle import assert_same, rounded
 from tests.samples import DTYPES, FLAVOURS, sample, stats_of
 
 
@@ -114,3 +116,16 @@ def test_a_partial_survives_the_network():
     header = pickle.dumps(part, 5, buffer_callback=buffers.append)
     arrived = pickle.loads(header, buffers=[bytes(buffer) for buffer in buffers])
     assert arrived.merge(arrived).tobytes() == part.merge(part).tobytes()
+
+
+@pytest.mark.parametrize("count", [3, 6, 2**31 + 1, 2**32 - 1, 2**32, 3 * 2**40])
+def test_a_mean_next_to_a_tie(count):
+    """Far more elements than fit in memory, so the partial's count is set."""
+    request = request_for("f8", ("mean",))
+    for nudge in (0, 2.0**-40, -(2.0**-40), 2.0**-300, -(2.0**-300)):
+        for odd in (0, 2):
+            terms = np.array([2.0**53 * count, odd * count, count, nudge])
+            partial = partial_of(terms, request)
+            partial.states[0][0][:] = count
+            (mean,) = dispatch.finish(partial, request, like_gpu=False)
+            assert_same(mean, rounded(sum(map(Fraction, terms.tolist())) / count, "f8"))

@@ -103,9 +103,6 @@ def test_the_result_is_converted_once(backend):
     assert_same(backend(total, np.array([-100, -28]), dtype="i1"), np.int8(-128))
 
 
-@pytest.mark.xfail(
-    raises=IndexError, strict=True, reason="finalize._unfit knows only its own stats"
-)
 @pytest.mark.parametrize(("values", "dtype"), [([100, 28], "i1"), ([1, -2], "u8")])
 def test_a_result_that_does_not_fit(backend, values, dtype):
     with pytest.raises(OverflowError, match=f"does not fit {np.dtype(dtype)}"):
