@@ -1,5 +1,6 @@
 """Compile CUDA source for the CPU with g++, and launch its kernels."""
 
+import contextlib
 import ctypes
 import functools
 import hashlib
@@ -19,6 +20,17 @@ FOR_KERNELS = ["-O0", "-ffp-contract=off", "-fvisibility=hidden", "-fno-gnu-uniq
 
 _one_grid_at_a_time = threading.Lock()
 _seeds = itertools.count()
+_schedules = [(1, False)]
+
+
+@contextlib.contextmanager
+def scheduling(*, resident=1, reverse=False):
+    """Launches have this many blocks under way at a time, started last first if `reverse`."""
+    _schedules.append((resident, reverse))
+    try:
+        yield
+    finally:
+        _schedules.pop()
 
 
 class Launch(ctypes.Structure):
@@ -26,6 +38,8 @@ class Launch(ctypes.Structure):
         ("grid", ctypes.c_uint * 3),
         ("threads", ctypes.c_uint),
         ("seed", ctypes.c_uint),
+        ("resident", ctypes.c_uint),
+        ("reversed", ctypes.c_uint),
         ("count", ctypes.c_uint),
         ("arguments", ctypes.POINTER(ctypes.c_char_p)),
         ("sizes", ctypes.POINTER(ctypes.c_uint)),
@@ -70,7 +84,8 @@ def kernel(source, name, architecture=900):
         packed = [(np.int64(a) if isinstance(a, int) else a).tobytes() for a in arguments]
         pointers = (ctypes.c_char_p * len(packed))(*packed)
         sizes = (ctypes.c_uint * len(packed))(*map(len, packed))
-        call = Launch((*grid, 1, 1)[:3], block[0], next(_seeds), len(packed), pointers, sizes)
+        schedule = (*grid, 1, 1)[:3], block[0], next(_seeds), *_schedules[-1]
+        call = Launch(*schedule, len(packed), pointers, sizes)
         with _one_grid_at_a_time:
             problem = function(ctypes.byref(call))
         if problem:

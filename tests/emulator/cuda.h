@@ -9,7 +9,7 @@
 #define __noinline__
 #define __grid_constant__
 #define __launch_bounds__(...)
-#define __shared__ static  // one block runs at a time, and finds the last one's leftovers
+#define __shared__ static  // a block finds an earlier one's leftovers
 
 #define memcpy __builtin_memcpy
 #define __popc __builtin_popcount
@@ -21,6 +21,7 @@
 #define __syncthreads() meet_block(__LINE__)
 #define __syncwarp() meet_warp(0, __LINE__)
 #define __threadfence()
+#define __nanosleep(time) give_way()
 #define __shfl_xor_sync(lanes, value, step) meet_warp(value, __LINE__)[threadIdx.x % 32 ^ (step)]
 #define __shfl_sync(lanes, value, lane) meet_warp(value, __LINE__)[(lane) % 32]
 #define __shfl_up_sync(lanes, value, step) \
@@ -32,9 +33,6 @@
 #define __reduce_add_sync(lanes, x) fold_lanes(meet_warp(x, __LINE__), '+')
 #define __reduce_max_sync(lanes, x) fold_lanes(meet_warp(x, __LINE__), '>')
 #define __reduce_min_sync(lanes, x) fold_lanes(meet_warp(x, __LINE__), '<')
-
-// What a GPU would fault on. The launch reports it.
-static const char* fault;
 
 struct uint4 {
   unsigned x, y, z, w;
@@ -60,6 +58,16 @@ template <class T> T atomicCAS(T* at, T expected, T x) {
   return atomicExch(at, *at == expected ? x : *at);
 }
 
+// Other blocks may run between any two of these.
+template <class T> T load_relaxed(const T* at) { return give_way(), *at; }
+template <class T> void store_relaxed(T* at, T x) { give_way(), *at = x, note_progress(); }
+
+inline double __dadd_ru(double a, double b) {
+  const double sum = a + b, from_b = sum - a, error = (a - (sum - from_b)) + (b - from_b);
+  return error > 0 ? __builtin_nextafter(sum, __builtin_inf()) : sum;
+}
+inline double __dadd_rd(double a, double b) { return -__dadd_ru(-a, -b); }
+
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
   return static_cast<unsigned __int128>(a) * b >> 64;
 }
@@ -75,10 +83,23 @@ inline float half_to_float(unsigned short bits) {
   return bits >> 15 ? -size : size;
 }
 
+inline unsigned double_to_float_bits(double x) { return __builtin_bit_cast(unsigned, float(x)); }
+
+inline unsigned short double_to_half_bits(double x) {
+  const double size = fabs(x);
+  const int sign = __builtin_signbit(x) ? 0x8000 : 0;
+  if (!(size < 65536)) return x != x ? 0x7fff : sign | 0x7c00;
+  const int top = size < ldexp(1, -14) ? -14 : __builtin_ilogb(size);
+  return sign | (top + 14 << 10) + int(__builtin_rint(ldexp(size, 10 - top)));
+}
+
+// The linker's bounds of this module's variables, which are its shared memory.
+extern "C" __attribute__((visibility("hidden"))) char __bss_start[], _end[];
+
 // Calls a kernel with arguments given as bytes, as the driver does, after checking their sizes.
 struct Launch {
-  Dim3 grid;
-  unsigned threads, seed, count;
+  Schedule schedule;
+  unsigned count;
   const char* const* arguments;
   const unsigned* sizes;
 };
@@ -97,9 +118,7 @@ const char* launch(void (*kernel)(A...), const Launch& call, Indices<I...>) {
     return "arguments do not match";
   auto body = [&] { kernel(argument<A>(call.arguments[I])...); };
   const auto enter = [](void* context) { (*static_cast<decltype(body)*>(context))(); };
-  fault = nullptr;
-  const char* const problem = run_grid(call.grid, call.threads, call.seed, enter, &body);
-  return problem ? problem : fault;
+  return run_grid(call.schedule, __bss_start, _end, enter, &body);
 }
 
 template <class... A> const char* launch(void (*kernel)(A...), const Launch& call) {

@@ -1,9 +1,11 @@
-// Runs a grid on one CPU thread: blocks one at a time in shuffled order, and each block's threads
-// as fibers, also shuffled, that run until they meet a barrier or a warp operation.
+// Runs a grid on one CPU thread. Blocks start in shuffled or reversed order, and those under way
+// take turns where one gives way. A block's threads are fibers, also shuffled, that run until they
+// meet a barrier or a warp operation.
 #include <setjmp.h>
 #include <ucontext.h>
 
 #include <algorithm>
+#include <deque>
 #include <numeric>
 #include <random>
 #include <vector>
@@ -11,88 +13,159 @@
 #include "emulator.h"
 
 Dim3 threadIdx, blockIdx, gridDim;
+const char* fault;
 
 namespace {
 
 constexpr unsigned WARP = 32, MOST_THREADS = 1024, STACK_BYTES = 256 << 10;
+
+// In times that a block gives way.
+constexpr unsigned LONGEST_TURN = 1 << 10, PATIENCE = 1 << 21;
+
 enum Waiting { READY, FOR_WARP, FOR_BLOCK, DONE };
 
-struct Fiber {
+struct Coroutine {
   jmp_buf resume;
   bool started;
+  char* stack;
+};
+
+struct Fiber : Coroutine {
   Waiting waiting;
   int line;
   unsigned given;
 };
 
-Fiber fibers[MOST_THREADS];
-unsigned received[MOST_THREADS];
-jmp_buf scheduler;
+// A place for one block at a time.
+struct Place {
+  Coroutine leader;  // runs the fibers in turn
+  Coroutine turn;    // where the block, in any of those, last gave way
+  Fiber fibers[MOST_THREADS];
+  unsigned received[MOST_THREADS];
+  std::vector<char> shared;  // while other blocks run
+};
+
+std::deque<Place> places;
+Place* here;
+Coroutine launcher;
+Schedule schedule;
+std::mt19937 dice;
+std::vector<unsigned> unstarted;
+unsigned turn_left, idle;
+const char* problem;
 void (*current_body)(void*);
 void* current_context;
 
-// swapcontext makes a system call at every switch, so it only starts a fiber.
+// swapcontext makes a system call at every switch, so a context only starts a coroutine.
+void pass(Coroutine& from, Coroutine& to, void (*start)() = nullptr) {
+  from.started = true;
+  if (_setjmp(from.resume)) return;
+  if (to.started) _longjmp(to.resume, 1);
+  if (!to.stack) to.stack = new char[STACK_BYTES];
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {to.stack, 0, STACK_BYTES};
+  makecontext(&context, start, 0);
+  setcontext(&context);
+}
+
 void pause(Waiting reason, int line) {
-  Fiber& self = fibers[threadIdx.x];
+  Fiber& self = here->fibers[threadIdx.x];
   self.waiting = reason, self.line = line;
-  if (!_setjmp(self.resume)) _longjmp(scheduler, 1);
+  pass(self, here->leader);
 }
 
 void fiber_main() {
   while (true) current_body(current_context), pause(DONE, 0);
 }
 
-void resume(unsigned thread) {
-  threadIdx = {thread, 0, 0};
-  if (_setjmp(scheduler)) return;
-  if (fibers[thread].started) _longjmp(fibers[thread].resume, 1);
-  fibers[thread].started = true;
-  ucontext_t context;
-  getcontext(&context);
-  context.uc_stack = {new char[STACK_BYTES], 0, STACK_BYTES};
-  makecontext(&context, fiber_main, 0);
-  setcontext(&context);
+void fail(const char* why) {
+  problem = why;
+  pass(here->turn, launcher);
 }
 
 bool together(unsigned first, unsigned count) {
-  return std::all_of(fibers + first, fibers + first + count, [&](const Fiber& fiber) {
-    return fiber.waiting == fibers[first].waiting && fiber.line == fibers[first].line;
+  const Fiber* const fibers = here->fibers + first;
+  return std::all_of(fibers, fibers + count, [&](const Fiber& fiber) {
+    return fiber.waiting == fibers->waiting && fiber.line == fibers->line;
   });
 }
 
 // Runs a warp as far as it can go alone, which is what shows up a missing barrier.
-bool run_warp(unsigned first, std::mt19937& random) {
+void run_warp(unsigned first) {
   while (true) {
-    const unsigned shuffle = random() % WARP;
-    for (unsigned lane = 0; lane < WARP; ++lane) resume(first + (lane ^ shuffle));
-    if (!together(first, WARP)) return false;
-    if (fibers[first].waiting != FOR_WARP) return true;
+    const unsigned shuffle = dice() % WARP;
+    for (unsigned lane = 0; lane < WARP; ++lane) {
+      threadIdx = {first + (lane ^ shuffle), 0, 0};
+      pass(here->leader, here->fibers[threadIdx.x], fiber_main);
+    }
+    if (!together(first, WARP)) fail("some lanes missed a barrier or a warp operation");
+    if (here->fibers[first].waiting != FOR_WARP) return;
     for (unsigned thread = first; thread < first + WARP; ++thread)
-      received[thread] = fibers[thread].given;
+      here->received[thread] = here->fibers[thread].given;
   }
 }
 
-const char* run_block(unsigned threads, std::mt19937& random) {
-  std::vector<unsigned> warps(threads / WARP);
-  std::iota(warps.begin(), warps.end(), 0);
+void run_block() {
+  unsigned warps[MOST_THREADS / WARP], *const end = warps + schedule.threads / WARP;
+  std::iota(warps, end, 0);
   do {
-    std::shuffle(warps.begin(), warps.end(), random);
-    for (unsigned warp : warps)
-      if (!run_warp(warp * WARP, random)) return "some lanes missed a barrier or a warp operation";
-    if (!together(0, threads)) return "some warps missed a barrier";
-  } while (fibers[0].waiting != DONE);
-  return nullptr;
+    std::shuffle(warps, end, dice);
+    std::for_each(warps, end, [](unsigned warp) { run_warp(warp * WARP); });
+    if (!together(0, schedule.threads)) fail("some warps missed a barrier");
+  } while (here->fibers[0].waiting != DONE);
+}
+
+void leader_main() {
+  while (!unstarted.empty()) {
+    const unsigned block = unstarted.back();
+    unstarted.pop_back();
+    blockIdx = {block % gridDim.x, block / gridDim.x % gridDim.y, block / gridDim.x / gridDim.y};
+    run_block();
+    note_progress();
+  }
+  Coroutine finished;
+  here->turn.started = false;
+  pass(finished, launcher);
+}
+
+void take_turns(char* shared, char* shared_end) {
+  std::vector<Place*> busy;
+  for (unsigned at = 0; at < schedule.resident; ++at) {
+    if (at == places.size()) places.emplace_back();
+    busy.push_back(&places[at]);
+    places[at].leader.started = places[at].turn.started = false;
+  }
+  const bool alone = schedule.resident == 1;
+  while (!busy.empty() && !problem) {
+    const auto chosen = busy.begin() + dice() % busy.size();
+    here = *chosen, turn_left = alone ? ~0u : dice() % (LONGEST_TURN >> dice() % 10);
+    if (here->turn.started) std::copy(here->shared.begin(), here->shared.end(), shared);
+    pass(launcher, here->turn.started ? here->turn : here->leader, leader_main);
+    if (!here->turn.started) busy.erase(chosen);
+    else if (!alone) here->shared.assign(shared, shared_end);
+  }
 }
 
 }  // namespace
 
 const unsigned* meet_warp(unsigned value, int line) {
-  fibers[threadIdx.x].given = value;
+  here->fibers[threadIdx.x].given = value;
   pause(FOR_WARP, line);
-  return received + threadIdx.x / WARP * WARP;
+  return here->received + threadIdx.x / WARP * WARP;
 }
 
 void meet_block(int line) { pause(FOR_BLOCK, line); }
+
+void give_way() {
+  if (++idle > PATIENCE) fail("a block waits for one that is not running");
+  if (turn_left--) return;
+  const Dim3 thread = threadIdx, block = blockIdx;
+  pass(here->turn, launcher);
+  threadIdx = thread, blockIdx = block;
+}
+
+void note_progress() { idle = 0; }
 
 unsigned fold_lanes(const unsigned* lanes, char how) {
   if (how == '+') return std::accumulate(lanes, lanes + WARP, 0u);
@@ -100,21 +173,21 @@ unsigned fold_lanes(const unsigned* lanes, char how) {
                     : *std::min_element(lanes, lanes + WARP);
 }
 
-const char* run_grid(Dim3 grid, unsigned threads, unsigned seed, void (*body)(void*),
+const char* run_grid(const Schedule& wanted, char* shared, char* shared_end, void (*body)(void*),
                      void* context) {
+  const Dim3 grid = wanted.grid;
   if (!grid.x || !grid.y || !grid.z || grid.y > 65535 || grid.z > 65535) return "invalid grid";
-  if (!threads || threads % WARP || threads > MOST_THREADS) return "invalid block";
-  gridDim = grid, current_body = body, current_context = context;
-  std::mt19937 random(seed);
-  std::vector<unsigned> blocks(grid.x * grid.y * grid.z);
-  std::iota(blocks.begin(), blocks.end(), 0);
-  std::shuffle(blocks.begin(), blocks.end(), random);
-  for (unsigned block : blocks) {
-    blockIdx = {block % grid.x, block / grid.x % grid.y, block / grid.x / grid.y};
-    if (const char* problem = run_block(threads, random)) {
-      for (Fiber& fiber : fibers) fiber.started = false;  // they are stuck inside the kernel
-      return problem;
-    }
-  }
-  return nullptr;
+  if (!wanted.threads || wanted.threads % WARP || wanted.threads > MOST_THREADS)
+    return "invalid block";
+  schedule = wanted, gridDim = grid, current_body = body, current_context = context;
+  problem = fault = nullptr, idle = 0;
+  dice.seed(schedule.seed);
+  unstarted.resize(grid.x * grid.y * grid.z);
+  std::iota(unstarted.begin(), unstarted.end(), 0);
+  if (!schedule.reversed) std::shuffle(unstarted.begin(), unstarted.end(), dice);
+  take_turns(shared, shared_end);
+  if (!problem) return fault;
+  for (Place& place : places)  // their fibers are stuck inside the kernel
+    for (Fiber& fiber : place.fibers) fiber.started = false;
+  return problem;
 }

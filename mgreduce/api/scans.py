@@ -1,0 +1,69 @@
+"""Running sums and extremes: along one axis or, with `axis=None`, over all elements in C order."""
+
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from mgreduce.api import arguments
+from mgreduce.api.casts import as_numpy_casts
+from mgreduce.api.inputs import as_array, is_lazy, is_masked
+from mgreduce.backends.cpu.threads import core_count
+from mgreduce.backends.dispatch import Settings
+from mgreduce.backends.piece import Piece
+from mgreduce.backends.scan import scan
+from mgreduce.reductions.dtypes import can_be_missing, element_dtype, result_dtype
+from mgreduce.reductions.request import Output, Request
+
+
+def cumsum(
+    a: Any, axis: int | None = None, dtype: DTypeLike | None = None, *, device: str | None = None
+) -> Any:
+    """Each exact sum so far, rounded once. An integer that does not fit raises OverflowError."""
+    return accumulate("sum", **locals())
+
+
+def nancumsum(
+    a: Any, axis: int | None = None, dtype: DTypeLike | None = None, *, device: str | None = None
+) -> Any:
+    """As `cumsum`, with NaN and NaT counted as zero."""
+    return accumulate("sum", **locals(), skipna=True)
+
+
+def cummin(a: Any, axis: int | None = None, *, device: str | None = None) -> Any:
+    """The least element so far, with -0.0 below 0.0. From the first NaN or NaT on, it is that."""
+    return accumulate("min", **locals())
+
+
+def cummax(a: Any, axis: int | None = None, *, device: str | None = None) -> Any:
+    """The greatest element so far, as `cummin` is the least."""
+    return accumulate("max", **locals())
+
+
+def accumulate(
+    stat: str,
+    a: Any,
+    axis: int | None,
+    dtype: DTypeLike | None = None,
+    *,
+    skipna: bool = False,
+    device: str | None = None,
+) -> Any:
+    """The running "sum", "min" or "max". With `skipna`, an extreme of no values yet is NaN."""
+    if isinstance(axis, tuple | list):
+        raise TypeError(f"a scan takes one axis or None, not {axis!r}")
+    settings = Settings(*arguments.device_and_strategy(device, None))
+    array = as_array(a)
+    if dtype is not None:
+        stat, array, dtype = as_numpy_casts(stat, array, dtype, None, skipna)
+    element = element_dtype(array.dtype)
+    output = Output(stat, result_dtype(stat, element, dtype))
+    skipna = bool(skipna) and can_be_missing(element)
+    request = Request(element, (output,), skipna, masked=is_masked(array))
+    axes = arguments.reduced_axes(axis, array, lenient=True)
+    if is_lazy(array):
+        from mgreduce.graph.scan import scan_lazily
+
+        return scan_lazily(array, axes, request, settings)
+    piece = Piece.of(array, axes)
+    results = scan(piece, None, request, settings._replace(threads=core_count()))
+    return results if piece.kept_axes else results.reshape(-1)
