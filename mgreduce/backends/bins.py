@@ -1,0 +1,140 @@
+"""Edges as the back ends use them: the least element that belongs in each bin.
+
+NumPy compares elements with edges in some common dtype, whose rounding may matter. That is settled
+here, once for each edge, so the loops compare only keys: integers in the elements' own order.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mgreduce.backends.cpu.rows import working_dtype
+from mgreduce.reductions.edges import Edges, seen_as
+
+
+class Line(NamedTuple):
+    """(x - origin) * scale rounds to the number of x's bin, or of the one before."""
+
+    origin: float
+    scale: float
+
+
+class Bins(NamedTuple):
+    """A run of a histogram's bins, of which the first and the last can hold an element."""
+
+    total: int  # how many the whole histogram has
+    first: int  # the number of the run's first
+    starts: np.ndarray  # the least key of each; an empty one starts where the next does
+    last: int  # the greatest key of the last
+    line: Line | None  # None unless they are evenly spaced
+
+    @property
+    def numbers(self) -> range:
+        return range(self.first, self.first + len(self.starts))
+
+    def ends(self) -> np.ndarray:
+        """The greatest key up to the end of each bin, less `starts[0]`, and unsigned."""
+        keys = np.append(self.starts[1:] - 1, self.starts.dtype.type(self.last))
+        return (keys - self.starts[0]).view(f"u{keys.itemsize}")
+
+    def within(self, numbers: range) -> "Bins":
+        start, stop = (max(each - self.first, 0) for each in (numbers.start, numbers.stop))
+        last = int(self.starts[stop]) - 1 if stop < len(self.starts) else self.last
+        return Bins(
+            self.total, self.first + start, self.starts[start:stop], last, self.line
+        ).trimmed()
+
+    def trimmed(self) -> "Bins":
+        """Without the empty bins at either end."""
+        starts = self.starts
+        if not len(starts) or self.last < int(starts[0]):
+            return self._replace(starts=starts[:0])
+        outer = np.array([starts[0], self.last], starts.dtype)
+        start, stop = starts.searchsorted(outer, "right").tolist()
+        return self._replace(first=self.first + start - 1, starts=starts[start - 1 : stop])
+
+
+def bins_of(element: np.dtype, edges: Edges) -> Bins:
+    work, seen = working_dtype(element), seen_as(element)
+    if not edges.bins:
+        return Bins(0, 0, np.empty(0, work), 0, None)
+    values = edges.values.astype(np.result_type(seen, seen_as(edges.values.dtype)), copy=False)
+    with np.errstate(all="ignore"):
+        if seen.kind in "mM":
+            values, low, high = _in_ticks(values, seen)
+        else:
+            low, high = (_as_compared(end, seen) for end in (edges.low, edges.high))
+        lowest = _least_keys(low, work)
+        starts = (
+            np.concatenate([lowest, _least_keys(values[1:-1], work)]) if len(lowest) else lowest
+        )
+        starts = np.maximum.accumulate(starts)
+        bins = Bins(edges.bins, 0, starts, _greatest_key(high, work), None).trimmed()
+        return bins._replace(line=_line(bins, values, work))
+
+
+def _in_ticks(times: np.ndarray, element: np.dtype) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The edges, the lowest and the highest, rounded inwards to the elements' unit."""
+    below = times.astype(element)
+    above = below.view("i8") + (below < times)
+    return above, above[:1], below[-1:].view("i8")
+
+
+def _as_compared(end: Any, element: np.dtype) -> np.ndarray:
+    """NumPy compares any two integers exactly, and gives a Python number the elements' dtype."""
+    given = np.array([end])
+    both_whole = element.kind in "iu" and given.dtype.kind in "iu"
+    return given if both_whole else given.astype(np.result_type(element, end))
+
+
+def _float_keys(bits: np.ndarray) -> np.ndarray:
+    """From a float's bits to its key, or back."""
+    return bits ^ ((bits >> 8 * bits.itemsize - 1) & np.iinfo(bits.dtype).max)
+
+
+def _least_keys(edges: np.ndarray, work: np.dtype) -> np.ndarray:
+    """Of the least element that is not below each edge. Edges above all elements are dropped."""
+    if work.kind == "f":
+        least = edges.astype(work)
+        least = np.where(least < edges, np.nextafter(least, np.inf), least)
+        least[least == 0] = -0.0
+        return _float_keys(least.view(f"i{work.itemsize}"))
+    bottom, top = np.iinfo(work).min, np.iinfo(work).max
+    if edges.dtype.kind != "f":
+        edges = edges[edges <= top]
+        return np.where(edges < bottom, work.type(bottom), edges.astype(work))
+    edges = np.ceil(edges, dtype=np.float64)
+    edges = edges[edges <= top]
+    least = np.where(edges == top, work.type(top), np.maximum(edges, bottom).astype(work))
+    if (np.abs(edges) >= 2**53).any():  # Up to 1024 lesser integers round to such an edge.
+        for step in (1 << bit for bit in range(10, -1, -1)):
+            lesser = np.maximum(least, bottom + step) - step
+            least = np.where(lesser >= edges, lesser, least)
+    return least
+
+
+def _greatest_key(edge: np.ndarray, work: np.dtype) -> int:
+    """Of the greatest element that is not above the one edge."""
+    if edge.dtype.kind != "f":
+        return min(edge.item(), np.iinfo(work).max)
+    if work.kind == "f" and edge[0] == np.inf:
+        return int(_least_keys(edge, work)[0])
+    beyond = _least_keys(np.nextafter(edge, np.inf), work)
+    return int(beyond[0]) - 1 if len(beyond) else np.iinfo(work).max
+
+
+def _line(bins: Bins, edges: np.ndarray, work: np.dtype) -> Line | None:
+    """The line through the outer edges, if it is right at both ends of every bin."""
+    width = (float(edges[-1]) - float(edges[0])) / (len(edges) - 1)
+    if not len(bins.starts) or not 0 < width < math.inf:
+        return None
+    line = Line(float(edges[0]) + width, 1 / width)
+    keys = np.stack([bins.starts, bins.ends().view(bins.starts.dtype) + bins.starts[0]])
+    errors = (_float_keys(keys).view(work) if work.kind == "f" else keys).astype(np.float64)
+    errors -= line.origin
+    errors *= line.scale
+    errors -= np.arange(bins.numbers.start, bins.numbers.stop)
+    # The margin allows for a back end's own rounding.
+    right = (errors[0] > -1.499) & (errors[1] < 0.499)
+    return line if (right | (keys[0] > keys[1])).all() else None

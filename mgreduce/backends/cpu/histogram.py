@@ -1,0 +1,242 @@
+"""Counting and weighing elements by bin, with a table for each thread."""
+
+import collections
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from mgreduce.backends.bins import Bins, Line
+from mgreduce.backends.cpu.backend import IN_PLACE_BYTES
+from mgreduce.backends.cpu.rows import NOT_A_TIME, as_rows, is_ready, read_only
+from mgreduce.backends.cpu.threads import in_threads
+from mgreduce.backends.piece import Box, Piece
+from mgreduce.exact.compiled import compiled, inner
+from mgreduce.exact.formats import FLOAT, SIGNED, TIME, UNSIGNED
+from mgreduce.exact.grid import DIGIT
+from mgreduce.reductions.dtypes import kind_of
+from mgreduce.reductions.histogram import Window
+from mgreduce.reductions.moments import HAS_MINUS_INFINITY, HAS_NAN, HAS_PLUS_INFINITY
+
+SCRATCH_BYTES = 256 << 20  # for the tables of all threads
+COPIED_ELEMENTS = 1 << 17
+BLOCK = 1024
+
+_KINDS = {"f": FLOAT, "c": FLOAT, "b": SIGNED, "i": SIGNED, "u": UNSIGNED, "m": TIME}
+_FRACTION, _NOT_FINITE = (1 << 52) - 1, 2047
+
+
+def count(piece: Piece, bins: Bins, threads: int) -> np.ndarray:
+    locate, limit = _locator(bins), COPIED_ELEMENTS
+    if is_ready(piece, indexed=False):
+        limit = max(
+            limit, min(-(-piece.elements // threads), IN_PLACE_BYTES // piece.data.itemsize)
+        )
+
+    def add(box: Piece, counts: np.ndarray) -> None:
+        locate(box, counts, np.empty(0, np.uint32))
+
+    total, *others = _tables(piece, limit, (len(bins.starts) + 1,), add, threads)
+    for other in others:
+        total += other
+    return total[:-1]
+
+
+def weigh(piece: Piece, bins: Bins, window: Window, rows: np.ndarray, threads: int) -> None:
+    """Add the weights to the rows, of shape (bins, parts, 1 + digits)."""
+    locate, kind = _locator(bins), _KINDS[kind_of(piece.weights.dtype)]
+
+    def add(box: Piece, table: np.ndarray) -> None:
+        slots = np.empty(box.elements, np.uint32)
+        locate(box, np.empty(0, np.int64), slots)
+        for part, weights in enumerate(_as_words(Piece.of(box.weights, box.axes))):
+            _add_weights(slots, weights, kind, window.low, table, part)
+
+    for table in _tables(piece, COPIED_ELEMENTS, (len(rows) + 1, *rows.shape[1:]), add, threads):
+        rows[:, :, 0] |= table[:-1, :, 0]
+        rows[:, :, 1:] += table[:-1, :, 1:]
+
+
+def exponent_fields(piece: Piece, threads: int) -> tuple[int, int]:
+    """The least and the greatest, as float64, among the parts that are finite and not zero."""
+    piece = _in_memory_order(piece)
+
+    def of_box(box: Box) -> list[tuple[int, int]]:
+        return [_fields(words) for words in _as_words(piece.cut(box))]
+
+    found = in_threads(of_box, list(piece.boxes(piece.axes, COPIED_ELEMENTS)), threads)
+    return int(np.min(found, axis=(0, 1))[0]), int(np.max(found, axis=(0, 1))[1])
+
+
+def _tables(
+    piece: Piece,
+    limit: int,
+    shape: tuple[int, ...],
+    add: Callable[[Piece, np.ndarray], None],
+    threads: int,
+) -> Iterable[np.ndarray]:
+    """Call `add` for each box of up to `limit` elements, with the table of the thread."""
+    piece, size = _in_memory_order(piece), int(np.prod(shape))
+    tables: dict[int, np.ndarray] = collections.defaultdict(lambda: np.zeros(shape, np.int64))
+    threads = min(threads, SCRATCH_BYTES // (8 * size), piece.elements // size)
+    boxes = list(piece.boxes(piece.axes, limit))
+    in_threads(lambda box: add(piece.cut(box), tables[threading.get_ident()]), boxes, threads)
+    return tables.values()
+
+
+def _in_memory_order(piece: Piece) -> Piece:
+    """With its axes so arranged that C order, in which weights are read too, follows memory."""
+    order = piece.by_stride(piece.axes)
+    return piece.mapped(lambda array: array.transpose(order))
+
+
+def _as_words(piece: Piece) -> list[np.ndarray]:
+    """Each part's values widened to 64 bits, as int64, so that one loop serves every dtype."""
+    parts = as_rows(piece, skipna=False, indexed=True).parts
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        wide = [part[0].astype(f"{part.dtype.kind}8", copy=False) for part in parts]
+    return [read_only(each.view(np.int64)) for each in wide]
+
+
+def _locator(bins: Bins) -> Callable[[Piece, np.ndarray, np.ndarray], None]:
+    ends, line = bins.ends(), bins.line or Line(0.0, 0.0)
+    base = bins.starts[:1].view(ends.dtype)[0]
+
+    def locate(box: Piece, counts: np.ndarray, slots: np.ndarray) -> None:
+        rows = as_rows(box._replace(weights=None), skipna=False, indexed=True)
+        values, keep = rows.parts[0], rows.keep
+        flip = ends.dtype.type(np.iinfo(ends.dtype).max >> 1 if values.dtype.kind == "f" else 0)
+        elements = values[0], values[0].view(ends.dtype), keep[0]
+        _locate(*elements, flip, base, ends, (*line, 0.5 - bins.first), counts, slots)
+
+    return locate
+
+
+@inner
+def _guess(values: np.ndarray, line: tuple[float, float, float], bins: int, found: Any) -> None:
+    origin, scale, shift = line
+    last = float(bins - 1)
+    for j in range(len(values)):
+        place: Any = (np.float64(values[j]) - origin) * scale + shift
+        place = place if place > 0 else 0.0
+        found[j] = np.int32(place if place < last else last)
+
+
+@inner
+def _search(offsets: np.ndarray, ends: np.ndarray, found: Any) -> None:
+    """One halving at a time for the whole block, so that no load waits for another."""
+    for j in range(len(offsets)):
+        found[j] = 0
+    size = len(ends)
+    while size > 1:
+        half, before = np.uint32(size // 2), ends[size // 2 - 1 :]
+        for j in range(len(offsets)):
+            found[j] += half * np.uint32(offsets[j] > before[found[j]])
+        size -= size // 2
+
+
+@compiled
+def _locate(
+    values: np.ndarray,
+    bits: np.ndarray,
+    keep: np.ndarray,
+    flip: Any,
+    base: Any,
+    ends: np.ndarray,
+    line: tuple[float, float, float],
+    counts: np.ndarray,
+    slots: np.ndarray,
+) -> None:
+    """Add to `counts` or, if that is empty, write `slots`. Those left out get len(ends)."""
+    same = type(base)  # Numba widens every step to 64 bits, which would halve the SIMD lanes
+    space, guesses = np.empty(BLOCK, bits.dtype), np.empty(BLOCK, np.uint32)
+    outside, span = np.uint32(len(ends)), ends[-1]
+    for start in range(0, len(values), BLOCK):
+        block, wanted = bits[start : start + BLOCK], keep[start : start + BLOCK]
+        offsets = space[: len(block)]
+        found = guesses if len(counts) else slots[start:]
+        for j in range(len(block)):
+            offsets[j] = same(block[j] ^ (flip if block[j] > flip else same(0))) - base
+        if line[1]:
+            _guess(values[start : start + BLOCK], line, len(ends), found)
+        else:
+            _search(offsets, ends, found)
+        for j in range(len(block)):
+            slot = np.uint32(found[j] + np.uint32(offsets[j] > ends[found[j]]))
+            found[j] = max(slot, np.uint32(outside * np.uint32(offsets[j] > span)))
+        for j in range(len(wanted)):
+            found[j] = found[j] if wanted[j] else outside
+        for j in range(len(block) if len(counts) else 0):
+            counts[found[j]] += 1
+
+
+@compiled
+def _fields(words: np.ndarray) -> tuple[int, int]:
+    least, greatest = _NOT_FINITE, 0
+    for j in range(len(words)):
+        field = words[j] >> 52 & _NOT_FINITE
+        least = min(least, field if words[j] << 1 else _NOT_FINITE)
+        greatest = max(greatest, field if field != _NOT_FINITE else 0)
+    return least, greatest
+
+
+@inner
+def _split_floats(words: np.ndarray, low: int, room: int, split: Any) -> bool:
+    """Returns whether any is not finite. Those add nothing."""
+    firsts, lowers, uppers = split
+    greatest = 0
+    for j in range(len(words)):
+        field, sign = words[j] >> 52 & _NOT_FINITE, words[j] >> 63
+        size = (words[j] & _FRACTION | min(field, 1) << 52) * (field != _NOT_FINITE)
+        amount, exponent = (size ^ sign) - sign, max(field, 1) - 1075
+        firsts[j] = min(max((exponent >> 5) - low, 0), room)  # a zero may lie outside the window
+        lowers[j], uppers[j] = amount << (exponent & 31), amount >> (32 - (exponent & 31))
+        greatest = max(greatest, field)
+    return greatest == _NOT_FINITE
+
+
+@inner
+def _split_whole(words: np.ndarray, kind: int, split: Any) -> bool:
+    """Returns whether any is NaT."""
+    firsts, lowers, uppers = split
+    mask, missing = DIGIT if kind == UNSIGNED else -1, False
+    for j in range(len(words)):
+        skipped = (words[j] == NOT_A_TIME) & (kind == TIME)
+        firsts[j], lowers[j], uppers[j] = 0, words[j], 0 if skipped else words[j] >> 32 & mask
+        missing |= skipped
+    return missing
+
+
+@inner
+def _flag(word: int, kind: int) -> int:
+    if kind == TIME:
+        return HAS_NAN if word == NOT_A_TIME else 0
+    if word >> 52 & _NOT_FINITE != _NOT_FINITE:
+        return 0
+    return HAS_NAN if word & _FRACTION else HAS_MINUS_INFINITY if word < 0 else HAS_PLUS_INFINITY
+
+
+@compiled
+def _add_weights(
+    slots: np.ndarray, words: np.ndarray, kind: int, low: int, table: np.ndarray, part: int
+) -> None:
+    """Weights are split a block at a time, which vectorises, into three digits from `first`."""
+    _, parts, width = table.shape
+    flat = table.reshape(-1)[part * width :]
+    split = np.empty(BLOCK, np.int64), np.empty(BLOCK, np.uint32), np.empty(BLOCK, np.int64)
+    firsts, lowers, uppers = split
+    for start in range(0, len(slots), BLOCK):
+        block, rows = words[start : start + BLOCK], slots[start : start + BLOCK]
+        if kind == FLOAT:
+            special = _split_floats(block, low, width - 4, split)
+        else:
+            special = _split_whole(block, kind, split)
+        for j in range(len(block)):
+            # Unsigned, to spare the test for negative indices.
+            at, upper = np.uint64(rows[j] * (parts * width) + firsts[j]), uppers[j]
+            flat[at + np.uint64(1)] += lowers[j]
+            flat[at + np.uint64(2)] += upper & DIGIT
+            flat[at + np.uint64(3)] += upper >> 32
+        for j in range(len(block) if special else 0):
+            table[rows[j], part, 0] |= _flag(block[j], kind)

@@ -1,0 +1,81 @@
+"""A piece to a histogram's totals, on either back end."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from mgreduce.backends.arrays import on_gpu, without_repeats
+from mgreduce.backends.bins import Bins
+from mgreduce.backends.cpu import histogram as cpu
+from mgreduce.backends.cuda import histogram as cuda
+from mgreduce.backends.cuda import runtime
+from mgreduce.backends.dispatch import Settings
+from mgreduce.backends.piece import Piece
+from mgreduce.exact.sums import ExactSums
+from mgreduce.reductions.dtypes import kind_of, parts_of
+from mgreduce.reductions.histogram import WHOLE_NUMBERS, Totals, Window, sums_of
+from mgreduce.reductions.operator import State
+from mgreduce.reductions.request import Request
+
+# An int64 digit takes 2**31 additions before it must carry.
+MOST_WEIGHTS = 1 << 30
+
+
+def totals(piece: Piece, request: Request, bins: Bins, settings: Settings) -> Totals:
+    """The piece reduces all of its axes."""
+    use_gpu = settings.device == "cuda" or (settings.device == "auto" and on_gpu(piece.data))
+    if use_gpu:
+        runtime.current()  # raises if there is none, even where there is nothing to count
+    if request.weight is not None:
+        cut = map(piece.cut, piece.boxes(piece.axes, MOST_WEIGHTS))
+        parts = (_weighed(each, request, bins, settings, use_gpu) for each in cut)
+        return functools.reduce(Totals.merge, parts)
+    counts = np.zeros(bins.total, np.intp)
+    if piece.elements and bins.numbers:
+        counts[bins.first : bins.numbers.stop] = (
+            cuda.count(piece, request, bins)
+            if use_gpu
+            else cpu.count(piece, bins, settings.threads)
+        )
+    return Totals(None, (counts,), piece.elements)
+
+
+def placed(values: np.ndarray, *, like: Any) -> Any:
+    """On the device of `like`."""
+    if not on_gpu(like):
+        return values
+    gpu = runtime.current()
+    with gpu.device_of(like):
+        return gpu.upload(values)
+
+
+def _weighed(
+    piece: Piece, request: Request, bins: Bins, settings: Settings, use_gpu: bool
+) -> Totals:
+    """The data is read once for each run of bins whose rows fit the scratch memory."""
+    assert request.weight is not None
+    window = WHOLE_NUMBERS
+    if piece.elements and kind_of(request.weight) in "fc":
+        weights = Piece.of(without_repeats(piece.weights), piece.axes)
+        if use_gpu and on_gpu(weights.data):
+            window = Window.for_fields(*cuda.exponent_fields(weights, request.weight))
+        else:
+            window = Window.for_fields(*cpu.exponent_fields(weights, settings.threads))
+    row = parts_of(request.weight), 1 + window.digits
+
+    def sums(numbers: range) -> State:
+        rows, some = np.zeros((len(numbers), *row), np.int64), bins.within(numbers)
+        if piece.elements and some.numbers:
+            target = rows[some.first - numbers.start : some.numbers.stop - numbers.start]
+            if use_gpu:
+                cuda.weigh(piece, request, some, window, target)
+            else:
+                cpu.weigh(piece, some, window, target, settings.threads)
+        return sums_of(rows, window.low)
+
+    count, step = bins.total, cpu.SCRATCH_BYTES // (2 * 8 * row[0] * row[1])
+    runs = [sums(range(count)[start : start + step]) for start in range(0, max(count, 1), step)]
+    special, *parts = zip(*runs, strict=True)
+    state = (np.concatenate(special), *map(ExactSums.concatenate, parts))
+    return Totals(request.weight, state, piece.elements)
