@@ -1,22 +1,25 @@
 // A block's count of one digit of the keys. See reductions/radix.py.
 #pragma once
 #include "quantiles/keys.cuh"
+#include "warp.cuh"
 
 // Bucket b holds the 2^(shift + digit) keys from starts[b] on. The starts increase.
 struct Buckets {
   const Key* starts;
   int size, shift, digit;
 
-  // The last that starts at or below the key.
-  INLINE int find(Key key) const {
-    int bucket = 0;
-    ROLLED for (int left = size; left > 1; left -= left / 2)
-      if (starts[bucket + left / 2] <= key) bucket += left / 2;
-    return bucket;
+  // For each key, the last bucket that starts at or below it. The searches' loads overlap.
+  template <int N> INLINE void find(const Key (&key)[N], int (&bucket)[N]) const {
+    UNROLL for (int j = 0; j < N; ++j) bucket[j] = 0;
+    ROLLED for (int left = size; left > 1; left -= left / 2) {
+      UNROLL for (int j = 0; j < N; ++j)
+        if (starts[bucket[j] + left / 2] <= key[j]) bucket[j] += left / 2;
+    }
   }
 
-  // Adds to `bins`, in shared memory, for share `share` of `shares` of an output's tiles. Returns
-  // how many elements this thread met that were not masked.
+  // Adds to `bins` for share `share` of `shares` of an output's tiles. Returns how many elements
+  // this thread met that were not masked. `bins` is in shared memory, and has WARP spare words
+  // after the buckets' own: counting the other keys there costs less than a branch for each key.
   //
   // Each atomic adds the constant 1 and its result is unused. From sm_80 on, that is one
   // instruction (ATOMS.POPC.INC) which counts the lanes that name an address, so equal keys do not
@@ -26,24 +29,29 @@ struct Buckets {
     const Key start = starts[0], within = low_bits(shift + digit);
     const Key least = larger(start, Key(keys.least));
     const Key greatest = smaller(Key(starts[size - 1] + within), Key(keys.greatest));
-    const Key span = greatest - least;
+    const u32 spare = (size << digit) + lane_id();
     u32 present = 0;
     const auto add = [&](const Tile<Stored>& tile) {
-      present += __popc(tile.kept);
-      if (greatest < least) return;  // these buckets hold only NaN
+      Key key[TILE];
+      u32 near = 0;
+      UNROLL for (int j = 0; j < TILE; ++j) {
+        key[j] = keys.of(tile.value[j]);
+        if (least <= key[j] && key[j] <= greatest) near |= 1u << j;
+      }
+      present += __popc(tile.kept), near &= tile.kept;
+      if (!near) return;
+
       if (size == 1) {
-        tile.for_each_kept([&](int j) {
-          const Key key = keys.of(tile.value[j]);
-          if (Key(key - least) <= span) atomicAdd(bins + u32((key - start) >> shift), 1u);
-        });
+        UNROLL for (int j = 0; j < TILE; ++j)
+          atomicAdd(bins + (near >> j & 1 ? u32((key[j] - start) >> shift) : spare), 1u);
         return;
       }
+      int bucket[TILE];
+      find(key, bucket);
       UNROLL for (int j = 0; j < TILE; ++j) {
-        const Key key = keys.of(tile.value[j]);
-        if (!tile.keeps(j) || Key(key - least) > span) continue;
-        const int bucket = find(key);
-        const Key offset = key - starts[bucket];
-        if (offset <= within) atomicAdd(bins + (bucket << digit) + u32(offset >> shift), 1u);
+        const Key offset = key[j] - starts[bucket[j]];
+        const u32 bin = (bucket[j] << digit) + u32(offset >> shift);
+        atomicAdd(bins + ((near >> j & 1) & (offset <= within) ? bin : spare), 1u);
       }
     };
     for_each_tile<Stored>(input, layout, origin, threadIdx.x, i64(share) * BLOCK, layout.tiles,

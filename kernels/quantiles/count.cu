@@ -2,7 +2,6 @@
 // tiles, and z is the window: as many of its buckets as have WINDOW bins between them.
 // Counts are integers, so the result does not depend on the grid or on the order of blocks.
 #include "quantiles/buckets.cuh"
-#include "warp.cuh"
 
 // `table` is Buckets.bounds and then Buckets.starts of reductions/radix.py. `totals`, which is
 // added to, is Histogram.present and then Histogram.bins. A block must meet under 2^32 elements.
@@ -10,7 +9,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 3)
     count_digits(const Input input, const __grid_constant__ Layout layout, const Keys keys,
                  const u64* table, i64 shift, i64 digit, u64* totals) {
   constexpr int MOST_BUCKETS = WINDOW >> LEAST_DIGIT;
-  __shared__ u32 bins[WINDOW];
+  __shared__ u32 bins[WINDOW + WARP];
   __shared__ Key starts[MOST_BUCKETS];
   const i64 outputs = gridDim.x, output = blockIdx.x;
   const i64 fitting = smaller(WINDOW >> digit, MOST_BUCKETS);

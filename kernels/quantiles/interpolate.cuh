@@ -13,6 +13,11 @@ struct Number {
 
   INLINE bool is_infinite() const { return exponent == INFINITE; }
 
+  INLINE i64 in_units(int unit) const {
+    const i64 size = i64(amount << (exponent - unit));
+    return negative ? -size : size;
+  }
+
   INLINE Big as_big(Arena& arena) const {
     const Big size = arena.from(amount, exponent);
     return negative ? -size : size;
@@ -35,18 +40,46 @@ struct Format {
   }
 };
 
-// Writes a + weight (b - a), where a <= b and the weight is not zero unless they are equal.
-OUTLINE u32 write_between(Slot slot, Number a, Number b, double weight) {
+// Whether both are 62-bit multiples of one unit, as most neighbours are, and not both zero.
+INLINE bool fits_words(const Number& a, const Number& b, double weight) {
+  const int spread = larger(a.exponent, b.exponent) - smaller(a.exponent, b.exponent);
+  const u64 either = a.amount | b.amount;
+  if (spread > 62 || a.is_infinite() || (weight > 0 && weight < power_of_two(-12))) return false;
+  return either && !(either >> (62 - spread));
+}
+
+// In fixed point, with one word on each side of the point. It stays in registers, as Bigs do not.
+INLINE u32 write_between_words(const Slot& slot, const Number& a, const Number& b, double weight) {
+  int unit = smaller(a.exponent, b.exponent);
+  const u64 start = a.in_units(unit), gap = b.in_units(unit) - start;
+  const u64 share = u64(weight * power_of_two(64));
+  u64 high = start + __umul64hi(gap, share), low = gap * share;
+  const bool negative = i64(high) < 0;
+  if (negative) high = ~high + !low, low = 0 - low;
+  if (!high) high = low, low = 0, unit -= 64;
+  if (!high) return slot.write_bits(0);
+  const int spare = __clzll(high);
+  const u64 bits = high << spare | low >> 1 >> (63 - spare);
+  return round_bits(slot, negative, bits, low << spare != 0, unit + 63 - spare);
+}
+
+OUTLINE u32 write_between_any(Slot slot, Number a, Number b, double weight) {
   if (a.is_infinite() && b.is_infinite() && a.negative != b.negative)
     return slot.write_missing() | INVALID;
   if (a.is_infinite()) return slot.write_infinite(a.negative);
   if (b.is_infinite()) return slot.write_infinite(b.negative);
   if (b.negative && !b.amount && !a.amount) return slot.write_units(true, 0, slot.finest());
 
-  // Three numbers of 3 digits; a gap of up to 67; its product, 70; and a sum that may reach 34 lower.
+  // In digits: three numbers of 3, a gap of 67, its product of 70, and a sum that may be 34 longer.
   constexpr int CAPACITY = 256;
   u32 space[CAPACITY];
   Arena arena = {space, CAPACITY};
   const Big start = a.as_big(arena), gap = arena.add(b.as_big(arena), -start);
   return round_big(slot, arena.add(start, arena.multiply(arena.from(weight), gap)));
+}
+
+// Writes a + weight (b - a), where a <= b and the weight is not zero unless they are equal.
+INLINE u32 write_between(const Slot& slot, const Number& a, const Number& b, double weight) {
+  return fits_words(a, b, weight) ? write_between_words(slot, a, b, weight)
+                                  : write_between_any(slot, a, b, weight);
 }

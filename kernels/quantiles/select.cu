@@ -33,7 +33,7 @@ struct Wanted {
   }
 };
 
-// Orders each pair of a thread's keys whose indices differ by exactly the bits of `flipped`.
+// Orders each pair of a thread's keys whose indices differ by exactly the bits of FLIPPED.
 template <int FLIPPED> INLINE void order_pairs(Key (&key)[TILE]) {
   UNROLL for (int j = 0; j < TILE; ++j) {
     if (j > (j ^ FLIPPED)) continue;
@@ -129,7 +129,9 @@ struct Target {
   INLINE void narrow(const Buckets& buckets, const u32* bins) {
     constexpr int EACH = DIGIT_BINS / WARP;
     const Target known = *this;
-    const u32* const mine = bins + buckets.find(known.start) * DIGIT_BINS + lane_id() * EACH;
+    int home[1];
+    buckets.find({known.start}, home);
+    const u32* const mine = bins + home[0] * DIGIT_BINS + lane_id() * EACH;
     u32 size = 0;
     UNROLL for (int k = 0; k < EACH; ++k) size += mine[k];
     u32 end = size;
@@ -165,7 +167,7 @@ INLINE int list_buckets(const Target* targets, int size, Key* starts) {
 extern "C" __global__ void __launch_bounds__(BLOCK, 3)
     select_by_counting(const Input input, const __grid_constant__ Layout layout, const Keys keys,
                        const Wanted wanted) {
-  __shared__ u32 bins[WARP * DIGIT_BINS];
+  __shared__ u32 bins[WARP * DIGIT_BINS + WARP];
   __shared__ Key starts[WARP];
   __shared__ Target targets[WARP];  // the lower and then the upper neighbour of each quantile
   __shared__ u32 count, present, distinct;

@@ -45,6 +45,6 @@ def keys_of(dtype: np.dtype) -> Keys:
 
 def bits_of(keys: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """The bits, as uint64, of the elements that have these keys."""
-    positive, negative, _, _ = keys_of(dtype)
-    every = np.uint64(2 ** (8 * dtype.itemsize) - 1)
-    return keys ^ np.where(keys > every >> 1, positive, negative & every)
+    (positive, negative, _, _), width = keys_of(dtype), 8 * dtype.itemsize
+    negative &= np.uint64(2**width - 1)
+    return keys ^ negative ^ (keys >> width - 1) * (positive ^ negative)
