@@ -14,6 +14,7 @@ from mgreduce.backends.cpu.threads import in_threads
 from mgreduce.backends.cuda import quantiles as cuda
 from mgreduce.backends.cuda import runtime
 from mgreduce.backends.dispatch import Settings
+from mgreduce.backends.nvtx import stage
 from mgreduce.backends.piece import Box, Piece
 from mgreduce.reductions import radix
 from mgreduce.reductions.finalize import FLOATING_POINT
@@ -26,6 +27,7 @@ ROWS_TOGETHER, COLUMNS_TOGETHER = 4, 64
 ELEMENTS_FOR_A_BIN = 8  # at least, or the histogram would cost more than the pass
 
 
+@stage("reduce")
 def reduce(piece: Piece, quantiles: Quantiles, settings: Settings) -> Any:
     """The values for a piece that has all of its outputs' elements, where its data is.
 
@@ -36,6 +38,7 @@ def reduce(piece: Piece, quantiles: Quantiles, settings: Settings) -> Any:
         return delivered(found, quantiles, piece.output_shape, piece.elements, on_gpu(piece.data))
 
 
+@stage("partial")
 def count(piece: Piece, quantiles: Quantiles, buckets: Buckets, settings: Settings) -> Histogram:
     with _device_of(piece, settings):
         if not piece.data.size or not buckets.starts.size:
@@ -43,6 +46,13 @@ def count(piece: Piece, quantiles: Quantiles, buckets: Buckets, settings: Settin
         if _uses_gpu(piece, settings):
             return cuda.count(piece, quantiles.request.element, buckets)
         return cpu.count(piece, quantiles.request.element, buckets, settings.threads)
+
+
+def most_bins(outputs: int, resident: bool, settings: Settings) -> int:
+    """For one pass. More bins save passes, but not readings of data that is `resident` on a GPU."""
+    if resident and settings.device != "cpu":
+        return min(radix.MOST_BINS, cuda.WINDOW * outputs)
+    return radix.MOST_BINS
 
 
 def delivered(
@@ -111,9 +121,8 @@ def _by_boxes(piece: Piece, quantiles: Quantiles, limit: int, find: Any, threads
 
 def _by_passes(piece: Piece, quantiles: Quantiles, settings: Settings) -> Found:
     outputs, bits = math.prod(piece.output_shape), 8 * piece.data.itemsize
-    bins = min(radix.MOST_BINS, piece.data.size // ELEMENTS_FOR_A_BIN)
-    if on_gpu(piece.data) and _uses_gpu(piece, settings):  # a window costs as much as a pass
-        bins = min(bins, cuda.WINDOW * outputs)
+    bins = most_bins(outputs, on_gpu(piece.data), settings)
+    bins = min(bins, piece.data.size // ELEMENTS_FOR_A_BIN)
     buckets = radix.first_buckets(outputs, bits, radix.digit_for(bits, outputs, bins))
     search = Search.begin(quantiles, count(piece, quantiles, buckets, settings))
     while search.bits:

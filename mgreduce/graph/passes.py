@@ -12,7 +12,7 @@ from typing import Any
 
 import dask.array as da
 from dask._task_spec import convert_legacy_graph, cull
-from dask.base import clone_key
+from dask.base import clone_key, tokenize
 from dask.core import flatten, toposort
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Alias, Task, TaskRef
@@ -23,17 +23,25 @@ from mgreduce.graph.tree import frame_meta
 # a median absolute deviation, do not find them again.
 RESULT = "mgreduce-selected"
 
+Layer = tuple[dict[Any, Any], Any]  # tasks, and their annotations
+
 
 class Passes:
-    """A graph in the making."""
+    """A graph in the making. `question` is all that decides its tasks, but for the array."""
 
-    def __init__(self, array: Any, token: str) -> None:
-        self._array, self._token, self._count = array, token, 0
+    def __init__(self, array: Any, question: Any) -> None:
+        self._array, self._count = array, 0
         self._source = array.__dask_graph__()
         self._keys = list(flatten(array.__dask_keys__()))
-        self._repeated = _to_repeat(self._source, self._keys)
-        # Tasks and their annotations. Each layer needs only those before it.
-        self._layers: list[tuple[dict[Any, Any], Any]] = [({}, None)]
+        self._repeated, self._earlier = _to_repeat(self._source, self._keys)
+        # Persisting an array keeps its name, but changes what is repeated.
+        self._token = tokenize(array.name, question, sum(len(each) for each, _ in self._repeated))
+        self._layers: list[Layer] = [({}, None)]  # each needs only those before it
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether the chunks are in memory, so that a pass costs no more than reading them."""
+        return not self._repeated
 
     def add(self, name: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
         self._count += 1
@@ -44,7 +52,8 @@ class Passes:
 
     def chunks(self, after: list[TaskRef]) -> list[TaskRef]:
         """The array's chunks in C order, made anew once these tasks are done, if there are any."""
-        if not after or not self._repeated:
+        after = after or self._earlier
+        if not after or self.is_stored:
             return [TaskRef(key) for key in self._keys]
         gate = self.add("gate", _nothing, *after)
         names = _renamed([key for nodes, _ in self._repeated for key in nodes], gate.key)
@@ -80,8 +89,8 @@ class Passes:
         return TaskRef(key)
 
 
-def _to_repeat(source: Any, keys: list[Any]) -> list[tuple[dict[Any, Any], Any]]:
-    """The tasks behind these keys that each pass runs again, by layer, with its annotations.
+def _to_repeat(source: Any, keys: list[Any]) -> tuple[list[Layer], list[TaskRef]]:
+    """The tasks behind these keys that each pass runs again, and the results that those use.
 
     Stored data and futures are shared. So are the outputs of a peer-to-peer rechunk, whose tasks
     know each other by name.
@@ -99,11 +108,17 @@ def _to_repeat(source: Any, keys: list[Any]) -> list[tuple[dict[Any, Any], Any]]
         node = needed[key]
         if isinstance(node, Task) or (isinstance(node, Alias) and node.target in repeated):
             repeated[key] = node
+    used = {each for node in repeated.values() for each in node.dependencies}
+    results = sorted((key for key in used if _name_of(key).startswith(RESULT)), key=str)
+    return _by_layer(source, repeated), [TaskRef(key) for key in results]
+
+
+def _by_layer(source: Any, nodes: dict[Any, Any]) -> list[Layer]:
     if not isinstance(source, HighLevelGraph):
-        return [(repeated, None)] if repeated else []
+        return [(nodes, None)] if nodes else []
     order = graphlib.TopologicalSorter(source.dependencies).static_order()
     layers = [source.layers[name] for name in order]
-    parts = [{key: repeated.pop(key) for key in layer if key in repeated} for layer in layers]
+    parts = [{key: nodes.pop(key) for key in layer if key in nodes} for layer in layers]
     return [(part, layer.annotations) for part, layer in zip(parts, layers, strict=True) if part]
 
 

@@ -3,13 +3,13 @@
 import functools
 import itertools
 import math
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
-from dask.base import tokenize
 from dask.task_spec import TaskRef
 from dask.utils import parse_bytes
 
@@ -17,9 +17,9 @@ from mgreduce.backends import quantiles as backend
 from mgreduce.backends.arrays import as_result, on_gpu
 from mgreduce.backends.dispatch import Settings
 from mgreduce.graph.passes import Passes
-from mgreduce.graph.plan import FAN_IN
+from mgreduce.graph.plan import _as_number, fitting_fan_in, ready_client
 from mgreduce.graph.tasks import Tasks
-from mgreduce.graph.tree import for_each_chunk
+from mgreduce.graph.tree import for_each_chunk, result_meta
 from mgreduce.reductions import radix
 from mgreduce.reductions.partial import Shape
 from mgreduce.reductions.quantiles import Quantiles
@@ -44,12 +44,16 @@ class QuantileTasks(Tasks):
         """The values for a chunk that has all of its outputs' elements."""
         self.check_version()
         piece = self.piece(chunk)
-        self._check(piece.elements)
+        self.check_seen(piece.elements)
         quantiles = self.quantiles if piece.hidden is None else self.quantiles.masking()
         return backend.reduce(piece, quantiles, self.settings)
 
-    def count(self, search: Search | None, digit: int, chunk: Any) -> Histogram:
+    def count(self, search: Search | None, digit: int, *chunks: Any) -> Histogram:
         self.check_version()
+        parts = (self._count(search, digit, chunk) for chunk in chunks)
+        return functools.reduce(radix.merged, parts)
+
+    def _count(self, search: Search | None, digit: int, chunk: Any) -> Histogram:
         piece, bits = self.piece(chunk), 8 * self.request.element.itemsize
         first = radix.first_buckets(math.prod(piece.output_shape), bits, digit)
         buckets = first if search is None else search.buckets(digit)
@@ -57,7 +61,7 @@ class QuantileTasks(Tasks):
 
     def narrow(self, search: Search | None, *parts: Histogram) -> Search:
         total = radix.merged(*parts)
-        self._check(total.seen)
+        self.check_seen(total.seen)
         return Search.begin(self.quantiles, total) if search is None else search.narrowed(total)
 
     def values(self, search: Search) -> Any:
@@ -82,8 +86,7 @@ def quantiles_lazily(
     if _is_cut(array, axes) and _should_join(array, tasks):
         array = _joined(array, tasks)
     if _is_cut(array, axes):
-        fan_in = split_every or dask.config.get("split_every", None) or FAN_IN
-        fan_in = math.prod(fan_in.values()) if isinstance(fan_in, dict) else fan_in
+        fan_in = _as_number(split_every or fitting_fan_in(8 * radix.MOST_BINS))
         frame = _by_passes(_with_few_outputs(array, tasks), tasks, fan_in)
     else:
         whole = functools.partial(QuantileTasks.whole, tasks)
@@ -103,13 +106,13 @@ def _should_join(array: Any, tasks: Tasks) -> bool:
     """A single output is never gathered. Nor is one of unknown size, for which this is False."""
     outputs = math.prod(map(sum, _kept_chunks(array, tasks.axes).values()))
     limit = parse_bytes(dask.config.get("array.chunk-size"))
-    return outputs != 1 and 0 not in array.shape and tasks.elements * array.itemsize <= limit
+    return outputs != 1 and 0 not in array.shape and tasks.elements * array.dtype.itemsize <= limit
 
 
 def _joined(array: Any, tasks: QuantileTasks) -> Any:
     """With each output in one chunk. The other axes are cut finer if the chunks need it."""
     checked = array.map_blocks(functools.partial(QuantileTasks.checked, tasks), meta=array._meta)
-    limit = parse_bytes(dask.config.get("array.chunk-size")) // array.itemsize
+    limit = parse_bytes(dask.config.get("array.chunk-size")) // array.dtype.itemsize
     chunks = _cut(array, tasks.axes, int(limit // tasks.elements))
     chunks.update({axis: (array.shape[axis],) for axis in tasks.axes})
     # A peer-to-peer rechunk carries only plain NumPy chunks, of known and nonzero sizes.
@@ -144,36 +147,55 @@ def _buckets_each(quantiles: Quantiles) -> int:
     return max(quantiles.q.size * (1 + quantiles.method.interpolates), 1)
 
 
-def _digits(array: Any, tasks: QuantileTasks) -> list[int]:
+def _digits(array: Any, tasks: QuantileTasks, stored: bool) -> list[int]:
     """The bits that each pass finds. A graph is fixed, so it allows for the most buckets."""
     greatest = (max(sizes) for sizes in _kept_chunks(array, tasks.axes).values())
     outputs = math.prod(UNKNOWN_OUTPUTS if math.isnan(size) else size for size in greatest)
-    bits = 8 * array.itemsize
-    digits = [radix.digit_for(bits, outputs)]
+    bits = 8 * array.dtype.itemsize
+    bins = backend.most_bins(outputs, tasks.like_gpu and stored, tasks.settings)
+    digits = [radix.digit_for(bits, outputs, bins)]
     while left := bits - sum(digits):
-        digits.append(radix.digit_for(left, outputs * _buckets_each(tasks.quantiles)))
+        digits.append(radix.digit_for(left, outputs * _buckets_each(tasks.quantiles), bins))
     return digits
+
+
+def _batches(array: Any, tasks: Tasks) -> dict[Shape, list[list[int]]]:
+    """For each block of outputs, the numbers of the chunks that each task counts.
+
+    That is one chunk, unless they are persisted on a cluster and a worker holds several.
+    """
+    if client := ready_client():
+        from mgreduce.graph import batched, placement
+
+        futures = placement.own_futures(array, client)
+        if futures and (found := placement.locate(client, futures)):
+            layout = batched._lay_out(array.numblocks, tasks, found)
+            return {block: [*itertools.chain(*held)] for block, held in layout.items()}
+    batches = defaultdict(list)
+    for number, index in enumerate(np.ndindex(array.numblocks)):
+        block = tuple(0 if axis in tasks.axes else at for axis, at in enumerate(index))
+        batches[block].append([number])
+    return dict(batches)
 
 
 def _by_passes(array: Any, tasks: QuantileTasks, fan_in: int) -> Any:
     """A frame with one block of values along the reduced axes."""
-    graph, fan_in = Passes(array, tokenize(array.name, tasks, fan_in)), max(fan_in, 2)
-    blocks = [
-        tuple(0 if axis in tasks.axes else at for axis, at in enumerate(index))
-        for index in itertools.product(*map(range, array.numblocks))
-    ]
+    batches = _batches(array, tasks)
+    graph = Passes(array, (tasks, fan_in, repr(batches)))
     searches: dict[Shape, TaskRef] = {}
-    for number, digit in enumerate(_digits(array, tasks), 1):
-        parts: dict[Shape, list[TaskRef]] = {block: [] for block in blocks}
-        for block, chunk in zip(blocks, graph.chunks(after=[*searches.values()]), strict=True):
-            call = QuantileTasks.count, tasks, searches.get(block), digit, chunk
-            parts[block].append(graph.add(f"count-{number}", *call))
-        for block, some in parts.items():
-            while len(some) > fan_in:
-                groups = (some[at : at + fan_in] for at in range(0, len(some), fan_in))
-                some = [graph.add(f"merge-{number}", radix.merged, *few) for few in groups]
+    for number, digit in enumerate(_digits(array, tasks, graph.is_stored), 1):
+        chunks = graph.chunks(after=[*searches.values()])
+        for block, together in batches.items():
             known = tasks, searches.get(block)
-            searches[block] = graph.add(f"narrow-{number}", QuantileTasks.narrow, *known, *some)
+            parts = []
+            for batch in together:
+                name = f"{'batch' if batch[1:] else 'count'}-{number}"  # see placement.BATCH
+                inputs = (chunks[at] for at in batch)
+                parts.append(graph.add(name, QuantileTasks.count, *known, digit, *inputs))
+            while len(parts) > fan_in:
+                groups = (parts[at : at + fan_in] for at in range(0, len(parts), fan_in))
+                parts = [graph.add(f"merge-{number}", radix.merged, *few) for few in groups]
+            searches[block] = graph.add(f"narrow-{number}", QuantileTasks.narrow, *known, *parts)
     for block, search in searches.items():
         graph.add_result(block, QuantileTasks.values, tasks, search)
     kept = _kept_chunks(array, tasks.axes)
@@ -182,22 +204,18 @@ def _by_passes(array: Any, tasks: QuantileTasks, fan_in: int) -> Any:
 
 def _result(frame: Any, like: Any, tasks: QuantileTasks, keepdims: bool) -> Any:
     """A Dask array with the axes of `q` first, and chunks of the type that `like` has."""
-    q, dtype = tasks.quantiles.q, tasks.quantiles.dtype
+    q, output = tasks.quantiles.q, tasks.request.outputs[0]
     leading = dict(enumerate(q.shape, frame.ndim))
     indices = (*leading, *(at for at in range(frame.ndim) if keepdims or at not in tasks.axes))
-    if tasks.like_gpu:
-        meta = np.zeros_like(like, dtype=dtype, shape=(0,) * len(indices))
-    else:
-        meta = (np.ma.zeros if tasks.request.masked else np.zeros)((0,) * len(indices), dtype)
     return da.blockwise(
         functools.partial(_pick, tuple(q.ndim + axis for axis in tasks.axes if keepdims)),
         indices,
         frame,
         tuple(range(frame.ndim)),
         new_axes=leading,
-        token=f"mgreduce-{tasks.request.outputs[0].stat}",
+        token=f"mgreduce-{output.stat}",
         concatenate=False,
-        meta=meta,
+        meta=result_meta(like, len(indices), output, tasks),
     )
 
 

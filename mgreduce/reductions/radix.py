@@ -43,7 +43,7 @@ def merged(*parts: Histogram) -> Histogram:
     return Histogram(bins, present, sum(part.seen for part in parts))
 
 
-def digit_for(bits: int, buckets: int, bins: int = MOST_BINS) -> int:
+def digit_for(bits: int, buckets: int, bins: int) -> int:
     """The widest digit that gives about this many bins or fewer, where `bits` are left to find."""
     fitting = (bins // max(buckets, 1)).bit_length() - 1
     return min(max(fitting, LEAST_DIGIT), MOST_DIGIT, bits)

@@ -46,7 +46,7 @@ def select(piece: Piece, quantiles: Quantiles) -> Found:
 
 def count(piece: Piece, element: np.dtype, buckets: Buckets, threads: int) -> Histogram:
     places = np.arange(math.prod(piece.output_shape)).reshape(piece.output_shape)
-    in_place = isinstance(piece.data, np.ndarray) and is_ready(_as_carried(piece), False)
+    in_place = piece.is_plain and is_ready(_as_carried(piece), False)
     limit = (IN_PLACE_BYTES if in_place else COPIED_BYTES) // max(element.itemsize, 4)
     by_thread: dict[int, Histogram] = {}
 

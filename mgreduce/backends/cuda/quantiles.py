@@ -16,7 +16,7 @@ from mgreduce.backends.cuda.source import source_of
 from mgreduce.backends.cuda.tuning import BLOCK, TILE
 from mgreduce.backends.cuda.views import CONVEYOR_BYTES, View, views
 from mgreduce.backends.piece import Piece
-from mgreduce.reductions.dtypes import kind_of
+from mgreduce.reductions.dtypes import can_be_missing, kind_of
 from mgreduce.reductions.keys import carrier, element_format, keys_of
 from mgreduce.reductions.quantiles import Found, Quantiles
 from mgreduce.reductions.radix import LEAST_DIGIT, Buckets, Histogram
@@ -54,7 +54,8 @@ def select(piece: Piece, quantiles: Quantiles) -> Found:
     wanted = _wanted(quantiles, outputs, *addresses, status.address)
     for view in views(gpu, [piece], Request(request.element, ())):
         _launch_selection(gpu, view, request.element, outputs, wanted)
-    may_warn = not resident or (request.skipna and not request.quiet)
+    may_be_empty = request.skipna and can_be_missing(request.element)
+    may_warn = not resident or (may_be_empty and not request.quiet)
     flags = int(gpu.read(status.address, 1)[0]) if may_warn else 0
     return Found(values if resident else to_host(values), to_host(empty), flags)
 
@@ -84,10 +85,10 @@ def _launch_selection(
         side_by_side = BLOCK // team
         across = 1 if walk_of(view.geometry).along_rows else side_by_side
         teams = by_value(struct.pack("2i", across.bit_length() - 1, team.bit_length() - 1))
-        kernel = _kernel(gpu, "select.cu", "select_by_sorting", element, view.variant)
+        kernel, _ = _kernel(gpu, "select.cu", "select_by_sorting", element, view.variant)
         kernel((-(-outputs // side_by_side),), (BLOCK,), (*arguments, teams))
     else:
-        kernel = _kernel(gpu, "select.cu", "select_by_counting", element, view.variant)
+        kernel, _ = _kernel(gpu, "select.cu", "select_by_counting", element, view.variant)
         kernel((outputs,), (BLOCK,), arguments)
 
 
@@ -105,10 +106,10 @@ def count(piece: Piece, element: np.dtype, buckets: Buckets) -> Histogram:
     words = outputs + (len(starts) << digit)
     totals = gpu.allocate(8 * words, zeroed=8 * words)
     for view in views(gpu, [piece], Request(element, ())):
-        kernel = _kernel(gpu, "count.cu", "count_digits", element, view.variant)
+        kernel, resident = _kernel(gpu, "count.cu", "count_digits", element, view.variant)
         layout = layout_of(view.geometry, BLOCK, True)
         shares = max(
-            min(gpu.resident_blocks(kernel, BLOCK) // (outputs * windows), layout.tiles // BLOCK),
+            min(resident // (outputs * windows), layout.tiles // BLOCK),
             -(-layout.tiles * TILE // BLOCK_ELEMENTS),
         )
         source = view.input(layout, False), layout.struct, _keys(element)
@@ -133,11 +134,19 @@ def _keys(element: np.dtype) -> np.ndarray:
     return by_value(struct.pack("4Q", *keys_of(element)))
 
 
-@functools.cache
 def kernel_source(file: str, carried: np.dtype, variant: Variant) -> str:
     include = f'#include "quantiles/{file}"'
     return source_of(carried, variant, include, WINDOW=WINDOW, LEAST_DIGIT=LEAST_DIGIT)
 
 
 def _kernel(gpu: Runtime, file: str, name: str, element: np.dtype, variant: Variant) -> Any:
-    return gpu.kernel(kernel_source(file, carrier(element), variant), name)
+    """The kernel for the current device, and how many of its blocks that runs at once."""
+    return _loaded(gpu, gpu.device(), file, name, carrier(element), variant)
+
+
+@functools.cache
+def _loaded(
+    gpu: Runtime, device: int, file: str, name: str, carried: np.dtype, variant: Variant
+) -> tuple[Any, int]:
+    kernel = gpu.kernel(kernel_source(file, carried, variant), name)
+    return kernel, gpu.resident_blocks(kernel, BLOCK)
