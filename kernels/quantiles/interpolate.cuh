@@ -70,12 +70,14 @@ OUTLINE u32 write_between_any(Slot slot, Number a, Number b, double weight) {
   if (b.is_infinite()) return slot.write_infinite(b.negative);
   if (b.negative && !b.amount && !a.amount) return slot.write_units(true, 0, slot.finest());
 
-  // In digits: three numbers of 3, a gap of 67, its product of 70, and a sum that may be 34 longer.
-  constexpr int CAPACITY = 256;
+  // In digits: three numbers of 3, two products of 6, and sums of up to 40 and 104. Taking b - a
+  // first would need more than the 1 KiB of stack that a GPU sets aside for each thread.
+  constexpr int CAPACITY = 168;
   u32 space[CAPACITY];
   Arena arena = {space, CAPACITY};
-  const Big start = a.as_big(arena), gap = arena.add(b.as_big(arena), -start);
-  return round_big(slot, arena.add(start, arena.multiply(arena.from(weight), gap)));
+  const Big start = a.as_big(arena), share = arena.from(weight);
+  const Big rest = arena.add(start, -arena.multiply(share, start));
+  return round_big(slot, arena.add(rest, arena.multiply(share, b.as_big(arena))));
 }
 
 // Writes a + weight (b - a), where a <= b and the weight is not zero unless they are equal.

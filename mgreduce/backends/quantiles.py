@@ -41,7 +41,7 @@ def reduce(piece: Piece, quantiles: Quantiles, settings: Settings) -> Any:
 @stage("partial")
 def count(piece: Piece, quantiles: Quantiles, buckets: Buckets, settings: Settings) -> Histogram:
     with _device_of(piece, settings):
-        if not piece.data.size or not buckets.starts.size:
+        if not piece.data.size:
             return Histogram.empty(buckets, piece.output_shape, piece.elements)
         if _uses_gpu(piece, settings):
             return cuda.count(piece, quantiles.request.element, buckets)

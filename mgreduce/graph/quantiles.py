@@ -154,7 +154,7 @@ def _digits(array: Any, tasks: QuantileTasks, stored: bool) -> list[int]:
     bits = 8 * array.dtype.itemsize
     bins = backend.most_bins(outputs, tasks.like_gpu and stored, tasks.settings)
     digits = [radix.digit_for(bits, outputs, bins)]
-    while left := bits - sum(digits):
+    while tasks.quantiles.q.size and (left := bits - sum(digits)):
         digits.append(radix.digit_for(left, outputs * _buckets_each(tasks.quantiles), bins))
     return digits
 

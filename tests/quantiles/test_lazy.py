@@ -116,6 +116,13 @@ def test_random_arrays_do_not_change():
         assert_same(mg.median(array).compute(), exact(array.compute(), 0.5))
 
 
+@pytest.mark.parametrize("axis", [None, 0])
+def test_no_q_and_no_outputs(axis):
+    array = da.from_array(VALUES, 9)
+    assert_same(mg.quantile(array, [], axis).compute(), np.quantile(VALUES, [], axis))
+    assert_same(mg.median(array[:, :0], 0).compute(), np.empty(0))
+
+
 def test_mistakes():
     array = da.from_array(VALUES, 9)
     with pytest.raises(TypeError, match="compute it first"):

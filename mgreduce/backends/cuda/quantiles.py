@@ -47,7 +47,8 @@ def select(piece: Piece, quantiles: Quantiles) -> Found:
     """The values are where the data is. On a GPU, it waits only if there could be a warning."""
     gpu, request, resident = runtime.current(), quantiles.request, on_gpu(piece.data)
     outputs = math.prod(piece.output_shape)
-    values = gpu.empty((quantiles.q.size, outputs), quantiles.dtype)
+    dtype = quantiles.dtype if resident else carrier(quantiles.dtype)  # CuPy has no times
+    values = gpu.empty((quantiles.q.size, outputs), dtype)
     empty = gpu.empty((outputs,), np.dtype(bool)) if request.masked else None
     status, q = gpu.allocate(8, zeroed=8), gpu.upload(quantiles.q.astype(np.float64).ravel())
     addresses = (0 if each is None else gpu.address(each) for each in (q, values, empty))
@@ -57,7 +58,9 @@ def select(piece: Piece, quantiles: Quantiles) -> Found:
     may_be_empty = request.skipna and can_be_missing(request.element)
     may_warn = not resident or (may_be_empty and not request.quiet)
     flags = int(gpu.read(status.address, 1)[0]) if may_warn else 0
-    return Found(values if resident else to_host(values), to_host(empty), flags)
+    if not resident:
+        values = to_host(values).view(quantiles.dtype)
+    return Found(values, to_host(empty), flags)
 
 
 def _wanted(quantiles: Quantiles, outputs: int, *addresses: int) -> np.ndarray:
