@@ -2,78 +2,99 @@
 
 import functools
 import math
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from mgreduce.backends import to_host
-from mgreduce.bench.rows import is_nearest
+from mgreduce.bench.machine import namespace
 
 BLOCK_ELEMENTS = 1 << 18
+GROUPS = 12  # Labels take turns along the first axis, as months do.
+
+# Each kind of data, as tables name it.
+KINDS = {
+    "normal": "normal values",
+    "spread": "exponents over ±60",
+    "gaps": "10% NaN",
+    "factors": "values near 1",
+    "weights": "positive values",
+    "cancelling": "values that nearly cancel",
+    "offset": "values far from zero",
+    "wild": "one column in 500 wild",
+    "every": "every exponent",
+    "subnormal": "subnormals among every exponent",
+    "jumps": "a scale that jumps",
+}
 
 
 class Dataset:
     def __init__(
         self, shape: tuple[int, ...], kind: str, dtype: str, size: int, device: str
     ) -> None:
-        """About `size` bytes. `shape` has -1 for the axis that grows; `kind` is in `_block`."""
-        self.grows = shape.index(-1)
-        elements = max(size // np.dtype(dtype).itemsize, -math.prod(shape))
+        """About `size` bytes. `shape` has -1 for the axis that grows; `kind` is one of KINDS."""
+        self.device, self.grows = device, shape.index(-1)
         across = -math.prod(shape)
+        elements = max(size // np.dtype(dtype).itemsize, 2 * across)
         self.repeats = max(elements // BLOCK_ELEMENTS, 1)
         # An odd period. With a power of two, a GPU thread can meet one value over and over, which
         # is no fair input: torch.var ran up to four times slower than on independent values.
         period = min(elements, BLOCK_ELEMENTS) // across - 1 | 1
-        self.block = _block(kind, period * across).astype(dtype).reshape(shape)
-        tiles = [self.repeats if length == -1 else 1 for length in shape]
-        if device == "cuda":
-            import cupy
+        self.block = make_block(kind, dtype, tuple(period if n == -1 else n for n in shape))
+        self.array = self._tiled(self.block)
 
-            self.array = cupy.tile(cupy.asarray(self.block), tiles)
-        else:
-            self.array = np.tile(self.block, tiles)
-        self._moments = functools.cache(self._exact_moments)
+    @functools.cached_property
+    def weight_block(self) -> np.ndarray:
+        return make_block("weights", self.block.dtype.name, self.block.shape)
 
-    def check(self, stat: str, axis: int | None, result: Any) -> None:
-        """Raise unless the result is the exact value, rounded to nearest."""
-        values = np.ravel(to_host(result))
-        repeats = self.repeats if axis in (None, self.grows) else 1
-        first = values[: values.size // (self.repeats // repeats)]
-        right = bool((values.reshape(-1, first.size) == first).all())
-        name = stat.removeprefix("nan")
-        if name in ("min", "max", "argmax"):
-            right &= np.array_equal(first, np.ravel(getattr(np, stat)(self.block, axis)))
-        else:
-            for value, (count, total, squares) in zip(first, self._moments(axis), strict=True):
-                mean = total / count
-                if name == "count":
-                    right &= value == count * repeats
-                elif name == "std":
-                    right &= is_nearest(value, squares / count - mean**2, squared=True)
-                else:
-                    right &= is_nearest(value, total * repeats if name == "sum" else mean)
-        if not right:
-            raise ArithmeticError(f"the {stat} is not the exact value; please report this")
+    @functools.cached_property
+    def weights(self) -> Any:
+        return self._tiled(self.weight_block)
 
-    def _exact_moments(self, axis: int | None) -> list[tuple[int, Fraction, Fraction]]:
-        rows = self.block.reshape(1, -1) if axis is None else np.moveaxis(self.block, axis, -1)
-        moments = []
-        for row in rows:
-            fractions, exponents = np.frexp(row[~np.isnan(row)].astype(float))
-            shifts, least = (exponents - exponents.min()).tolist(), int(exponents.min())
-            digits = (fractions * 2.0**53).astype(np.int64).tolist()
-            wholes = [digit << shift for digit, shift in zip(digits, shifts, strict=True)]
-            unit = Fraction(2) ** (least - 53)
-            moments.append((len(wholes), sum(wholes) * unit, sum(w * w for w in wholes) * unit**2))
-        return moments
+    def _tiled(self, block: np.ndarray) -> Any:
+        xp = namespace(self.device)
+        tiles = [self.repeats if axis == self.grows else 1 for axis in range(block.ndim)]
+        return xp.tile(xp.asarray(block), tiles)
 
 
-def _block(kind: str, size: int) -> np.ndarray:
-    random = np.random.default_rng(0)
-    values = random.standard_normal(size)
+def make_block(kind: str, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+    random, info = np.random.default_rng(list(KINDS).index(kind)), np.finfo(dtype)
+    values = random.standard_normal(shape)
     if kind == "spread":
-        values *= np.exp2(random.uniform(-60, 60, size))
+        values *= np.exp2(random.uniform(-60, 60, shape))
     elif kind == "gaps":
-        values[random.random(size) < 0.1] = np.nan
-    return values
+        values[random.random(shape) < 0.1] = np.nan
+    elif kind == "factors":  # whose product stays in range, however often they are repeated
+        values = np.exp(1e-4 * (values - values.mean()))
+    elif kind == "weights":
+        values = random.uniform(0.5, 1.5, shape)
+    elif kind == "cancelling":
+        values += 1e-6 - values.mean()
+    elif kind == "offset":
+        values += 2.0 ** (info.nmant * 2 // 3)
+    elif kind == "wild":
+        values[:2, ::500] = [[float(info.max) ** 0.9], [float(info.max) ** -0.9]]
+    elif kind != "normal":
+        return _hard_block(kind, info, values.size, random).reshape(shape)
+    return values.astype(dtype)
+
+
+def _hard_block(kind: str, info: np.finfo, size: int, random: np.random.Generator) -> np.ndarray:
+    """Finite values that make exact sums do the most work. `size` is odd.
+
+    Both back ends take a few hundred neighbours at a time, and need a level for each 50 bits
+    between their greatest and least exponent. float64 is also cut into bands, of which the GPU
+    skips the empty ones. So "every" fills the whole range in each such stretch, and "subnormal"
+    does so with half of the values subnormal, on which some CPUs are slow. "jumps" has narrow
+    stretches, but no two in a row that can share their levels.
+    """
+    half, least = size // 2, info.minexp - info.nmant
+    exponents = random.integers(least, info.maxexp, half)
+    if kind == "subnormal":
+        exponents[::2] = info.minexp - 2
+    if kind == "jumps":
+        exponents = exponents[np.arange(half) // 2048]
+    else:
+        exponents[::32], exponents[1::32] = least, info.maxexp - 1
+    values = np.ldexp(random.choice([-1, 1], half) * random.uniform(1, 1.99, half), exponents)
+    # Each value has its opposite, so that the sum is finite, and is right only if it is exact.
+    return np.concatenate([values, -values, [1]]).astype(info.dtype)

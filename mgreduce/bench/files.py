@@ -2,8 +2,6 @@
 
 import importlib.util
 import json
-import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -15,14 +13,15 @@ from typing import Any
 import dask.array as da
 import numpy as np
 from dask.system import CPU_COUNT
-from dask.utils import format_bytes
 
-from mgreduce.bench.cluster import MIB, PERIOD, Readings
-from mgreduce.bench.rows import Row, row
+from mgreduce.bench.options import GIB, MIB, Options, in_bytes
+from mgreduce.bench.readings import PERIOD, Readings
+from mgreduce.bench.results import Suite
+from mgreduce.bench.rows import Row, comparison
+from mgreduce.bench.timing import Timing
 
 SPEED_TARGET = 2
 MEMORY_LIMIT = 1.25  # For four times the data. The allocator alone moves the peak by a tenth.
-REPEATS = 3
 ROW = 4096
 TEXT_SHARE = 32  # Text gets this much fewer values, each of which takes 19 bytes and a parse.
 
@@ -70,11 +69,10 @@ class Usage:
     output: str
 
 
-def run(size_bytes: int, directory: str | os.PathLike[str]) -> list[Row]:
-    """Rows with `case`, `unit`, `ours`, `baseline`, `against`, `ratio`, `target` and `met`.
+def run(options: Options) -> Suite:
+    """Files are written to the temporary folder, one at a time, and are read from the page cache.
 
-    Files are written under `directory`, one at a time, and are read from the page cache. A format
-    whose libraries are not installed is left out.
+    A format whose libraries are not installed is left out.
     """
     formats = [
         Format(".npy", _write_npy, (), ("dask.array", DASK_JOB)),
@@ -82,29 +80,33 @@ def run(size_bytes: int, directory: str | os.PathLike[str]) -> list[Row]:
         Format(".nc", _write_netcdf, ("xarray", "h5netcdf"), ("xarray", XARRAY_JOB)),
         Format(".csv", _write_text, ("pyarrow",)),
     ]
-    usable = [f for f in formats if all(map(importlib.util.find_spec, f.libraries))]
-    return [each for kind in usable for each in _measure(kind, size_bytes, directory)]
+    suite, size = Suite(), options.size or (64 * MIB if options.quick else 2 * GIB)
+    for kind in formats[:1] if options.quick else formats:
+        if not all(map(importlib.util.find_spec, kind.libraries)):
+            suite.notes.append(f"{kind.suffix} is left out: it needs mgreduce's bench extra.")
+            continue
+        with suite.attempt(kind.suffix):
+            suite.rows.extend(_measure(kind, size, 1 if options.quick else 3))
+    return suite
 
 
-def _measure(kind: Format, size_bytes: int, directory: Any) -> Iterator[Row]:
+def _measure(kind: Format, size_bytes: int, repeats: int) -> Iterator[Row]:
     size_bytes //= 1 if kind.peer else TEXT_SHARE
     # Even the smaller file must keep every thread busy, or its peak would be low for that reason.
     chunks = f"--chunks={np.clip(size_bytes // (16 * CPU_COUNT), MIB, 16 * MIB)}"
     peaks = []
     for share in (4, 1):
         data = Readings(max(1, size_bytes // share // (4 * ROW)) * 4 * ROW, on_gpu=False)
-        with tempfile.TemporaryDirectory(dir=directory) as folder:
+        with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, f"data{kind.suffix}")
             kind.write(data, path)
-            case = (
-                f"{format_bytes(data.nbytes if kind.peer else path.stat().st_size)} {kind.suffix}"
-            )
+            case = f"{in_bytes(data.nbytes if kind.peer else path.stat().st_size)} {kind.suffix}"
             _ours(data, path)  # Fills the cache of compiled code.
             peaks.append(_ours(data, path, chunks).peak_bytes / MIB)
             if kind.peer and share == 1:
-                yield _race(case, data, path, *kind.peer)
+                yield _race(case, data, path, repeats, *kind.peer)
     growth = peaks[1] / peaks[0]
-    yield row(
+    yield comparison(
         f"{case}: peak memory",
         "MiB",
         peaks[1],
@@ -115,11 +117,12 @@ def _measure(kind: Format, size_bytes: int, directory: Any) -> Iterator[Row]:
     )
 
 
-def _race(case: str, data: Readings, path: Path, peer: str, program: str) -> Row:
+def _race(case: str, data: Readings, path: Path, repeats: int, peer: str, program: str) -> Row:
     """The two take turns, so that a change in the machine's load falls on both."""
-    turns = [(_ours(data, path), _usage("-c", program, str(path))) for _ in range(REPEATS)]
-    ours, theirs = (statistics.median(turn[side].seconds for turn in turns) for side in (0, 1))
-    return row(f"{case}: time", "s", ours, theirs, peer, theirs / ours, at_least=SPEED_TARGET)
+    turns = [(_ours(data, path), _usage("-c", program, str(path))) for _ in range(repeats)]
+    ours, theirs = (Timing.of([turn[side].seconds for turn in turns]) for side in (0, 1))
+    measured = ours.seconds, theirs.seconds, peer, theirs.seconds / ours.seconds
+    return comparison(f"{case}: time", "s", *measured, at_least=SPEED_TARGET) | ours.fields
 
 
 def _ours(data: Readings, path: Path, *flags: str) -> Usage:

@@ -1,109 +1,106 @@
-"""Reductions of one array in memory, beside CuPy and PyTorch or beside NumPy."""
+"""Reductions of one array in memory, beside the peers that are installed."""
 
 import functools
-import importlib.util
-import itertools
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-import mgreduce as mg
-from mgreduce.bench.dataset import Dataset
-from mgreduce.bench.rows import Row, row
-from mgreduce.bench.timing import borrowed_bytes, time_call
+from mgreduce.backends.cuda.tuning import power_below
+from mgreduce.bench import bandwidth, calls, limits, machine
+from mgreduce.bench.answers import check
+from mgreduce.bench.cases import CASES, TARGET_BYTES, Case
+from mgreduce.bench.isolation import Job, compile_ahead, run_jobs
+from mgreduce.bench.options import GIB, MIB, Options, in_bytes
+from mgreduce.bench.results import Suite, in_a_line
+from mgreduce.bench.rows import Row, comparison, figure
+from mgreduce.bench.timing import Call, Timing, borrowed_bytes, time_calls
 
-DTYPES = ("float32", "float64")
-DATA = {"normal": "", "spread": ", exponents over ±60", "gaps": ", 10% NaN"}
-
-
-class Case(NamedTuple):
-    stat: str
-    peers: tuple[str, ...]  # the fastest of those that are installed counts
-    target: float | None = None  # the least ratio of our speed to the peer's
-    shape: tuple[int, ...] = (-1,)
-    axis: int | None = None
-    data: str = "normal"
-
-    @property
-    def label(self) -> str:
-        shape = str(self.shape).replace("-1", "N")
-        return (
-            self.stat
-            + ("" if self.axis is None else f" {shape} axis {self.axis}")
-            + DATA[self.data]
-        )
+BANDWIDTH = "read bandwidth"
+COPIES = 8  # Of the data, that memory must hold: a peer's sort or weighted mean makes several.
 
 
-_BOTH = ("cupy.sum", "torch.sum")
-CASES = {
-    "cuda": [
-        *(Case(stat, (f"cupy.{stat}",), 0.95) for stat in ("sum", "min", "max", "argmax")),
-        Case("nansum", ("cupy.sum",)),
-        Case("std", ("torch.var",), 1),
-        Case("describe", ("torch.var",), 1),
-        Case("sum", ("cupy.sum",), 0.7, data="spread"),
-        Case("sum", _BOTH, 0.8, (512, -1), 0),
-        Case("sum", _BOTH, 0.8, (512, -1), 1),
-        Case("nanstd", ("cupy.nanstd",), 2, (512, -1), 0, "gaps"),
-        Case("sum", _BOTH, 0.8, (-1, 4), 0),
-        Case("sum", _BOTH, 0.8, (-1, 128), 1),
-    ],
-    "cpu": [
-        Case("sum", ("numpy.sum",), 0.9),
-        Case("std", ("numpy.std",), 2),
-        *(Case(stat, (f"numpy.{stat}",)) for stat in ("max", "argmax")),
-        Case("nanmean", ("numpy.nanmean",), 2, data="gaps"),
-        *(Case("sum", ("numpy.sum",), None, (512, -1), axis) for axis in (0, 1)),
-        Case("nanmean", ("numpy.nanmean",), 1.5, (512, -1), 0, "gaps"),
-        Case("nanstd", ("numpy.nanstd",), 1.5, (512, -1), 0, "gaps"),
-        Case("sum", ("numpy.sum",), None, (-1, 128), 1),
-    ],
-}
+def run(options: Options) -> Suite:
+    device = options.device
+    usual = (4 * GIB if options.on_gpu else 512 * MIB) // (8 if options.quick else 1)
+    size = options.size or min(usual, power_below(machine.memory(device)[0] // COPIES))
+    options = options._replace(size=size)
+    cases = [case for case in CASES[device] if case.target or not options.quick]
+    speeds = [
+        Job(f"{case.label}, {dtype}", functools.partial(_speed, case, dtype))
+        for dtype in options.dtypes
+        for case in cases
+    ]
+    compile_ahead(speeds, options)
+    suite = run_jobs([Job(BANDWIDTH, _bandwidth), *speeds, *limits.jobs(options)], options)
+    suite.rows += limits.scratch_rows(suite.rows, size, options)
+    _add_shares(suite.rows)
+    small = f" The targets are set for {in_bytes(TARGET_BYTES[device])} or more."
+    suite.notes.insert(0, f"The data is {in_bytes(size)}." + small * (size < TARGET_BYTES[device]))
+    return suite
 
 
-def run(device: str, size: int) -> list[Row]:
-    """One row for each case and dtype, on `size` bytes."""
-    rows = []
-    for dtype in DTYPES:
-        for (shape, kind), cases in itertools.groupby(CASES[device], lambda c: (c.shape, c.data)):
-            data = Dataset(shape, kind, dtype, size, device)
-            rows += [_measure(case, data, device) for case in cases]
-            del data
-    return rows
+def _bandwidth(options: Options) -> Suite:
+    array = Case("sum").dataset("float32", options).array
+    readers = bandwidth.readers(array, options.device)
+    for call in readers.values():
+        call()
+    timing, name = min((timing, name) for name, timing in time_calls(readers, options).items())
+    row = figure(BANDWIDTH, "GB/s", array.nbytes / timing.seconds / 1e9)
+    return Suite([row | timing.fields], [f"The read bandwidth is that of {name}."])
 
 
-def _measure(case: Case, data: Dataset, device: str) -> Row:
-    array = data.array
-    ours = functools.partial(getattr(mg, case.stat), array, case.axis, device=device)
+def _add_shares(rows: list[Row]) -> None:
+    if rows and rows[0]["case"] == BANDWIDTH:
+        for row in rows[1:]:
+            if row["unit"] == "GB/s":
+                row["share"] = row["ours"] / rows[0]["ours"]
+
+
+def _speed(case: Case, dtype: str, options: Options) -> Suite:
+    suite, data = Suite(), case.dataset(dtype, options)
+    ours = calls.ours(case.stat, data, case.axis)
     result = ours()
-    results = result if isinstance(result, dict) else {case.stat: result}
-    for stat, values in results.items():
-        data.check(stat, case.axis, values)
-    scratch = borrowed_bytes(ours, device) - sum(values.nbytes for values in results.values())
+    check(data, case.stat, case.axis, result)
+    result_bytes = _nbytes(result)
+    del result
+    scratch = max(borrowed_bytes(ours, options.device) - result_bytes, 0)
 
-    # CuPy's own variance is hundreds of times slower than PyTorch's, so it is no target.
-    peers, target = dict(_peers(case.peers, case.axis, array)), case.target
-    if not peers:
-        peers, target = dict(_peers(("cupy.var",), case.axis, array)), None
-    timing = time_call(ours, device)
-    theirs, peer = min((time_call(call, device).seconds, name) for name, call in peers.items())
-    speeds = array.nbytes / timing.seconds / 1e9, array.nbytes / theirs / 1e9
-    label = f"{case.label}, {array.dtype}"
-    measured = row(label, "GB/s", *speeds, peer, theirs / timing.seconds, at_least=target)
-    if device == "cuda":
-        alone = [time_call(call, device, from_idle=True).seconds for call in (peers[peer], ours)]
-        measured["ratio from idle"] = alone[0] / alone[1]
-    return {**measured, "spread": timing.spread, "scratch MiB": scratch / 2**20}
-
-
-def _peers(
-    names: tuple[str, ...], axis: int | None, array: Any
-) -> Iterator[tuple[str, Callable[[], Any]]]:
-    for name in names:
-        library, function = name.split(".")
-        if importlib.util.find_spec(library) is None:
+    peers: dict[str, Call] = {}
+    for name in dict.fromkeys([*case.against, *calls.peers(case.stat, options.device)]):
+        if not calls.is_installed(name, options.device):
+            suite.notes.append(f"{name} is not installed, so targets against it are not judged.")
             continue
-        module = importlib.import_module(library)
-        if library == "torch" and not module.cuda.is_available():
-            continue
-        theirs = module.from_dlpack(array) if library == "torch" else array
-        yield name, functools.partial(getattr(module, function), theirs, axis)
+        try:
+            call = calls.theirs(name, data, case.axis)
+            call()
+        except Exception as error:
+            suite.notes.append(f"{name} failed, and is left out: {in_a_line(error)}")
+        else:
+            peers[name] = call
+
+    timings = time_calls({"ours": ours, **peers}, options)
+    nbytes = data.array.nbytes * (2 if case.stat in calls.WEIGHTED else 1)
+    row = _row(case, nbytes, timings)
+    if options.on_gpu and "target" in row:
+        idle = time_calls({"ours": ours, "peer": peers[row["against"]]}, options, from_idle=True)
+        row["idle_ratio"] = idle["peer"].seconds / idle["ours"].seconds
+    suite.rows.append({**row, "dtype": dtype, "scratch_mib": scratch / MIB})
+    return suite
+
+
+def _row(case: Case, nbytes: int, timings: dict[str, Timing]) -> Row:
+    speeds = {name: nbytes / timing.seconds / 1e9 for name, timing in timings.items()}
+    ours = speeds.pop("ours")
+    if not speeds:
+        return figure(case.label, "GB/s", ours) | timings["ours"].fields
+    named = [name for name in case.against if name in speeds]
+    best = max(named or speeds, key=speeds.__getitem__)
+    target = case.target if len(named) == len(case.against) else None
+    row = comparison(
+        case.label, "GB/s", ours, speeds[best], best, ours / speeds[best], at_least=target
+    )
+    return row | timings["ours"].fields | {"peers": speeds}
+
+
+def _nbytes(result: Any) -> int:
+    if isinstance(result, dict | tuple):
+        return sum(map(_nbytes, result.values() if isinstance(result, dict) else result))
+    return int(result.nbytes)

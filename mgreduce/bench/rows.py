@@ -1,40 +1,39 @@
-"""What every suite reports, and how it knows that an answer is right."""
+"""The rows that suites report."""
 
-from fractions import Fraction
+import operator
 from typing import Any
-
-import numpy as np
 
 Row = dict[str, Any]
 
+_BOUNDS = {"at_least": operator.ge, "at_most": operator.le, "under": operator.lt}
 
-def row(
+
+def comparison(
     case: str,
     unit: str,
     ours: float,
     baseline: float,
     against: str,
     ratio: float,
-    *,
-    at_least: float | None = None,
-    at_most: float | None = None,
+    **bound: float | None,
 ) -> Row:
-    """One comparison, with the target for its ratio if it has one."""
-    target, met = None, None
-    if at_least is not None:
-        target, met = f">= {at_least}", ratio >= at_least
-    elif at_most is not None:
-        target, met = f"<= {at_most}", ratio <= at_most
+    """Our figure beside another. `at_least`, `at_most` or `under` is the target for the ratio."""
     measured = {"unit": unit, "ours": ours, "baseline": baseline, "against": against}
-    return {"case": case, **measured, "ratio": ratio, "target": target, "met": met}
+    return {"case": case, **measured, "ratio": ratio, **_verdict(ratio, bound)}
 
 
-def is_nearest(value: np.floating, truth: Fraction, *, squared: bool = False) -> bool:
-    """Whether no float of its type is nearer to the truth, or with `squared` to its root."""
-    if not np.isfinite(value):
-        return False
-    ends = np.array([-np.inf, np.inf], value.dtype)
-    low, high = (
-        (Fraction(float(value)) + Fraction(x)) / 2 for x in np.nextafter(value, ends).tolist()
-    )
-    return low**2 <= truth <= high**2 if squared else low <= truth <= high
+def figure(case: str, unit: str, ours: float, **bound: float | None) -> Row:
+    """A figure that stands alone, with the target for it if it has one."""
+    return {"case": case, "unit": unit, "ours": ours, **_verdict(ours, bound)}
+
+
+def in_words(kind: str, limit: float) -> str:
+    return f"{kind.replace('_', ' ')} {limit}"
+
+
+def _verdict(value: float, bound: dict[str, float | None]) -> Row:
+    for kind, limit in bound.items():
+        if limit is not None:
+            met = bool(_BOUNDS[kind](value, limit))
+            return {"target": in_words(kind, limit), "met": met}
+    return {}

@@ -1,35 +1,58 @@
-"""Time a call, and measure the memory that it borrows."""
+"""Time calls, and measure the memory that they borrow."""
 
 import itertools
 import statistics
 import time
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-LEAST_RUNS, MOST_RUNS, BUDGET_SECONDS = 3, 31, 0.5
+from mgreduce.bench.options import Options
+
+Call = Callable[[], Any]
+
+ROUNDS, MOST_IN_A_ROUND = 3, 200
+CPU_SECONDS, BRIEF_SECONDS = 0.5, 0.05  # for all the runs of one call
+SLOW = 4  # A call that takes this many times as long is run only once.
 
 
 class Timing(NamedTuple):
     seconds: float  # the median
-    spread: float  # the interquartile range, as a share of the median
+    spread: float | None  # the interquartile range, as a share of the median; None for one run
+
+    @classmethod
+    def of(cls, runs: Sequence[float]) -> "Timing":
+        if len(runs) == 1:
+            return cls(runs[0], None)
+        low, median, high = statistics.quantiles(runs, method="inclusive")
+        return cls(median, (high - low) / median)
+
+    @property
+    def fields(self) -> dict[str, float]:
+        """For a row."""
+        return {} if self.spread is None else {"spread": self.spread}
 
 
-def time_call(call: Callable[[], Any], device: str, *, from_idle: bool = False) -> Timing:
-    """Time calls that follow one another, after a first that is not timed.
+def time_calls(
+    calls: Mapping[str, Call], options: Options, *, from_idle: bool = False
+) -> dict[str, Timing]:
+    """Time calls that have been made before. They take turns, so that load falls on all alike.
 
-    A GPU call that does not wait then hides its host-side work behind the last call's kernel.
-    With `from_idle` the GPU is idle as each call starts, so that work counts in full.
+    Runs follow one another, so a GPU call that does not wait hides its host-side work behind the
+    last run's kernel. With `from_idle` the GPU is idle as each starts, so that work counts in full.
     """
-    clock = _with_events if device == "cuda" else _with_clock
-    first = clock(call, 1)[0]
-    count = min(max(int(BUDGET_SECONDS / max(first, 1e-9)), LEAST_RUNS), MOST_RUNS)
-    runs = [clock(call, 1)[0] for _ in range(count)] if from_idle else clock(call, count)
-    low, median, high = statistics.quantiles(runs, method="inclusive")
-    return Timing(median, (high - low) / median)
+    clock = _with_events if options.on_gpu else _with_clock
+    budget = BRIEF_SECONDS if options.on_gpu or options.quick else CPU_SECONDS
+    first = {name: clock(call, 1)[0] for name, call in calls.items()}
+    runs: dict[str, list[float]] = {name: [] for name in calls if first[name] < SLOW * budget}
+    for _, name in itertools.product(range(ROUNDS), runs):
+        count = min(int(budget / ROUNDS / max(first[name], 1e-9)) + 1, MOST_IN_A_ROUND)
+        for together in [1] * count if from_idle else [count]:
+            runs[name] += clock(calls[name], together)
+    return {name: Timing.of(runs.get(name, [first[name]])) for name in calls}
 
 
-def _with_clock(call: Callable[[], Any], count: int) -> list[float]:
+def _with_clock(call: Call, count: int) -> list[float]:
     marks = [time.perf_counter()]
     for _ in range(count):
         call()
@@ -37,7 +60,7 @@ def _with_clock(call: Callable[[], Any], count: int) -> list[float]:
     return [end - start for start, end in itertools.pairwise(marks)]
 
 
-def _with_events(call: Callable[[], Any], count: int) -> list[float]:
+def _with_events(call: Call, count: int) -> list[float]:
     import cupy
 
     marks = [cupy.cuda.Event() for _ in range(count + 1)]
@@ -50,7 +73,7 @@ def _with_events(call: Callable[[], Any], count: int) -> list[float]:
     return [cupy.cuda.get_elapsed_time(*pair) / 1e3 for pair in itertools.pairwise(marks)]
 
 
-def borrowed_bytes(call: Callable[[], Any], device: str) -> int:
+def borrowed_bytes(call: Call, device: str) -> int:
     """The most that the call holds at once on its device, its result included."""
     if device == "cuda":
         import cupy

@@ -1,17 +1,28 @@
 """`mgreduce bench`: check answers, then time them beside other libraries."""
 
-import json
-import platform
-import tempfile
-from typing import Any
+import contextlib
+import datetime
+import importlib
+import importlib.util
+import os
+import textwrap
+from collections.abc import Generator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from mgreduce import __version__
+from mgreduce.bench import SUITES
+from mgreduce.bench.options import MIB, Options
+from mgreduce.cli.connect import connect
+from mgreduce.cli.messages import printable, report
 from mgreduce.options import DEVICES
 
-SUITES = ("operations", "strategies", "cluster", "files")
-GIB = 2**30
+if TYPE_CHECKING:
+    from mgreduce.bench.results import Run
+
+ON_A_CLUSTER = ("scaling", "cluster")
+FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command("bench")
@@ -22,31 +33,137 @@ GIB = 2**30
 @click.option(
     "--size", metavar="BYTES", help="Of the data, such as 1GiB. Each suite has a default."
 )
+@click.option("--quick", is_flag=True, help="Less data, fewer cases and fewer runs.")
+@click.option("--workers", type=click.IntRange(min=1), metavar="N", help="Of a local cluster.")
+@click.option("--scheduler", metavar="ADDRESS", help="A running cluster, or its scheduler file.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of tables.")
-def command(suites: tuple[str, ...], device: str, size: str | None, as_json: bool) -> None:
-    """Check each answer against exact fractions, then time the call beside its peer.
+@click.option("-o", "--output", type=FILE, help="Save the results as JSON.")
+@click.option(
+    "--plots",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Save pictures in this folder.",
+)
+@click.option("--show", type=FILE, help="Read saved results, and measure nothing.")
+def command(
+    suites: tuple[str, ...],
+    as_json: bool,
+    output: Path | None,
+    plots: Path | None,
+    show: Path | None,
+    **asked: Any,
+) -> None:
+    """Check each answer against exact fractions, then time the call beside its peers.
 
     \b
-    operations  One array in memory, beside CuPy and PyTorch, or NumPy. The default.
-    strategies  auto beside the three GPU strategies.
-    cluster     One and two local workers, beside dask.array.
+    operations  Every reduction, beside CuPy, PyTorch, NumPy and flox. The default.
+    strategies  auto beside the three GPU strategies, from 1 KiB to 16 GiB.
+    accuracy    Errors in ulps, and distinct answers across chunkings.
+    scaling     Over workers, chunks and data, with a cost model. The default on a cluster.
+    cluster     Persisted, lazy and streamed data, beside dask.array.
     files       mgreduce reduce beside xarray or dask.array, process against process.
-    """
-    from mgreduce.graph.cluster import uses_gpus
 
-    on_gpu = uses_gpus("cuda" if "strategies" in suites and device == "auto" else device)
+    The exit status is 1 if a case fails or gives a wrong answer, but not if it misses a target.
+    """
+    from mgreduce.bench import results
+
+    _prepare(output, plots)
+    if show and any(value not in (None, False, "auto") for value in asked.values()):
+        raise click.UsageError("--show measures nothing; it takes suites, --json, -o and --plots.")
+    runs: list[Run] = []
+    finished = _stored(show, suites) if show else _measured(suites, **asked)
+    with contextlib.closing(finished):
+        for run, name in finished:
+            if is_new := not runs or runs[-1] is not run:
+                runs.append(run)
+            if output:  # After each suite, so that an interruption loses only the next.
+                results.write(output, runs)
+            if not as_json:
+                _print(run, name, with_machine=is_new)
+            if plots:
+                importlib.import_module("mgreduce.bench.plots").draw(
+                    run, name, plots / f"{name}-{run.device}.png"
+                )
+    if as_json:
+        click.echo(results.to_json(runs))
+    failures = [each for run in runs for suite in run.suites.values() for each in suite.failures]
+    if failures and not show:
+        for failure in failures:
+            report("error", failure)
+        raise click.exceptions.Exit(1)
+
+
+def _prepare(output: Path | None, plots: Path | None) -> None:
+    """Fail now, and not after minutes of measuring."""
+    if plots:
+        if importlib.util.find_spec("matplotlib") is None:
+            raise ImportError(
+                "--plots needs matplotlib; in mgreduce's checkout, run: pip install '.[bench]'"
+            )
+        plots.mkdir(parents=True, exist_ok=True)
+    if output and not os.access(output if output.exists() else output.parent, os.W_OK):
+        raise click.BadParameter(f"cannot write {output}; check its folder.", param_hint="-o")
+
+
+def _stored(path: Path, suites: Sequence[str]) -> Generator[tuple["Run", str], None, None]:
+    from mgreduce.bench import results
+
+    runs = results.read(path)
+    if absent := set(suites).difference(*(run.suites for run in runs)):
+        raise ValueError(f"{path} has no {min(absent)} suite")
+    for run in runs:
+        run.suites = {name: run.suites[name] for name in run.suites if name in (suites or SUITES)}
+        yield from ((run, name) for name in run.suites)
+
+
+def _measured(
+    suites: Sequence[str],
+    device: str,
+    size: str | None,
+    quick: bool,
+    workers: int | None,
+    scheduler: str | None,
+) -> Generator[tuple["Run", str], None, None]:
+    """The run, and the name of each suite as it is added."""
+    from mgreduce.bench import machine
+    from mgreduce.bench.results import Run, Suite
+
+    nbytes, on_cluster = _parse_size(size), bool(workers or scheduler)
+    suites = list(dict.fromkeys(suites or [ON_A_CLUSTER[0] if on_cluster else SUITES[0]]))
+    local = [name for name in suites if name not in ON_A_CLUSTER]
+    if local and (scheduler or (workers and local == suites)):
+        flag = "--scheduler" if scheduler else "--workers"
+        raise click.UsageError(f"{flag} is for scaling and cluster; {local[0]} uses no cluster.")
+    with contextlib.ExitStack() as stack:
+        client = None
+        if scheduler:
+            session = connect(workers=workers, scheduler=scheduler, device=device)
+            client = stack.enter_context(session).client
+        device = _device(device, suites, client)
+        options = Options(device, nbytes, quick, workers, client)
+        run = Run(device, *machine.describe(options), datetime.date.today().isoformat(), quick)
+        for name in suites:
+            run.suites[name] = suite = Suite()
+            with suite.attempt(name):
+                suite.absorb(importlib.import_module(f"mgreduce.bench.{name}").run(options))
+            yield run, name
+
+
+def _device(device: str, suites: Sequence[str], client: Any) -> str:
+    from mgreduce.backends.cuda.probe import gpu_problem
+    from mgreduce.graph.cluster import uses_gpus
+    from mgreduce.graph.workers import survey
+
+    if client is not None:
+        on_gpu = device != "cpu" and all(worker.gpu for worker in survey(client).values())
+        if on_gpu and (problem := gpu_problem()):
+            raise RuntimeError(
+                f"dask.array's CuPy arrays need a GPU on this machine too: {problem}"
+            )
+    else:
+        on_gpu = uses_gpus("cuda" if "strategies" in suites and device == "auto" else device)
     if "strategies" in suites and not on_gpu:
         raise click.UsageError("the strategies suite needs --device cuda.")
-    device, nbytes = "cuda" if on_gpu else "cpu", _parse_size(size)
-    report: dict[str, Any] = {"machine": _machine(on_gpu), "suites": {}}
-    if not as_json:
-        click.echo(", ".join(f"{name} {value}" for name, value in report["machine"].items()))
-    for suite in dict.fromkeys(suites or SUITES[:1]):
-        report["suites"][suite] = rows = _run(suite, device, nbytes)
-        if not as_json:
-            click.echo(f"\n{suite}\n{_table(rows)}")
-    if as_json:
-        click.echo(json.dumps(report, indent=1))
+    return "cuda" if on_gpu else "cpu"
 
 
 def _parse_size(size: str | None) -> int | None:
@@ -54,51 +171,23 @@ def _parse_size(size: str | None) -> int | None:
 
     try:
         nbytes = None if size is None else parse_bytes(size)
-    except ValueError:
+    except (ValueError, OverflowError):
         nbytes = 0
-    if nbytes is not None and nbytes < 2**20:
+    if nbytes is not None and nbytes < MIB:
         raise click.BadParameter("give 1MiB or more, such as 4GiB.", param_hint="--size")
     return nbytes
 
 
-def _run(suite: str, device: str, size: int | None) -> list[dict[str, Any]]:
-    from mgreduce.bench import cluster, files, operations, strategies
+def _print(run: "Run", name: str, *, with_machine: bool) -> None:
+    from mgreduce.bench import tables
 
-    if suite == "operations":
-        return operations.run(device, size or (4 * GIB if device == "cuda" else GIB // 2))
-    if suite == "strategies":
-        return strategies.run(size or 4 * GIB)
-    if suite == "cluster":
-        return cluster.run(device, nbytes=size)
-    return files.run(size or 2 * GIB, tempfile.gettempdir())
-
-
-def _machine(on_gpu: bool) -> dict[str, Any]:
-    import dask
-    import numba
-    import numpy
-
-    from mgreduce.backends.cpu.threads import core_count
-    from mgreduce.backends.cuda.probe import device_name
-
-    machine = {"cpu": platform.machine(), "cores": core_count(), "mgreduce": __version__}
-    machine |= {module.__name__: module.__version__ for module in (numpy, numba, dask)}
-    if on_gpu:
-        import cupy
-
-        machine |= {"gpu": device_name(), "cupy": cupy.__version__}
-    return machine
-
-
-def _table(rows: list[dict[str, Any]]) -> str:
-    lines = [list(rows[0]), *([_cell(value) for value in row.values()] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "NO"
-    if isinstance(value, float):
-        return f"{value:.0f}" if value >= 100 else f"{value:.2f}"
-    return "-" if value is None else str(value)
+    for block in [*[tables.describe(run)] * with_machine, f"== {name}", *tables.blocks(run, name)]:
+        if isinstance(block, tables.Table):
+            cells = [list(map(printable, line)) for line in (block.header, *block.lines)]
+            widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+            lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
+        elif isinstance(block, tables.Code):
+            lines = list(map(printable, block.text.splitlines()))
+        else:
+            lines = textwrap.wrap(printable(block), 100)
+        click.echo("\n".join(lines) + "\n")

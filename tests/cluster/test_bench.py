@@ -1,32 +1,58 @@
-"""The cluster benchmark and the answers that it and the demo check against."""
+"""The cluster benchmarks, and the answers that they and the demo check against."""
 
 from fractions import Fraction
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
-from mgreduce.bench import cluster as bench
+from mgreduce.bench import crew, results
+from mgreduce.bench.readings import Readings
+from mgreduce.cli import main
+from mgreduce.graph.workers import Worker
 from tests.oracle import assert_same
 
 
 def test_readings_are_the_same_in_any_chunks_and_know_their_answer():
-    data = bench.Readings(4 * 25_000, on_gpu=False)
+    data = Readings(4 * 25_000, on_gpu=False)
     values = data.array(1).compute(scheduler="sync")
     assert_same(data.array(7).compute(scheduler="sync"), values)
     total = np.float32(float(sum(map(Fraction, values.tolist()))))
-    assert data.is_right("sum", total)
-    assert data.is_right("max", values.max())
-    for end in np.float32([-np.inf, np.inf]):
-        assert not data.is_right("sum", np.nextafter(total, end))
-    assert not data.is_right("sum", np.nan)
+    data.check({"sum": total, "max": values.max()})
+    for wrong in (*np.nextafter(total, np.float32([-np.inf, np.inf])), np.nan):
+        with pytest.raises(ArithmeticError, match="wrong"):
+            data.check({"sum": wrong})
 
 
-def test_a_wrong_answer_is_not_timed():
-    with pytest.raises(ArithmeticError, match="wrong"):
-        bench._check(bench.Readings(400, on_gpu=False), {"sum": np.float32(1)})
+def test_workers_with_a_gpu_of_their_own_come_first(monkeypatch):
+    gpus = {"a": "0", "b": "0", "c": "1"}
+    found = {name: Worker("H", ("host", gpu), None, 1, None, {}) for name, gpu in gpus.items()}
+    monkeypatch.setattr(crew, "survey", lambda client: found)
+    with crew.crew(crew.Options("cuda", client=object()), 1) as everyone:
+        assert everyone.first(2).label == "cuda (H), 2 workers"
+        assert everyone.label == "cuda (H), 3 workers sharing 2 GPUs"
 
 
-def test_a_small_run():
-    rows = bench.run("cpu", workers=(1,), nbytes=2**20, repeats=1)
-    assert [row["unit"] for row in rows] == ["ms"] * 5 + ["MiB"]
-    assert all(row["cluster"] == "cpu, 1 worker" and row["ratio"] > 0 for row in rows)
+def test_both_suites_on_a_running_cluster(client, monkeypatch, tmp_path):
+    monkeypatch.setattr(crew, "ENOUGH_SECONDS", 0)
+    flags = [
+        "--scheduler",
+        client.scheduler.address,
+        "--device",
+        "cpu",
+        "--quick",
+        "--size",
+        "1MiB",
+    ]
+    done = CliRunner().invoke(main, ["bench", "scaling", "cluster", *flags, "-o", tmp_path / "out"])
+    assert (done.exit_code, done.stderr) == (0, "")
+    assert "Predicted ms, by CPU workers" in done.stdout
+    (run,) = results.read(tmp_path / "out")
+    assert run.hardware["workers"] == "2"
+    assert [row["unit"] for row in run.suites["cluster"].rows] == ["ms"] * 5 + ["MiB"]
+    rows = run.suites["scaling"].rows
+    assert [(row["workers"], row["bytes"]) for row in rows[:4]] == [
+        *[(1, 2**20), (2, 2**20)],  # strong
+        *[(1, 2**19), (2, 2**20)],  # weak
+    ]
+    assert all(row["kernel"] > 0 and row["merge"] > 0 for row in rows)

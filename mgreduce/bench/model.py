@@ -1,0 +1,139 @@
+"""A cost model of a sum on a cluster, fitted to the scaling suite's rows.
+
+Each part of the time is a sum of costs that cannot be negative. The scheduler handles every chunk
+and every worker in turn, the devices share the kernel's work, and a tree merges their partials.
+"""
+
+import itertools
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mgreduce.bench.options import GIB
+from mgreduce.bench.rows import Row
+from mgreduce.graph.plan import FAN_IN
+
+DEVICES = tuple(2**power for power in range(3, 11))  # 8 to 1,024
+LEAST_POINTS = 5
+
+
+class Shape(NamedTuple):
+    workers: float
+    devices: float  # fewer than the workers, where those share them
+    chunks: float
+    bytes: float
+
+    @property
+    def terms(self) -> dict[str, dict[str, float]]:
+        """For each part of the time, how many times each of its costs is paid."""
+        return {
+            "scheduling": {"a call": 1, "a chunk": self.chunks, "a worker": self.workers},
+            "kernel": {
+                "a GiB on one device": self.bytes / GIB / self.devices,
+                "a chunk on one device": self.chunks / self.devices,
+            },
+            "merge": {"a call": 1, "a partial in a row": _in_a_row(self.workers)},
+        }
+
+
+Costs = dict[str, dict[str, float]]  # milliseconds, named as in `Shape.terms`
+
+
+class Model(NamedTuple):
+    costs: Costs
+    errors: list[float]  # at each point, as a share of its time
+    left_out_errors: list[float]  # the same, for a fit to all of the other points
+
+    def predict(self, shape: Shape) -> dict[str, float]:
+        return _parts(self.costs, shape)
+
+    def total(self, shape: Shape) -> float:
+        return sum(self.predict(shape).values())
+
+    @property
+    def accuracy(self) -> str:
+        fitted, left_out = (
+            f"{statistics.median(errors):.0%} at the median and {max(errors):.0%} at worst"
+            for errors in (self.errors, self.left_out_errors)
+        )
+        return (
+            f"Its error on the {len(self.errors)} points that it was fitted to is {fitted}; "
+            f"on a point left out of the fit, {left_out}."
+        )
+
+
+class Workload(NamedTuple):
+    """Strong scaling: the same data on ever more devices, each with a worker of its own."""
+
+    bytes: int
+    chunk_bytes: int
+
+    def on(self, devices: int) -> Shape:
+        return Shape(devices, devices, max(self.bytes / self.chunk_bytes, devices), self.bytes)
+
+
+def fit(rows: Sequence[Row]) -> Model | None:
+    """None if there are too few points, or if they cannot show what a worker costs."""
+    points = {Shape(*(row[name] for name in Shape._fields)): row for row in rows}
+    if len(points) < LEAST_POINTS or len({shape.workers for shape in points}) < 2:
+        return None
+
+    def error(costs: Costs, shape: Shape) -> float:
+        return float(abs(sum(_parts(costs, shape).values()) / points[shape]["ours"] - 1))
+
+    costs = _costs(points)
+    without = {shape: _costs({k: v for k, v in points.items() if k != shape}) for shape in points}
+    return Model(
+        costs,
+        [error(costs, shape) for shape in points],
+        [error(without[shape], shape) for shape in points],
+    )
+
+
+def scheduler_limit(model: Model, workload: Workload) -> int | None:
+    """The fewest devices, of those predicted, with which scheduling is most of the time."""
+    for devices in range(DEVICES[0], DEVICES[-1] + 1):
+        parts = model.predict(workload.on(devices))
+        if parts["scheduling"] > parts["kernel"] + parts["merge"]:
+            return devices
+    return None
+
+
+def fastest(model: Model, workload: Workload) -> int:
+    return min(range(DEVICES[0], DEVICES[-1] + 1), key=lambda n: model.total(workload.on(n)))
+
+
+def _in_a_row(partials: float) -> float:
+    """How many are merged one after another, on the way up the tree."""
+    return partials if partials <= FAN_IN else FAN_IN + _in_a_row(partials / FAN_IN) - 1
+
+
+def _parts(costs: Costs, shape: Shape) -> dict[str, float]:
+    return {
+        part: sum(costs[part][name] * count for name, count in terms.items())
+        for part, terms in shape.terms.items()
+    }
+
+
+def _costs(points: dict[Shape, Row]) -> Costs:
+    """Errors count relative to each point's whole time."""
+    totals, costs = np.array([row["ours"] for row in points.values()], float), {}
+    for part, names in next(iter(points)).terms.items():
+        terms = np.array([list(shape.terms[part].values()) for shape in points], float)
+        times = np.array([row[part] for row in points.values()], float)
+        found = _least_squares_not_negative(terms / totals[:, None], times / totals)
+        costs[part] = dict(zip(names, found.tolist(), strict=True))
+    return costs
+
+
+def _least_squares_not_negative(terms: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """With three terms at most, every choice of those that are zero can be tried."""
+    candidates = []
+    for used in itertools.product((False, True), repeat=terms.shape[1]):
+        found = np.zeros(len(used))
+        found[list(used)] = np.linalg.lstsq(terms[:, list(used)], wanted)[0]
+        candidates.append(found)
+    allowed = (found for found in candidates if (found >= 0).all())
+    return min(allowed, key=lambda found: float(np.linalg.norm(terms @ found - wanted)))
