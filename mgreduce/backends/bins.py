@@ -12,6 +12,8 @@ import numpy as np
 from mgreduce.backends.cpu.rows import working_dtype
 from mgreduce.reductions.edges import Edges, seen_as
 
+_RUN = 1 << 16  # bins to check at a time, which bounds the temporaries
+
 
 class Line(NamedTuple):
     """(x - origin) * scale rounds to the number of x's bin, or of the one before."""
@@ -37,6 +39,10 @@ class Bins(NamedTuple):
         """The greatest key up to the end of each bin, less `starts[0]`, and unsigned."""
         keys = np.append(self.starts[1:] - 1, self.starts.dtype.type(self.last))
         return (keys - self.starts[0]).view(f"u{keys.itemsize}")
+
+    def runs(self, size: int) -> list[range]:
+        """The numbers of the whole histogram, this many at a time. There is at least one run."""
+        return [range(self.total)[at : at + size] for at in range(0, max(self.total, 1), size)]
 
     def within(self, numbers: range) -> "Bins":
         start, stop = (max(each - self.first, 0) for each in (numbers.start, numbers.stop))
@@ -130,11 +136,16 @@ def _line(bins: Bins, edges: np.ndarray, work: np.dtype) -> Line | None:
     if not len(bins.starts) or not 0 < width < math.inf:
         return None
     line = Line(float(edges[0]) + width, 1 / width)
+    runs = [bins] if len(bins.starts) <= _RUN else map(bins.within, bins.runs(_RUN))
+    return line if all(_follows(run, line, work) for run in runs) else None
+
+
+def _follows(bins: Bins, line: Line, work: np.dtype) -> bool:
+    if not bins.numbers:
+        return True
     keys = np.stack([bins.starts, bins.ends().view(bins.starts.dtype) + bins.starts[0]])
-    errors = (_float_keys(keys).view(work) if work.kind == "f" else keys).astype(np.float64)
-    errors -= line.origin
-    errors *= line.scale
-    errors -= np.arange(bins.numbers.start, bins.numbers.stop)
+    values = (_float_keys(keys).view(work) if work.kind == "f" else keys).astype(np.float64)
+    errors = (values - line.origin) * line.scale - np.arange(bins.first, bins.numbers.stop)
     # The margin allows for a back end's own rounding.
     right = (errors[0] > -1.499) & (errors[1] < 0.499)
-    return line if (right | (keys[0] > keys[1])).all() else None
+    return bool((right | (keys[0] > keys[1])).all())

@@ -1,6 +1,7 @@
 """A piece to a histogram's totals, on either back end."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -74,8 +75,8 @@ def _weighed(
                 cpu.weigh(piece, some, window, target, settings.threads)
         return sums_of(rows, window.low)
 
-    count, step = bins.total, cpu.SCRATCH_BYTES // (2 * 8 * row[0] * row[1])
-    runs = [sums(range(count)[start : start + step]) for start in range(0, max(count, 1), step)]
+    # Half of the scratch memory is for the result, and half for at least one thread's own.
+    runs = map(sums, bins.runs(cpu.SCRATCH_BYTES // (2 * 8 * math.prod(row))))
     special, *parts = zip(*runs, strict=True)
     state = (np.concatenate(special), *map(ExactSums.concatenate, parts))
     return Totals(request.weight, state, piece.elements)

@@ -35,7 +35,7 @@ from mgreduce.reductions.request import Request
 class Binning:
     """The one block of a frame with no axes."""
 
-    edges: np.ndarray
+    edges: Edges
     bins: Bins
 
 
@@ -70,9 +70,8 @@ def histogram_lazily(
         )
 
     finish, bins = functools.partial(_finish, density, tasks.like_gpu), max(recipe.size - 1, 0)
-    counts = result(
-        "histogram", finish, bins, counts_dtype(request.weight, density), total, binning
-    )
+    dtype = counts_dtype(request.weight, density)
+    counts = result("histogram", finish, bins, dtype, total, binning)
     return counts, result("edges", _edges, recipe.size, recipe.dtype, binning)
 
 
@@ -91,10 +90,11 @@ def _binning(recipe: Recipe, element: np.dtype) -> Any:
 
 
 class _Inputs:
-    """Passes for one collection, with the chunks of some arrays and the tasks of one more."""
+    """Stands for one array, with the chunks of several and also the tasks of an earlier one."""
 
     def __init__(self, arrays: list[Any], earlier: Any) -> None:
         self._arrays, self._all = arrays, [*arrays, earlier]
+        self.name = tokenize([array.name for array in self._all])
 
     def __dask_keys__(self) -> list[Any]:
         return [array.__dask_keys__() for array in self._arrays]
@@ -112,11 +112,8 @@ class _Inputs:
 def _second_pass(array: Any, weights: Any, binning: Any, tasks: Tasks) -> Any:
     """A frame of totals, from chunks that are made anew once the bins are known."""
     arrays = [array] if weights is None else [array, weights]
-    token = tokenize([each.name for each in (*arrays, binning)], tasks)
-    passes, bins = (
-        Passes(_Inputs(arrays, binning), token),
-        TaskRef(*flatten(binning.__dask_keys__())),
-    )
+    inputs, bins = _Inputs(arrays, binning), TaskRef(*flatten(binning.__dask_keys__()))
+    passes = Passes(inputs, tokenize(inputs.name, tasks))
     chunks, grids = iter(passes.chunks(after=[bins])), []
     for each in arrays:
         grid = np.fromiter(chunks, object, math.prod(each.numblocks)).reshape(each.numblocks)
@@ -144,7 +141,7 @@ def _flat(grid: Any) -> Iterator[Any]:
 
 def _make_binning(make: Callable[..., Edges], element: np.dtype, *inputs: Any) -> Binning:
     edges = make(*map(to_host, _flat(list(inputs))))
-    return Binning(edges.values, bins_of(element, edges))
+    return Binning(edges, bins_of(element, edges))
 
 
 def _of_chunk(tasks: Tasks, chunk: Any, binning: Binning, weights: Any = None) -> Totals:
@@ -162,11 +159,16 @@ def _checked(tasks: Tasks, total: Totals) -> Totals:
 
 
 def _finish(density: bool, quiet: bool, total: Totals, binning: Binning) -> np.ndarray:
-    return total.finish(binning.edges, density=density, quiet=quiet)
+    if total.weight is None and binning.edges.spanned not in (None, total.state[0].sum()):
+        raise RuntimeError(
+            "the array's values changed between finding their range and counting them; "
+            "persist it first, or give a range"
+        )
+    return total.finish(binning.edges.values, density=density, quiet=quiet)
 
 
 def _edges(binning: Binning) -> np.ndarray:
-    return binning.edges
+    return binning.edges.values
 
 
 def _delivered(make: Callable[..., np.ndarray], like_gpu: bool, *blocks: Any) -> Any:

@@ -17,6 +17,7 @@ class Edges(NamedTuple):
     values: np.ndarray
     low: Any
     high: Any
+    spanned: int | None = None  # how many elements there were, if the range was found from them
 
     @property
     def bins(self) -> int:
@@ -45,7 +46,7 @@ def spanning_edges(element: np.dtype, bins: int, count: Any, least: Any, greates
             f"autodetected range of [{low}, {high}] is not finite; "
             "give a range, and the values outside it are left out"
         )
-    return equal_edges(element, bins, low, high)
+    return equal_edges(element, bins, low, high)._replace(spanned=int(count))
 
 
 def given_edges(element: np.dtype, values: np.ndarray) -> Edges:

@@ -1,5 +1,6 @@
 """Histograms of Dask arrays."""
 
+import itertools
 import random
 import weakref
 
@@ -46,7 +47,7 @@ def test_any_chunks(arguments, seed):
 def test_weights_and_densities(arguments):
     array = lazily(VALUES, (5, 7)) * 1
     for weights in WEIGHTS, WEIGHTS[0], WEIGHTS[:, :1], np.ma.masked_less(WEIGHTS, 0):
-        for given in weights, lazily(weights, 4) * 1:
+        for given in weights, lazily(weights, (6, 10)[-weights.ndim :]) * 1:
             sums, edges = computed(mg.histogram(array, *arguments, weights=given))
             assert_same(sums, exact_sums(VALUES, weights, edges))
     found, edges = computed(mg.histogram(array, *arguments, weights=array, density=True))
@@ -131,6 +132,13 @@ def test_chunks_of_the_wrong_size_are_an_error():
     short = lazily(VALUES, 6).map_blocks(lambda block: block[1:], meta=VALUES[:0, :0])
     with pytest.raises(RuntimeError, match="do not have the sizes"):
         computed(mg.histogram(short, 3, (0, 1)))
+
+
+def test_a_source_that_changes_between_the_passes_is_an_error():
+    shifts = itertools.count()
+    drifting = lazily(VALUES, 6).map_blocks(lambda block: block + next(shifts), meta=VALUES[:0, :0])
+    with pytest.raises(RuntimeError, match="changed between"):
+        computed(mg.histogram(drifting))
 
 
 def test_chunks_on_a_gpu(cuda):

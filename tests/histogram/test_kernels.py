@@ -22,13 +22,13 @@ VALUES = sample("f4", 20_000)
 WEIGHTS = sample("f4", 20_000, seed=1)
 
 
-@pytest.mark.parametrize("bins", [1, 263, 264, 1024, 1025, 12279, 12280, 40_000])
-def test_counts_on_each_side_of_the_shared_limits(cuda, bins):
+@pytest.mark.parametrize("bins", [1, 263, 264, 1024, 1025, 12279, 12280, 70_000])
+def test_counts_on_each_side_of_the_shared_limits(backend, bins):
     uneven = np.sort(sample("f8", bins + 1, seed=2))
     for arguments in (bins, (-3, 2)), (uneven,):
-        assert_both(on(cuda, VALUES, *arguments), of_numpy(VALUES, *arguments))
+        assert_both(on(backend, VALUES, *arguments), of_numpy(VALUES, *arguments))
     constant = np.full(5000, 0.5, "f4")
-    assert_both(on(cuda, constant, bins, (0, 1)), of_numpy(constant, bins, (0, 1)))
+    assert_both(on(backend, constant, bins, (0, 1)), of_numpy(constant, bins, (0, 1)))
 
 
 @pytest.mark.parametrize("bins", [3, 500, 1300, 2500])

@@ -22,13 +22,17 @@ from mgreduce.reductions.moments import HAS_MINUS_INFINITY, HAS_NAN, HAS_PLUS_IN
 SCRATCH_BYTES = 256 << 20  # for the tables of all threads
 COPIED_ELEMENTS = 1 << 17
 BLOCK = 1024
+MOST_CELLS = 1 << 16
+
+# For the offsets that share `offset >> shift`, the first of `size` bins that hold them all.
+Guide = tuple[np.ndarray, int, int]
 
 _KINDS = {"f": FLOAT, "c": FLOAT, "b": SIGNED, "i": SIGNED, "u": UNSIGNED, "m": TIME}
 _FRACTION, _NOT_FINITE = (1 << 52) - 1, 2047
 
 
 def count(piece: Piece, bins: Bins, threads: int) -> np.ndarray:
-    locate, limit = _locator(bins), COPIED_ELEMENTS
+    locate, limit = _locator(bins, piece.elements), COPIED_ELEMENTS
     if is_ready(piece, indexed=False):
         limit = max(
             limit, min(-(-piece.elements // threads), IN_PLACE_BYTES // piece.data.itemsize)
@@ -45,7 +49,7 @@ def count(piece: Piece, bins: Bins, threads: int) -> np.ndarray:
 
 def weigh(piece: Piece, bins: Bins, window: Window, rows: np.ndarray, threads: int) -> None:
     """Add the weights to the rows, of shape (bins, parts, 1 + digits)."""
-    locate, kind = _locator(bins), _KINDS[kind_of(piece.weights.dtype)]
+    locate, kind = _locator(bins, piece.elements), _KINDS[kind_of(piece.weights.dtype)]
 
     def add(box: Piece, table: np.ndarray) -> None:
         slots = np.empty(box.elements, np.uint32)
@@ -99,8 +103,18 @@ def _as_words(piece: Piece) -> list[np.ndarray]:
     return [read_only(each.view(np.int64)) for each in wide]
 
 
-def _locator(bins: Bins) -> Callable[[Piece, np.ndarray, np.ndarray], None]:
+def _guide(ends: np.ndarray, cells: int) -> Guide:
+    """Cut the keys into at most this many equal cells, to spare a search its first steps."""
+    span = int(ends[-1])
+    shift = min((span // cells).bit_length(), 8 * ends.itemsize - 1)
+    firsts = ends.searchsorted(np.arange((span >> shift) + 1, dtype=ends.dtype) << shift)
+    size = int(np.diff(firsts, append=len(ends) - 1).max()) + 1
+    return np.minimum(firsts, len(ends) - size).astype(np.uint32), shift, size
+
+
+def _locator(bins: Bins, elements: int) -> Callable[[Piece, np.ndarray, np.ndarray], None]:
     ends, line = bins.ends(), bins.line or Line(0.0, 0.0)
+    guide = _guide(ends, 1 if bins.line else min(1 + elements // 64, MOST_CELLS))
     base = bins.starts[:1].view(ends.dtype)[0]
 
     def locate(box: Piece, counts: np.ndarray, slots: np.ndarray) -> None:
@@ -108,7 +122,7 @@ def _locator(bins: Bins) -> Callable[[Piece, np.ndarray, np.ndarray], None]:
         values, keep = rows.parts[0], rows.keep
         flip = ends.dtype.type(np.iinfo(ends.dtype).max >> 1 if values.dtype.kind == "f" else 0)
         elements = values[0], values[0].view(ends.dtype), keep[0]
-        _locate(*elements, flip, base, ends, (*line, 0.5 - bins.first), counts, slots)
+        _locate(*elements, flip, base, ends, (*line, 0.5 - bins.first), guide, counts, slots)
 
     return locate
 
@@ -124,12 +138,12 @@ def _guess(values: np.ndarray, line: tuple[float, float, float], bins: int, foun
 
 
 @inner
-def _search(offsets: np.ndarray, ends: np.ndarray, found: Any) -> None:
-    """One halving at a time for the whole block, so that no load waits for another."""
+def _search(offsets: np.ndarray, ends: np.ndarray, guide: Guide, found: Any) -> None:
+    """Down to two bins. One halving at a time for the block, so that no load waits for another."""
+    firsts, shift, size = guide
     for j in range(len(offsets)):
-        found[j] = 0
-    size = len(ends)
-    while size > 1:
+        found[j] = firsts[np.uint64(min(offsets[j], ends[-1])) >> np.uint64(shift)]
+    while size > 2:
         half, before = np.uint32(size // 2), ends[size // 2 - 1 :]
         for j in range(len(offsets)):
             found[j] += half * np.uint32(offsets[j] > before[found[j]])
@@ -145,6 +159,7 @@ def _locate(
     base: Any,
     ends: np.ndarray,
     line: tuple[float, float, float],
+    guide: Guide,
     counts: np.ndarray,
     slots: np.ndarray,
 ) -> None:
@@ -161,7 +176,7 @@ def _locate(
         if line[1]:
             _guess(values[start : start + BLOCK], line, len(ends), found)
         else:
-            _search(offsets, ends, found)
+            _search(offsets, ends, guide, found)
         for j in range(len(block)):
             slot = np.uint32(found[j] + np.uint32(offsets[j] > ends[found[j]]))
             found[j] = max(slot, np.uint32(outside * np.uint32(offsets[j] > span)))
