@@ -14,9 +14,6 @@
 #include "scan/results.cuh"
 #include "tile.cuh"
 
-// The code for a greater state is too long to unroll.
-constexpr int SMALL_STATE = 24;
-
 // Built by backends/cuda/scan.py.
 struct Scan {
   const char* data;
@@ -59,8 +56,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
   i64 index = line * scan.length * scan.columns + column;
   State state = scan.start(line, column);
   bool failed = false;
-  ROLLED for (i64 left = scan.length; left > 0; left -= BATCH) {
-    const int count = smaller(left, i64(BATCH));
+  ROLLED for (i64 rest = scan.length; rest > 0; rest -= BATCH) {
+    const int count = smaller(rest, i64(BATCH));
     Value x[BATCH];
     UNROLL for (int j = 0; j < BATCH; ++j)
       x[j] = scan.read(layout, index + smaller(j, count - 1) * scan.columns);
@@ -126,11 +123,11 @@ struct Patch {
   template <bool WHOLE, int BATCH>
   INLINE void load(const Scan& scan, const Layout& layout, Cell* cells) const {
     Share at = share();
-    ROLLED for (int left = WHOLE ? ITEMS : at.count; left > 0; left -= BATCH) {
+    ROLLED for (int rest = WHOLE ? ITEMS : at.count; rest > 0; rest -= BATCH) {
       Value x[BATCH];
       UNROLL for (int k = 0; k < BATCH; ++k) {
         x[k] = scan.read(layout, at.index);
-        if (WHOLE || k + 1 < left) at.index += at.step;
+        if (WHOLE || k + 1 < rest) at.index += at.step;
       }
       UNROLL for (int k = 0; k < BATCH; ++k) cells[at.cell].value = x[k], at.cell += at.cell_step;
     }
@@ -152,7 +149,7 @@ struct Starts {
 
   INLINE Starts(i64 row, u64 length) : period(smaller(length, u64(ITEMS))) {
     const u64 last = row + length - 1;
-    line = last >> 32 ? last / length : u32(last) / u32(length);
+    line = (last | length) >> 32 ? last / length : u32(last) / u32(length);
     first = smaller(line * length - row, u64(ITEMS));
   }
 };

@@ -99,12 +99,8 @@ template <class Result, int FIRST, int DIGITS> struct Fixed {
 
   template <class T> INLINE Result next(T x, bool& failed, bool = false) {
     failed |= !add(x);
-    union {
-      u64 wide;
-      u32 middling;
-      u16 narrow;
-    } bits = {};
-    const Slot slot = {reinterpret_cast<char*>(&bits), 'f', sizeof(Result)};
+    alignas(8) char bytes[sizeof(Result)];
+    const Slot slot = {bytes, 'f', sizeof(Result)};
     if (special == HAS_PLUS_INFINITY || special == HAS_MINUS_INFINITY) {
       slot.write_infinite(special == HAS_MINUS_INFINITY);
     } else if (special) {
@@ -114,7 +110,7 @@ template <class Result, int FIRST, int DIGITS> struct Fixed {
       UNROLL for (int k = 0; k < DIGITS; ++k) window.digit[k] = digit[k];
       round_window(slot, window);
     }
-    return from_low_bits<Result>(bits.wide);
+    return bit_cast<Result>(bytes);
   }
 
  private:

@@ -49,8 +49,8 @@ def accumulate(
     device: str | None = None,
 ) -> Any:
     """The running "sum", "min" or "max". With `skipna`, an extreme of no values yet is NaN."""
-    if isinstance(axis, tuple | list):
-        raise TypeError(f"a scan takes one axis or None, not {axis!r}")
+    if axis is not None and not hasattr(axis, "__index__"):
+        raise TypeError(f"a scan takes one axis, as an integer, or None, not {axis!r}")
     settings = Settings(*arguments.device_and_strategy(device, None))
     array = as_array(a)
     if dtype is not None:

@@ -90,18 +90,20 @@ def _in_stretches(array: Any, tasks: Tasks) -> Any:
         )
     chunks: dict[int, Shape] = {axis: (array.shape[axis],) for axis in range(1, array.ndim)}
     if array.size > 0:
-        room = math.prod(array.chunksize)
+        room = math.prod(map(max, array.chunks))
         for axis in reversed(range(array.ndim)):
             size = array.shape[axis]
             chunks[axis] = _split(array.chunks[axis], room) if room < size else (size,)
             room = max(room // size, 1)
-    return array.map_blocks(functools.partial(thin._declared, tasks), meta=array._meta).rechunk(
-        chunks, method="tasks"
-    )
+    # Joining would cast a chunk of the wrong dtype in silence.
+    checked = array.map_blocks(functools.partial(thin._declared, tasks), meta=array._meta)
+    return checked.rechunk(chunks, method="tasks")
 
 
 def _split(sizes: Shape, most: int) -> Shape:
-    """Within the present chunks, so that a new one needs as few of them as it can."""
+    """Within the present chunks, unless those are shorter."""
+    if max(sizes) < most:
+        sizes = (sum(sizes),)
     return tuple(min(most, size - start) for size in sizes for start in range(0, size, most))
 
 

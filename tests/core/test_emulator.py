@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.emulator.build import kernel
+from tests.emulator.build import kernel, scheduling
 
 SOURCE = """
 extern "C" __global__ void tickets(long long* next, long long* taken) {
@@ -21,6 +21,15 @@ extern "C" __global__ void mirror(long long* out) {
   __syncthreads();
   out[threadIdx.x] = shared[63 - threadIdx.x];
 }
+// Each block waits for the one before it. Meanwhile its number is in shared memory.
+extern "C" __global__ void relay(long long* done, long long* tickets) {
+  __shared__ long long number;
+  if (threadIdx.x == 0) number = tickets ? atomicAdd(tickets, 1ll) : blockIdx.x;
+  __syncthreads();
+  while (number && !load_relaxed(done + number - 1)) __nanosleep(1);
+  __syncthreads();
+  if (threadIdx.x == 0) store_relaxed(done + number, number + 1);
+}
 """
 
 
@@ -28,6 +37,31 @@ def test_blocks_run_in_shuffled_order():
     counter, taken = np.zeros(1, np.int64), np.zeros(50, np.int64)
     kernel(SOURCE, "tickets")((50,), (32,), (counter.ctypes.data, taken.ctypes.data))
     assert sorted(taken) == list(range(50)) != taken.tolist()
+
+
+def test_blocks_start_in_reverse_on_request():
+    counter, taken = np.zeros(1, np.int64), np.zeros(50, np.int64)
+    with scheduling(reverse=True):
+        kernel(SOURCE, "tickets")((50,), (32,), (counter.ctypes.data, taken.ctypes.data))
+    assert taken.tolist() == list(range(50))[::-1]
+
+
+def relay(resident, tickets):
+    done, counter = np.zeros(12, np.int64), np.zeros(1, np.int64)
+    with scheduling(resident=resident, reverse=True):
+        kernel(SOURCE, "relay")((12,), (64,), (done.ctypes.data, counter.ctypes.data * tickets))
+    return done.tolist()
+
+
+@pytest.mark.parametrize("resident", [1, 11])
+def test_waiting_for_a_block_that_cannot_start_fails(resident):
+    with pytest.raises(RuntimeError, match="waits for one that is not running"):
+        relay(resident, tickets=False)
+    assert relay(resident, tickets=True) == list(range(1, 13))
+
+
+def test_resident_blocks_take_turns_and_keep_their_shared_memory():
+    assert relay(12, tickets=False) == list(range(1, 13))
 
 
 @pytest.mark.parametrize(("name", "below"), [("barrier", 32), ("barrier", 40), ("shuffle", 5)])

@@ -28,7 +28,7 @@ def scan(x: np.ndarray, results: np.ndarray, before: Partial | None, request: Re
         return _whole(x, starts, results, request.skipna)
     if stat == "any":
         with np.errstate(invalid="ignore"):  # a signalling NaN
-            x = x != 0
+            x = (x != 0) & (x == x) if request.skipna else x != 0
     _extremes(x, starts, results, stat != "min", request.skipna)
     return 0
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from mgreduce.backends.cpu.scan_arrays import filled, ready
 from mgreduce.exact import big
-from mgreduce.exact.accumulator import add_stored, deposit, new_accumulator, store
+from mgreduce.exact.accumulator import add_stored, deposit, new_accumulator, new_pool, store
 from mgreduce.exact.compiled import compiled, inner
 from mgreduce.exact.formats import Format, format_of, from_bits
-from mgreduce.exact.grid import DIGIT, LIMBS, SUM_DIGITS
+from mgreduce.exact.grid import LIMBS, SUM_DIGITS
 from mgreduce.exact.pair import two_sum
 from mgreduce.exact.rounding import round_big
 from mgreduce.exact.sums import ExactSums
@@ -29,6 +29,7 @@ from mgreduce.reductions.scan import estimates
 
 BLOCK = 512
 SHORTEST_ROW = 32  # that is worth taking in blocks
+EMPTY_POOL = int(new_pool()[0])
 
 # Whether NaN counts as zero; whether results will be rounded again; and the greatest of them.
 How = tuple[bool, bool, float]
@@ -37,8 +38,8 @@ How = tuple[bool, bool, float]
 def running_sums(x: np.ndarray, results: np.ndarray, before: Partial | None, skipna: bool) -> int:
     """Returns status flags. The parts of a complex number are neighbouring columns of both."""
     if x.dtype.kind in "iu" and x.itemsize == 8:  # two floats hold each
-        halves = np.stack([x - (x & DIGIT), x & DIGIT], axis=2, dtype=float)
-        twice = halves.reshape(len(x), -1, x.shape[2])
+        low = np.fmod(x, 2**32)  # of x's sign, so that no sum on the way overflows by itself
+        twice = np.stack([x - low, low], axis=2, dtype=float).reshape(len(x), -1, x.shape[2])
         both = np.empty(twice.shape, results.dtype)
         status = running_sums(twice, both, before, skipna)
         results[...] = both[:, 1::2]
@@ -50,7 +51,8 @@ def running_sums(x: np.ndarray, results: np.ndarray, before: Partial | None, ski
     starts = np.zeros((3, *lines))
     if before is not None:
         starts.reshape(3, -1)[...] = estimates(before).reshape(-1, 3).T
-    how, doubts = (skipna, dtype.itemsize < 8, float(np.finfo(dtype).max)), np.isinf(starts[0])
+    how = skipna, dtype.itemsize < 8, float(np.finfo(dtype).max)
+    doubts = np.isinf(starts[0])  # which may be an overflow
     with filled(results, working) as target:
         if lines[1] == 1 and x.shape[1] >= SHORTEST_ROW:
             _estimate_rows(x[..., 0], starts, how, target[..., 0], doubts)
@@ -177,7 +179,7 @@ def _add(limbs: np.ndarray, x: float) -> int:
 @inner
 def _taken(limbs: np.ndarray, total: np.ndarray, pool: np.ndarray) -> None:
     """Move the sum into the one row of `total`, in place of what that held."""
-    total[0, :], pool[0] = 0, 2
+    total[0, :], pool[0] = 0, EMPTY_POOL
     store(limbs, total, pool, np.int64(0))
 
 

@@ -16,7 +16,7 @@ from mgreduce.backends.cuda.layout import (
     variant_of,
 )
 from mgreduce.backends.cuda.outputs import by_value
-from mgreduce.backends.cuda.runtime import Runtime
+from mgreduce.backends.cuda.runtime import Buffer, Runtime
 from mgreduce.backends.cuda.source import source_of, stored_type
 from mgreduce.backends.cuda.tuning import BLOCK, WARP, power_above
 from mgreduce.exact.status import UNFIT
@@ -27,6 +27,9 @@ from mgreduce.reductions.scan import estimates, last_results, rounds, windows
 
 # Of shared memory. A patch of 32 KiB leaves room for several blocks, and keeps look-backs short.
 BYTES_FOR_A_THREAD = 128
+
+# Bytes of the greatest state whose loops are unrolled, and that gets by with 48 registers.
+SMALL_STATE = 24
 
 # A patch has a warp or more for each column.
 MOST_COLUMNS = BLOCK // WARP
@@ -131,7 +134,7 @@ def _launch(
     lines: tuple[int, int, int],
     state_size: int,
     items: int,
-) -> Any:
+) -> Buffer:
     """Returns the scratch memory, whose first word will say whether any result failed."""
     outer, length, columns = lines
     rows, count = outer * length, outer * columns
@@ -190,5 +193,6 @@ def scan_source(request: Request, state: State, variant: Variant) -> str:
         PAIRED=element != request.element,
         PADDED=result != request.outputs[0].dtype and element == request.element,
         ESTIMATE_TOP=ESTIMATE_TOP,
-        RESIDENT_BLOCKS=5 if state.size <= 24 else 2 if state.size <= 64 else 1,
+        SMALL_STATE=SMALL_STATE,
+        RESIDENT_BLOCKS=5 if state.size <= SMALL_STATE else 2 if state.size <= 64 else 1,
     )

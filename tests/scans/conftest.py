@@ -1,0 +1,1 @@
+from tests.lazy.conftest import _one_thread  # noqa: F401
