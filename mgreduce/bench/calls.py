@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import importlib.util
 import operator
 import sys
 from collections.abc import Callable
@@ -56,12 +55,12 @@ def peers(stat: str, device: str) -> list[str]:
 
 def is_installed(name: str, device: str) -> bool:
     library, path = name.split(".", 1)
-    if library not in sys.modules and importlib.util.find_spec(library) is None:
+    try:
+        module = importlib.import_module(library)
+        usable = library != "torch" or device == "cpu" or module.cuda.is_available()
+    except Exception:  # A peer that is broken must not cost us our rows.
         return False
-    module = importlib.import_module(library)
-    if library == "torch" and device == "cuda" and not module.cuda.is_available():
-        return False
-    return hasattr(module, path.split(".")[0])
+    return usable and hasattr(module, path.split(".")[0])
 
 
 def theirs(name: str, data: Dataset, axis: int | None) -> Call:
@@ -83,8 +82,8 @@ def release_memory(device: str) -> None:
     """Neither CuPy nor PyTorch can use what the other keeps for later."""
     if device == "cuda":
         namespace(device).get_default_memory_pool().free_all_blocks()
-        if torch := sys.modules.get("torch"):
-            torch.cuda.empty_cache()
+        if "torch" in sys.modules and is_installed("torch.cuda", device):
+            sys.modules["torch"].cuda.empty_cache()
 
 
 def _bound(

@@ -66,7 +66,7 @@ def _speed(case: Case, dtype: str, options: Options) -> Suite:
     peers: dict[str, Call] = {}
     for name in dict.fromkeys([*case.against, *calls.peers(case.stat, options.device)]):
         if not calls.is_installed(name, options.device):
-            suite.notes.append(f"{name} is not installed, so targets against it are not judged.")
+            suite.notes.append(f"{name} is not available, so targets against it are not judged.")
             continue
         try:
             call = calls.theirs(name, data, case.axis)

@@ -100,6 +100,7 @@ def _strategies(run: Run, rows: Sequence[Row]) -> Figure:
         axes.axhspan(1, 1.05, color="0.9", zorder=0, label="within 5%")
         _log_ticks(axes, _distinct(rows, "bytes")[::3], in_bytes)
         axes.set(title=f"{stat}, {dtype}", ylabel="time / the best strategy's")
+        _plain_log_y(axes, (1, 1.5, 2, 3, 5))
         axes.label_outer()
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5)
     figure.suptitle(f"Strategies on {_where(run)}")
@@ -155,10 +156,8 @@ def _predictions(axes: Any, fitted: model.Model, noun: str) -> None:
     _log_ticks(axes, model.DEVICES, str)
     axes.tick_params("x", labelsize=8)
     size = in_bytes(tables.WORKLOADS[0].bytes)
-    axes.set(title=f"Predicted, not measured: {size}", xlabel=noun, ylabel="ms", yscale="log")
-    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    axes.yaxis.set_major_formatter("{x:g}")
-    axes.yaxis.set_minor_locator(NullLocator())
+    axes.set(title=f"Predicted, not measured: {size}", xlabel=noun, ylabel="ms")
+    _plain_log_y(axes, (1, 2, 5))
     axes.legend()
 
 
@@ -195,6 +194,13 @@ def _where(run: Run) -> str:
 
 def _distinct(rows: Sequence[Row], name: str) -> list[Any]:
     return list(dict.fromkeys(row[name] for row in rows))
+
+
+def _plain_log_y(axes: Any, steps: Sequence[float]) -> None:
+    axes.set_yscale("log")
+    axes.yaxis.set_major_locator(LogLocator(subs=steps))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_locator(NullLocator())
 
 
 def _log_ticks(axes: Any, ticks: Sequence[float], show: Callable[[Any], str]) -> None:

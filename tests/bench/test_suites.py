@@ -10,7 +10,16 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.bench import accuracy, bandwidth, isolation, limits, operations, strategies, timing
+from mgreduce.bench import (
+    accuracy,
+    bandwidth,
+    calls,
+    isolation,
+    limits,
+    operations,
+    strategies,
+    timing,
+)
 from mgreduce.bench.cases import CASES, Case
 from mgreduce.bench.isolation import Job
 from mgreduce.bench.options import GIB, KIB, MIB, Options
@@ -57,6 +66,12 @@ def test_operations_on_a_gpu(cupy, monkeypatch):
     assert 0 < rows[limits.SCRATCH.case]["ours"] < 1
     assert "met" not in rows["sum, of two"]  # Half of the peers cannot judge it.
     assert "torch.sum failed, and is left out: MemoryError: no room" in suite.notes
+
+
+def test_a_broken_peer_is_left_out(cupy, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(sum=np.sum))
+    calls.release_memory("cuda")
+    assert calls.peers("sum", "cuda") == ["cupy.sum"]
 
 
 def test_a_wrong_answer_costs_only_its_own_row(in_process, monkeypatch):
