@@ -23,6 +23,7 @@ EXAMPLES = """\b
 Examples:
   mgreduce reduce measurements.csv
   mgreduce reduce 'sst/*.nc' --var sst --dim time --stat mean,std -o climate.nc
+  mgreduce reduce sales.csv --by region --stat mean,median
   mgreduce demo
 
 \b

@@ -12,27 +12,30 @@ from dask.utils import format_bytes
 from rich.cells import cell_len
 
 from mgreduce.cli.messages import printable
+from mgreduce.files.model import Variable
 from mgreduce.files.results import Grid, Result
 
 _TERMINAL_ROWS = 40  # Of each variable.
 _MEASURED_ROWS = 10_000  # Widths come from these, so that a longer table need not be held.
-_GAP = "  "
+GAP = "  "
 
 
-def speed(results: Sequence[Result], seconds: float, place: str) -> str:
-    nbytes = sum(math.prod(r.variable.shape) * r.variable.dtype.itemsize for r in results)
+def speed(variables: Sequence[Variable], seconds: float, place: str) -> str:
+    nbytes = sum(math.prod(variable.shape) * variable.dtype.itemsize for variable in variables)
     rate = format_bytes(int(nbytes / seconds))
     return f"{format_bytes(nbytes)} in {seconds:.2f} s ({rate}/s) on {place}"
 
 
-def show(results: Sequence[Result], remarks: Sequence[str]) -> None:
+def show(results: Sequence[Result]) -> None:
     if results:
         _show_table(Grid(results))
-    if sys.stdout.isatty() and any(result.missing.size > _TERMINAL_ROWS for result in results):
-        shortened = f"only {_TERMINAL_ROWS} rows of each variable are shown; -o saves them all"
-        remarks = [shortened, *remarks]
+    if sys.stdout.isatty() and any(math.prod(result.shape) > _TERMINAL_ROWS for result in results):
+        show_remarks([f"only {_TERMINAL_ROWS} rows of each variable are shown; -o saves them all"])
+
+
+def show_remarks(remarks: Sequence[str]) -> None:
     for remark in remarks:
-        _echo(printable(remark), dim=True)
+        echo(printable(remark), dim=True)
 
 
 def _show_table(grid: Grid) -> None:
@@ -42,10 +45,10 @@ def _show_table(grid: Grid) -> None:
     first = list(itertools.islice(rows, _MEASURED_ROWS))
     widths = [max(map(cell_len, column)) for column in zip(header, *first, strict=True)]
     names = 1 + has_units
-    _echo(_line(header, widths, names), bold=True)
+    echo(aligned(header, widths, names), bold=True)
     for row in itertools.chain(first, rows):
-        _echo(_line(row, widths, names))
-    _echo("")
+        echo(aligned(row, widths, names))
+    echo("")
 
 
 def _cells(grid: Grid, has_units: bool) -> Iterator[list[str]]:
@@ -54,14 +57,14 @@ def _cells(grid: Grid, has_units: bool) -> Iterator[list[str]]:
         yield [name, *[units] * has_units, *place, *(number or "-" for number in numbers)]
 
 
-def _line(cells: Sequence[str], widths: Sequence[int], names: int) -> str:
+def aligned(cells: Sequence[str], widths: Sequence[int], names: int) -> str:
     """The first `names` cells are flush left, and the others flush right. None is ever cut."""
     pads = [" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True)]
     pairs = enumerate(zip(cells, pads, strict=True))
-    return _GAP.join(cell + pad if n < names else pad + cell for n, (cell, pad) in pairs)
+    return GAP.join(cell + pad if n < names else pad + cell for n, (cell, pad) in pairs)
 
 
-def _echo(line: str, **style: Any) -> None:
+def echo(line: str, **style: Any) -> None:
     encoding = sys.stdout.encoding or "utf-8"
     line = line.encode(encoding, "backslashreplace").decode(encoding)
     click.echo(click.style(line, **style) if style and not os.environ.get("NO_COLOR") else line)

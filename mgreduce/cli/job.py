@@ -3,17 +3,19 @@
 import dataclasses
 import time
 from collections.abc import Sequence
+from typing import Any
 
-from mgreduce.cli import display, json_output
+from mgreduce.cli import bars, display, histograms, json_output, statistics
 from mgreduce.cli.connect import Session, connect
 from mgreduce.cli.messages import report
-from mgreduce.cli.question import Question
-from mgreduce.cli.statistics import answer
+from mgreduce.cli.question import Binning, Question, plan
 from mgreduce.files import read_dataset
 from mgreduce.files.chunking import Chunking
+from mgreduce.files.labels import By
 from mgreduce.files.locate import locate
-from mgreduce.files.model import Options
+from mgreduce.files.model import Dataset, Options
 from mgreduce.files.output import Output
+from mgreduce.files.results import Histogram, Result
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +27,12 @@ class Job:
     stats: Sequence[str]
     dims: Sequence[str]
     axes: Sequence[int]
+    by: str | None
+    weights: str | None
     ddof: int
+    histogram: bool
+    bins: int | Sequence[float] | None
+    limits: tuple[float, float] | None
     as_json: bool
     output: str | None
     chunks: str | None
@@ -40,6 +47,7 @@ class Job:
     skip_rows: int | None
     skip_footer: int | None
     encoding: str | None
+    date_format: str | None
 
     def run(self) -> None:
         chunk_bytes = Chunking(self.chunks).given_bytes
@@ -51,18 +59,37 @@ class Job:
         ) as session:
             started = time.perf_counter()
             dataset = read_dataset(sources, self._options(session, chunk_bytes))
-            results, remarks = answer(self._question(), dataset, session)
-            speed = display.speed(results, time.perf_counter() - started, session.description)
+            question = self._question(dataset)
+            tasks, remarks = plan(question, dataset)
+            answer: Any = histograms.answer if self.histogram else statistics.answer
+            found = answer(tasks, question, session, remarks)
+            seconds = time.perf_counter() - started
+        if self.histogram:
+            self._deliver_histograms(found, output)
+        else:
+            self._deliver_results(found, output)
+        if self.as_json:
+            for remark in remarks:
+                report("note", remark)
+        else:
+            speed = display.speed([task.variable for task in tasks], seconds, session.description)
+            display.show_remarks([*remarks, *[f"saved {self.output}"] * bool(output), speed])
+
+    def _deliver_results(self, results: Sequence[Result], output: Output | None) -> None:
         if output:
             output.write(results)
         if self.as_json:
             json_output.show(results)
-            for remark in remarks:
-                report("note", remark)
         else:
-            shown = [result for result in results if not (output and result.dims)]
-            saved = [f"saved {self.output}"] if output else []
-            display.show(shown, [*remarks, *saved, speed])
+            display.show([result for result in results if not (output and result.dims)])
+
+    def _deliver_histograms(self, found: Sequence[Histogram], output: Output | None) -> None:
+        if output:
+            output.write_histograms(found)
+        if self.as_json:
+            json_output.show_histograms(found)
+        elif not output:
+            bars.show(found)
 
     def _options(self, session: Session, chunk_bytes: int | None) -> Options:
         return Options(
@@ -77,6 +104,18 @@ class Job:
             lambda tasks: session.compute(tasks, progress=True),
         )
 
-    def _question(self) -> Question:
-        settings = {"ddof": self.ddof, "device": self.device, "strategy": self.strategy}
-        return Question(self.names, self.stats, self.dims, self.axes, self.chunks, settings)
+    def _question(self, dataset: Dataset) -> Question:
+        return Question(
+            self.names,
+            self.stats,
+            self.dims,
+            self.axes,
+            None
+            if self.by is None
+            else By.parsed(self.by, dataset, self.missing, self.date_format),
+            self.weights,
+            Binning(self.bins, self.limits) if self.histogram else None,
+            self.ddof,
+            self.chunks,
+            {"device": self.device, "strategy": self.strategy},
+        )

@@ -8,15 +8,34 @@ from typing import Any
 import click
 import numpy as np
 
-from mgreduce.files.results import Result
+from mgreduce.files.results import Histogram, Result
 
 
 def show(results: Sequence[Result]) -> None:
-    document = {
-        result.variable.name: {stat: _encode(values) for stat, values in result.stats.items()}
-        for result in results
-    }
+    _echo({result.variable.name: _statistics(result) for result in results})
+
+
+def show_histograms(histograms: Sequence[Histogram]) -> None:
+    _echo(
+        {
+            each.variable.name: {"counts": _encode(each.counts), "edges": _encode(each.edges)}
+            for each in histograms
+        }
+    )
+
+
+def _echo(document: dict[str, Any]) -> None:
     click.echo(json.dumps(document, allow_nan=False))
+
+
+def _statistics(result: Result) -> dict[str, Any]:
+    if result.by is None:
+        return {stat: _encode(values) for stat, values in result.stats.items()}
+    labels, axis = result.labels(result.by), result.dims.index(result.by)
+    return {
+        stat: dict(zip(labels, _encode(np.moveaxis(values, axis, 0)), strict=True))
+        for stat, values in result.stats.items()
+    }
 
 
 def _encode(values: np.ndarray) -> Any:

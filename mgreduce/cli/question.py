@@ -4,14 +4,23 @@ import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from mgreduce.cli.flags import percent_of
 from mgreduce.files import selection
+from mgreduce.files.errors import MisfitError
+from mgreduce.files.labels import By
 from mgreduce.files.model import Dataset, Variable
+from mgreduce.files.weights import weights_for
 from mgreduce.options import DEFAULT_STATS
 
 # Defaults that mean nothing for a kind of dtype: dates have no sum, and complex numbers no order.
 _MEANINGLESS = {"M": ("sum", "std"), "m": ("std",), "c": ("min", "max")}
+
+
+class Binning(NamedTuple):
+    bins: int | Sequence[float] | None
+    limits: tuple[float, float] | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,55 +29,83 @@ class Question:
     stats: Sequence[str]
     dims: Sequence[str]
     axes: Sequence[int]
+    by: By | None
+    weights: str | None
+    histogram: Binning | None
+    ddof: int
     chunks: str | None
-    settings: dict[str, Any]  # Passed on to `describe`.
+    settings: dict[str, Any]  # The device and the strategy.
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
+    dataset: Dataset
     variable: Variable
     axes: tuple[int, ...]
     stats: tuple[str, ...]
+    labels: Variable | None
+    weights: Variable | None
 
     @property
     def reduced(self) -> tuple[str, ...]:
         return tuple(self.variable.dims[axis] for axis in self.axes)
 
     @property
+    def quantiles(self) -> tuple[str, ...]:
+        return tuple(stat for stat in self.stats if percent_of(stat) is not None)
+
+    @property
     def needed(self) -> tuple[str, ...]:
-        """What to compute: also what the column of missing values and the notes rest on."""
+        """What to compute besides quantiles: also what the notes rest on."""
         extremes = ("min", "max") if self.variable.doubts else ()
-        return tuple(dict.fromkeys((*self.stats, "count", *extremes)))
+        others = (stat for stat in self.stats if stat not in self.quantiles)
+        return tuple(dict.fromkeys((*others, *extremes)))
 
     @property
     def length(self) -> int:
-        """How many elements go into each output."""
+        """How many elements go into each output, or into all of its groups."""
         return math.prod(self.variable.shape[axis] for axis in self.axes)
 
+    def doubts(self, values: dict[str, Any]) -> list[str]:
+        arisen = (d for d in self.variable.doubts if d.arises(values["min"], values["max"]))
+        return list(dict.fromkeys(f"{self.variable.name}: {doubt.note}" for doubt in arisen))
 
-def plan(question: Question, dataset: Dataset) -> tuple[list[Task], dict[str, list[str]]]:
-    """The tasks, and the names of the other variables by why they are skipped."""
+
+def plan(question: Question, dataset: Dataset) -> tuple[list[Task], list[str]]:
+    """The tasks, and remarks on what was skipped and on how the files were read."""
     skipped: dict[str, list[str]] = defaultdict(list)
-    if question.names:
-        wanted = selection.all_named(dataset, question.names)
-    else:
-        wanted = selection.data_variables(dataset)
-        chosen = {variable.name for variable in wanted}
-        for name, variable in dataset.variables.items():
-            if name not in chosen:
-                skipped[str(variable.skip)].append(name)
+    wanted = _wanted(question, dataset, skipped)
     _check_dims(question, dataset, wanted)
+    companions: dict[Any, tuple[Variable | None, Variable | None]] = {}
     tasks, misfits = [], []
     for variable in wanted:
-        task = Task(variable, _axes(question, variable), _stats(question, variable))
-        if reason := _misfit(question, task):
-            skipped[reason].append(variable.name)
+        try:
+            if (grid := _grid(dataset, variable)) not in companions:
+                companions[grid] = _companions(question, dataset, variable)
+            tasks.append(_task(question, dataset, variable, *companions[grid]))
+        except MisfitError as reason:
+            skipped[str(reason)].append(variable.name)
             misfits.append(f"{variable.name!r} {_outline(variable)}: {reason}")
-        else:
-            tasks.append(task)
     if misfits and (question.names or not tasks):
         raise ValueError(f"{dataset.name}: cannot reduce {misfits[0]}")
-    return tasks, skipped
+    remarks = [f"skipped ({why}): {selection.listed(names)}" for why, names in skipped.items()]
+    return tasks, [*remarks, *dataset.notes, *_notes(tasks)]
+
+
+def _wanted(question: Question, dataset: Dataset, skipped: dict[str, list[str]]) -> list[Variable]:
+    if question.names:
+        return selection.all_named(dataset, question.names)
+    roles = {"labels": question.by and question.by.name, "weights": question.weights}
+    variables = dict(dataset.variables)
+    for role, name in roles.items():
+        if found := name and selection.find(dataset, name):
+            variables[found.name] = dataclasses.replace(found, skip=role)
+    wanted = selection.data_variables(dataclasses.replace(dataset, variables=variables))
+    chosen = {variable.name for variable in wanted}
+    for name, variable in variables.items():
+        if name not in chosen and variable.skip not in roles:
+            skipped[str(variable.skip)].append(name)
+    return wanted
 
 
 def _check_dims(question: Question, dataset: Dataset, variables: Sequence[Variable]) -> None:
@@ -80,25 +117,65 @@ def _check_dims(question: Question, dataset: Dataset, variables: Sequence[Variab
             )
 
 
-def _axes(question: Question, variable: Variable) -> tuple[int, ...]:
-    ndim = len(variable.dims)
-    if question.axes:
-        return tuple(sorted({axis % ndim for axis in question.axes if -ndim <= axis < ndim}))
-    return tuple(n for n, dim in enumerate(variable.dims) if dim in (question.dims or [dim]))
+def _grid(dataset: Dataset, variable: Variable) -> tuple[Any, ...]:
+    """Variables that have the same one, as a table's columns do, share labels and weights."""
+    files = tuple(variable.name in file.variables for file in dataset.files)
+    group, coordinates = variable.name.rpartition("/")[0], str(variable.attrs.get("coordinates"))
+    return variable.dims, variable.shape, variable.joined, files, group, coordinates
 
 
-def _stats(question: Question, variable: Variable) -> tuple[str, ...]:
+def _companions(
+    question: Question, dataset: Dataset, variable: Variable
+) -> tuple[Variable | None, Variable | None]:
+    labels = question.by.labels(dataset, variable) if question.by else None
+    if labels and not labels.dims:
+        raise MisfitError(f"{labels.name!r} is one value, so it makes no groups")
+    weights = None if question.weights is None else weights_for(dataset, variable, question.weights)
+    return labels, weights
+
+
+def _task(
+    question: Question,
+    dataset: Dataset,
+    variable: Variable,
+    labels: Variable | None,
+    weights: Variable | None,
+) -> Task:
+    axes = _axes(question, variable) | set(map(variable.dims.index, labels.dims if labels else ()))
     meaningless = _MEANINGLESS.get(variable.dtype.kind, ())
-    return tuple(question.stats or [stat for stat in DEFAULT_STATS if stat not in meaningless])
+    if weights and variable.dtype.kind == "c":
+        meaningless += ("std",)
+    stats = tuple(question.stats or [stat for stat in DEFAULT_STATS if stat not in meaningless])
+    task = Task(dataset, variable, tuple(sorted(axes)), stats, labels, weights)
+    if not task.length:
+        raise MisfitError("no elements")
+    if variable.dtype.kind == "c" and (question.histogram or task.quantiles):
+        raise MisfitError("complex numbers have no order")
+    if variable.dtype.kind in "mM" and (question.histogram or weights):
+        raise MisfitError(f"times have no {'histogram' if question.histogram else 'weighted form'}")
+    return task
 
 
-def _misfit(question: Question, task: Task) -> str | None:
-    ndim = len(task.variable.dims)
-    if question.dims and not task.axes:
-        return f"no dimension {', '.join(question.dims)}"
+def _axes(question: Question, variable: Variable) -> set[int]:
+    ndim = len(variable.dims)
     if beyond := [axis for axis in question.axes if not -ndim <= axis < ndim]:
-        return f"no axis {beyond[0]}"
-    return None if task.length else "no elements"
+        raise MisfitError(f"no axis {beyond[0]}")
+    if question.axes:
+        return {axis % ndim for axis in question.axes}
+    axes = {n for n, dim in enumerate(variable.dims) if dim in (question.dims or [dim])}
+    if question.dims and not axes:
+        raise MisfitError(f"no dimension {', '.join(question.dims)}")
+    return axes
+
+
+def _notes(tasks: list[Task]) -> list[str]:
+    read = (each for task in tasks for each in (task.variable, task.labels, task.weights) if each)
+    notes = [f"{variable.name}: {note}" for variable in read for note in variable.notes]
+    for task in tasks:
+        if task.weights:
+            counted = "; count is the sum of the weights" * ("count" in task.stats)
+            notes.append(f"weighted by {task.weights.name}{counted}")
+    return list(dict.fromkeys(notes))
 
 
 def _outline(variable: Variable) -> str:

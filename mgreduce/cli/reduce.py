@@ -7,44 +7,32 @@ from collections.abc import Iterator
 from typing import Any
 
 import click
-from click.shell_completion import CompletionItem
 
-from mgreduce.options import DEFAULT_STATS, DEVICES, STATS, STRATEGIES
+from mgreduce.cli.flags import (
+    PICTURES,
+    Bins,
+    Range,
+    Statistic,
+    list_option,
+    name_option,
+    percent_of,
+)
+from mgreduce.options import DEFAULT_STATS, DEVICES, GROUP_STATS, STATS, STRATEGIES
 
 EXAMPLES = """\b
 Examples:
   mgreduce reduce table.csv
   mgreduce reduce sst.nc --var sst --stat mean,std --ddof 1 --json
+  mgreduce reduce requests.parquet --var latency --stat median,p99,p99.9
+  mgreduce reduce sales.csv --by region --stat count,sum,median
+  mgreduce reduce sst.nc --by time.month --dim time --stat mean -o monthly.nc
+  mgreduce reduce sst.nc --dim lat,lon --weights coslat --stat mean
+  mgreduce reduce table.csv --histogram
+  mgreduce reduce sst.nc --histogram --bins 60 --range 270,305 -o sst.png
   mgreduce reduce 'years/*.nc' --dim time -o climate.nc
   mgreduce reduce s3://bucket/cube.zarr --scheduler tcp://head:8786
   mgreduce reduce export.txt --decimal , --missing=-999 --skip-rows 2
 """
-
-
-class CommaList(click.ParamType):
-    """Values separated by commas."""
-
-    def __init__(self, item: click.ParamType, name: str) -> None:
-        self.item, self.name = item, name
-
-    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[Any, ...]:
-        if isinstance(value, tuple):
-            return value
-        return tuple(self.item.convert(part.strip(), param, ctx) for part in value.split(","))
-
-    def shell_complete(self, ctx: Any, param: Any, incomplete: str) -> list[CompletionItem]:
-        done, comma, last = incomplete.rpartition(",")
-        items = self.item.shell_complete(ctx, param, last)
-        return [CompletionItem(done + comma + item.value) for item in items]
-
-
-def _flatten(ctx: click.Context, param: click.Parameter, lists: Any) -> tuple[Any, ...]:
-    return tuple(dict.fromkeys(item for items in lists for item in items))
-
-
-def _list_option(flag: str, dest: str, item: click.ParamType, name: str, help: str) -> Any:
-    kind = CommaList(item, name)
-    return click.option(flag, dest, type=kind, multiple=True, callback=_flatten, help=help)
 
 
 @click.command("reduce", epilog=EXAMPLES)
@@ -58,15 +46,22 @@ def _list_option(flag: str, dest: str, item: click.ParamType, name: str, help: s
     metavar="NAME",
     help="A variable or column; may be repeated. Default: every numeric one.",
 )
-@_list_option(
+@list_option(
     "--stat",
     "stats",
-    click.Choice(STATS),
+    Statistic(),
     "STAT,...",
-    f"Any of {', '.join(STATS)}. Default: {','.join(DEFAULT_STATS)}.",
+    f"Any of {', '.join(STATS)}, median, or a percentile such as p99.9. "
+    f"Default: {','.join(DEFAULT_STATS)}.",
 )
-@_list_option("--dim", "dims", click.STRING, "NAME,...", "Dimensions to reduce. Default: all.")
-@_list_option("--axis", "axes", click.INT, "N,...", "Axes to reduce, in place of --dim.")
+@list_option("--dim", "dims", click.STRING, "NAME,...", "Dimensions to reduce. Default: all.")
+@list_option("--axis", "axes", click.INT, "N,...", "Axes to reduce, in place of --dim.")
+@name_option(
+    "--by",
+    "Group by a variable or column, or by a part of its dates, as in time.month: year, season, "
+    "month, day, hour, dayofyear or dayofweek.",
+)
+@name_option("--weights", "Weigh by a variable or column, or by coslat, the cosine of latitude.")
 @click.option(
     "--ddof",
     type=click.IntRange(min=0),
@@ -74,8 +69,24 @@ def _list_option(flag: str, dest: str, item: click.ParamType, name: str, help: s
     metavar="K",
     help="var and std divide by the count less K. Default: 0.",
 )
+@click.option("--histogram", is_flag=True, help="Draw a histogram, in place of statistics.")
+@click.option(
+    "--bins", type=Bins(), metavar="N|EDGE,...", help="Histogram: how many bins, or their edges."
+)
+@click.option(
+    "--range",
+    "limits",
+    type=Range(),
+    metavar="LOW,HIGH",
+    help="Histogram: what its bins span. Default: all the values.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
-@click.option("-o", "--output", type=click.Path(), help="Save as .nc, .zarr, .npy or .csv.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(),
+    help="Save as .nc, .zarr, .npy or .csv; a histogram also as .png, .svg or .pdf.",
+)
 @click.option("--chunks", metavar="SIZE", help="Bytes for each task. Default: 128MiB; text, 8MiB.")
 @click.option(
     "--workers", type=click.IntRange(min=1), metavar="N", help="Start a local cluster of N workers."
@@ -101,6 +112,7 @@ def _list_option(flag: str, dest: str, item: click.ParamType, name: str, help: s
     "--skip-footer", type=click.IntRange(min=0), metavar="N", help="Text: lines below the table."
 )
 @click.option("--encoding", metavar="NAME", help="Text: its encoding, such as cp1251.")
+@click.option("--date-format", metavar="FORM", help="Text: how --by reads dates, as in %d/%m/%Y.")
 def command(**flags: Any) -> None:
     """Print or save exact statistics of files, leaving out missing values.
 
@@ -108,12 +120,31 @@ def command(**flags: Any) -> None:
     text. Several files act as one data set. How text is laid out is worked out from the file; the
     flags marked "Text" settle what is left in doubt.
     """
-    if flags["dims"] and flags["axes"]:
-        raise click.UsageError("give --dim or --axis, not both.")
+    is_picture = (flags["output"] or "").lower().endswith(PICTURES)
+    flags["histogram"] |= bool(flags["bins"] or flags["limits"] or is_picture)
+    _check_together(flags)
     with _uncollected():
         from mgreduce.cli.job import Job
 
     Job(**flags).run()
+
+
+def _check_together(flags: dict[str, Any]) -> None:
+    if flags["dims"] and flags["axes"]:
+        raise click.UsageError("give --dim or --axis, not both.")
+    if isinstance(flags["bins"], tuple) and flags["limits"]:
+        raise click.UsageError("give --range or the edges of --bins, not both.")
+    if flags["date_format"] is not None and "." not in (flags["by"] or ""):
+        raise click.UsageError("--date-format is for a part of a date, as in --by date.month.")
+    for name, flag in {"stats": "--stat", "dims": "--dim", "axes": "--axis", "by": "--by"}.items():
+        if flags["histogram"] and flags[name]:
+            raise click.UsageError(f"a histogram counts all of a variable, so it takes no {flag}.")
+    choices = ", ".join(GROUP_STATS)
+    for stat in flags["stats"]:
+        if flags["weights"] is not None and stat not in GROUP_STATS:
+            raise click.UsageError(f"{stat} has no weighted form; --weights takes {choices}.")
+        if flags["by"] is not None and stat not in GROUP_STATS and percent_of(stat) is None:
+            raise click.UsageError(f"groups have no {stat}; --by takes {choices}, median, pNN.")
 
 
 @contextlib.contextmanager

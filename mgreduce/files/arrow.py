@@ -4,6 +4,12 @@ import numpy as np
 import pyarrow as pa
 
 
+def to_words(array: pa.Array) -> np.ndarray:
+    """Text as Python strings, made once for each distinct one. A null is the empty string."""
+    encoded = array.cast(pa.large_string()).fill_null("").dictionary_encode()
+    return encoded.dictionary.to_numpy(zero_copy_only=False)[encoded.indices.to_numpy()]
+
+
 def to_numpy(array: pa.Array, masked: bool) -> np.ndarray:
     """A null is masked if `masked`, as integers need; otherwise it is NaN or NaT."""
     if not masked:

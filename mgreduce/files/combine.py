@@ -17,7 +17,7 @@ FILES = "file"  # The new dimension of a variable that every file holds on the s
 
 
 @dataclasses.dataclass(frozen=True)
-class _Part:
+class Part:
     dataset: Dataset
     variable: Variable
 
@@ -25,10 +25,10 @@ class _Part:
 def combine(datasets: Sequence[Dataset]) -> Dataset:
     if len(datasets) == 1:
         return datasets[0]
-    grids = _Grids()
+    grids = Grids()
     variables = {}
     for name in dict.fromkeys(name for dataset in datasets for name in dataset.variables):
-        parts = [_Part(d, d.variables[name]) for d in datasets if name in d.variables]
+        parts = [Part(d, d.variables[name]) for d in datasets if name in d.variables]
         try:
             variable = _join(parts, grids)
         except FileError as error:  # Kept for later: the user may not want this variable.
@@ -41,16 +41,17 @@ def combine(datasets: Sequence[Dataset]) -> Dataset:
             variable = dataclasses.replace(variable, notes=(*variable.notes, note))
         variables[name] = variable
     notes = tuple(dict.fromkeys(note for dataset in datasets for note in dataset.notes))
-    return Dataset(f"{datasets[0].name} and {len(datasets) - 1} more", variables, notes=notes)
+    name = f"{datasets[0].name} and {len(datasets) - 1} more"
+    return Dataset(name, variables, notes=notes, files=tuple(datasets))
 
 
-class _Grids:
+class Grids:
     """The files' coordinates, each read once."""
 
     def __init__(self) -> None:
         self._known: dict[int, np.ndarray] = {}
 
-    def labels(self, part: _Part, dim: str) -> tuple[str, np.ndarray] | None:
+    def labels(self, part: Part, dim: str) -> tuple[str, np.ndarray] | None:
         coordinate = part.dataset.coordinate(part.variable, dim)
         if coordinate is None or not coordinate.is_coordinate:
             return None
@@ -58,15 +59,18 @@ class _Grids:
             self._known[id(coordinate)] = np.ma.getdata(coordinate.values())
         return coordinate.units, self._known[id(coordinate)]
 
-    def differ(self, first: _Part, other: _Part, axis: int) -> bool:
+    def differ(self, first: Part, other: Part, axis: int) -> bool:
         if first.variable.shape[axis] != other.variable.shape[axis]:
             return True
-        ours, theirs = (self.labels(part, part.variable.dims[axis]) for part in (first, other))
+        return self.differ_along(first, other, first.variable.dims[axis])
+
+    def differ_along(self, first: Part, other: Part, dim: str) -> bool:
+        ours, theirs = (self.labels(part, dim) for part in (first, other))
         if ours is None or theirs is None:
             return False
         return ours[0] != theirs[0] or not _same_labels(ours[1], theirs[1])
 
-    def continues(self, parts: list[_Part], dim: str) -> bool:
+    def continues(self, parts: list[Part], dim: str) -> bool:
         """Whether each file covers its own stretch of a coordinate, as tiles do."""
         labels = [self.labels(part, dim) for part in parts]
         ranges = sorted((min(v[1]), max(v[1])) for v in labels if v and v[1].size)
@@ -80,16 +84,21 @@ def _same_labels(ours: np.ndarray, theirs: np.ndarray) -> bool:
     return np.array_equal(ours, theirs, equal_nan=ours.dtype.kind == theirs.dtype.kind == "f")
 
 
-def _join(parts: list[_Part], grids: _Grids) -> Variable:
+def _join(parts: list[Part], grids: Grids) -> Variable:
     first = parts[0].variable
     if len(parts) == 1 or all(part.variable.build is None and part.variable.skip for part in parts):
         return first
     for part in parts:
-        _check_alike(parts[0], part)
+        check_alike(parts[0], part)
     axis = _joining_axis(parts, grids)
     if axis is None and first.is_coordinate:
         return first
-    dtype = _common_dtype(parts)
+    return joined(parts, axis)
+
+
+def joined(parts: list[Part], axis: int | None) -> Variable:
+    """The parts one after another along an axis, or with none, stacked along a new one."""
+    first, dtype = parts[0].variable, _common_dtype(parts)
     notes = [note for part in parts for note in part.variable.notes]
     if axis is None:
         dims, shape = (FILES, *first.dims), (len(parts), *first.shape)
@@ -106,10 +115,11 @@ def _join(parts: list[_Part], grids: _Grids) -> Variable:
         skip=first.skip if all(part.variable.skip for part in parts) else None,
         notes=tuple(dict.fromkeys(notes)),
         doubts=tuple(dict.fromkeys(doubt for part in parts for doubt in part.variable.doubts)),
+        joined=dims[axis or 0],
     )
 
 
-def _check_alike(first: _Part, part: _Part) -> None:
+def check_alike(first: Part, part: Part) -> None:
     ours, theirs = first.variable, part.variable
     if theirs.build is None or (theirs.problem is None) != (ours.problem is None):
         raise FileError(str(theirs.problem or ours.problem))
@@ -123,14 +133,14 @@ def _are_dates(*variables: Variable) -> bool:
     return all(are_dates(variable.attrs) for variable in variables)
 
 
-def _mismatch(first: _Part, part: _Part, what: str, ours: object, theirs: object) -> FileError:
+def _mismatch(first: Part, part: Part, what: str, ours: object, theirs: object) -> FileError:
     return FileError(
         f"{part.dataset.name}: {part.variable.name!r} has {what} {theirs}, "
         f"but {ours} in {first.dataset.name}; reduce these files separately"
     )
 
 
-def _joining_axis(parts: list[_Part], grids: _Grids) -> int | None:
+def _joining_axis(parts: list[Part], grids: Grids) -> int | None:
     """None if the files repeat one grid, as snapshots and the members of an ensemble do."""
     first, dims = parts[0], parts[0].variable.dims
     growing = [axis for axis, dim in enumerate(dims) if dim in first.dataset.growing]
@@ -152,12 +162,12 @@ def _joining_axis(parts: list[_Part], grids: _Grids) -> int | None:
     return axis
 
 
-def _is_time(part: _Part, dim: str) -> bool:
+def _is_time(part: Part, dim: str) -> bool:
     coordinate = part.dataset.coordinate(part.variable, dim)
     return dim.lower() == "time" or (coordinate is not None and _are_dates(coordinate))
 
 
-def _common_dtype(parts: list[_Part]) -> np.dtype:
+def _common_dtype(parts: list[Part]) -> np.dtype:
     first = parts[0]
     for part in parts:
         ours, theirs = first.variable.dtype, part.variable.dtype
@@ -169,13 +179,13 @@ def _common_dtype(parts: list[_Part]) -> np.dtype:
     return np.result_type(*(part.variable.dtype for part in filled))
 
 
-def _needs_new_epoch(first: _Part, part: _Part) -> bool:
+def _needs_new_epoch(first: Part, part: Part) -> bool:
     ours, theirs = first.variable, part.variable
     return _are_dates(ours, theirs) and ours.units != theirs.units
 
 
 def _concatenate(
-    parts: list[_Part], axis: int | None, dtype: np.dtype, chunking: Chunking
+    parts: list[Part], axis: int | None, dtype: np.dtype, chunking: Chunking
 ) -> da.Array:
     each = chunking if chunking.is_size else Chunking()
     arrays = [part.variable.array(each) for part in parts]

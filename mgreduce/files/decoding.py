@@ -11,6 +11,13 @@ import numpy as np
 # Once applied, these no longer describe the values.
 PACKING_ATTRS = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
 
+# What stands in a text file for a number or a date that is not there.
+MISSING_WORDS = frozenset(
+    spelling
+    for word in ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "-NaN", "+NaN", "Null", "None", "\\N")
+    for spelling in (word, word.lower(), word.upper())
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class Decoding:

@@ -16,6 +16,10 @@ class CalendarError(FileError):
     """Dates cannot be decoded, which matters only to work that needs them."""
 
 
+class MisfitError(ValueError):
+    """Labels or weights do not suit one variable, though they may suit others."""
+
+
 class NoRowsError(FileError):
     """A table has only its header. Among other files that is no fault: a day with no sales."""
 
@@ -41,12 +45,12 @@ def truncated(name: str, needed: int, held: int) -> FileError:
     )
 
 
-def require(module: str, name: str) -> ModuleType:
-    """Import a library of the `files` extra, which the file `name` needs."""
+def require(module: str, name: str, extra: str = "files") -> ModuleType:
+    """Import a library of an extra, which the file `name` needs."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
         raise ImportError(
             f"{name}: needs {error.name or module}, which is not installed; "
-            "in mgreduce's checkout, run: pip install '.[files]'"
+            f"in mgreduce's checkout, run: pip install '.[{extra}]'"
         ) from error

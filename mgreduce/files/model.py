@@ -1,7 +1,7 @@
 """What every reader gives: variables that are described now and read later."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import dask
@@ -49,15 +49,31 @@ class Variable:
     is_coordinate: bool = False
     notes: tuple[str, ...] = ()  # What the user should know of how it is read.
     doubts: tuple[Doubt, ...] = ()  # Notes that are due only if certain values occur.
+    text: Callable[[Chunking], da.Array] | None = None  # Its cells as written, to label groups.
+    is_code: bool = False  # Whether its numbers have leading zeros, which a label must keep.
+    joined: str | None = None  # The dimension along which it continues from file to file.
 
     @property
     def units(self) -> str:
         return str(self.attrs.get("units", ""))
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.dims, self.shape, strict=True))
+
     def array(self, chunking: Chunking | None = None) -> da.Array:
         if self.build is None:
             raise FileError(str(self.problem))
         return self.build(chunking or Chunking())
+
+    def mapped(self, function: Callable[[Any], Any], meta: np.ndarray) -> "Variable":
+        """With a function applied to each chunk. `meta` is an array of the kind that it gives."""
+
+        def build(chunking: Chunking) -> da.Array:
+            like = meta.ravel()[:0].reshape((0,) * len(self.dims)) if self.dims else meta
+            return self.array(chunking).map_blocks(function, dtype=meta.dtype, meta=like)
+
+        return Variable(self.name, self.dims, self.shape, meta.dtype, build=build)
 
     def values(self) -> np.ndarray:
         """Read it here and now: for coordinates, which are small."""
@@ -70,13 +86,19 @@ class Dataset:
     variables: dict[str, Variable]
     growing: frozenset[str] = frozenset()  # Unlimited dimensions, along which files continue.
     notes: tuple[str, ...] = ()
+    files: tuple["Dataset", ...] = ()  # What it is made of, if there are several.
 
-    def coordinate(self, variable: Variable, dim: str) -> Variable | None:
-        """The labels along one of a variable's dimensions, from its group or one above."""
+    def near(self, variable: Variable, name: str) -> Iterator[Variable]:
+        """The variables of this name in another's group and in those above, nearest first."""
         groups = variable.name.split("/")[:-1]
         for depth in range(len(groups), -1, -1):
-            found = self.variables.get("/".join([*groups[:depth], dim]))
-            if found and found.build and found.dims == (dim,):
+            if found := self.variables.get("/".join([*groups[:depth], name])):
+                yield found
+
+    def coordinate(self, variable: Variable, dim: str) -> Variable | None:
+        """The labels along one of a variable's dimensions."""
+        for found in self.near(variable, dim):
+            if found.build and found.dims == (dim,):
                 return found if found.shape[0] == variable.shape[variable.dims.index(dim)] else None
         return None
 

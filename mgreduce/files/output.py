@@ -2,16 +2,19 @@
 
 import dataclasses
 import errno
+import functools
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from mgreduce.files import writers
+from mgreduce.files import picture, writers
 from mgreduce.files.errors import require
 from mgreduce.files.locate import ZARR_MARKERS
-from mgreduce.files.results import Result
+from mgreduce.files.results import Histogram, Result
 from mgreduce.files.source import Source, is_url
+
+PICTURES = (".png", ".svg", ".pdf")
 
 # A suffix's writer, and the libraries that it needs.
 _FORMATS = {
@@ -34,10 +37,16 @@ class Output:
         output = cls(name, Path(name).expanduser().resolve(), Path(name).suffix.lower())
         if is_url(name):
             raise ValueError(f"{name}: results can be written only to a local path")
-        if output.suffix not in _FORMATS:
-            raise ValueError(f"{name}: the output's name must end in {', '.join(_FORMATS)}")
-        for library in _FORMATS[output.suffix][1]:
-            require(library, name)
+        if output.suffix in PICTURES:
+            require("matplotlib", name, "plot")
+        elif output.suffix in _FORMATS:
+            for library in _FORMATS[output.suffix][1]:
+                require(library, name)
+        else:
+            raise ValueError(
+                f"{name}: the output's name must end in {', '.join(_FORMATS)}, "
+                f"or for a picture of a histogram, {', '.join(PICTURES)}"
+            )
         output._protect(inputs)
         output._check_place()
         return output
@@ -67,10 +76,19 @@ class Output:
             raise ValueError(f"{self.name}: it exists and is of another kind; choose another name")
 
     def write(self, results: Sequence[Result]) -> None:
+        self._save(functools.partial(_FORMATS[self.suffix][0], results))
+
+    def write_histograms(self, histograms: Sequence[Histogram]) -> None:
+        if self.suffix in PICTURES:
+            self._save(functools.partial(picture.draw, histograms))
+        else:
+            self.write([histogram.as_table() for histogram in histograms])
+
+    def _save(self, write: Callable[[Path], None]) -> None:
         try:
             with tempfile.TemporaryDirectory(prefix=".mgreduce-", dir=self.path.parent) as folder:
                 draft = Path(folder, f"new{self.suffix}")
-                _FORMATS[self.suffix][0](results, draft)
+                write(draft)
                 self._publish(draft, Path(folder, "old"))
         except OSError as error:
             raise OSError(error.errno, error.strerror or str(error), self.name) from error

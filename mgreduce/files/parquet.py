@@ -7,13 +7,15 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mgreduce.files.arrow import to_numpy
+from mgreduce.files.arrow import to_numpy, to_words
 from mgreduce.files.chunking import Storage
+from mgreduce.files.dates import TIME_ZONE
 from mgreduce.files.model import ROWS, Dataset, Options, Variable, unreadable
 from mgreduce.files.source import Source
 from mgreduce.files.stored import Box, Stored, variables_of
@@ -22,6 +24,9 @@ _BATCH_ROWS = 1 << 18
 _BUFFER = 1 << 20
 _MAX_WHOLE_GROUP = 1 << 26  # Rows. A larger row group is read in parts, to bound memory.
 _INT64_DIGITS = 18
+_WORDS = np.dtype(object, metadata={"vlen": str})  # Strings, marked as h5py marks them.
+_WORD_BYTES = 64  # A guess, for a string that occurs once.
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def read(source: Source, options: Options) -> Dataset:
@@ -29,8 +34,8 @@ def read(source: Source, options: Options) -> Dataset:
     schema = metadata.schema.to_arrow_schema()
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     statistics = _statistics(metadata)
-    partitions = re.findall(r"([^/=]+)=[^/]*/", source.name)
-    variables = {key: unreadable(source.name, key, "only in folder names") for key in partitions}
+    partitions = re.findall(r"([^/=]+)=([^/]*)/", source.name)
+    variables = {key: _partition(source, key, value) for key, value in partitions}
     for path, field in _leaves(schema, ()):
         for variable in _variables(source, path, field, statistics[".".join(path)], options):
             if variable.name in index:
@@ -73,22 +78,41 @@ def _variables(
     kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
     dtype = _dtype(kind, statistics)
     if dtype is None:
-        yield unreadable(source.name, name, "text" if "string" in str(kind) else str(kind))
+        yield unreadable(source.name, name, str(kind))
         return
-    lengths = [group.num_rows for group in _row_groups(_footer(source))]
-    longest = max(lengths, default=1)
-    storage = Storage(dtype.itemsize, (longest if longest <= _MAX_WHOLE_GROUP else 1,))
     units = (field.metadata or {}).get(b"units", b"").decode(errors="replace")
     masks = dtype.kind in "biu" and any(s is None or s.null_count != 0 for s in statistics)
     column = _Column(source, path, dtype, masks)
     attrs = {"units": units} if units else {}
-    stored = Stored(source, name, (ROWS,), (sum(lengths),), dtype, column, storage, attrs, masks)
+    if zone := getattr(kind, "tz", None):
+        attrs[TIME_ZONE] = zone
+    stored = dataclasses.replace(_stored(source, name, dtype, column), attrs=attrs, masks=masks)
     for variable in variables_of(stored, options.missing):
         if pa.types.is_decimal(kind) and dtype.kind == "f":
             variable = dataclasses.replace(variable, notes=(f"{kind} is rounded to float64",))
         if pa.types.is_null(kind):
             variable = dataclasses.replace(variable, skip="empty")
         yield variable
+
+
+def _stored(source: Source, name: str, dtype: np.dtype, read: Any) -> Stored:
+    lengths = [group.num_rows for group in _row_groups(_footer(source))]
+    longest = max(lengths, default=1)
+    itemsize = _WORD_BYTES if dtype == _WORDS else dtype.itemsize
+    storage = Storage(itemsize, (longest if longest <= _MAX_WHOLE_GROUP else 1,))
+    return Stored(source, name, (ROWS,), (sum(lengths),), dtype, read, storage)
+
+
+def _partition(source: Source, key: str, value: str) -> Variable:
+    """A column that has one value in each file, given by a folder's name."""
+    read = functools.partial(_repeated, "" if value == _NULL_PARTITION else unquote(value))
+    [variable] = variables_of(_stored(source, key, _WORDS, read), ())
+    refusal = unreadable(source.name, key, "only in folder names")
+    return dataclasses.replace(variable, skip=refusal.skip, problem=refusal.problem)
+
+
+def _repeated(word: str, box: Box) -> np.ndarray:
+    return np.full(box[0].stop - box[0].start, word, object)
 
 
 def _fits_int64(statistics: Any) -> bool:
@@ -109,6 +133,8 @@ def _dtype(kind: pa.DataType, statistics: list[Any]) -> np.dtype | None:
         return np.dtype(f"f{kind.byte_width}")
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         return np.dtype(str(kind))
+    if str(kind) in ("string", "large_string", "string_view"):
+        return _WORDS
     return np.dtype("i1") if pa.types.is_null(kind) else None
 
 
@@ -156,6 +182,8 @@ class _Column:
     def _convert(self, array: pa.Array) -> np.ndarray:
         if pa.types.is_dictionary(array.type):
             array = array.dictionary_decode()
+        if self.dtype == _WORDS:
+            return to_words(array)
         if pa.types.is_decimal(array.type):
             array = array.cast(pa.string())  # Arrow's direct cast does not round correctly.
         if self.dtype.kind not in "mM":

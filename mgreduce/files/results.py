@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,7 @@ from mgreduce.files.decoding import are_dates
 from mgreduce.files.errors import CalendarError
 from mgreduce.files.model import Dataset, Variable
 
-_IN_DATA_UNITS = ("sum", "mean", "std", "min", "max")
-_POINTS_IN_TIME = ("mean", "min", "max")
+_WITHOUT_UNITS = ("count", "count_nonzero", "argmin", "argmax", "prod", "any", "all")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,24 +43,55 @@ class Result:
     dims: tuple[str, ...]  # Those that remain.
     reduced: tuple[str, ...]
     stats: dict[str, np.ndarray]
-    missing: np.ndarray  # How many values each output left out.
+    missing: np.ndarray | None  # How many values each output left out.
     coordinates: dict[str, Coordinate]
+    by: str | None = None  # The dimension along which groups lie.
+    weights: Variable | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return next(iter(self.stats.values())).shape
+
+    def labels(self, dim: str) -> list[str]:
+        if (coordinate := self.coordinates.get(dim)) and coordinate.dims == (dim,):
+            return coordinate.labels()
+        return list(map(str, range(self.shape[self.dims.index(dim)])))
 
     def units_of(self, stat: str) -> str:
-        units = self.variable.units
+        units, of_weights = self.variable.units, self.weights.units if self.weights else ""
         step, since, _ = units.partition(" since ")
         if stat == "var" and units:
             return f"{step}^2" if step.isalpha() else f"({step})^2"
-        if stat not in _IN_DATA_UNITS or (since and stat == "sum"):
-            return ""
-        return units if stat in _POINTS_IN_TIME else step
+        if stat in _WITHOUT_UNITS or (since and stat == "sum"):
+            return of_weights if stat == "count" else ""
+        if stat == "sum" and of_weights:
+            return f"{units} {of_weights}" if units else ""
+        return step if stat == "std" else units
+
+
+@dataclasses.dataclass(frozen=True)
+class Histogram:
+    variable: Variable
+    counts: np.ndarray  # Sums of weights, if there are any.
+    edges: np.ndarray
+    missing: int
+    weights: Variable | None
+
+    @property
+    def title(self) -> str:
+        units = self.variable.units
+        return self.variable.name + (f" ({units})" if units else "")
+
+    def as_table(self) -> Result:
+        columns = {"from": self.edges[:-1], "to": self.edges[1:], "count": self.counts}
+        return Result(self.variable, ("bin",), (), columns, None, {}, weights=self.weights)
 
 
 def coordinates_of(
     dataset: Dataset, variable: Variable, dims: Sequence[str]
 ) -> dict[str, Coordinate]:
     """The variable's coordinates that still apply once only `dims` remain."""
-    sizes = dict(zip(variable.dims, variable.shape, strict=True))
+    sizes = variable.sizes
     found = [dataset.coordinate(variable, dim) for dim in dims]
     found += [dataset.variables[n] for n in referenced(variable, "coordinates", dataset.variables)]
     coordinates = {}
@@ -96,6 +126,12 @@ def as_text(value: Any) -> str:
     return re.sub(r"^\((.*j)\)$", r"\1", str(value)) if np.iscomplexobj(value) else str(value)
 
 
+def unused(name: str, taken: Collection[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
 @dataclasses.dataclass(frozen=True)
 class Grid:
     """Results as one long table: a row for each output of each variable."""
@@ -113,22 +149,18 @@ class Grid:
 
     @property
     def header(self) -> list[str]:
-        return ["variable", "units", *self.dims, *self.stats, "missing"]
+        tallied = any(result.missing is not None for result in self.results)
+        return ["variable", "units", *self.dims, *self.stats, *["missing"] * tallied]
 
     def rows(self, most: int | None = None) -> Iterator[tuple[list[str], list[str]]]:
         """Each row's labels, which are the user's text, and its numbers: `most` for a variable."""
         dims, stats = self.dims, self.stats
         for result in self.results:
-            places = itertools.product(*(_labels(result, dim) for dim in result.dims))
-            columns = [result.stats.get(stat) for stat in stats] + [result.missing]
+            places = itertools.product(*map(result.labels, result.dims))
+            columns = [result.stats.get(stat) for stat in stats]
+            columns += [] if result.missing is None else [result.missing]
             cells = [itertools.repeat("") if c is None else map(as_text, c.flat) for c in columns]
             for place, *numbers in itertools.islice(zip(places, *cells, strict=False), most):
                 where = dict(zip(result.dims, place, strict=True))
                 labels = [result.variable.name, result.variable.units]
                 yield labels + [where.get(dim, "") for dim in dims], numbers
-
-
-def _labels(result: Result, dim: str) -> list[str]:
-    if (coordinate := result.coordinates.get(dim)) and coordinate.dims == (dim,):
-        return coordinate.labels()
-    return list(map(str, range(result.missing.shape[result.dims.index(dim)])))

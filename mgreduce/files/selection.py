@@ -11,15 +11,23 @@ _MOST_LISTED = 20
 
 
 def named(dataset: Dataset, name: str) -> Variable:
-    alike = (v for key, v in dataset.variables.items() if _spelling(key) == _spelling(name))
-    variable = dataset.variables.get(name) or next(alike, None)
+    variable = find(dataset, name)
     if variable is None:
-        close = difflib.get_close_matches(name, dataset.variables, n=1)
-        hint = f"did you mean {close[0]!r}? It has" if close else "it has"
-        raise FileError(f"{dataset.name}: no variable {name!r}; {hint} {listed(dataset.variables)}")
+        raise unknown(dataset, name)
     if variable.problem:
         raise FileError(str(variable.problem))
     return variable
+
+
+def find(dataset: Dataset, name: str) -> Variable | None:
+    alike = (v for key, v in dataset.variables.items() if _spelling(key) == _spelling(name))
+    return dataset.variables.get(name) or next(alike, None)
+
+
+def unknown(dataset: Dataset, name: str) -> FileError:
+    close = difflib.get_close_matches(name, dataset.variables, n=1)
+    hint = f"did you mean {close[0]!r}? It has" if close else "it has"
+    return FileError(f"{dataset.name}: no variable {name!r}; {hint} {listed(dataset.variables)}")
 
 
 def _spelling(name: str) -> str:

@@ -48,6 +48,7 @@ def variables_of(stored: Stored, missing: Sequence[Any]) -> Iterator[Variable]:
             shape=stored.shape,
             dtype=stored.dtype,
             build=as_is if reason == "text" else None,
+            text=as_is if reason == "text" else None,
         )
     elif any(np.size(stored.attrs.get(key, 0)) != 1 for key in ("scale_factor", "add_offset")):
         yield unreadable(stored.source.name, stored.name, "not one scale or offset, but a list")

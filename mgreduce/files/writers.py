@@ -3,14 +3,14 @@
 import csv
 import re
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mgreduce import __version__
-from mgreduce.files.results import Grid, Result
+from mgreduce.files.results import Grid, Result, unused
 
 _CELL_METHODS = {
     "sum": "sum",
@@ -19,6 +19,7 @@ _CELL_METHODS = {
     "std": "standard_deviation",
     "min": "minimum",
     "max": "maximum",
+    "median": "median",
 }
 _COORDINATE_ATTRS = ("units", "calendar", "standard_name", "long_name", "axis", "positive")
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
@@ -39,11 +40,11 @@ def _inert(text: str) -> str:
 
 
 def write_npy(results: Sequence[Result], path: Path) -> None:
-    """One statistic is a plain array; several are the fields of a structured one."""
-    arrays: dict[str, np.ndarray] = {}
+    """One statistic is a plain array; several, and groups' labels, are fields of one."""
+    arrays = _group_field(results)
     for result in results:
         for stat, values in result.stats.items():
-            name = _unused(f"{result.variable.name}_{stat}", arrays)
+            name = unused(f"{result.variable.name}_{stat}", arrays)
             arrays[name] = _unmasked(name, values)
     first, *others = arrays.values()
     if any(other.shape != first.shape for other in others):
@@ -53,6 +54,21 @@ def write_npy(results: Sequence[Result], path: Path) -> None:
         for name, array in arrays.items():
             first[name] = array
     np.save(path, first, allow_pickle=False)
+
+
+def _group_field(results: Sequence[Result]) -> dict[str, np.ndarray]:
+    first = results[0]
+    if first.by is None:
+        return {}
+    labels, axis = first.coordinates[first.by].values, first.dims.index(first.by)
+    for other in results:
+        if other.dims != first.dims or not np.array_equal(
+            other.coordinates[first.by].values, labels
+        ):
+            raise ValueError("the results differ in their groups; choose one --var, or write .nc")
+    labels = labels.astype(str) if labels.dtype.kind == "O" else labels
+    along = labels.reshape(-1, *(1,) * (len(first.dims) - axis - 1))
+    return {first.by: np.broadcast_to(along, first.shape)}
 
 
 def _unmasked(name: str, values: np.ndarray) -> np.ndarray:
@@ -74,7 +90,7 @@ def _filled(values: np.ndarray) -> np.ndarray:
 
 def write_netcdf(results: Sequence[Result], path: Path) -> None:
     dataset = _to_xarray(results)
-    for name, array in dataset.data_vars.items():
+    for name, array in list(dataset.variables.items()):
         if array.dtype == np.float16:  # netCDF has no such type, and widening is exact.
             dataset[name] = array.astype(np.float32)
     dataset.to_netcdf(path, engine="h5netcdf")
@@ -116,7 +132,7 @@ def _one_variable(result: Result, taken: set[Any]) -> Any:
         coordinates[_legal(name)] = _entry(coordinate.dims, coordinate.values, attrs)
     arrays = {}
     for stat, values in result.stats.items():
-        name = _unused(_legal(f"{result.variable.name}_{stat}"), {*taken, *coordinates})
+        name = unused(_legal(f"{result.variable.name}_{stat}"), {*taken, *coordinates})
         arrays[name] = _entry(result.dims, values, _attrs(result, stat))
     return xr.Dataset(arrays, coordinates)
 
@@ -124,6 +140,8 @@ def _one_variable(result: Result, taken: set[Any]) -> Any:
 def _attrs(result: Result, stat: str) -> dict[str, Any]:
     source = result.variable.attrs
     attrs = {"long_name": f"{stat} of {source.get('long_name', result.variable.name)}"}
+    if result.weights:
+        attrs["weights"] = result.weights.name
     if result.variable.dtype.kind not in "mM" and (units := result.units_of(stat)):
         attrs["units"] = units
         if " since " in units and "calendar" in source:
@@ -156,9 +174,3 @@ def _with_fill(values: np.ndarray) -> tuple[np.ndarray, Any]:
 def _legal(name: str) -> str:
     """netCDF's names start with a letter, digit or underscore, and have no slash."""
     return re.sub(r"^\W|[/\\\x00-\x1f\x7f]", "_", name)
-
-
-def _unused(name: str, taken: Collection[str]) -> str:
-    while name in taken:
-        name += "_"
-    return name

@@ -13,36 +13,14 @@ from click.testing import CliRunner
 from mgreduce import __version__
 from mgreduce.backends import gpu_available
 from mgreduce.cli import main
+from tests.cli.support import DATA, PLACES, as_json, invoke, needs_data, printed, refusal, table
 
-DATA = Path(__file__).parents[3] / "shared" / "data"
-needs_data = pytest.mark.skipif(not DATA.exists(), reason="the public data is absent")
 GRID = np.array([[1e17, 3, np.nan], [-1e17, 5, np.nan]])
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def grid(folder):
     np.save("grid.npy", GRID)
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(main, ["reduce", *map(str, arguments)])
-
-
-def printed(*arguments):
-    result = invoke(*arguments)
-    assert result.exit_code == 0, result.stderr
-    return result.stdout
-
-
-def as_json(*arguments):
-    return json.loads(printed(*arguments, "--json"), parse_constant=pytest.fail)
-
-
-def table(text):
-    pytest.importorskip("pyarrow")
-    Path("t.csv").write_text(text, encoding="utf-8")
-    return "t.csv"
 
 
 def is_nearest(value, true, power=1):
@@ -153,11 +131,7 @@ def test_names_stay_text():
 def test_bad_input_gets_one_line(arguments, expected):
     np.save("words.npy", ["a"])
     Path("link.npy").hardlink_to("grid.npy")
-    result = invoke(*arguments)
-    assert (result.exit_code > 0, result.stdout) == (True, "")
-    [line] = result.stderr.splitlines()
-    assert line.startswith("mgreduce: error: ")
-    assert expected in line
+    assert expected in refusal(*arguments)
 
 
 def test_npy_and_csv_output():
@@ -237,11 +211,6 @@ CLIMATE = {
     "A1B_north_america.nc": "air_temperature K 435120 1.2465215e+08 286.47763 10.598672 "
     "257.31882 306.0733 0",
 }
-PLACES = [
-    pytest.param([], id="threads"),
-    pytest.param(["--device", "cuda"], id="gpu", marks=pytest.mark.gpu),
-    pytest.param(["--device", "cuda", "--workers", "1"], id="gpu-worker", marks=pytest.mark.gpu),
-]
 
 
 @needs_data
@@ -312,7 +281,7 @@ def test_version_and_completion():
     assert CliRunner().invoke(main, ["--version"]).stdout == f"mgreduce {__version__}\n"
     words = {"COMP_WORDS": "mgreduce reduce --stat sum,me", "COMP_CWORD": "3"}
     result = CliRunner().invoke(main, env={"_MGREDUCE_COMPLETE": "bash_complete", **words})
-    assert result.stdout == "plain,sum,mean\n"
+    assert result.stdout == "plain,sum,mean\nplain,sum,median\n"
 
 
 @pytest.mark.parametrize("kind", ["NETCDF3_CLASSIC", "NETCDF4"])

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from mgreduce.files.decoding import MISSING_WORDS
 from mgreduce.files.errors import FileError, NoRowsError
 from mgreduce.files.model import ROWS, Dataset, Options
 from mgreduce.files.source import Source
@@ -20,7 +21,7 @@ BLOCK_BYTES = 8 << 20  # Its cells take several times this in memory, in every t
 def read(source: Source, options: Options) -> Dataset:
     _check(source.name, options)
     marks = [options.decimal] if options.decimal else numbers.MARKS
-    missing = numbers.MISSING.union(marker.strip() for marker in options.missing)
+    missing = MISSING_WORDS.union(marker.strip() for marker in options.missing)
     layout, whole = _find_table(source, options, Cells(numbers.any_number(marks), missing))
     blocks = list(cut(whole, options.chunk_bytes or BLOCK_BYTES))
     found = survey(blocks, missing, marks, options.compute)

@@ -24,6 +24,7 @@ class Column:
     problem: str | None = None
     culprit: Cell | None = None  # The cell that `problem` is about.
     notes: tuple[str, ...] = ()
+    is_code: bool = False
 
 
 def decide(columns: Sequence[Tallies], rows: int, delimiter: str) -> list[Column]:
@@ -87,7 +88,7 @@ def _typed(tally: Tally, mark: str, rows: int) -> Column:
         return Column(mark, np.dtype(np.float64), notes=(note,) * rounds)
     for dtype in (np.int64,) if tally.negative else (np.int64, np.uint64):
         if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
-            return Column(mark, np.dtype(dtype), masked=tally.numbers < rows)
+            return Column(mark, np.dtype(dtype), masked=tally.numbers < rows, is_code=tally.padded)
     reason = "integers that need more than 64 bits"
     return Column(skip=reason, problem=f"{reason}; write them as 1e30 to have them rounded")
 

@@ -13,11 +13,6 @@ import pyarrow.compute as pc
 from mgreduce.files.arrow import to_numpy
 
 MARKS = (".", ",")
-MISSING = frozenset(
-    spelling
-    for word in ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "-NaN", "+NaN", "Null", "None", "\\N")
-    for spelling in (word, word.lower(), word.upper())
-)
 
 _MINUS = "\u2212"
 _SPACERS = " '\u2019\u00a0\u2009\u202f"  # These separate thousands under either decimal mark.

@@ -40,6 +40,7 @@ class Tally:
     words: frozenset[str] = frozenset()
     first_text: Cell | None = None
     first_grouped: Cell | None = None  # A number in which the other mark separates thousands.
+    padded: bool = False  # Whether an integer has a leading zero.
 
     def __add__(self, later: "Tally") -> "Tally":
         ends = self.extremes + later.extremes
@@ -52,6 +53,7 @@ class Tally:
             self.words if len(self.words) > MOST_WORDS else self.words | later.words,
             self.first_text or later.first_text,
             self.first_grouped or later.first_grouped,
+            self.padded or later.padded,
         )
 
 
@@ -125,7 +127,9 @@ def _tally_numbers(plain: pa.Array) -> Tally:
     long = integers.filter(pc.greater(pc.binary_length(integers), _SAFE_DIGITS))
     signed = integers.filter(pc.starts_with(integers, "-"))
     negative = bool(pc.any(pc.not_equal(pc.ascii_ltrim(signed, "-0"), "")).as_py())
-    return Tally(len(plain), 0, len(integers), negative, _extremes(long))
+    zeros = integers.filter(pc.starts_with(integers, "0"))
+    padded = bool(pc.any(pc.not_equal(zeros, "0")).as_py())
+    return Tally(len(plain), 0, len(integers), negative, _extremes(long), padded=padded)
 
 
 def _extremes(integers: pa.Array) -> tuple[int, int]:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from dask.tokenize import tokenize
 
+from mgreduce.files.arrow import to_words
 from mgreduce.files.chunking import Chunking
 from mgreduce.files.decoding import Decoding, decoding_for
 from mgreduce.files.errors import reading
@@ -42,6 +43,14 @@ class Table:
         array = self.cells.map_blocks(parse, chunks=(self.lengths,), dtype=parse.dtype, meta=meta)
         return array if chunking.is_size else array.rechunk(chunking.lengths((ROWS,)))
 
+    def words(self, index: int, chunking: Chunking) -> da.Array:
+        read, meta = functools.partial(_words, index), np.empty(0, object)
+        return self.cells.map_blocks(read, chunks=(self.lengths,), dtype=object, meta=meta)
+
+
+def _words(index: int, holder: np.ndarray) -> np.ndarray:
+    return to_words(holder[0][index])
+
 
 def _split(blocks: np.ndarray) -> np.ndarray:
     holder = np.empty(1, object)
@@ -68,7 +77,15 @@ class _Parse:
 def variable_of(table: Table, index: int, name: str, units: str, column: Column) -> Variable:
     file = table.blocks[0].source.name
     attrs = {"units": units} if units else {}
-    variable = Variable(name, (ROWS,), (sum(table.lengths),), attrs=attrs, skip=column.skip)
+    variable = Variable(
+        name,
+        (ROWS,),
+        (sum(table.lengths),),
+        attrs=attrs,
+        skip=column.skip,
+        text=functools.partial(table.words, index),
+        is_code=column.is_code,
+    )
     if column.dtype is None:
         return dataclasses.replace(variable, problem=_Problem(file, index, name, column))
     decoding = decoding_for(column.dtype, {}, [m.replace(column.mark, ".") for m in table.markers])

@@ -1,0 +1,114 @@
+"""Lazy statistics other than quantiles: plain, weighted or by groups. All share one reading."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from mgreduce.api import arguments
+from mgreduce.api.call import run
+from mgreduce.api.groups import groupby
+from mgreduce.api.summary import describe
+from mgreduce.api.weights import weighted_dtype, weighted_request
+from mgreduce.backends.dispatch import Settings
+from mgreduce.cli.operands import Operands
+from mgreduce.cli.question import Question
+from mgreduce.reductions.request import Output
+
+USED = "used"  # Always given: how many values each output has, whatever their weights.
+
+_POSITIONS = ("argmin", "argmax")
+_EXTREMES = ("min", "max")
+
+
+def plain(operands: Operands, stats: Sequence[str], question: Question) -> dict[str, Any]:
+    array, axis = operands.values, _axis(operands)
+    how = {"ddof": question.ddof, **question.settings}
+    values = describe(
+        array, axis, stats=[*(s for s in stats if s not in _POSITIONS), "count"], **how
+    )
+    if positions := [stat for stat in stats if stat in _POSITIONS]:
+        values |= describe(_masked(array), axis, stats=positions, **how)
+    return {USED: values["count"], **values}
+
+
+def weighted(operands: Operands, stats: Sequence[str], question: Question) -> dict[str, Any]:
+    """As for groups, the count is the sum of the weights, and extremes need a nonzero weight."""
+    array, weights, axis, how = (
+        operands.values,
+        operands.weights,
+        _axis(operands),
+        question.settings,
+    )
+    values = {USED: describe(array, axis, stats="count", where=operands.has_weight, **how)["count"]}
+    if extremes := [stat for stat in stats if stat in _EXTREMES]:
+        where = operands.carries_weight
+        values |= describe(_maskable(array), axis, stats=extremes, where=where, **how)
+    if sums := {
+        stat: "weight" if stat == "count" else stat for stat in stats if stat not in values
+    }:
+        outputs = tuple(Output(s, weighted_dtype(s, array, weights, None)) for s in sums.values())
+        request = weighted_request(outputs, array, weights, True, ddof=question.ddof, quiet=True)
+        settings = Settings(*arguments.device_and_strategy(**how))
+        found = run(
+            request,
+            array,
+            operands.axes,
+            settings,
+            weights=weights,
+            keepdims=False,
+            split_every=None,
+        )
+        values |= zip(sums, found, strict=True)
+    return values
+
+
+def grouped(
+    operands: Operands, stats: Sequence[str], question: Question, count: int
+) -> dict[str, Any]:
+    """The operands have one reduced axis, and `count` groups take its place."""
+    assert operands.codes is not None
+    (axis,), groups = operands.axes, np.arange(count)
+    codes = operands.codes[
+        tuple(slice(None) if n == axis else 0 for n in range(operands.codes.ndim))
+    ]
+    how = {"axis": axis, "groups": groups, "ddof": question.ddof, **question.settings}
+
+    def each_group(stat: str, weights: da.Array | None) -> da.Array:
+        array = _maskable(operands.values) if stat in _EXTREMES else operands.values
+        name = stat if stat == "count" else f"nan{stat}"
+        return groupby(array, codes, name, weights=weights, **how)[0]
+
+    values = {stat: each_group(stat, operands.weights) for stat in stats}
+    return {USED: each_group("count", operands.has_weight), **values}
+
+
+def span(operands: Operands, question: Question) -> dict[str, Any]:
+    """The least and the greatest of the values that have a weight, even one of zero."""
+    where = True if operands.weights is None else operands.has_weight
+    stats = ("count", *_EXTREMES)
+    values = describe(_maskable(operands.values), stats=stats, where=where, **question.settings)
+    return {USED: values.pop("count"), **values}
+
+
+def _axis(operands: Operands) -> tuple[int, ...] | None:
+    return None if len(operands.axes) == operands.values.ndim else operands.axes
+
+
+def _maskable(array: da.Array) -> da.Array:
+    """Where every weight is zero there is no extreme, and integers need a mask to say so."""
+    if array.dtype.kind not in "biu":
+        return array
+    return array.map_blocks(np.ma.asarray, meta=np.ma.asarray(array._meta))
+
+
+def _masked(array: da.Array) -> da.Array:
+    """Where all is NaN, as over land, argmax is an error; where all is masked, it is masked."""
+    if array.dtype.kind in "biu":
+        return array
+    return array.map_blocks(_mask_nan, meta=_mask_nan(np.zeros((0,) * array.ndim, array.dtype)))
+
+
+def _mask_nan(chunk: np.ndarray) -> np.ndarray:
+    return np.ma.masked_array(chunk, np.isnan(chunk))

@@ -1,0 +1,106 @@
+"""A histogram of each variable: one pass for its range, unless that is given, and one to count."""
+
+import warnings
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from mgreduce.api.histogram import histogram
+from mgreduce.cli import formulas
+from mgreduce.cli.connect import Session
+from mgreduce.cli.messages import naming
+from mgreduce.cli.operands import Operands
+from mgreduce.cli.question import Binning, Question, Task
+from mgreduce.files.results import Histogram
+from mgreduce.reductions.edges import equal_edges, seen_as
+
+DEFAULT_BINS = 20
+
+
+def answer(
+    tasks: list[Task], question: Question, session: Session, remarks: list[str]
+) -> list[Histogram]:
+    """The histograms. What the user should know of them is added to `remarks`."""
+    assert question.histogram is not None
+    bins, limits = asked = question.histogram
+    operands = [Operands.of(task, question.chunks) for task in tasks]
+    spans = [formulas.span(each, question) for each in operands]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # Of no values, and of booleans.
+        if limits is None and not isinstance(bins, tuple):
+            spans = session.compute(spans, progress=True)
+        lazy = []
+        for task, each, span in zip(tasks, operands, spans, strict=True):
+            with naming(task.variable.name):
+                how = {
+                    "weights": _without_gaps(each.weights),
+                    "device": question.settings["device"],
+                }
+                binning = _binning(asked, each.values.dtype, span)
+                lazy.append(histogram(each.values, *binning, **how))
+        spans, found = session.compute((spans, lazy), progress=True)
+    histograms = []
+    for task, span, (counts, edges) in zip(tasks, spans, found, strict=True):
+        remarks += task.doubts(span)
+        if np.ma.filled(span["min"] < edges[0], False) or np.ma.filled(
+            span["max"] > edges[-1], False
+        ):
+            remarks.append(
+                f"{task.variable.name}: it runs from {span['min']!s} to {span['max']!s}, "
+                "and values outside the bins are left out"
+            )
+        missing = task.length - int(span[formulas.USED])
+        histograms.append(Histogram(task.variable, counts, edges, missing, task.weights))
+    return histograms
+
+
+def _binning(asked: Binning, dtype: np.dtype, span: dict[str, Any]) -> tuple[Any, Any]:
+    """The `bins` and `range` of `mg.histogram`."""
+    if isinstance(asked.bins, tuple):
+        return np.array(asked.bins), None
+    if asked.limits:
+        if not _can_divide(dtype, asked.bins or DEFAULT_BINS, asked.limits):
+            raise ValueError(f"{dtype} cannot divide that --range so; pass other --bins")
+        return asked.bins or DEFAULT_BINS, asked.limits
+    if not span[formulas.USED]:
+        return asked.bins or 1, (0, 1)
+    low, high = np.array([span["min"], span["max"]], seen_as(dtype))
+    if np.isinf(low) or np.isinf(high):
+        raise ValueError("it has infinite values; pass --range, and those outside are left out")
+    if asked.bins is None and dtype.kind in "biu":
+        return _whole_edges(int(low), int(high), dtype), None
+    bins = asked.bins or (1 if low == high else DEFAULT_BINS)
+    if _can_divide(dtype, bins, (low, high)):
+        return bins, (low, high)
+    if asked.bins is None:
+        return np.array([low, high]), None
+    raise ValueError(f"{low!s} to {high!s} cannot be cut into {bins} bins; pass edges as --bins")
+
+
+def _can_divide(dtype: np.dtype, bins: Any, limits: Any) -> bool:
+    """Not if neighbouring edges would be the same float, or the width would overflow."""
+    try:
+        equal_edges(dtype, bins, *limits)
+    except ValueError:
+        return False
+    return True
+
+
+def _whole_edges(low: int, high: int, dtype: np.dtype) -> np.ndarray:
+    """As many integers for each bin, or the bars would rise and fall for no reason in the data."""
+    step = -((low - high - 1) // DEFAULT_BINS)
+    wide = np.uint64 if dtype == np.uint64 else np.int64
+    edges = [min(edge, np.iinfo(wide).max) for edge in range(low, high + step + 1, step)]
+    return np.array(edges, wide)
+
+
+def _without_gaps(weights: da.Array | None) -> da.Array | None:
+    if weights is None:
+        return None
+    return weights.map_blocks(_zero_gaps, meta=np.zeros((0,) * weights.ndim, weights.dtype))
+
+
+def _zero_gaps(chunk: np.ndarray) -> np.ndarray:
+    values = np.ma.filled(chunk, 0)
+    return np.where(values == values, values, values.dtype.type(0))

@@ -1,0 +1,126 @@
+"""Labels and weights: variables that go with another, file by file and by dimension name."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import dask.array as da
+import numpy as np
+
+from mgreduce.files import selection
+from mgreduce.files.chunking import Chunking
+from mgreduce.files.combine import Grids, Part, check_alike, joined
+from mgreduce.files.errors import FileError, MisfitError
+from mgreduce.files.model import ROWS, Dataset, Variable
+
+# From a file and a variable, to that file's companion for it, if it has one.
+Finder = Callable[[Dataset, Variable], Variable | None]
+
+
+def by_name(name: str) -> Finder:
+    return lambda file, variable: next(file.near(variable, name), selection.find(file, name))
+
+
+def in_each_file(dataset: Dataset, variable: Variable, find: Finder, name: str) -> list[Part]:
+    """A companion for each file that has the variable. One file may serve all, as of cell areas."""
+    files = dataset.files or (dataset,)
+    found = [Part(file, each) for file in files if (each := find(file, variable))]
+    if not found:
+        raise selection.unknown(dataset, name)
+    own = {id(part.dataset): part for part in found}
+    parts = []
+    for holder in _holders(dataset, variable):
+        part = own.get(id(holder.dataset), found[0])
+        if part.dataset is not holder.dataset:
+            if len(found) > 1 or {variable.joined, ROWS} & set(part.variable.dims):
+                raise MisfitError(f"{holder.dataset.name} has no {name!r}")
+            _check_grid(holder, part)
+        parts.append(part)
+    return parts
+
+
+def as_one(dataset: Dataset, variable: Variable, parts: list[Part]) -> Variable:
+    """The files' companions together. Its dimensions are among the variable's, and as long."""
+    holders, first = _holders(dataset, variable), parts[0].variable
+    for holder, part in zip(holders, parts, strict=True):
+        _check_fit(holder.variable, part.variable)
+        check_alike(parts[0], part)
+    if variable.joined is None:
+        return first
+    if variable.joined in first.dims:
+        return joined(parts, first.dims.index(variable.joined))
+    if _are_equal([part.variable for part in parts]):
+        return first
+    lengths = (holder.variable.sizes.get(variable.joined, 1) for holder in holders)
+    pairs = zip(parts, lengths, strict=True)
+    return joined([_repeated(part, variable.joined, length) for part, length in pairs], 0)
+
+
+def broadcastable(array: da.Array, dims: tuple[str, ...], to: tuple[str, ...]) -> da.Array:
+    """With its dimensions where they are in `to`, and the others of length 1."""
+    places = [to.index(dim) for dim in dims]
+    index = tuple(slice(None) if axis in places else None for axis in range(len(to)))
+    return array.transpose(np.argsort(places).tolist())[index]
+
+
+def _holders(dataset: Dataset, variable: Variable) -> list[Part]:
+    files = dataset.files or (dataset,)
+    return [Part(f, f.variables[variable.name]) for f in files if variable.name in f.variables]
+
+
+def _check_fit(variable: Variable, companion: Variable) -> None:
+    for dim, size in companion.sizes.items():
+        if dim not in variable.dims:
+            raise MisfitError(f"no dimension {dim}, which {companion.name!r} has")
+        if variable.dims.count(dim) > 1 or companion.dims.count(dim) > 1:
+            raise MisfitError(f"two dimensions are called {dim}")
+        if variable.sizes[dim] != size:
+            raise MisfitError(f"{companion.name!r} has another length along {dim}, {size}")
+
+
+def _check_grid(holder: Part, lender: Part) -> None:
+    for dim in set(lender.variable.dims) & set(holder.variable.dims):
+        if Grids().differ_along(holder, lender, dim):
+            raise FileError(
+                f"{lender.dataset.name}: {lender.variable.name!r} has other coordinates along "
+                f"{dim!r} than {holder.variable.name!r} in {holder.dataset.name}"
+            )
+
+
+def _are_equal(variables: list[Variable]) -> bool:
+    first = variables[0]
+    others = [other for other in variables if other is not first]
+    ours = functools.cache(lambda: first.values())
+    return all(other.units == first.units and _is_same(ours(), other.values()) for other in others)
+
+
+def _is_same(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    masks, values = np.ma.getmaskarray, np.ma.compressed
+    return np.array_equal(masks(ours), masks(theirs)) and np.array_equal(
+        values(ours), values(theirs), equal_nan=ours.dtype.kind in "fmM"
+    )
+
+
+def _repeated(part: Part, dim: str, length: int) -> Part:
+    """Along a new first dimension."""
+    old = part.variable
+
+    def build(chunking: Chunking) -> da.Array:
+        array = old.array(chunking)[None]
+        repeat, chunks = functools.partial(_repeat, length), ((length,), *array.chunks[1:])
+        return array.map_blocks(repeat, chunks=chunks, meta=array._meta)
+
+    new = dataclasses.replace(old, dims=(dim, *old.dims), shape=(length, *old.shape), build=build)
+    return Part(part.dataset, new)
+
+
+def _repeat(length: int, chunk: np.ndarray) -> np.ndarray:
+    return stretched(chunk, (length, *chunk.shape[1:]))
+
+
+def stretched(chunk: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """As `np.broadcast_to`, which would drop a mask."""
+    values, mask = np.broadcast_to(chunk, shape), np.ma.getmask(chunk)
+    if not np.ma.isMaskedArray(chunk):
+        return values
+    return np.ma.masked_array(values, np.broadcast_to(mask, shape) if mask.any() else np.ma.nomask)

@@ -1,0 +1,99 @@
+"""What `--by` names: a variable of numbers, times or text, or a part of a date."""
+
+import dataclasses
+import functools
+import posixpath
+from collections.abc import Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from mgreduce.files import companions, dates, selection
+from mgreduce.files.chunking import Chunking
+from mgreduce.files.combine import Part
+from mgreduce.files.errors import FileError
+from mgreduce.files.model import Dataset, Variable
+from mgreduce.files.results import as_text
+
+
+@dataclasses.dataclass(frozen=True)
+class By:
+    name: str
+    field: str | None  # Of its dates.
+    missing: frozenset[str]
+    date_format: str | None
+
+    @classmethod
+    def parsed(cls, text: str, dataset: Dataset, missing: Sequence[str], form: str | None) -> "By":
+        """A variable's own name comes first, since it may have a dot in it."""
+        name, _, field = text.rpartition(".")
+        if selection.find(dataset, text) or not name:
+            return cls(text, None, frozenset(missing), form)
+        if field in dates.FIELDS:
+            return cls(name, field, frozenset(missing), form)
+        if selection.find(dataset, name):
+            raise ValueError(f"--by {text}: the parts of a date are {', '.join(dates.FIELDS)}")
+        raise selection.unknown(dataset, text)
+
+    @property
+    def dim(self) -> str:
+        """The name of the dimension along which the groups lie."""
+        return self.field or posixpath.basename(self.name) or self.name
+
+    def labels(self, dataset: Dataset, variable: Variable) -> Variable:
+        """Text comes as objects, with None for a missing label."""
+        parts = companions.in_each_file(dataset, variable, companions.by_name(self.name), self.name)
+        # Numbers in one file must match the same labels in another, where they are among words.
+        is_text = any(part.variable.problem or part.variable.is_code for part in parts)
+        read = {id(part): self._read(part, variable, is_text) for part in parts}
+        return companions.as_one(dataset, variable, [read[id(part)] for part in parts])
+
+    def _read(self, part: Part, labelled: Variable, is_text: bool) -> Part:
+        file, variable = part.dataset.name, part.variable
+        if variable.text and (not dates.are_stored(variable) if self.field else is_text):
+            variable = _words(variable, labelled, self.missing)
+        elif variable.problem:
+            raise FileError(str(variable.problem))
+        elif variable.dtype.kind == "c":
+            raise FileError(f"{file}: {variable.name!r} is complex, so it cannot label groups")
+        elif is_text and not self.field:
+            variable = variable.mapped(functools.partial(_cleaned, self.missing), _WORDS)
+        if self.field:
+            variable = dates.field_of(file, variable, self.field, self.date_format)
+        return Part(part.dataset, variable)
+
+
+_WORDS = np.empty((), object)
+
+
+def _words(variable: Variable, labelled: Variable, missing: frozenset[str]) -> Variable:
+    cells = dataclasses.replace(variable, build=variable.text)
+    if variable.dtype == "S1" and variable.dims and variable.dims[-1] not in labelled.dims:
+        cells = _strings(cells)
+    return cells.mapped(functools.partial(_cleaned, missing), _WORDS)
+
+
+def _strings(letters: Variable) -> Variable:
+    """netCDF 3 keeps text as letters, along a last dimension."""
+    dtype = np.dtype(f"S{letters.shape[-1]}")
+
+    def build(chunking: Chunking) -> da.Array:
+        array = letters.array(chunking)
+        return array.map_blocks(_spelled, drop_axis=array.ndim - 1, dtype=dtype)
+
+    return Variable(letters.name, letters.dims[:-1], letters.shape[:-1], dtype, build=build)
+
+
+def _spelled(letters: np.ndarray) -> np.ndarray:
+    return np.char.rstrip(np.ascontiguousarray(letters).view(f"S{letters.shape[-1]}")[..., 0])
+
+
+def _cleaned(missing: frozenset[str], chunk: np.ndarray) -> np.ndarray:
+    """`NA` stays a label, since it may be Namibia or North America."""
+    cells = np.ravel(chunk).tolist()
+    words: dict[Any, str | None] = {}
+    for cell in set(cells):
+        word = "" if cell is None or cell != cell else as_text(cell)
+        words[cell] = word if word and word not in missing else None
+    return np.fromiter(map(words.get, cells), object, len(cells)).reshape(np.shape(chunk))
