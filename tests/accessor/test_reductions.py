@@ -1,7 +1,6 @@
 """The accessor has xarray's labels, shapes and dtypes, and exact values."""
 
 import itertools
-import warnings
 
 import dask
 import dask.array as da
@@ -11,59 +10,13 @@ import xarray as xr
 
 import mgreduce as mg
 import mgreduce.xarray
+from tests.accessor.support import DIMS, assert_alike, axes_of, cube, mixed, theirs
 from tests.lazy.support import Counted, no_computing
 from tests.oracle import assert_same, exact
 from tests.samples import sample
 
 TALLIES = ["count", "any", "all"]
 SKIPPING = ["sum", "prod", "mean", "var", "std", "min", "max"]
-DIMS = [None, ..., "time", "x", ["y"], ["x", "time"], ("time", "y", "x"), {"x", "y"}, []]
-
-
-def cube(dtype="f4", holes=True):
-    """Small whole numbers, whose products are exact too. With `holes`, one cell is never there."""
-    values = np.random.default_rng(1).choice([1, 1, 1, 2, 0], (4, 3, 2)).astype(dtype)
-    if holes and values.dtype.kind in "fcmM":
-        values[1, 1, 1] = values[:, 2, 0] = np.array("NaT" if dtype[0] in "mM" else "nan", dtype)
-    coords = {
-        "time": np.arange(4).astype("M8[s]"),
-        "y": ("y", [10.0, 20.0, 30.0], {"units": "km"}),
-        "area": (("y", "x"), np.ones((3, 2))),
-        "height": 2.0,
-    }
-    return xr.DataArray(values, coords, ("time", "y", "x"), "heat", {"units": "K"})
-
-
-def mixed():
-    variables = {
-        "heat": cube(),
-        "steps": cube("i2").isel(x=0, drop=True),
-        "depth": (("y", "x"), [[1, np.nan], [2, 3], [4, 5]]),
-        "flag": ("time", [True, False, True, True]),
-        "scale": 3,
-    }
-    return xr.Dataset(variables, attrs={"title": "test"})
-
-
-def theirs(labelled, stat, *arguments, **options):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return getattr(labelled, stat)(*arguments, **options)
-
-
-def assert_alike(ours, expected):
-    """All but the values that are there, which xarray may have rounded otherwise."""
-    xr.testing.assert_identical(ours.isnull(), expected.isnull())
-    assert ours.attrs == expected.attrs
-    if isinstance(ours, xr.DataArray):
-        ours, expected = ours.to_dataset(name="a"), expected.to_dataset(name="a")
-    assert list(ours.data_vars) == list(expected.data_vars)
-    for name, array in ours.items():
-        assert (array.dtype, array.attrs) == (expected[name].dtype, expected[name].attrs), name
-
-
-def axes_of(array, dim):
-    return None if dim in (None, ...) else array.get_axis_num(dim)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i2", "u1", "?", "c8"])

@@ -1,0 +1,118 @@
+"""The two accessors. Only `describe` differs between them."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import xarray as xr
+
+from mgreduce.api.custom import Reduction
+from mgreduce.api.summary import statistic_names
+from mgreduce.options import DEFAULT_STATS
+from mgreduce.reductions.dtypes import has_statistic
+from mgreduce.xarray import base
+from mgreduce.xarray.base import OPTIONS, Dims, Labelled
+from mgreduce.xarray.groups import GroupBy
+from mgreduce.xarray.histogram import Histograms
+from mgreduce.xarray.operands import Operand
+from mgreduce.xarray.quantiles import Quantiles
+from mgreduce.xarray.reductions import Reductions
+from mgreduce.xarray.scans import Scans
+from mgreduce.xarray.values import statistics
+from mgreduce.xarray.weighted import Products
+
+
+class _Accessor(
+    Reductions[Labelled],
+    Products[Labelled],
+    Quantiles[Labelled],
+    Scans[Labelled],
+    Histograms[Labelled],
+):
+    def groupby(self, by: Operand, *, groups: Any = None) -> GroupBy[Labelled]:
+        """Groups by a DataArray, a name, or a part of a date such as "time.month".
+
+        `groups` chooses the labels and their order. A lazy `by` needs it.
+        """
+        return GroupBy(self._labelled, by, groups)
+
+    def reduce(
+        self,
+        reduction: Reduction,
+        dim: Dims = None,
+        *,
+        skipna: bool | None = None,
+        keep_attrs: bool | None = None,
+        **options: Any,
+    ) -> Labelled:
+        """Apply a `mg.Reduction`."""
+        if not isinstance(reduction, Reduction):
+            raise TypeError(
+                f".mg.reduce takes a mg.Reduction, not a {type(reduction).__name__}; "
+                "give a function to xarray's own reduce"
+            )
+        options = base.checked("reduce", options, ("dtype", *OPTIONS))
+        options["skipna"] = skipna is None or skipna
+        return base.reduce_numbers(self._labelled, reduction, dim, keep_attrs, **options)
+
+
+@xr.register_dataarray_accessor("mg")
+class DataArrayAccessor(_Accessor[xr.DataArray]):
+    """Exact reductions, called as the DataArray's own are."""
+
+    def describe(
+        self,
+        dim: Dims = None,
+        *,
+        stats: Iterable[str] = DEFAULT_STATS,
+        skipna: bool = True,
+        ddof: float = 0,
+        keep_attrs: bool | None = None,
+        **options: Any,
+    ) -> xr.Dataset:
+        """A Dataset with a variable for each statistic, from one pass over the data."""
+        names, dims = statistic_names(stats), base.named_dims(dim, self._labelled)
+        options = base.checked("describe", options, ("dtype", *OPTIONS))
+        labels = {"keep_attrs": keep_attrs, "keepdims": options.pop("keepdims")}
+        data = self._labelled.data  # reads a file that is not behind Dask, so ask only once
+        array = self._labelled.copy(deep=False, data=data)
+        axes = array.get_axis_num(dims)
+        values = statistics(names, data, axes, skipna=skipna, ddof=ddof, summary=True, **options)
+        results = [array.reduce(_given, dims, value=value, **labels) for value in values]
+        variables = {name: result.variable for name, result in zip(names, results, strict=True)}
+        return xr.Dataset(variables, results[0].coords)
+
+
+@xr.register_dataset_accessor("mg")
+class DatasetAccessor(_Accessor[xr.Dataset]):
+    """Exact reductions, called as the Dataset's own are."""
+
+    def describe(
+        self,
+        dim: Dims = None,
+        *,
+        stats: Iterable[str] = DEFAULT_STATS,
+        skipna: bool = True,
+        ddof: float = 0,
+        keep_attrs: bool | None = None,
+        **options: Any,
+    ) -> dict[str, xr.Dataset]:
+        """For each statistic, a Dataset of the variables that have it. Each is read once."""
+        dataset, names = self._labelled, statistic_names(stats)
+        dims = base.named_dims(dim, dataset)
+        options = base.checked("describe", options, ("dtype", *OPTIONS))
+        options |= {"skipna": skipna, "ddof": ddof, "keep_attrs": keep_attrs}
+        found: dict[str, dict[Hashable, xr.Variable]] = {stat: {} for stat in names}
+        for name, array in dataset.data_vars.items():
+            if own := [stat for stat in names if has_statistic(array.dtype, stat)]:
+                accessor = DataArrayAccessor(xr.DataArray(array.variable))
+                shared = [each for each in dims if each in array.dims]
+                summary = accessor.describe(shared, stats=own, **options)
+                for stat in own:
+                    found[stat][name] = summary.variables[stat]
+        bare = dataset.drop_vars(list(dataset.data_vars))
+        frame = bare.reduce(_given, set(dims) & set(bare.dims), keep_attrs=keep_attrs)
+        return {stat: frame.assign(variables) for stat, variables in found.items()}
+
+
+def _given(data: Any, axis: Any = None, value: Any = None) -> Any:
+    return value

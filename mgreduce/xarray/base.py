@@ -1,0 +1,127 @@
+"""What every method needs: its dimensions, its options, and xarray's labels for its result."""
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from types import EllipsisType
+from typing import Any, Generic, TypeVar
+
+import xarray as xr
+
+from mgreduce.reductions.dtypes import has_statistic, kind_of
+
+Dims = Hashable | Iterable[Hashable] | EllipsisType | None
+Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset)
+
+# The options of a reduction, with their defaults.
+OPTIONS = {"keepdims": False, "device": None, "strategy": None, "split_every": None}
+
+
+class Accessor(Generic[Labelled]):
+    def __init__(self, labelled: Labelled) -> None:
+        self._labelled: Labelled = labelled
+
+
+def listed(dim: Dims) -> list[Hashable] | None:
+    if dim is None or dim is ...:
+        return None
+    return list(dim) if isinstance(dim, Iterable) and not isinstance(dim, str) else [dim]
+
+
+def named_dims(dim: Dims, *owners: xr.DataArray | xr.Dataset) -> list[Hashable]:
+    """Those that `dim` names, or else all that the owners have."""
+    known, names = list(dict.fromkeys(name for each in owners for name in each.dims)), listed(dim)
+    if names is None:
+        return known
+    if unknown := [name for name in names if name not in known]:
+        raise ValueError(f"there is no dimension {unknown[0]!r}; choose from {tuple(known)}")
+    if len(set(names)) < len(names):
+        raise ValueError(f"{names} names a dimension twice")
+    return names
+
+
+def checked(method: str, options: Mapping[str, Any], allowed: Collection[str]) -> dict[str, Any]:
+    """The allowed options, with defaults for those that are not given."""
+    if unknown := [name for name in options if name not in allowed]:
+        raise TypeError(
+            f".mg.{method} has no argument {unknown[0]!r}; its options are {', '.join(allowed)}"
+        )
+    return {name: options.get(name, OPTIONS.get(name)) for name in allowed}
+
+
+def skips(skipna: bool | None, *dtypes: Any, stat: str = "") -> bool:
+    """By default xarray skips NaN, but NaT only in a mean."""
+    if skipna is not None:
+        return bool(skipna)
+    return any(kind_of(dtype) in ("fcm" if stat == "mean" else "fc") for dtype in dtypes)
+
+
+def is_number(dtype: Any) -> bool:
+    return has_statistic(dtype, "var")
+
+
+def keeps_attrs(keep_attrs: bool | None) -> bool:
+    return bool(xr.get_options()["keep_attrs"] if keep_attrs is None else keep_attrs)
+
+
+def coords_without(coords: xr.Coordinates, dims: Iterable[Hashable]) -> xr.Coordinates:
+    return coords.to_dataset().drop_dims(dims, errors="ignore").coords
+
+
+def axes_of(variable: xr.Variable, dims: Collection[Hashable]) -> tuple[int, ...]:
+    return tuple(axis for axis, name in enumerate(variable.dims) if name in dims)
+
+
+def dims_left(variable: xr.Variable, dims: Collection[Hashable], keepdims: bool) -> list[Hashable]:
+    return [name for name in variable.dims if keepdims or name not in dims]
+
+
+def each_variable(
+    labelled: Labelled,
+    function: Callable[[xr.Variable], xr.Variable],
+    *,
+    dims: Collection[Hashable],
+    suits: Callable[[Any], bool],
+    coords: xr.Coordinates,
+    keep_attrs: bool | None,
+) -> Labelled:
+    """The function of each variable, with its name and attributes, and these coordinates.
+
+    In a Dataset, a variable whose dtype does not suit is dropped if it has one of `dims`, and is
+    otherwise kept as it is. For a DataArray, the function is left to raise.
+    """
+    keep = keeps_attrs(keep_attrs)
+
+    def result(variable: xr.Variable, apply: bool = True) -> xr.Variable:
+        found = function(variable) if apply else variable
+        found = found.copy(deep=False)
+        found.attrs = variable.attrs if keep else {}
+        return found
+
+    if isinstance(labelled, xr.DataArray):
+        variable = result(labelled.variable)
+        return xr.DataArray(variable, coords, name=labelled.name)
+    variables = {
+        name: result(array.variable, suits(array.dtype))
+        for name, array in labelled.data_vars.items()
+        if suits(array.dtype) or not axes_of(array.variable, dims)
+    }
+    return xr.Dataset(variables, coords, labelled.attrs if keep else None)
+
+
+def reduce_numbers(
+    labelled: Labelled,
+    function: Callable[..., Any],
+    dim: Dims,
+    keep_attrs: bool | None,
+    **options: Any,
+) -> Labelled:
+    """By `function(data, axes, **options)`. The options include `keepdims`."""
+    dims = named_dims(dim, labelled)
+
+    def reduced(variable: xr.Variable) -> xr.Variable:
+        values = function(variable.data, axes_of(variable, dims), **options)
+        return xr.Variable(dims_left(variable, dims, options["keepdims"]), values)
+
+    coords = coords_without(labelled.coords, dims)
+    return each_variable(
+        labelled, reduced, dims=dims, suits=is_number, coords=coords, keep_attrs=keep_attrs
+    )

@@ -1,0 +1,168 @@
+"""Statistics for each group of positions that have the same label."""
+
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from mgreduce.api import arguments
+from mgreduce.api.groups import groupby
+from mgreduce.api.inputs import as_array
+from mgreduce.backends.arrays import to_host
+from mgreduce.backends.labels import check_groups, distinct
+from mgreduce.reductions.dtypes import can_be_missing, has_statistic
+from mgreduce.xarray import base, operands
+from mgreduce.xarray.base import Dims, Labelled
+from mgreduce.xarray.operands import Operand
+from mgreduce.xarray.reductions import Reductions
+from mgreduce.xarray.statistics import Statistics
+
+_OPTIONS = ("device", "strategy", "split_every")
+
+
+class GroupBy(Statistics[Labelled]):
+    """What `.mg.groupby` returns. By default its methods reduce the dimensions of the labels."""
+
+    def __init__(self, labelled: Labelled, by: Operand, groups: Any) -> None:
+        labelled, by = operands.paired(labelled, by, "by", exact=True)
+        if not by.ndim or not set(by.dims) <= set(labelled.dims):
+            raise ValueError(
+                f"by must have some of the dimensions {tuple(labelled.dims)}, not {by.dims}"
+            )
+        self._name = "group" if by.name is None else by.name
+        self._by = xr.Variable(by.dims, as_array(by), by.attrs)
+        self._groups = _groups(groups, self._by)
+        self._may_be_empty = groups is not None
+        is_variable = isinstance(labelled, xr.Dataset) and self._name in labelled.data_vars
+        labelled = labelled.drop_vars([self._name] if is_variable else [])
+        # Weights must agree with the labels' coordinates too.
+        along = by.drop_vars([name for name, coord in by.coords.items() if not coord.ndim])
+        self._labelled = labelled.assign_coords(operands.shared_coords(labelled, along))
+
+    def _reduce(
+        self,
+        stat: str,
+        dim: Dims,
+        keep_attrs: bool | None,
+        options: dict[str, Any],
+        *,
+        weights: Operand = None,
+        **own: Any,
+    ) -> Labelled:
+        options = base.checked(f"groupby().{stat}", options, _OPTIONS) | own
+        labelled, by, factors = self._labelled, self._by, None
+        coords: xr.Coordinates = labelled.coords
+        if weights is not None:
+            labelled, weights = operands.paired(labelled, weights, "weights")
+            # The data may have lost positions, or changed their order.
+            before = xr.DataArray(by, base.coords_without(coords, set(coords.dims) - set(by.dims)))
+            by = xr.align(labelled, before, join="left", copy=False)[1].variable
+            coords, factors = operands.shared_coords(labelled, weights), weights.variable
+        dims = self._dims(dim, labelled, *([] if weights is None else [weights]))
+
+        def reduced(variable: xr.Variable) -> xr.Variable:
+            if factors is not None:
+                variable = operands.broadcast(variable, factors)
+            if base.axes_of(variable, by.dims):
+                return self._by_groups(stat, variable, by, factors, dims, **options)
+            return self._same_for_all(stat, variable, factors, dims, options)
+
+        def suits(dtype: Any) -> bool:
+            return has_statistic(dtype, stat) and (factors is None or base.is_number(dtype))
+
+        labels = xr.Variable([self._name], self._groups, by.attrs)
+        coords = base.coords_without(coords, dims).assign({self._name: labels})
+        return base.each_variable(
+            labelled, reduced, dims=dims, suits=suits, coords=coords, keep_attrs=keep_attrs
+        )
+
+    def _dims(self, dim: Dims, *owners: xr.DataArray | xr.Dataset) -> list[Hashable]:
+        dims = base.named_dims(self._by.dims if dim is None else dim, *owners)
+        if not set(self._by.dims) <= set(dims):
+            raise ValueError(f"dim must include those of the groups, {self._by.dims}, not {dims}")
+        if self._name not in dims and any(self._name in each.dims for each in owners):
+            raise ValueError(f"there is a dimension {self._name!r} already; rename it, or by")
+        return dims
+
+    def _same_for_all(
+        self,
+        stat: str,
+        variable: xr.Variable,
+        weights: xr.Variable | None,
+        dims: list[Hashable],
+        options: dict[str, Any],
+    ) -> xr.Variable:
+        """As in xarray, a Dataset's variable that the labels do not cut is whole in each group."""
+        own = [name for name in variable.dims if name in dims] if variable.ndim else None
+        named = None if weights is None else xr.DataArray(weights)
+        whole = Reductions(xr.DataArray(variable))
+        found = whole._reduce(stat, own, False, {}, weights=named, **options).variable
+        return found.set_dims({self._name: len(self._groups), **found.sizes})
+
+    def _by_groups(
+        self,
+        stat: str,
+        variable: xr.Variable,
+        by: xr.Variable,
+        weights: xr.Variable | None,
+        dims: list[Hashable],
+        *,
+        skipna: bool | None = None,
+        min_count: int | None = None,
+        **options: Any,
+    ) -> xr.Variable:
+        variable = operands.broadcast(variable, by)
+        order = self._order(variable, dims)
+        own = [name for name in variable.dims if name in dims]
+        if len(own) > 1:
+            if weights is not None and base.axes_of(weights, own):
+                weights = _flat(weights, variable, own)
+            by, variable = _flat(by, variable, own), _flat(variable, variable, own)
+        axis = variable.dims.index(own[0])
+        dtypes = [each.dtype for each in (variable, weights) if each is not None]
+        skipped = stat != "count" and base.skips(skipna, *dtypes, stat=stat)
+        if self._may_be_empty and stat in ("min", "max") and not can_be_missing(variable.dtype):
+            options["fill_value"] = np.nan
+        data = variable.data
+        options |= {"axis": axis, "groups": self._groups}
+        options["weights"] = None if weights is None else operands.beside(weights, variable)
+        names = [self._name if name == own[0] else name for name in variable.dims]
+        found = xr.Variable(names, groupby(data, by.data, "nan" * skipped + stat, **options)[0])
+        if skipped and min_count is not None:
+            counts = xr.Variable(names, groupby(data, by.data, "count", **options)[0])
+            found = found.where(counts >= arguments.least_count(min_count))
+        return found.transpose(*order)
+
+    def _order(self, variable: xr.Variable, dims: list[Hashable]) -> list[Hashable]:
+        """xarray puts the groups first in a Dataset; else in place of their dimension, or last."""
+        left: list[Hashable] = base.dims_left(variable, dims, keepdims=False)
+        if isinstance(self._labelled, xr.Dataset):
+            return [self._name, *left]
+        if self._by.ndim > 1:
+            return [*left, self._name]
+        (grouped,) = self._by.dims
+        kept = [name for name in variable.dims if name in (grouped, *left)]
+        return [self._name if name == grouped else name for name in kept]
+
+
+def _flat(variable: xr.Variable, like: xr.Variable, dims: list[Hashable]) -> xr.Variable:
+    """With `dims` as one last dimension, which takes the name of the first."""
+    whole = operands.broadcast(variable, like, dims).transpose(..., *dims)
+    left = whole.dims[: -len(dims)]
+    shape = (*whole.shape[: len(left)], math.prod(whole.shape[len(left) :]))
+    if any(0 in sizes for sizes in whole.chunks or ()):  # Dask's reshape fails on empty chunks.
+        filled = [tuple(filter(None, sizes)) if whole.size else -1 for sizes in whole.chunks or ()]
+        whole = whole.chunk(dict(zip(whole.dims, filled, strict=True)))
+    return xr.Variable((*left, dims[0]), whole.data.reshape(shape))
+
+
+def _groups(given: Any, by: xr.Variable) -> np.ndarray:
+    if given is None and by.chunks is not None:
+        raise ValueError("by is lazy, so the result's shape is unknown; give groups=, or load it")
+    if given is None:
+        return distinct(by.data.ravel())
+    groups = np.array(to_host(as_array(given)))
+    check_groups(groups, by.dtype)
+    return groups

@@ -1,0 +1,90 @@
+"""A second array, such as weights or labels, matched with the data by name and coordinate."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from mgreduce.reductions.finalize import warn
+from mgreduce.xarray.base import Labelled
+
+Operand = xr.DataArray | Hashable
+
+
+def paired(
+    labelled: Labelled, given: Operand, role: str, *, exact: bool = False
+) -> tuple[Labelled, xr.DataArray]:
+    """Both, at the labels that they share. With `exact`, their indexes must be equal."""
+    if isinstance(given, str):
+        return labelled, labelled[given]
+    if not isinstance(given, xr.DataArray):
+        raise TypeError(
+            f"{role} must be a DataArray, or the name of a coordinate or variable, "
+            f"not {type(given).__name__}"
+        )
+    # Alignment would overwrite a coordinate that has an index on the other side only.
+    _check_equal(labelled, given, set(labelled.xindexes) ^ set(given.xindexes), role)
+    exact = exact or xr.get_options()["arithmetic_join"] == "exact"
+    try:
+        ours, other = xr.align(labelled, given, join="exact" if exact else "inner", copy=False)
+    except ValueError as error:
+        raise ValueError(f"{role} and the data do not align: {error}") from None
+    for name, size in labelled.sizes.items():
+        if lost := size - ours.sizes[name]:
+            problem = f"{lost} of the data's {size} labels along {name!r} are not in {role}"
+            warn(f"{problem}, and are left out", UserWarning)
+    # It looks only at indexes, and would pair a grid of 2-D latitudes with its mirror image.
+    _check_equal(ours, other, set(other.coords) - set(other.xindexes), role)
+    return ours, other
+
+
+def _check_equal(
+    labelled: xr.DataArray | xr.Dataset, other: xr.DataArray, names: set[Hashable], role: str
+) -> None:
+    for name, ours in labelled.coords.variables.items():
+        theirs = other.coords.variables.get(name)
+        if name not in names or theirs is None or not set(ours.dims) & set(theirs.dims):
+            continue
+        if not ours.to_base_variable().broadcast_equals(theirs.to_base_variable()):
+            raise ValueError(
+                f"{role} and the data differ in the coordinate {name!r}; "
+                f"to pair them by position anyway, drop it from one with drop_vars({name!r})"
+            )
+
+
+def shared_coords(labelled: xr.DataArray | xr.Dataset, other: xr.DataArray) -> xr.Coordinates:
+    """Those of both, as in arithmetic. A name that a Dataset has for a variable stays its own."""
+    taken = list(labelled.data_vars) if isinstance(labelled, xr.Dataset) else []
+    return labelled.coords.merge(other.drop_vars(taken, errors="ignore").coords).coords
+
+
+def broadcast(
+    variable: xr.Variable, other: xr.Variable, dims: Iterable[Hashable] | None = None
+) -> xr.Variable:
+    """A view that ends with those of the other's dimensions, or of `dims`, that it lacked.
+
+    It is lazy if either is.
+    """
+    chunks = other.chunksizes
+    if other.chunks is not None and variable.chunks is None:
+        own = {name: chunks.get(name, -1) for name in variable.dims}
+        variable = variable.to_base_variable().chunk(own)
+    new = [name for name in (other.dims if dims is None else dims) if name not in variable.dims]
+    if not new:
+        return variable
+    data: Any = variable.data[(..., *[None] * len(new))]
+    shape = (*variable.shape, *(other.sizes[name] for name in new))
+    if variable.chunks is None:
+        return xr.Variable((*variable.dims, *new), np.broadcast_to(data, shape))
+    import dask.array as da
+
+    sizes = (*variable.chunks, *(chunks.get(name, (other.sizes[name],)) for name in new))
+    return xr.Variable((*variable.dims, *new), da.broadcast_to(data, shape, sizes))
+
+
+def beside(other: xr.Variable, variable: xr.Variable) -> Any:
+    """The other's data, with the variable's axes; those that it lacks have length 1."""
+    ordered = other.transpose(*variable.dims, missing_dims="ignore")
+    index = (slice(None) if name in other.dims else None for name in variable.dims)
+    return ordered.data[(*index, ...)]

@@ -1,0 +1,106 @@
+"""Medians, and quantiles along a dimension of their own."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from mgreduce.api.quantiles import find_quantiles
+from mgreduce.reductions.dtypes import has_statistic
+from mgreduce.xarray import base
+from mgreduce.xarray.base import Accessor, Dims, Labelled
+
+_OPTIONS = ("keepdims", "device", "split_every")
+
+
+class Quantiles(Accessor[Labelled]):
+    def median(
+        self,
+        dim: Dims = None,
+        *,
+        skipna: bool | None = None,
+        keep_attrs: bool | None = None,
+        **options: Any,
+    ) -> Labelled:
+        """The middle value, or the exact mean of the middle two, rounded once."""
+        options = base.checked("median", options, _OPTIONS)
+        return _find(self._labelled, "median", 0.5, dim, skipna, keep_attrs, options)
+
+    def quantile(
+        self,
+        q: ArrayLike,
+        dim: Dims = None,
+        *,
+        method: str = "linear",
+        skipna: bool | None = None,
+        keep_attrs: bool | None = None,
+        **options: Any,
+    ) -> Labelled:
+        """The exact quantiles `q`, from 0 to 1, which become the coordinate `quantile`."""
+        options = base.checked("quantile", options, _OPTIONS) | {"method": method}
+        return self._at("quantile", q, dim, skipna, keep_attrs, options)
+
+    def percentile(
+        self,
+        q: ArrayLike,
+        dim: Dims = None,
+        *,
+        method: str = "linear",
+        skipna: bool | None = None,
+        keep_attrs: bool | None = None,
+        **options: Any,
+    ) -> Labelled:
+        """As `quantile`, with `q` from 0 to 100 and the coordinate `percentile`."""
+        options = base.checked("percentile", options, _OPTIONS) | {"method": method}
+        return self._at("percentile", q, dim, skipna, keep_attrs, options)
+
+    def _at(
+        self,
+        stat: str,
+        q: ArrayLike,
+        dim: Dims,
+        skipna: bool | None,
+        keep_attrs: bool | None,
+        options: dict[str, Any],
+    ) -> Labelled:
+        labelled, q = self._labelled, np.array(q, np.float64)
+        if q.ndim > 1:
+            raise ValueError(f"q must be a number or a sequence of them, not of shape {q.shape}")
+        gone = [] if options["keepdims"] else base.named_dims(dim, labelled)
+        if stat in labelled.dims and stat not in gone:
+            raise ValueError(f"there is a dimension {stat!r} already; rename it first")
+        # As xarray's quantile does.
+        scalars = [name for name, coord in labelled.coords.items() if not coord.ndim]
+        found = _find(labelled.drop_vars(scalars), stat, q, dim, skipna, keep_attrs, options)
+        return found.assign_coords({stat: q})
+
+
+def _find(
+    labelled: Labelled,
+    stat: str,
+    q: Any,
+    dim: Dims,
+    skipna: bool | None,
+    keep_attrs: bool | None,
+    options: dict[str, Any],
+) -> Labelled:
+    dims = base.named_dims(dim, labelled)
+
+    def found(variable: xr.Variable) -> xr.Variable:
+        axes = base.axes_of(variable, dims)
+        if variable.ndim and not axes and isinstance(labelled, xr.Dataset):
+            return variable
+        skipped = base.skips(skipna, variable.dtype)
+        values = find_quantiles(stat, variable.data, q, axes, skipna=skipped, quiet=True, **options)
+        left = base.dims_left(variable, dims, options["keepdims"])
+        return xr.Variable([stat] * np.ndim(q) + left, values)
+
+    def suits(dtype: Any) -> bool:
+        ordered = "iufmMVb" if stat == "median" else "iufmMV"  # bfloat16 is of kind V
+        return has_statistic(dtype, "min") and dtype.kind in ordered
+
+    coords = base.coords_without(labelled.coords, dims)
+    return base.each_variable(
+        labelled, found, dims=dims, suits=suits, coords=coords, keep_attrs=keep_attrs
+    )

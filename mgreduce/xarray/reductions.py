@@ -1,0 +1,113 @@
+"""Reductions over whole dimensions.
+
+xarray's own `reduce` settles dimensions, coordinates and attributes, as it does for its methods.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import xarray as xr
+
+from mgreduce.xarray import base
+from mgreduce.xarray.base import OPTIONS, Dims, Labelled
+from mgreduce.xarray.operands import Operand
+from mgreduce.xarray.statistics import Statistics
+from mgreduce.xarray.values import ARITHMETIC, statistic
+from mgreduce.xarray.weighted import reduce_weighted
+
+
+class Reductions(Statistics[Labelled]):
+    def count_nonzero(
+        self, dim: Dims = None, *, keep_attrs: bool | None = None, **options: Any
+    ) -> Labelled:
+        """How many values are nonzero. NaN is."""
+        return self._reduce("count_nonzero", dim, keep_attrs, options, skipna=False)
+
+    def any(self, dim: Dims = None, *, keep_attrs: bool | None = None, **options: Any) -> Labelled:
+        """Whether any value is nonzero."""
+        return self._reduce("any", dim, keep_attrs, options, skipna=False)
+
+    def all(self, dim: Dims = None, *, keep_attrs: bool | None = None, **options: Any) -> Labelled:
+        """Whether every value is nonzero."""
+        return self._reduce("all", dim, keep_attrs, options, skipna=False)
+
+    def prod(
+        self,
+        dim: Dims = None,
+        *,
+        skipna: bool | None = None,
+        min_count: int | None = None,
+        keep_attrs: bool | None = None,
+        **options: Any,
+    ) -> Labelled:
+        """The product; NaN if skipping leaves fewer than `min_count` values."""
+        return self._reduce("prod", dim, keep_attrs, options, skipna=skipna, min_count=min_count)
+
+    def argmin(
+        self,
+        dim: Dims = None,
+        *,
+        skipna: bool | None = None,
+        keep_attrs: bool | None = None,
+        **options: Any,
+    ) -> Any:
+        """The first index of the least value; for a list of dimensions, a dict for `isel`."""
+        return self._locate("argmin", dim, keep_attrs, options, skipna)
+
+    def argmax(
+        self,
+        dim: Dims = None,
+        *,
+        skipna: bool | None = None,
+        keep_attrs: bool | None = None,
+        **options: Any,
+    ) -> Any:
+        """The first index of the greatest value; for a list of dimensions, a dict for `isel`."""
+        return self._locate("argmax", dim, keep_attrs, options, skipna)
+
+    def _reduce(
+        self,
+        stat: str,
+        dim: Dims,
+        keep_attrs: bool | None,
+        options: dict[str, Any],
+        *,
+        weights: Operand = None,
+        **own: Any,
+    ) -> Labelled:
+        allowed = ("dtype", *OPTIONS) if stat in ARITHMETIC else OPTIONS
+        options = base.checked(stat, options, allowed) | own
+        if weights is not None:
+            return reduce_weighted(self._labelled, stat, dim, weights, keep_attrs, **options)
+        labels = {"keep_attrs": keep_attrs, "keepdims": options.pop("keepdims")}
+        if isinstance(self._labelled, xr.Dataset):
+            labels["numeric_only"] = stat in ARITHMETIC
+        function = functools.partial(statistic, stat, **options)
+        return self._labelled.reduce(function, base.listed(dim), **labels)
+
+    def _locate(
+        self,
+        stat: str,
+        dim: Dims,
+        keep_attrs: bool | None,
+        options: dict[str, Any],
+        skipna: bool | None,
+    ) -> Any:
+        if dim is not ... and (isinstance(dim, str) or not isinstance(dim, Sequence)):
+            return self._reduce(stat, dim, keep_attrs, options, skipna=skipna)
+        array = self._labelled
+        if isinstance(array, xr.Dataset):
+            raise ValueError(
+                f"the {stat} over several dimensions is a dict, which a Dataset cannot hold; "
+                "name one dimension, or choose a variable"
+            )
+        dims = base.named_dims(dim, array)
+        # The order of `dim` decides between equal values.
+        ordered = Reductions(array.transpose(..., *dims))
+        flat = ordered._reduce(stat, dims, keep_attrs, options, skipna=skipna)
+        indices, rest = {}, flat.data
+        for name in reversed(dims):
+            indices[name] = flat.copy(deep=False, data=rest % array.sizes[name])
+            rest = rest // array.sizes[name]
+        return {name: indices[name] for name in dims}

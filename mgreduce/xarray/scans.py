@@ -1,0 +1,75 @@
+"""Running sums and extremes."""
+
+from typing import Any
+
+import xarray as xr
+from numpy.typing import DTypeLike
+
+from mgreduce.api.scans import accumulate
+from mgreduce.reductions.dtypes import has_statistic
+from mgreduce.xarray import base
+from mgreduce.xarray.base import Accessor, Dims, Labelled
+
+
+class Scans(Accessor[Labelled]):
+    def cumsum(
+        self,
+        dim: Dims = None,
+        *,
+        skipna: bool | None = None,
+        dtype: DTypeLike | None = None,
+        keep_attrs: bool | None = None,
+        device: str | None = None,
+    ) -> Labelled:
+        """Each exact sum so far, rounded once."""
+        return self._scan("sum", dim, skipna, keep_attrs, dtype=dtype, device=device)
+
+    def cummin(
+        self,
+        dim: Dims = None,
+        *,
+        skipna: bool | None = None,
+        keep_attrs: bool | None = None,
+        device: str | None = None,
+    ) -> Labelled:
+        """The least value so far."""
+        return self._scan("min", dim, skipna, keep_attrs, device=device)
+
+    def cummax(
+        self,
+        dim: Dims = None,
+        *,
+        skipna: bool | None = None,
+        keep_attrs: bool | None = None,
+        device: str | None = None,
+    ) -> Labelled:
+        """The greatest value so far."""
+        return self._scan("max", dim, skipna, keep_attrs, device=device)
+
+    def _scan(
+        self, stat: str, dim: Dims, skipna: bool | None, keep_attrs: bool | None, **options: Any
+    ) -> Labelled:
+        dims = base.named_dims(dim, self._labelled)
+
+        def scanned(variable: xr.Variable) -> xr.Variable:
+            axes = base.axes_of(variable, dims)
+            if not axes:
+                return variable
+            data, skipped = variable.data, base.skips(skipna, variable.dtype)
+            for axis in axes:
+                data = accumulate(stat, data, axis, skipna=skipped, **options)
+                if len(axes) > 1 and stat == "sum" and data.dtype.kind in "fc":
+                    raise ValueError(
+                        "a cumsum of floats over several dimensions would round more than once; "
+                        f"name one of {tuple(variable.dims[each] for each in axes)}"
+                    )
+            return xr.Variable(variable.dims, data)
+
+        return base.each_variable(
+            self._labelled,
+            scanned,
+            dims=dims,
+            suits=lambda dtype: has_statistic(dtype, stat),
+            coords=self._labelled.coords,
+            keep_attrs=keep_attrs,
+        )

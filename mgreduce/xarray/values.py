@@ -1,0 +1,67 @@
+"""The values of one variable's statistics, by xarray's rules."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from mgreduce.api.call import reduce_all
+from mgreduce.api.inputs import as_array
+from mgreduce.reductions.dtypes import has_statistic
+from mgreduce.xarray.base import skips
+
+ARITHMETIC = ("sum", "prod", "mean", "var", "std")
+_KEEP_SINGLE_VALUES = ("sum", "prod", "mean", "min", "max")
+
+
+def statistic(
+    stat: str,
+    data: Any,
+    axis: Any = None,
+    *,
+    skipna: bool | None,
+    min_count: int | None = None,
+    **options: Any,
+) -> Any:
+    if axis == () and stat in _KEEP_SINGLE_VALUES:
+        return data
+    if not has_statistic(data.dtype, stat):
+        if stat in ARITHMETIC and data.dtype.kind in "OSTU" and (axis == () or data.ndim == 0):
+            return data  # a label beside the numbers, such as the name of a map projection
+        if stat not in ARITHMETIC or (stat == "mean" and _holds_cftime(data)):
+            return _by_xarray(stat, data, axis, skipna)
+        return statistics((stat,), data, axis, **options)[0]  # raises, and names the dtype
+    skipna = skips(skipna, data.dtype, stat=stat)
+    if skipna and min_count is not None:
+        options["min_count"] = min_count
+        if data.dtype.kind in "biu" and options.get("dtype") is None:
+            options["dtype"] = np.float64
+    return statistics((stat,), data, axis, skipna=skipna, **options)[0]
+
+
+def statistics(
+    stats: tuple[str, ...], data: Any, axis: Any, dtype: Any = None, **options: Any
+) -> list[Any]:
+    unused: dict[str, Any] = {"out": {}, "initial": {}, "keepdims": False}
+    # Cells that are always missing, such as land in a map of the sea, are no news in xarray.
+    return reduce_all(stats, as_array(data), axis, dtype, quiet=True, **unused, **options)
+
+
+def _holds_cftime(data: Any) -> bool:
+    # The `dt` accessor is xarray's public test for dates, and computes at most one element.
+    return data.dtype == object and hasattr(xr.DataArray(data), "dt")
+
+
+def _by_xarray(stat: str, data: Any, axis: Any, skipna: bool | None) -> Any:
+    """For strings and objects, which no back end reads. No float is rounded here."""
+    if stat == "count_nonzero":
+        return data.astype(bool).sum(axis)
+    array = xr.DataArray(data)
+    axes = range(data.ndim) if axis is None else np.atleast_1d(axis).tolist()
+    dims = [array.dims[each] for each in axes]
+    if stat in ("argmin", "argmax"):
+        if not dims:
+            return np.zeros(data.shape, np.intp)
+        array, dims = array.stack(flat=dims, create_index=False), "flat"  # type: ignore[assignment]
+    options = {} if stat in ("count", "any", "all") else {"skipna": skipna}
+    return getattr(array, stat)(dims, **options).data

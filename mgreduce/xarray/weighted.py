@@ -1,0 +1,124 @@
+"""Statistics of exact products: those with weights, dot products and norms."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from mgreduce.api import arguments
+from mgreduce.api.call import run
+from mgreduce.api.weighted import vector_norm
+from mgreduce.api.weights import common_dtype, weighted_dtype, weighted_request
+from mgreduce.backends.dispatch import Settings
+from mgreduce.reductions.request import Output
+from mgreduce.xarray import base, operands
+from mgreduce.xarray.base import OPTIONS, Accessor, Dims, Labelled
+from mgreduce.xarray.operands import Operand
+
+
+class Products(Accessor[Labelled]):
+    def dot(
+        self, other: Operand, dim: Dims = None, *, keep_attrs: bool | None = None, **options: Any
+    ) -> Labelled:
+        """The exact sum of products, rounded once; by default over the shared dimensions."""
+        options = base.checked("dot", options, ("dtype", *OPTIONS))
+        labelled, other = operands.paired(self._labelled, other, "other")
+        if dim is None:
+            dim = [name for name in labelled.dims if name in other.dims]
+        return _with_operand(labelled, other, _dot, dim, keep_attrs, **options)
+
+    def norm(
+        self,
+        dim: Dims = None,
+        *,
+        ord: float = 2,
+        skipna: bool | None = None,
+        keep_attrs: bool | None = None,
+        **options: Any,
+    ) -> Labelled:
+        """The exact norm of order 1, 2 or inf, with the values along `dim` as one vector."""
+        options = base.checked("norm", options, OPTIONS) | {"order": ord, "skipna": skipna}
+        return base.reduce_numbers(self._labelled, _norm, dim, keep_attrs, **options)
+
+
+def reduce_weighted(
+    labelled: Labelled,
+    stat: str,
+    dim: Dims,
+    weights: Operand,
+    keep_attrs: bool | None,
+    **options: Any,
+) -> Labelled:
+    labelled, weights = operands.paired(labelled, weights, "weights")
+    stat = "weight" if stat == "count" else stat
+    return _with_operand(labelled, weights, _weighted, dim, keep_attrs, stat=stat, **options)
+
+
+def _with_operand(
+    labelled: Labelled,
+    other: xr.DataArray,
+    function: Callable[..., Any],
+    dim: Dims,
+    keep_attrs: bool | None,
+    **options: Any,
+) -> Labelled:
+    dims: list[Hashable] = base.named_dims(dim, labelled, other)
+    factors = other.variable
+
+    def reduced(variable: xr.Variable) -> xr.Variable:
+        variable = operands.broadcast(variable, factors)
+        axes = base.axes_of(variable, dims)
+        values = function(variable.data, operands.beside(factors, variable), axes, **options)
+        return xr.Variable(base.dims_left(variable, dims, options["keepdims"]), values)
+
+    coords = base.coords_without(operands.shared_coords(labelled, other), dims)
+    return base.each_variable(
+        labelled, reduced, dims=dims, suits=base.is_number, coords=coords, keep_attrs=keep_attrs
+    )
+
+
+def _weighted(
+    data: Any,
+    weights: Any,
+    axes: tuple[int, ...],
+    *,
+    stat: str,
+    skipna: bool | None,
+    device: str | None,
+    strategy: str | None,
+    dtype: Any = None,
+    ddof: float = 0,
+    **how: Any,
+) -> Any:
+    settings = Settings(*arguments.device_and_strategy(device, strategy))
+    outputs = (Output(stat, weighted_dtype(stat, data, weights, dtype)),)
+    skipna = base.skips(skipna, data.dtype, weights.dtype)
+    ddof = arguments.degrees_of_freedom(ddof, None)
+    request = weighted_request(outputs, data, weights, skipna, ddof=ddof, quiet=True)
+    return run(request, data, axes, settings, weights=weights, **how)[0]
+
+
+def _dot(data: Any, other: Any, axes: tuple[int, ...], *, dtype: Any, **options: Any) -> Any:
+    """With the dtype of `mg.dot`, for which a sum of booleans is their `or`."""
+    common = common_dtype(data, other)
+    wanted = common if dtype is None else np.dtype(dtype)
+    logical = wanted.kind == common.kind == "b"
+    dtype = None if logical else wanted
+    total = _weighted(data, other, axes, stat="sum", skipna=False, dtype=dtype, **options)
+    return total > 0 if logical else total
+
+
+def _norm(
+    data: Any,
+    axes: tuple[int, ...],
+    *,
+    order: float,
+    skipna: bool | None,
+    device: str | None,
+    strategy: str | None,
+    **how: Any,
+) -> Any:
+    settings = Settings(*arguments.device_and_strategy(device, strategy))
+    skipped = base.is_number(data.dtype) and base.skips(skipna, data.dtype)
+    return vector_norm(data, order, axes, settings, where=data == data if skipped else None, **how)
