@@ -7,8 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mgreduce.cli.display import GAP, aligned, echo
-from mgreduce.cli.messages import printable
+from mgreduce.cli.display import GAP, aligned, echo, shown
 from mgreduce.files.results import Histogram, as_text
 
 _EIGHTHS = " ▏▎▍▌▋▊▉█"
@@ -19,7 +18,7 @@ _WIDEST_BAR, _NARROWEST_BAR = 80, 10
 def show(histograms: Sequence[Histogram]) -> None:
     for histogram in histograms:
         missing = f", {histogram.missing:,} missing" * bool(histogram.missing)
-        echo(printable(histogram.title) + missing, bold=True)
+        echo(shown(histogram.title) + missing, bold=True)
         edges, counts = _edge_labels(histogram.edges), list(map(as_text, histogram.counts))
         rows = [("from", "to", "count"), *zip(edges[:-1], edges[1:], counts, strict=True)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -31,7 +30,7 @@ def show(histograms: Sequence[Histogram]) -> None:
 
 
 def _edge_labels(edges: np.ndarray) -> list[str]:
-    """With as many decimals as tell a hundredth of the narrowest bin, and fewer if they are 0."""
+    """In full if they are short, and otherwise to a hundredth of the narrowest bin."""
     widths = np.diff(edges.astype(np.float64) / 2)
     if edges.dtype.kind != "f" or not widths.min() > 0:
         return list(map(as_text, edges))
@@ -40,6 +39,8 @@ def _edge_labels(edges: np.ndarray) -> list[str]:
         digits = min(17, decimals + math.floor(math.log10(largest)) + 1)
         return [f"{edge:.{digits}g}" for edge in edges.tolist()]
     decimals = max(decimals, 0)
+    if np.array_equal(edges.astype(float).round(decimals + 2), edges):
+        decimals += 2
     labels = [f"{edge:z.{decimals}f}" for edge in edges.tolist()]
     while decimals and all(label.endswith("0") for label in labels):
         labels, decimals = [label[:-1].rstrip(".") for label in labels], decimals - 1
@@ -53,7 +54,7 @@ def _bars(counts: np.ndarray, taken: int) -> list[str]:
     room = max(_NARROWEST_BAR, min(_WIDEST_BAR, columns - taken))
     heights = np.nan_to_num(counts.astype(np.float64), nan=0, posinf=0, neginf=0)
     lengths = heights / (np.abs(heights).max() or 1) * room
-    has_blocks = is_terminal and _can_encode(_EIGHTHS)
+    has_blocks = is_terminal and shown(_EIGHTHS) == _EIGHTHS
     return [_bar(length, has_blocks) for length in lengths.tolist()]
 
 
@@ -64,8 +65,3 @@ def _bar(length: float, has_blocks: bool) -> str:
         return "#" * round(length) or "."
     whole, eighths = divmod(max(1, round(8 * length)), 8)
     return _EIGHTHS[8] * whole + _EIGHTHS[eighths]
-
-
-def _can_encode(text: str) -> bool:
-    encoding = sys.stdout.encoding or "ascii"
-    return text.encode(encoding, "replace").decode(encoding) == text

@@ -35,13 +35,13 @@ def show(results: Sequence[Result]) -> None:
 
 def show_remarks(remarks: Sequence[str]) -> None:
     for remark in remarks:
-        echo(printable(remark), dim=True)
+        echo(shown(remark), dim=True)
 
 
 def _show_table(grid: Grid) -> None:
     has_units = any(result.variable.units for result in grid.results)
     rows = _cells(grid, has_units)
-    header = [printable(name) for n, name in enumerate(grid.header) if n != 1 or has_units]
+    header = [shown(name) for n, name in enumerate(grid.header) if n != 1 or has_units]
     first = list(itertools.islice(rows, _MEASURED_ROWS))
     widths = [max(map(cell_len, column)) for column in zip(header, *first, strict=True)]
     names = 1 + has_units
@@ -53,7 +53,7 @@ def _show_table(grid: Grid) -> None:
 
 def _cells(grid: Grid, has_units: bool) -> Iterator[list[str]]:
     for labels, numbers in grid.rows(_TERMINAL_ROWS if sys.stdout.isatty() else None):
-        name, units, *place = (printable(label) or "-" for label in labels)
+        name, units, *place = (shown(label) or "-" for label in labels)
         yield [name, *[units] * has_units, *place, *(number or "-" for number in numbers)]
 
 
@@ -64,7 +64,11 @@ def aligned(cells: Sequence[str], widths: Sequence[int], names: int) -> str:
     return GAP.join(cell + pad if n < names else pad + cell for n, (cell, pad) in pairs)
 
 
-def echo(line: str, **style: Any) -> None:
+def shown(text: str) -> str:
+    """With what the terminal would obey, or its encoding lacks, spelled out."""
     encoding = sys.stdout.encoding or "utf-8"
-    line = line.encode(encoding, "backslashreplace").decode(encoding)
+    return printable(text).encode(encoding, "backslashreplace").decode(encoding)
+
+
+def echo(line: str, **style: Any) -> None:
     click.echo(click.style(line, **style) if style and not os.environ.get("NO_COLOR") else line)

@@ -84,6 +84,7 @@ def _local_findings() -> Iterator[Finding]:
     yield Finding("ok", "mgreduce", f"{mgreduce.__version__}, {python}")
     yield (base := _packages("packages", BASE_PACKAGES, None))
     yield _packages("file formats", FILE_PACKAGES, "files")
+    yield _packages("pictures", ("matplotlib",), "plot")
     if base.status == "ok":
         yield _attempt("CPU", lambda: _trial_sum("cpu"), install_command())
     yield from _gpu_findings()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import unicodedata
 from typing import Any
 
 import dask
@@ -45,8 +46,11 @@ class Groups:
     @property
     def notes(self) -> list[str]:
         absent = self.codes.size - int(self.sizes.sum())
-        note = f"{absent:,} of {self.codes.size:,} labels are missing, and their values left out"
-        return [f"{self.labels.name}: {note}"] * bool(absent)
+        notes = [f"{absent:,} of {self.codes.size:,} labels are missing, and their values left out"]
+        notes *= bool(absent)
+        if self.found.dtype.kind == "O" and (pair := _near_twins(self.found)):
+            notes.append(f"labels such as {pair[0]!r} and {pair[1]!r} are separate groups")
+        return [f"{self.labels.name}: {note}" for note in notes]
 
     def coordinate(self, dim: str) -> Coordinate:
         """Numbers go by their meanings, where CF's attributes give one for each."""
@@ -56,6 +60,16 @@ class Groups:
         if names and len(set(words)) == len(words) and names.keys() >= set(found.tolist()):
             found, attrs = np.array([names[value] for value in found.tolist()], object), {}
         return Coordinate((dim,), found, attrs)
+
+
+def _near_twins(words: np.ndarray) -> tuple[str, str] | None:
+    """Two that differ only in case, width, spacing or a full stop, as slips of typing do."""
+    seen: dict[str, str] = {}
+    for word in words.tolist():
+        loose = " ".join(unicodedata.normalize("NFKC", word).casefold().split()).rstrip(".")
+        if seen.setdefault(loose, word) != word:
+            return seen[loose], word
+    return None
 
 
 def _tally(chunk: np.ndarray) -> Tally:

@@ -33,19 +33,14 @@ def answer(
         lazy = []
         for task, each, span in zip(tasks, operands, spans, strict=True):
             with naming(task.variable.name):
-                how = {
-                    "weights": _without_gaps(each.weights),
-                    "device": question.settings["device"],
-                }
                 binning = _binning(asked, each.values.dtype, span)
-                lazy.append(histogram(each.values, *binning, **how))
+                weights, device = _without_gaps(each.weights), question.settings["device"]
+                lazy.append(histogram(each.values, *binning, weights=weights, device=device))
         spans, found = session.compute((spans, lazy), progress=True)
     histograms = []
     for task, span, (counts, edges) in zip(tasks, spans, found, strict=True):
         remarks += task.doubts(span)
-        if np.ma.filled(span["min"] < edges[0], False) or np.ma.filled(
-            span["max"] > edges[-1], False
-        ):
+        if span[formulas.USED] and (span["min"] < edges[0] or span["max"] > edges[-1]):
             remarks.append(
                 f"{task.variable.name}: it runs from {span['min']!s} to {span['max']!s}, "
                 "and values outside the bins are left out"

@@ -43,7 +43,7 @@ def arranged(operands: Operands, question: Question, session: Session, folder: s
     if operands.codes is not None and needed > max(budget, _GROUPED_BYTES):
         raise ValueError(
             f"quantiles of groups need all the groups' values in memory, {format_bytes(needed)}; "
-            "pass that much as --chunks, or reduce fewer dimensions with --dim"
+            "pass more than that as --chunks, or reduce fewer dimensions with --dim"
         )
     if operands.codes is None and (length == array.size or needed > max(budget, Chunking().nbytes)):
         return operands

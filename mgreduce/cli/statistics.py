@@ -114,13 +114,11 @@ class _Work:
         dims = [dim for axis, dim in enumerate(variable.dims) if axis not in task.axes]
         coordinates = coordinates_of(task.dataset, variable, dims)
         if (groups := self.groups.get(id(task.labels))) and self.question.by:
-            by, after = (
-                unused(self.question.by.dim, {*dims, *coordinates}),
-                len(dims) - task.axes[0],
-            )
-            dims.insert(task.axes[0], by)
+            by, place = unused(self.question.by.dim, {*dims, *coordinates}), task.axes[0]
+            sizes = groups.sizes.reshape(-1, *(1,) * len(dims[place:]))
+            members = sizes * (task.length // groups.codes.size)
+            dims.insert(place, by)
             coordinates[by] = groups.coordinate(by)
-            members = groups.sizes.reshape(-1, *(1,) * after) * (task.length // groups.codes.size)
         stats = {stat: np.asanyarray(values[stat]) for stat in task.stats if stat in values}
         missing = np.asarray(members - np.ma.filled(values[formulas.USED], 0).astype(np.int64))
         return Result(

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import posixpath
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -95,5 +96,6 @@ def _cleaned(missing: frozenset[str], chunk: np.ndarray) -> np.ndarray:
     words: dict[Any, str | None] = {}
     for cell in set(cells):
         word = "" if cell is None or cell != cell else as_text(cell)
+        word = unicodedata.normalize("NFC", word)  # An accent may be one character or two.
         words[cell] = word if word and word not in missing else None
     return np.fromiter(map(words.get, cells), object, len(cells)).reshape(np.shape(chunk))

@@ -13,6 +13,7 @@ import dask
 import dask.array as da
 import numpy as np
 from dask.array.core import slices_from_chunks
+from dask.utils import format_bytes
 
 from mgreduce.files.stored import Box
 
@@ -25,8 +26,12 @@ def through_files(array: da.Array, chunks: Any, folder: Path, compute: Callable)
     ]
 
     def scatter(chunk: np.ndarray, box: Box) -> None:
-        for slab in slabs:
-            slab.add(chunk, box)
+        try:
+            for slab in slabs:
+                slab.add(chunk, box)
+        except OSError as error:
+            advice = f"set TMPDIR to a folder with room for {format_bytes(int(array.nbytes))}"
+            raise OSError(error.errno, f"{error.strerror}; {advice}", str(folder)) from error
 
     blocks = zip(array.to_delayed().flat, slices_from_chunks(array.chunks), strict=True)
     compute([dask.delayed(scatter)(block, box) for block, box in blocks])

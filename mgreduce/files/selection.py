@@ -25,8 +25,9 @@ def find(dataset: Dataset, name: str) -> Variable | None:
 
 
 def unknown(dataset: Dataset, name: str) -> FileError:
-    close = difflib.get_close_matches(name, dataset.variables, n=1)
-    hint = f"did you mean {close[0]!r}? It has" if close else "it has"
+    known = {key.casefold(): key for key in dataset.variables}
+    close = difflib.get_close_matches(name.casefold(), known, n=1)
+    hint = f"did you mean {known[close[0]]!r}? It has" if close else "it has"
     return FileError(f"{dataset.name}: no variable {name!r}; {hint} {listed(dataset.variables)}")
 
 

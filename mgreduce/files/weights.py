@@ -45,15 +45,11 @@ def _cosine_of_latitude(file: Dataset, variable: Variable) -> Variable | None:
 
 def _latitude(file: Dataset, variable: Variable) -> Variable | None:
     """On a rotated grid, it is the grid's own latitude that gives a cell's area."""
-    found = [v for v in file.variables.values() if _is_latitude(v)]
-    found = [v for v in found if set(v.dims) <= set(variable.dims)]
-    own = [
-        file.coordinate(variable, dim) for dim in variable.dims if variable.name in file.variables
-    ]
-    listed = referenced(variable, "coordinates", file.variables)
-    found = [v for v in found if any(v is c for c in own)] or (
-        [v for v in found if v.name in listed] or found
-    )
+    dims, listed = set(variable.dims), referenced(variable, "coordinates", file.variables)
+    fitting = [v for v in file.variables.values() if _is_latitude(v) and set(v.dims) <= dims]
+    near = [v for v in fitting if v is next(file.near(variable, _leaf(v)), None)]
+    own = [v for v in near if v.dims == (_leaf(v),)]
+    found = own or [v for v in fitting if v.name in listed] or near
     if len(found) > 1:
         raise MisfitError(f"several latitudes: {selection.listed(v.name for v in found)}")
     return found[0] if found else None
@@ -63,8 +59,12 @@ def _is_latitude(variable: Variable) -> bool:
     return (
         str(variable.attrs.get("standard_name")) in ("latitude", "grid_latitude")
         or bool(_NORTH.fullmatch(variable.units))
-        or posixpath.basename(variable.name).lower() in ("lat", "latitude")
+        or _leaf(variable).lower() in ("lat", "latitude")
     )
+
+
+def _leaf(variable: Variable) -> str:
+    return posixpath.basename(variable.name)
 
 
 def _cosine(where: str, is_radians: bool, chunk: np.ndarray) -> np.ndarray:

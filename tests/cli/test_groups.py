@@ -78,6 +78,12 @@ def test_codes_keep_their_zeros_and_match_words_in_other_files():
     assert sums("t.csv", "u.csv", "--by", "k") == {"10": 1, "9": 6, "B": 8, "C": 16}
 
 
+def test_accents_match_and_slips_of_typing_are_pointed_out():
+    path = table("k,x\n\u00e9,1\ne\u0301,2\nNorth,4\nNORTH.,8\n")
+    assert sums(path, "--by", "k") == {"NORTH.": 8, "North": 4, "\u00e9": 3}
+    assert "such as 'NORTH.' and 'North' are separate groups" in printed(path, "--by", "k")
+
+
 def test_dates_in_text():
     flags = ["--var", "price", "--by"]
     assert sums(table(SALES), *flags, "day.month") == {"1": 1.5, "2": 2, "3": 16, "12": 0}
@@ -189,6 +195,7 @@ def test_the_climate_file_gives_what_python_does(place):
     ("flags", "expected"),
     [
         ("--by regoin", "did you mean 'region'?"),
+        ("--by DAY.month", "did you mean 'day'?"),
         ("--by day.week", "the parts of a date are year, season"),
         ("--by region --by day", "'--by': give it only once"),
         ("--by region --stat argmax", "groups have no argmax"),

@@ -76,6 +76,20 @@ def test_a_terminal_gets_blocks_if_it_has_them(encoding, drawn, monkeypatch):
     assert [line.split()[-1] for line in lines[2:5]] == drawn
 
 
+@pytest.mark.parametrize(
+    ("edges", "expected"),
+    [
+        ([0.25, 600], "0.25 600.00"),
+        ([0, 0.1 + 0.2], "0.0 0.3"),
+        ([1e6 + 1 / 3, 1e6 + 2], "1000000.33 1000002.00"),
+        ([1e-300, 7e-300 / 3], "1e-300 2.33e-300"),
+    ],
+)
+def test_edges_are_short_but_told_apart(edges, expected, capsys):
+    bars.show([Histogram(Variable("x"), np.array([0]), np.array(edges), 0, None)])
+    assert capsys.readouterr().out.splitlines()[2].split()[:2] == expected.split()
+
+
 def test_saved_as_a_table():
     printed(table("x\n1\n2\n2\n"), "--histogram", "-o", "o.csv")
     rows = ["variable,units,bin,from,to,count", "x,,0,1,2,1", "x,,1,2,3,2"]

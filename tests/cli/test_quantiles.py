@@ -57,6 +57,16 @@ def test_a_large_array_goes_through_files_that_are_then_removed(monkeypatch):
     assert (max(sizes), sum(sizes), list(Path("tmp").iterdir())) == (200, values.nbytes, [])
 
 
+def test_a_full_disk_names_the_remedy(monkeypatch):
+    def fill_the_disk(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(regroup._Slab, "add", fill_the_disk)
+    np.save("a.npy", np.zeros((8, 8)))
+    line = refusal("a.npy", "--axis", "0", "--stat", "median", "--chunks", "64B")
+    assert line.endswith("No space left on device; set TMPDIR to a folder with room for 512 B")
+
+
 def test_quantiles_keep_their_units_when_saved():
     xr = pytest.importorskip("xarray")
     printed(netcdf("a.nc", {"x": ("t", [1, 2], {"units": "K"})}), "--stat", "p12.5", "-o", "o.nc")
@@ -71,5 +81,5 @@ def test_refusals(monkeypatch):
     assert "complex numbers have no order" in refusal("a.npz", "--stat", "median", "--var", "z")
     monkeypatch.setattr(quantiles, "_GROUPED_BYTES", 8)
     flags = ["a.npz", "--stat", "median", "--by", "k", "--chunks"]
-    assert "16 B; pass that much as --chunks" in refusal(*flags, "8B")
+    assert "16 B; pass more than that as --chunks" in refusal(*flags, "8B")
     assert as_json(*flags, "16B") == {"x": {"median": {"1": 1.5}}}
