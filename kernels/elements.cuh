@@ -23,6 +23,9 @@ template <class T> struct Misaligned {
 
 constexpr u64 SIGN = 1ull << 63, NOT_A_TIME = SIGN;
 
+// Values that a sum flags rather than adds, as in reductions/moments.py.
+enum Special : u32 { HAS_NAN = 1, HAS_PLUS_INFINITY = 2, HAS_MINUS_INFINITY = 4 };
+
 template <class T> INLINE T promote(T x) { return x; }
 INLINE int promote(Bool x) { return x.byte != 0; }
 INLINE int promote(signed char x) { return x; }

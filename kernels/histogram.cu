@@ -7,9 +7,6 @@
 // is slower.
 #include "bins.cuh"
 
-// As in reductions/moments.py.
-enum Special : u32 { HAS_NAN = 1, HAS_PLUS_INFINITY = 2, HAS_MINUS_INFINITY = 4 };
-
 template <class Use> INLINE void for_each_located(const Input& input, const Layout& layout,
                                                   const Bins& bins, u32* words, int used, Use use) {
   __shared__ Key ends[SHARED_ENDS ? SHARED_ENDS : 1];

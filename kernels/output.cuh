@@ -14,6 +14,7 @@ enum Status : u32 {
   NO_INDEX = 8,
   UNFIT = 16,
   NO_VALUE = 32,
+  INVALID = 128,
 };
 
 // One real result in memory. `kind` is NumPy's: 'f', 'i', 'u', 'b', or 'm' for both kinds of time.

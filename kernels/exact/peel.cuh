@@ -6,8 +6,6 @@
 #pragma once
 #include "elements.cuh"
 
-enum Special : u32 { HAS_NAN = 1, HAS_PLUS_INFINITY = 2, HAS_MINUS_INFINITY = 4 };
-
 // A level takes TILE values of at most 2^(unit + SPAN), and leaves at most 2^(unit - 1) of each.
 constexpr int SPAN = 47, STEP = SPAN + 1;
 static_assert(TILE <= 16, "a level's total must stay within one binade");

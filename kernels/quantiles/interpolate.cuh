@@ -2,8 +2,6 @@
 #pragma once
 #include "exact/rounding.cuh"
 
-constexpr u32 INVALID = 128;  // as in exact/status.py
-
 // Plus or minus amount * 2^exponent.
 struct Number {
   static constexpr int INFINITE = 1 << 20;

@@ -20,7 +20,7 @@ from mgreduce.api.weights import (
 )
 from mgreduce.backends.arrays import on_gpu
 from mgreduce.backends.dispatch import Settings
-from mgreduce.reductions.dtypes import element_dtype
+from mgreduce.reductions.dtypes import can_be_missing, element_dtype
 from mgreduce.reductions.norms import AbsoluteSums, Largest, Length
 from mgreduce.reductions.request import Output, Request
 
@@ -137,12 +137,17 @@ def norm(
         what = "vectors take 1, 2 or inf" if len(axes) == 1 else "matrices take only 'fro'"
         raise ValueError(f"there is no norm of order {ord!r} here; {what}")
     settings = Settings(*arguments.device_and_strategy(device, strategy))
-    how = {"keepdims": keepdims, "split_every": split_every}
+    how: dict[str, Any] = {"keepdims": keepdims, "split_every": split_every}
     return vector_norm(array, ord if len(axes) == 1 and ord else 2, axes, settings, **how)
 
 
 def vector_norm(
-    array: Any, order: Any, axes: tuple[int, ...], settings: Settings, **how: Any
+    array: Any,
+    order: Any,
+    axes: tuple[int, ...],
+    settings: Settings,
+    skipna: bool = False,
+    **how: Any,
 ) -> Any:
     """Over any axes. `how` is `keepdims` and `split_every`."""
     element, common = element_dtype(array.dtype), common_dtype(array)
@@ -153,5 +158,6 @@ def vector_norm(
     operator = _NORMS[order](element)  # type: ignore[abstract]
     dtype = np.finfo(common).dtype if common.kind in "fc" else np.dtype(np.float64)
     outputs = (Output(operator.stats[0], dtype),)
-    request = Request(element, outputs, masked=is_masked(array), operator=operator)
+    skipna = skipna and can_be_missing(element)
+    request = Request(element, outputs, skipna, masked=is_masked(array), operator=operator)
     return run(request, array, axes, settings, **how)[0]

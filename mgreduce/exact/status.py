@@ -7,6 +7,6 @@ NO_INDEX = 8  # an argmin or argmax of no elements
 UNFIT = 16  # a result outside its integer dtype
 NO_VALUE = 32  # a missing result in a dtype that has no NaN
 
-# Only the CPU raises these.
+# NumPy's floating-point warnings, which are not given for a result on a GPU.
 OVERFLOWED = 64  # a finite result that is too large for its dtype
 INVALID = 128  # a NaN made from infinities

@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import dask.array as da
 import numpy as np
 from dask.base import tokenize
 from dask.task_spec import Task, TaskRef
@@ -19,9 +18,9 @@ from distributed import Client, Future
 from mgreduce.backends.nvtx import stage
 from mgreduce.graph import thin
 from mgreduce.graph.batch import reduce_batch
+from mgreduce.graph.frames import frame_meta, from_tasks
 from mgreduce.graph.placement import BATCH, GATHER, Placement, locate, own_futures
 from mgreduce.graph.tasks import Tasks
-from mgreduce.graph.tree import frame_meta
 from mgreduce.reductions.custom.operator import Custom
 from mgreduce.reductions.partial import Shape, merge_all
 
@@ -54,7 +53,7 @@ def reduce_in_batches(client: Client, array: Any, tasks: Tasks, fan_in: int) -> 
     placement = futures and locate(client, futures)
     if not futures or not placement:
         return None
-    layout = _lay_out(array.numblocks, tasks, placement)
+    layout = lay_out(array.numblocks, tasks, placement)
     if sum(len(batches) for workers in layout.values() for batches in workers) == len(futures):
         return None
 
@@ -66,7 +65,7 @@ def reduce_in_batches(client: Client, array: Any, tasks: Tasks, fan_in: int) -> 
     graph = _Graph(token, array, futures, tasks, fan_in)
     for block, workers in layout.items():
         graph.add_block(block, workers, merge_locally=not small)
-    return _frame(graph.nodes, graph.name, chunks)
+    return from_tasks(graph.nodes, graph.name, chunks, frame_meta(array.ndim))
 
 
 def _depends_on_order(tasks: Tasks) -> bool:
@@ -77,7 +76,7 @@ def _depends_on_order(tasks: Tasks) -> bool:
     return request.element.kind not in "biu" and any(o.stat == "prod" for o in request.outputs)
 
 
-def _lay_out(numblocks: Shape, tasks: Tasks, placement: Placement) -> Layout:
+def lay_out(numblocks: Shape, tasks: Tasks, placement: Placement) -> Layout:
     """Group the chunks that share their outputs and their worker."""
     blocks = np.indices(numblocks).reshape(len(numblocks), -1).T
     blocks[:, list(tasks.axes)] = 0
@@ -169,13 +168,3 @@ def _merge(*partials: Any) -> Any:
 @stage("merge")
 def _finish(tasks: Tasks, *partials: Any) -> Any:
     return tasks.finish(merge_all(partials))
-
-
-def _frame(nodes: dict[Any, Task], name: str, chunks: tuple[Shape, ...]) -> Any:
-    meta = frame_meta(len(chunks))
-    if not da.array_expr_enabled():
-        return da.Array(nodes, name, chunks, meta=meta)
-    from dask.array._array_expr._collection import from_graph
-
-    keys = [key for key in nodes if key[0] == name]
-    return from_graph(nodes, meta, chunks, keys, GATHER)

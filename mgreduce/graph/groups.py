@@ -42,6 +42,8 @@ class GroupTasks:
     def _inputs(self, chunk: Any, labels: Any, weights: Any) -> tuple[Piece, Any, Grouping, Any]:
         self.tasks.check_version()
         piece, labels = self.tasks.piece(chunk, None, weights), labels.reshape(-1)
+        if self.tasks.elements == 1:  # The one label also goes to the axis's empty chunks.
+            labels = labels[: piece.elements]
         if len(labels) != piece.elements:
             raise ValueError(f"a chunk of {piece.elements} elements has {len(labels)} labels")
         return piece, labels, self.grouping, self.tasks.settings

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,8 +22,9 @@ from mgreduce.backends.histogram import totals
 from mgreduce.exact.grid import SUM_DIGITS
 from mgreduce.graph import tree
 from mgreduce.graph.align import aligned
+from mgreduce.graph.frames import blocks_in, frame_meta
 from mgreduce.graph.passes import Passes
-from mgreduce.graph.plan import FAN_IN, MERGED_BYTES
+from mgreduce.graph.plan import fitting_fan_in, ready_client
 from mgreduce.graph.tasks import Tasks
 from mgreduce.reductions.dtypes import parts_of
 from mgreduce.reductions.edges import Edges, Recipe
@@ -42,6 +43,7 @@ class Binning:
 def histogram_lazily(
     array: Any, weights: Any, recipe: Recipe, request: Request, settings: Settings, density: bool
 ) -> tuple[Any, Any]:
+    ready_client()
     axes = tuple(range(array.ndim))
     tasks = Tasks(request, axes, settings, array.size, on_gpu(array._meta))
     if weights is not None:
@@ -85,7 +87,7 @@ def _binning(recipe: Recipe, element: np.dtype) -> Any:
             each = each.rechunk(-1)
         pairs += [each, tuple(range(each.ndim)) if lazy else None]
     make = functools.partial(_make_binning, recipe.make, element)
-    options = {"token": "mgreduce-binning", "concatenate": False, "meta": tree.frame_meta(0)}
+    options = {"token": "mgreduce-binning", "concatenate": False, "meta": frame_meta(0)}
     return da.blockwise(make, (), *pairs, **options)
 
 
@@ -126,21 +128,11 @@ def _second_pass(array: Any, weights: Any, binning: Any, tasks: Tasks) -> Any:
 
 def _fan_in(recipe: Recipe, request: Request) -> Any:
     each = 8 if request.weight is None else 4 * (1 + SUM_DIGITS) * parts_of(request.weight)
-    fitting = max(2, min(FAN_IN, MERGED_BYTES // (each * max(recipe.size, 1))))
-    return dask.config.get("split_every", None) or fitting
-
-
-def _flat(grid: Any) -> Iterator[Any]:
-    """Dask nests blocks in a list for each axis that is dropped or merged."""
-    if isinstance(grid, list):
-        for item in grid:
-            yield from _flat(item)
-    else:
-        yield grid
+    return fitting_fan_in(each * max(recipe.size, 1))
 
 
 def _make_binning(make: Callable[..., Edges], element: np.dtype, *inputs: Any) -> Binning:
-    edges = make(*map(to_host, _flat(list(inputs))))
+    edges = make(*map(to_host, blocks_in(list(inputs))))
     return Binning(edges, bins_of(element, edges))
 
 
@@ -150,7 +142,7 @@ def _of_chunk(tasks: Tasks, chunk: Any, binning: Binning, weights: Any = None) -
 
 
 def _merge(grid: Any) -> Totals:
-    return functools.reduce(Totals.merge, _flat(grid))
+    return functools.reduce(Totals.merge, blocks_in(grid))
 
 
 def _checked(tasks: Tasks, total: Totals) -> Totals:
@@ -172,5 +164,5 @@ def _edges(binning: Binning) -> np.ndarray:
 
 
 def _delivered(make: Callable[..., np.ndarray], like_gpu: bool, *blocks: Any) -> Any:
-    values = make(*_flat(list(blocks)))
+    values = make(*blocks_in(list(blocks)))
     return runtime.current().upload(values) if like_gpu else values

@@ -17,7 +17,7 @@ from dask.core import flatten, toposort
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Alias, Task, TaskRef
 
-from mgreduce.graph.tree import frame_meta
+from mgreduce.graph.frames import frame_meta, from_tasks
 
 # Starts the names of results. They are small and dear, so passes over what is made of them, as for
 # a median absolute deviation, do not find them again.
@@ -69,13 +69,8 @@ class Passes:
         """A Dask array whose blocks are the results."""
         name, meta = f"{RESULT}-{self._token}", frame_meta(len(chunks))
         if da.array_expr_enabled():
-            from dask.array._array_expr._collection import from_graph
-
-            graph = dict(self._source)
-            for nodes, _ in self._layers:
-                graph.update(nodes)
-            keys = [key for key in self._layers[-1][0] if key[0] == name]
-            return from_graph(graph, meta, chunks, keys, RESULT)
+            added = {key: node for nodes, _ in self._layers for key, node in nodes.items()}
+            return from_tasks(added, name, chunks, meta, self._array)
         layers, needs = dict(self._source.layers), dict(self._source.dependencies)
         before = set(self._array.__dask_layers__())
         for number, (nodes, annotations) in enumerate(self._layers, 1):

@@ -43,7 +43,7 @@ def reduce_lazily(
     if client and where is None and weights is None:  # Their chunks may be on other workers.
         from mgreduce.graph.batched import reduce_in_batches
 
-        frame = reduce_in_batches(client, array, tasks, _as_number(fan_in))
+        frame = reduce_in_batches(client, array, tasks, as_number(fan_in))
     if frame is None:
         thick = thin.thickened(array, tasks)
         named = {"where": where, "weights": weights}.items()
@@ -85,6 +85,6 @@ def _current_client() -> Any:
     return client if client.status == "running" and not client.asynchronous else None
 
 
-def _as_number(split_every: Any) -> int:
+def as_number(split_every: Any) -> int:
     """Dask also takes a fan-in for each axis."""
     return math.prod(split_every.values()) if isinstance(split_every, dict) else split_every

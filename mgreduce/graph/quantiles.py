@@ -16,8 +16,9 @@ from dask.utils import parse_bytes
 from mgreduce.backends import quantiles as backend
 from mgreduce.backends.arrays import as_result, on_gpu
 from mgreduce.backends.dispatch import Settings
+from mgreduce.graph.frames import blocks_in
 from mgreduce.graph.passes import Passes
-from mgreduce.graph.plan import _as_number, fitting_fan_in, ready_client
+from mgreduce.graph.plan import as_number, fitting_fan_in, ready_client
 from mgreduce.graph.tasks import Tasks
 from mgreduce.graph.tree import for_each_chunk, result_meta
 from mgreduce.reductions import radix
@@ -34,11 +35,6 @@ class QuantileTasks(Tasks):
 
     def __dask_tokenize__(self) -> tuple[Any, ...]:
         return *super().__dask_tokenize__(), self.quantiles.__dask_tokenize__()
-
-    def checked(self, chunk: Any) -> Any:
-        """Joining chunks would cast one of the wrong dtype in silence."""
-        piece = self.piece(chunk)
-        return piece.data if piece.hidden is None else np.ma.MaskedArray(piece.data, piece.hidden)
 
     def whole(self, chunk: Any) -> Any:
         """The values for a chunk that has all of its outputs' elements."""
@@ -79,6 +75,7 @@ def quantiles_lazily(
     split_every: Any,
 ) -> Any:
     elements = math.prod(array.shape[axis] for axis in axes)
+    ready_client()
     like_gpu = on_gpu(array._meta)
     tasks = QuantileTasks(
         quantiles.request, axes, settings, elements, like_gpu, quantiles=quantiles
@@ -86,7 +83,7 @@ def quantiles_lazily(
     if _is_cut(array, axes) and _should_join(array, tasks):
         array = _joined(array, tasks)
     if _is_cut(array, axes):
-        fan_in = _as_number(split_every or fitting_fan_in(8 * radix.MOST_BINS))
+        fan_in = as_number(split_every or fitting_fan_in(8 * radix.MOST_BINS))
         frame = _by_passes(_with_few_outputs(array, tasks), tasks, fan_in)
     else:
         whole = functools.partial(QuantileTasks.whole, tasks)
@@ -111,14 +108,13 @@ def _should_join(array: Any, tasks: Tasks) -> bool:
 
 def _joined(array: Any, tasks: QuantileTasks) -> Any:
     """With each output in one chunk. The other axes are cut finer if the chunks need it."""
-    checked = array.map_blocks(functools.partial(QuantileTasks.checked, tasks), meta=array._meta)
     limit = parse_bytes(dask.config.get("array.chunk-size")) // array.dtype.itemsize
     chunks = _cut(array, tasks.axes, int(limit // tasks.elements))
     chunks.update({axis: (array.shape[axis],) for axis in tasks.axes})
     # A peer-to-peer rechunk carries only plain NumPy chunks, of known and nonzero sizes.
     regular = all(size > 0 for sizes in array.chunks for size in sizes)
     plain = regular and not (tasks.like_gpu or tasks.request.masked)
-    return checked.rechunk(chunks, method=None if plain else "tasks")
+    return tasks.checked(array).rechunk(chunks, method=None if plain else "tasks")
 
 
 def _with_few_outputs(array: Any, tasks: QuantileTasks) -> Any:
@@ -169,7 +165,7 @@ def _batches(array: Any, tasks: Tasks) -> dict[Shape, list[list[int]]]:
 
         futures = placement.own_futures(array, client)
         if futures and (found := placement.locate(client, futures)):
-            layout = batched._lay_out(array.numblocks, tasks, found)
+            layout = batched.lay_out(array.numblocks, tasks, found)
             return {block: [*itertools.chain(*held)] for block, held in layout.items()}
     batches = defaultdict(list)
     for number, index in enumerate(np.ndindex(array.numblocks)):
@@ -220,6 +216,4 @@ def _result(frame: Any, like: Any, tasks: QuantileTasks, keepdims: bool) -> Any:
 
 
 def _pick(restored: Shape, block: Any) -> Any:
-    while isinstance(block, list):  # one level for each dropped axis
-        block = block[0]
-    return as_result(block, restored)
+    return as_result(next(blocks_in(block)), restored)

@@ -1,5 +1,6 @@
 """What the tasks of a reduction run."""
 
+import functools
 import math
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -37,7 +38,15 @@ class Tasks:
         )
 
     def piece(self, chunk: Any, where: Any = None, weights: Any = None) -> Piece:
-        return declared_piece(self.request, chunk, self.axes, where, weights)
+        """In the declared dtypes, for which the kernels are made. Dask does not enforce them."""
+        if weights is not None and self.request.weight is not None:
+            weights = _as_declared(weights, self.request.weight)
+        return Piece.of(_as_declared(chunk, self.request.element), self.axes, where, weights)
+
+    def checked(self, array: Any) -> Any:
+        """Before a rechunk, whose joining would cast a chunk of the wrong dtype in silence."""
+        declared = functools.partial(_as_declared, declared=self.request.element)
+        return array.map_blocks(declared, meta=array._meta)
 
     def partial(self, chunk: Any, where: Any = None, weights: Any = None) -> Partial:
         self.check_version()
@@ -73,17 +82,6 @@ class Tasks:
                 f"the reduction met {seen} elements where the array's shape has {self.elements}; "
                 "its chunks do not have the sizes that it declares"
             )
-
-    _check = check_seen
-
-
-def declared_piece(
-    request: Request, chunk: Any, axes: Shape, where: Any = None, weights: Any = None
-) -> Piece:
-    """In the declared dtypes, for which the kernels are made. Dask does not enforce them."""
-    if weights is not None and request.weight is not None:
-        weights = _as_declared(weights, request.weight)
-    return Piece.of(_as_declared(chunk, request.element), axes, where, weights)
 
 
 def _as_declared(chunk: Any, declared: np.dtype) -> Any:

@@ -3,11 +3,8 @@
 Such a chunk is smaller than its partial, and making and merging partials would be all the work.
 """
 
-import functools
 import math
 from typing import Any
-
-import numpy as np
 
 from mgreduce.graph.tasks import Tasks
 
@@ -36,9 +33,7 @@ def thickened(array: Any, tasks: Tasks, groups: int = 1) -> Any:
         chunks[axis] = _grouped(chunks[axis], most // others)
     if tuple(chunks) == array.chunks:
         return array
-    # Joining would cast a chunk of the wrong dtype in silence.
-    checked = array.map_blocks(functools.partial(_declared, tasks), meta=array._meta)
-    return checked.rechunk(tuple(chunks), method="tasks")
+    return tasks.checked(array).rechunk(tuple(chunks), method="tasks")
 
 
 def _outputs(array: Any, tasks: Tasks) -> int:
@@ -54,8 +49,3 @@ def _grouped(sizes: tuple[int, ...], most: int) -> tuple[int, ...]:
         else:
             groups.append(size)
     return tuple(groups)
-
-
-def _declared(tasks: Tasks, chunk: Any) -> Any:
-    piece = tasks.piece(chunk)
-    return piece.data if piece.hidden is None else np.ma.MaskedArray(piece.data, piece.hidden)

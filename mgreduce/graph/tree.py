@@ -1,8 +1,4 @@
-"""The reference plan, for any Dask array: a partial for each chunk, merged by `da.reduction`.
-
-Until the last step the arrays here are only frames for the graph: their blocks are partials, or
-tuples of finished values.
-"""
+"""The reference plan, for any Dask array: a partial for each chunk, merged by `da.reduction`."""
 
 import functools
 import itertools
@@ -14,6 +10,7 @@ import numpy as np
 
 from mgreduce.backends.arrays import as_result
 from mgreduce.backends.nvtx import stage
+from mgreduce.graph.frames import blocks_in, frame_meta
 from mgreduce.graph.tasks import Tasks
 from mgreduce.reductions.partial import Shape, merge_grid
 from mgreduce.reductions.request import NEVER_MASKED, Output
@@ -93,10 +90,6 @@ def results(frame: Any, like: Any, tasks: Tasks, keepdims: bool) -> list[Any]:
     ]
 
 
-def frame_meta(ndim: int) -> np.ndarray:
-    return np.zeros((0,) * ndim)  # with no axes it has a value, which goes into task names
-
-
 def unchanged(partial: Any, **_: Any) -> Any:
     return partial
 
@@ -107,9 +100,7 @@ def _merge(merge: Any, then: Any, grid: Any, computing_meta: bool = False, **_: 
 
 
 def _pick(at: int, restored: tuple[int, ...], block: Any) -> Any:
-    while isinstance(block, list):  # one level for each dropped axis
-        block = block[0]
-    return as_result(block[at], restored)
+    return as_result(next(blocks_in(block))[at], restored)
 
 
 def result_meta(like: Any, ndim: int, output: Output, tasks: Tasks) -> Any:

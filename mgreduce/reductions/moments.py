@@ -14,7 +14,7 @@ from mgreduce.exact.sums import ExactSums
 from mgreduce.reductions.dtypes import parts_of
 from mgreduce.reductions.operator import Job, Operator, State
 
-# Values that are flagged, not added. As `enum Special` in kernels/exact/peel.cuh.
+# Values that are flagged, not added. As `enum Special` in kernels/elements.cuh.
 HAS_NAN, HAS_PLUS_INFINITY, HAS_MINUS_INFINITY = 1, 2, 4
 
 Stored = tuple[np.ndarray, np.ndarray]

@@ -121,4 +121,4 @@ def _norm(
 ) -> Any:
     settings = Settings(*arguments.device_and_strategy(device, strategy))
     skipped = base.is_number(data.dtype) and base.skips(skipna, data.dtype)
-    return vector_norm(data, order, axes, settings, where=data == data if skipped else None, **how)
+    return vector_norm(data, order, axes, settings, skipped, **how)

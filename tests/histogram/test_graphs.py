@@ -150,7 +150,7 @@ def test_chunks_on_a_gpu(cuda):
 
 
 def test_on_a_cluster():
-    loopback = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
+    loopback = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with Client(n_workers=1, processes=False, **loopback):
         persisted = (lazily(VALUES, 5) * 1).persist()
         for array in VALUES, lazily(VALUES, 5) * 1, persisted, persisted * 1:

@@ -113,8 +113,8 @@ def test_no_scan_waits_for_another():
         needed = get_dependencies(graph, key)
         assert all(each[0] != sums.name for each in needed)
         depths[key] = 1 + max(map(depths.get, needed), default=0)
-    assert len(graph) <= 5 * 300
-    assert max(depths.values()) < 20
+    assert len(graph) <= 4 * 300
+    assert max(depths.values()) <= 3 + 300 // 8
 
 
 def test_few_chunks_are_held_at_a_time():
@@ -124,8 +124,8 @@ def test_few_chunks_are_held_at_a_time():
         held.append(sum(getattr(each, "size", 0) == 50 for each in state["cache"].values()))
 
     with Callback(posttask=count):
-        assert mg.cumsum(da.ones(50 * 200, chunks=50)).max().compute() == 50 * 200
-    assert max(held) <= 30
+        assert mg.cumsum(da.ones(50 * 500, chunks=50)).max().compute() == 50 * 500
+    assert max(held) <= 10
 
 
 def test_names():

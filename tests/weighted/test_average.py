@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
+from mgreduce.api.weighted import vector_norm
 from mgreduce.backends import to_host
+from mgreduce.backends.dispatch import Settings
 from tests.oracle import assert_same
 from tests.samples import FLAVOURS, sample
 from tests.weighted import oracle
@@ -135,6 +137,16 @@ def test_norm(backend, dtype, order):
         a = sample(dtype, (3, 50), flavour, seed)
         assert_same(backend(mg.norm, a[0], order), oracle.norm(a[0], order, (0,), result), flavour)
         assert_same(backend(mg.norm, a, order, 1), oracle.norm(a, order, (1,), result), flavour)
+
+
+@pytest.mark.parametrize("order", [1, 2, math.inf])
+def test_a_norm_that_skips_nan(backend, order):
+    def skipping(a, device):
+        how = {"keepdims": False, "split_every": None}
+        return vector_norm(a, order, (1,), Settings(device), skipna=True, **how)
+
+    a = np.array([[3, np.nan, -4], [np.nan] * 3], "f4")
+    assert_same(backend(skipping, a), oracle.norm(np.nan_to_num(a), order, (1,), "f4"))
 
 
 def test_norms_of_matrices_and_of_nothing():

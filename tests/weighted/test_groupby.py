@@ -184,6 +184,17 @@ def test_unknown_sizes_and_thin_chunks():
     assert_same(result.compute(), mg.groupby(a, by, "mean", axis=0)[0])
 
 
+def test_a_single_position_beside_an_empty_chunk():
+    x = da.from_array(np.ones(1), ((0, 1),))
+    for by in ([5], da.full(1, 5)):
+        assert mg.groupby(x, by, "sum", groups=[5], weights=[2])[0].compute().tolist() == [2]
+
+
+def test_labels_that_repeat_in_memory():
+    by = np.broadcast_to(np.uint8(0), 5)
+    assert mg.groupby(da.ones(5, chunks=2), by, "sum")[0].compute().tolist() == [5]
+
+
 def test_task_names_follow_the_labels():
     x, lazy = da.ones(4, chunks=2), da.arange(4, chunks=2)
     calls = [([0, 0, 1, 1], None)] * 2 + [([0, 1, 1, 1], None), (lazy, [0, 1]), (lazy, [0, 2])]

@@ -13,7 +13,7 @@ from mgreduce.reductions.operator import State
 
 BLOCK = 2048
 
-# How bits become integers in the values' order, and which of those are not missing. See _order.
+# How bits become integers in the values' order, and which of those are not missing. See order_of.
 Ordering = tuple[Any, Any, Any, Any, Any]
 
 
@@ -23,7 +23,7 @@ def extremes(operator: Extremes, rows: Rows) -> State:
     if len(rows.parts) == 2:
         _find_complex(*rows.parts, rows.keep, operator.indexed, places)
     else:
-        ordering = _ordering(first.dtype, kind_of(operator.element) == "m", operator.ties_zeros)
+        ordering = ordering_of(first.dtype, kind_of(operator.element) == "m", operator.ties_zeros)
         _find(first.view(ordering[0].dtype), rows.keep, rows.skip_nan, ordering, places)
     outputs = np.arange(len(first))[:, None]
     values = np.stack([part[outputs, places] for part in rows.parts], axis=2)
@@ -31,7 +31,7 @@ def extremes(operator: Extremes, rows: Rows) -> State:
 
 
 @functools.cache
-def _ordering(dtype: np.dtype, is_time: bool, ties_zeros: bool) -> Ordering:
+def ordering_of(dtype: np.dtype, is_time: bool, ties_zeros: bool) -> Ordering:
     signed = np.dtype(f"i{dtype.itemsize}").type
     least, most = int(np.iinfo(signed).min), int(np.iinfo(signed).max)
     if dtype.kind == "f":
@@ -43,7 +43,7 @@ def _ordering(dtype: np.dtype, is_time: bool, ties_zeros: bool) -> Ordering:
 
 
 @inner
-def _order(bits: Any, ordering: Ordering) -> Any:
+def order_of(bits: Any, ordering: Ordering) -> Any:
     """Invert a negative float's magnitude, tie -0.0 with 0.0, and shift an unsigned integer."""
     same = type(bits)  # Numba widens every step to 64 bits, which would halve the SIMD lanes
     sign = same(-1) if bits < 0 else same(0)
@@ -59,13 +59,13 @@ def _span(block: np.ndarray, wanted: np.ndarray, skip: bool, ordering: Ordering)
     low, high = top, bottom
     if wanted.size or skip:
         for i in range(block.size):
-            order = _order(block[i], ordering)
+            order = order_of(block[i], ordering)
             counts = ((floor <= order) & (order <= ceiling)) | (not skip)
             counts &= wanted.size == 0 or wanted[i]
             low, high = min(low, order if counts else top), max(high, order if counts else bottom)
     else:
         for i in range(block.size):
-            order = _order(block[i], ordering)
+            order = order_of(block[i], ordering)
             low, high = min(low, order), max(high, order)
     return low, high
 
@@ -82,7 +82,7 @@ def _first(
 ) -> int:
     """The first kept element from `start` on whose order is in, or else out of, a range."""
     for i in range(start, x.size):
-        if (low <= _order(x[i], ordering) <= high) == inside and (wanted.size == 0 or wanted[i]):
+        if (low <= order_of(x[i], ordering) <= high) == inside and (wanted.size == 0 or wanted[i]):
             return i
     return -1
 

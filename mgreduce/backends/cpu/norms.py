@@ -15,6 +15,8 @@ def absolute_sums(operator: AbsoluteSums, rows: Rows) -> State:
 def largest(_: Largest, rows: Rows) -> State:
     sizes = _sizes(rows)
     keep = rows.keep if rows.keep.size else True
+    if rows.skip_nan:
+        keep = keep & ~np.isnan(sizes)
     most = sizes.view(f"u{sizes.itemsize}").max(axis=1, where=keep, initial=0, keepdims=True)
     if sizes.dtype.kind != "f":
         return (most,)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.backends.cpu.extremes import _order, _ordering
+from mgreduce.backends.cpu.extremes import order_of, ordering_of
 from mgreduce.backends.cpu.rows import NOT_A_TIME, working_dtype
 from mgreduce.backends.cpu.scan_arrays import filled, ready
 from mgreduce.backends.cpu.scan_floats import running_sums
@@ -70,7 +70,7 @@ def _extremes(
             _run_complex(ready(x, results.dtype), starts, target, (greatest, skipna))
         return
     working = working_dtype(results.dtype)
-    ordering = _ordering(working, x.dtype.kind in "mM", False)
+    ordering = ordering_of(working, x.dtype.kind in "mM", False)
     missing = _as_signed(np.array(np.nan if working.kind == "f" else NOT_A_TIME).astype(working))
     x, starts = ready(_ticks(x), working), _ticks(starts).astype(working)
     with filled(_ticks(results), working) as target:
@@ -112,7 +112,7 @@ def _add(last: Any, x: Any, how: Any) -> tuple[Any, bool]:
 @inner
 def _better(last: Any, x: Any, how: Any) -> tuple[Any, bool]:
     greatest, skipna, missing, ordering = how
-    ours, theirs = _order(last, ordering), _order(x, ordering)
+    ours, theirs = order_of(last, ordering), order_of(x, ordering)
     if not ordering[3] <= theirs <= ordering[4]:
         return last if skipna else missing, False
     if not ordering[3] <= ours <= ordering[4]:
