@@ -10,7 +10,7 @@ from mgreduce.cli.connect import Session, connect
 from mgreduce.options import DEVICES
 
 if TYPE_CHECKING:
-    from mgreduce.bench.cluster import Readings
+    from mgreduce.bench.readings import Readings
 
 CHUNKINGS = (4, 50, 500)
 STATS = ("sum", "std")
@@ -45,7 +45,8 @@ def command(workers: int | None, device: str | None) -> None:
     fractions, and the exit status is 1 if one of ours is wrong.
     """
     from mgreduce.backends.cuda import probe
-    from mgreduce.bench.cluster import Readings, require_peer
+    from mgreduce.bench.crew import require_peer
+    from mgreduce.bench.readings import Readings
     from mgreduce.graph.cluster import uses_gpus
 
     require_peer()

@@ -45,12 +45,18 @@ def touch(limbs: np.ndarray, first: int, end: int) -> None:
 @borrowing
 def deposit(limbs: np.ndarray, amount: int, exponent: int) -> None:
     """Add amount * 2**exponent."""
+    deposit_untracked(limbs, amount, exponent)
+    touch(limbs, ORIGIN + (exponent >> 5), ORIGIN + (exponent >> 5) + 3)
+
+
+@borrowing
+def deposit_untracked(limbs: np.ndarray, amount: int, exponent: int) -> None:
+    """As `deposit`, for a caller that will `touch` the three limbs."""
     first, shift = ORIGIN + (exponent >> 5), exponent & 31
     upper = amount >> (32 - shift)
     limbs[first] += (amount & DIGIT) << shift & DIGIT
     limbs[first + 1] += upper & DIGIT
     limbs[first + 2] += upper >> 32
-    touch(limbs, first, first + 3)
 
 
 @borrowing

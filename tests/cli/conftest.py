@@ -10,6 +10,11 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="module")
 def scheduler():
     """Workers in this process, which has compiled what they need, behind real sockets."""
-    how = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "memory_limit": 0}
+    how = {
+        "host": "127.0.0.1",
+        "protocol": "tcp",
+        "dashboard_address": "127.0.0.1:0",
+        "memory_limit": 0,
+    }
     with LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **how) as cluster:
         yield cluster.scheduler_address

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.exact.accumulator import deposit
+from mgreduce.exact.accumulator import deposit, deposit_untracked, touch
 from mgreduce.exact.compiled import borrowing, fma, inner
-from mgreduce.exact.grid import DIGIT
+from mgreduce.exact.grid import DIGIT, ORIGIN
 from mgreduce.exact.pair import power_of_two
 
 # A level takes values of at most 2**(unit + SPAN); BLOCK of their counts fit an int64.
@@ -21,16 +21,20 @@ STEP = SPAN + 1  # from one level's unit to the next
 # A square of at most 2**top is rounded by at most 2**(top - ERROR_BELOW).
 ERROR_BELOW = 54
 
-# Exponents taken at a time where squares or levels could leave the range of a float64.
+# Beyond 2**±BAND, squares or levels could leave the range of a float64.
 BAND = 400
 
+# Bits that a block may span before so many levels cost more than taking its elements one by one.
+# Any float32 fits.
+WIDEST = 12 * STEP
+
 # Rows of the scratch array. The two for remainders alternate, as loops in place are not vectorised.
-_REMAINDERS, _TERMS, _SCALED = 0, 2, 3
+_REMAINDERS, _TERMS = 0, 2
 
 
 @inner
 def new_scratch() -> np.ndarray:
-    return np.empty((4, BLOCK + 40))  # the padding keeps rows from evicting each other
+    return np.empty((3, BLOCK + 40))  # the padding keeps rows from evicting each other
 
 
 @inner
@@ -133,43 +137,43 @@ def _level(x: np.ndarray, unit: int, rest: np.ndarray) -> np.int64:
 
 
 @borrowing
-def _add_shallow(limbs: np.ndarray, x: np.ndarray, top: int, bottom: int, scale: int) -> bool:
+def _add_shallow(limbs: np.ndarray, x: np.ndarray, top: int, bottom: int) -> bool:
     """As `_add`, if one or two levels are enough. Ordinary data needs no more."""
     unit = top - SPAN
     if unit <= bottom:
-        deposit(limbs, _last_level(x, bottom), bottom + scale)
+        deposit(limbs, _last_level(x, bottom), bottom)
     elif unit - STEP <= bottom:
         upper, lower = _last_two_levels(x, unit, bottom)
-        deposit(limbs, upper, unit + scale)
-        deposit(limbs, lower, bottom + scale)
+        deposit(limbs, upper, unit)
+        deposit(limbs, lower, bottom)
     else:
         return False
     return True
 
 
 @borrowing
-def _add(limbs: np.ndarray, x: np.ndarray, top: int, bottom: int, scale: int, scratch: Any) -> None:
-    """Add 2**scale times x, whose values are at most 2**top and multiples of 2**bottom."""
+def _add(limbs: np.ndarray, x: np.ndarray, top: int, bottom: int, scratch: Any) -> None:
+    """Add x, whose values are at most 2**top and multiples of 2**bottom."""
     turn = 0
-    while not _add_shallow(limbs, x, top, bottom, scale):
+    while not _add_shallow(limbs, x, top, bottom):
         rest = scratch[_REMAINDERS + turn, : x.size]
-        deposit(limbs, _level(x, top - SPAN, rest), top - SPAN + scale)
+        deposit(limbs, _level(x, top - SPAN, rest), top - SPAN)
         x, top, turn = rest, top - STEP, 1 - turn
 
 
 @borrowing
 def _add_squares(
-    limbs: np.ndarray, x: np.ndarray, top: int, bottom: int, least: int, scale: int, scratch: Any
+    limbs: np.ndarray, x: np.ndarray, top: int, bottom: int, least: int, scratch: Any
 ) -> None:
     """As `_add`, for the squares of values that are zero or at least 2**least."""
     terms = scratch[_TERMS, : x.size]
     for i in range(x.size):
         terms[i] = np.float64(x[i]) * np.float64(x[i])
-    _add(limbs, terms, 2 * top, max(2 * bottom, 2 * least - 52), 2 * scale, scratch)
+    _add(limbs, terms, 2 * top, max(2 * bottom, 2 * least - 52), scratch)
     if x.itemsize == 8:  # a square is then its rounded value plus an error
         for i in range(x.size):
             terms[i] = fma(x[i], x[i], -(x[i] * x[i]))
-        _add(limbs, terms, 2 * top - ERROR_BELOW, 2 * bottom, 2 * scale, scratch)
+        _add(limbs, terms, 2 * top - ERROR_BELOW, 2 * bottom, scratch)
 
 
 @borrowing
@@ -181,33 +185,40 @@ def add_block(
     An accumulator is empty if it is not wanted.
     """
     top, bottom, least = bounds(x, high, low)
-    if top > BAND or bottom < -BAND:
-        _add_bands(sums, squares, x, top, bottom, scratch)
+    if top > BAND or bottom < -BAND or top - bottom > WIDEST:
+        _add_singly(sums, squares, x, top, bottom)
         return
-    if sums.size and not _add_shallow(sums, x, top, bottom, np.int64(0)):
+    if sums.size and not _add_shallow(sums, x, top, bottom):
         terms = scratch[_TERMS, : x.size]
         for i in range(x.size):
             terms[i] = x[i]
-        _add(sums, terms, top, bottom, np.int64(0), scratch)
+        _add(sums, terms, top, bottom, scratch)
     if squares.size:
-        _add_squares(squares, x, top, bottom, least, np.int64(0), scratch)
+        _add_squares(squares, x, top, bottom, least, scratch)
 
 
 @borrowing
-def _add_bands(
-    sums: np.ndarray, squares: np.ndarray, x: np.ndarray, top: int, bottom: int, scratch: Any
+def _add_singly(
+    sums: np.ndarray, squares: np.ndarray, x: np.ndarray, top: int, bottom: int
 ) -> None:
-    """Take float64 a band of exponents at a time, scaled to lie below 4."""
-    scaled, ceiling = scratch[_SCALED, : x.size], np.inf
-    while ceiling:
-        scale, last = top - 2, top - BAND <= bottom + 52
-        floor = 0.0 if last else power_of_two(top - BAND)
-        factor = power_of_two(-scale)
-        for i in range(x.size):
-            scaled[i] = (x[i] if floor <= abs(x[i]) < ceiling else 0.0) * factor
-        finest = max(bottom, top - BAND - 52) - scale
-        if sums.size:
-            _add(sums, scaled, np.int64(2), finest, scale, scratch)
-        if squares.size:
-            _add_squares(squares, scaled, np.int64(2), finest, finest, scale, scratch)
-        top, ceiling = top - BAND, floor
+    """Take each float64 apart as integers, at one cost for any exponents."""
+    for i in range(x.size if sums.size else 0):
+        bits = np.float64(x[i]).view(np.int64)
+        size, exponent = _taken_apart(bits)
+        deposit_untracked(sums, (size ^ bits >> 63) - (bits >> 63), exponent)
+    for i in range(x.size if squares.size else 0):
+        size, exponent = _taken_apart(np.float64(x[i]).view(np.int64))
+        upper, lower = size >> 26, size & (1 << 26) - 1
+        deposit_untracked(squares, lower * lower, 2 * exponent)
+        deposit_untracked(squares, upper * lower, 2 * exponent + 27)
+        deposit_untracked(squares, upper * upper, 2 * exponent + 52)
+    for limbs, power in ((sums, 1), (squares, 2)):
+        if limbs.size:
+            touch(limbs, ORIGIN + (power * bottom >> 5), ORIGIN + (power * top >> 5) + 3)
+
+
+@inner
+def _taken_apart(bits: Any) -> tuple[Any, Any]:
+    """The magnitude of the float64 with these bits is the first times 2 to the second."""
+    field = max(bits >> 52 & 2047, 1)
+    return (bits & (1 << 63) - 1) - (field - 1 << 52), field - 1075
