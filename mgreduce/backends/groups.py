@@ -19,6 +19,7 @@ from mgreduce.backends.cuda import runtime
 from mgreduce.backends.dispatch import Settings
 from mgreduce.backends.labels import codes_of, members_of
 from mgreduce.backends.piece import Groups, Piece
+from mgreduce.reductions.dtypes import kind_of
 from mgreduce.reductions.partial import Partial, Shape, assemble
 from mgreduce.reductions.request import NEVER_MASKED, Request
 
@@ -152,13 +153,20 @@ def _repeated(array: Any, axis: int, count: int) -> Any:
 def _without_weightless(piece: Piece, skipna: bool) -> Piece:
     """For the extremes, weights only say which elements count."""
     weights = without_repeats(piece.weights)
-    single = weights.dtype == np.float32  # CuPy would compare a subnormal as zero
-    keep = weights.view(np.uint32) << 1 != 0 if single else weights != 0
+    keep = _nonzero(weights)
     if skipna:
         keep &= weights == weights
     if piece.where is not None:
         keep = keep & without_repeats(piece.where)
     return piece._replace(where=_broadcast(keep, piece.shape), weights=None)
+
+
+def _nonzero(array: Any) -> Any:
+    if array.dtype.kind == "c":
+        return _nonzero(array.real) | _nonzero(array.imag)
+    if on_gpu(array) and kind_of(array.dtype) == "f":  # CuPy would compare a subnormal as zero
+        return array.view(f"u{array.itemsize}") << 1 != 0
+    return array != 0
 
 
 def _along(axis: int, index: Any, ndim: int) -> tuple[Any, ...]:

@@ -14,6 +14,9 @@ _SMALL_RANGE = 1 << 16
 
 def distinct(labels: Any) -> np.ndarray:
     """The labels that are not missing, once each and in order, on the host."""
+    if on_gpu(labels):
+        with runtime.current().device_of(labels):
+            labels = _once_each(_bits(labels)).view(labels.dtype)
     if np.ma.isMaskedArray(labels):
         labels = labels.compressed()
     if labels.dtype.kind in "OT":
@@ -22,17 +25,12 @@ def distinct(labels: Any) -> np.ndarray:
             return np.fromiter(sorted(present), object).astype(labels.dtype)
         except TypeError as error:
             raise TypeError(f"the labels have no order ({error}); give groups=") from None
-    if (
-        labels.dtype.kind in "iu"
-        and not on_gpu(labels)
-        and (span := _small_span(labels, len(labels)))
-    ):
+    if labels.dtype.kind in "iu" and (span := _small_span(labels, len(labels))):
         met = np.zeros(len(span), bool)
         for start in range(0, len(labels), _SMALL_RANGE):
             met[_within(labels[start : start + _SMALL_RANGE], span)] = True
         return (np.flatnonzero(met) + span.start).astype(labels.dtype)
-    ordered = np.sort(labels)  # np.unique hashes, which is many times slower for many groups
-    found = np.concatenate([to_host(ordered[:1]), to_host(ordered[1:][ordered[1:] > ordered[:-1]])])
+    found = _once_each(labels)
     found = found[found == found]
     return found + 0 if found.dtype.kind == "f" else found  # without -0.0
 
@@ -49,12 +47,14 @@ def check_groups(groups: np.ndarray, labels: np.dtype) -> None:
 
 def codes_of(labels: Any, groups: np.ndarray) -> Any:
     """Each label's place among the groups, or else their number."""
+    if on_gpu(labels):
+        return _codes_on_gpu(labels, groups)
     count = len(groups)
     if np.ma.isMaskedArray(labels):
         return np.where(np.ma.getmaskarray(labels), count, codes_of(labels.data, groups))
     if {labels.dtype.kind, groups.dtype.kind} & set("OT"):
         places = {group: at for at, group in enumerate(groups.tolist()) if not _is_missing(group)}
-        found = (places.get(label, count) for label in to_host(labels).tolist())
+        found = (places.get(label, count) for label in labels.tolist())
         return np.fromiter(found, np.int64, len(labels))
 
     order = np.argsort(groups)
@@ -66,9 +66,7 @@ def codes_of(labels: Any, groups: np.ndarray) -> Any:
         order, ordered = order[possible], ordered[possible].astype(labels.dtype)
     if not len(order) or not len(labels):
         return np.full(len(labels), count)
-    if on_gpu(labels):
-        order, ordered = map(runtime.current().upload, (order, ordered))
-    elif whole and (span := _small_span(labels, 4 * count)):
+    if whole and (span := _small_span(labels, 4 * count)):
         # Several times faster than a search.
         table, met = np.full(len(span), count), (ordered >= span[0]) & (ordered <= span[-1])
         table[_within(ordered[met], span)] = order[met]
@@ -79,12 +77,33 @@ def codes_of(labels: Any, groups: np.ndarray) -> Any:
 
 def members_of(codes: Any, count: int) -> tuple[Any, np.ndarray]:
     """The positions of each code below `count` in turn, as uint32, and how many each has."""
-    sizes = to_host(np.bincount(codes, minlength=count + 1))
     if on_gpu(codes):
-        members = np.argsort(codes.astype(np.uint32)).astype(np.uint32)
-    else:
-        members = _counting_sort(np.require(codes, np.int64, ("C", "W")), np.cumsum(sizes) - sizes)
+        # Not CuPy's bincount, which takes a copy of all the bins for each block: gigabytes.
+        members, every = np.argsort(codes), np.arange(count + 1, dtype=codes.dtype)
+        starts = np.searchsorted(codes[members], runtime.current().upload(every))
+        return members.astype(np.uint32), np.diff(to_host(starts))
+    sizes = np.bincount(codes, minlength=count + 1)
+    members = _counting_sort(np.require(codes, np.int64, ("C", "W")), np.cumsum(sizes) - sizes)
     return members, sizes[:count]
+
+
+def _codes_on_gpu(labels: Any, groups: np.ndarray) -> Any:
+    """The host matches each label once, since CuPy compares unlike dtypes as C++ does."""
+    gpu = runtime.current()
+    with gpu.device_of(labels):
+        met = _once_each(_bits(labels))
+        codes = gpu.upload(codes_of(met.view(labels.dtype), groups).astype(np.uint32))
+        return codes[np.searchsorted(gpu.upload(met), _bits(labels))]
+
+
+def _bits(labels: Any) -> Any:
+    """CuPy would compare a subnormal float32 as zero."""
+    return labels.view(f"u{labels.itemsize}")
+
+
+def _once_each(labels: Any) -> np.ndarray:
+    ordered = np.sort(labels)  # np.unique hashes, which is many times slower for many groups
+    return np.concatenate([to_host(ordered[:1]), to_host(ordered[1:][ordered[1:] > ordered[:-1]])])
 
 
 def _is_missing(label: Any) -> bool:
