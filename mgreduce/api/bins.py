@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mgreduce.api.call import run
-from mgreduce.api.inputs import as_array, is_lazy
+from mgreduce.api.inputs import as_array, is_lazy, unboxed
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.dispatch import Settings
 from mgreduce.reductions.dtypes import element_dtype, kind_of, result_dtype
@@ -41,10 +41,15 @@ def _given(element: np.dtype, edges: Any) -> Recipe:
     if math.isnan(edges.size):
         raise ValueError("`bins` has an unknown size; call its compute_chunk_sizes()")
     _check_count(edges.size - 1)
-    times, dtype = element.kind in "mM", element_dtype(edges.dtype)
-    if seen_as(dtype).kind not in (element.kind if times else "iuf"):
+    times = element.kind in "mM"
+    if times and edges.dtype == object and not is_lazy(edges):
+        edges = np.array([unboxed(edge) for edge in edges])
+    if seen_as(edges.dtype).kind not in (element.kind if times else "iuf"):
         wanted = element if times else "real numbers"
-        raise TypeError(f"edges of {dtype} do not suit data of {element}; give edges of {wanted}")
+        raise TypeError(
+            f"edges of {edges.dtype} do not suit data of {element}; give edges of {wanted}"
+        )
+    dtype = element_dtype(edges.dtype)
     edges = edges if is_lazy(edges) else np.asarray(to_host(edges), dtype)
     return Recipe(functools.partial(given_edges, element), (edges,), edges.size, dtype)
 

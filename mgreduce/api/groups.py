@@ -8,7 +8,8 @@ from numpy.typing import DTypeLike
 
 from mgreduce.api import arguments
 from mgreduce.api.arguments import SplitEvery
-from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, is_masked
+from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, is_masked, unboxed
+from mgreduce.api.labels import as_groups, as_labels
 from mgreduce.api.weights import (
     common_dtype,
     same_shape,
@@ -21,7 +22,7 @@ from mgreduce.backends.arrays import on_gpu, to_host
 from mgreduce.backends.cpu.threads import core_count
 from mgreduce.backends.cuda import runtime
 from mgreduce.backends.dispatch import Settings
-from mgreduce.backends.labels import check_groups, codes_of, distinct
+from mgreduce.backends.labels import codes_of, distinct
 from mgreduce.backends.piece import Piece
 from mgreduce.options import GROUP_STATS
 from mgreduce.reductions.dtypes import can_be_missing, element_dtype, missing_value, result_dtype
@@ -55,7 +56,7 @@ def groupby(
         raise ValueError(f"unknown statistic {stat!r} for groups; choose from {choices}")
     if axis is None or isinstance(axis, tuple | list):
         raise TypeError(f"groupby takes one axis, not {axis!r}")
-    array, labels = as_array(a), as_array(by)
+    array, labels = as_array(a), as_labels(by)
     (axis,) = arguments.reduced_axes(axis, array, lenient=False)
     ddof = arguments.degrees_of_freedom(ddof, None)
     split_every = arguments.fan_in(split_every, array.ndim)
@@ -79,8 +80,7 @@ def groupby(
         from mgreduce.graph.groups import group_lazily
 
         if not is_lazy(labels):  # Codes are smaller to send than labels and groups.
-            labels = to_host(codes_of(labels, groups)).astype(np.min_scalar_type(len(groups)))
-            grouping = grouping._replace(groups=None)
+            labels, grouping = _codes(labels, groups), grouping._replace(groups=None)
         return group_lazily(array, labels, weights, grouping, settings, split_every), groups
     piece = Piece.of(array, (axis,), None, weights)
     result = grouped.reduce(piece, labels, grouping, settings._replace(threads=core_count()))
@@ -92,16 +92,19 @@ def _groups(given: Any, labels: Any) -> np.ndarray:
         raise ValueError("a Dask by needs groups=, since the result's shape must be known")
     if labels.dtype.kind in "cV":
         raise TypeError(f"labels cannot have dtype {labels.dtype}; use numbers, times or text")
-    if given is None:
-        groups = distinct(labels)
-    elif is_lazy(given):
-        raise TypeError("groups cannot be a Dask array; compute it first")
-    else:
-        groups = np.array(to_host(as_array(given)))
-        check_groups(groups, labels.dtype)
+    groups = distinct(labels) if given is None else as_groups(given, labels.dtype)
     if len(groups) > grouped.MOST_GROUPS:
         raise ValueError(f"there are {len(groups)} groups, and the limit is {grouped.MOST_GROUPS}")
     return groups
+
+
+def _codes(labels: Any, groups: np.ndarray) -> np.ndarray:
+    """On the host, in the narrowest dtype. A slab at a time, since they are found as int64."""
+    codes = np.empty(len(labels), np.min_scalar_type(len(groups)))
+    step = max(grouped.HOST_LABELS, 4 * len(groups))
+    for start in range(0, len(labels), step):
+        codes[start : start + step] = to_host(codes_of(labels[start : start + step], groups))
+    return codes
 
 
 def _request(name: str, array: Any, weights: Any, ddof: float, wanted: DTypeLike | None) -> Request:
@@ -122,6 +125,8 @@ def _request(name: str, array: Any, weights: Any, ddof: float, wanted: DTypeLike
 def _fill(given: Any, request: Request) -> tuple[np.dtype, Any]:
     """The result's dtype, and its value for an empty group."""
     stat, dtype, _ = request.outputs[0]
+    if given is np.ma.masked:
+        raise TypeError("fill_value cannot be masked; for masked input, that is the default")
     if given is None:
         if stat in ("count", "weight"):
             return dtype, np.zeros((), dtype)[()]
@@ -130,9 +135,12 @@ def _fill(given: Any, request: Request) -> tuple[np.dtype, Any]:
         if can_be_missing(dtype):
             return dtype, missing_value(dtype)[()]
         return dtype, dtype.type(0) if stat == "sum" else None
-    given = np.asarray(to_host(given))
-    if given.ndim or (dtype.kind not in "mM" and given.dtype.kind not in "biufc"):
-        raise TypeError(f"fill_value must be a single number, not {given.tolist()!r}")
+    given = np.asarray(unboxed(to_host(given)))
+    kinds = {"c": "biufc", "m": "iufmMU", "M": "iufMU"}.get(dtype.kind, "biuf")
+    if given.ndim or given.dtype.kind not in kinds:
+        raise TypeError(f"fill_value must be a single number for {dtype}, not {given.tolist()!r}")
+    if dtype.kind == "b" and given.dtype.kind in "iu" and given not in (0, 1):
+        raise OverflowError(f"a fill_value of {given} does not fit bool; give it as a float")
     if dtype.kind in "biu" and given.dtype.kind == "f":
         dtype = np.dtype(np.float64)
     if dtype.kind in "mM" and given.dtype.kind == "f" and math.isnan(given):

@@ -76,8 +76,4 @@ def _weights(given: Any, array: Any) -> Any:
     weights = as_array(given)
     if weights.dtype.kind == "M":
         raise TypeError(f"weights of {weights.dtype} cannot be added; use numbers or timedeltas")
-    try:
-        return weights_for(weights, array, None)
-    except TypeError:  # which is NumPy's choice for an average, but not here
-        shapes = f"weights of shape {weights.shape} do not broadcast to {array.shape}"
-        raise ValueError(shapes) from None
+    return weights_for(weights, array, ())

@@ -1,5 +1,6 @@
 """From what a caller passes to a NumPy, CuPy or Dask array, without a copy."""
 
+import datetime
 import sys
 from typing import Any
 
@@ -31,6 +32,16 @@ def as_array(value: Any) -> Any:
     else:
         foreign = hasattr(value, "__cuda_array_interface__")
     return runtime.current().from_foreign(value) if foreign else np.asanyarray(value)
+
+
+def unboxed(value: Any) -> Any:
+    """NumPy's scalar for a time of Python's or pandas'. It has none for one with a time zone."""
+    is_time = isinstance(value, datetime.date | datetime.timedelta)
+    if not is_time or getattr(value, "tzinfo", None):
+        return value
+    if hasattr(value, "to_numpy"):  # with its nanoseconds
+        return value.to_numpy()
+    return np.datetime64(value) if isinstance(value, datetime.date) else np.timedelta64(value)
 
 
 def is_masked(array: Any) -> bool:

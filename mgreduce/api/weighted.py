@@ -106,6 +106,8 @@ def dot(
     a, b = as_array(a), as_array(b)
     if a.ndim != 1 or not same_shape(a.shape, b.shape):
         raise ValueError(f"dot takes two vectors of one length, not shapes {a.shape} and {b.shape}")
+    if math.isnan(a.size) != math.isnan(b.size):
+        raise ValueError("one vector's length is unknown; call its compute_chunk_sizes() first")
     if (is_lazy(b), on_gpu(b)) > (is_lazy(a), on_gpu(a)):  # the first decides the result's kind
         a, b = b, a
     wanted = common_dtype(a, b) if dtype is None else np.dtype(dtype)

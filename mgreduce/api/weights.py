@@ -7,7 +7,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, is_masked
-from mgreduce.reductions.dtypes import can_be_missing, element_dtype, is_bfloat16, result_dtype
+from mgreduce.reductions.dtypes import (
+    can_be_missing,
+    element_dtype,
+    is_bfloat16,
+    kind_of,
+    result_dtype,
+)
 from mgreduce.reductions.request import Output, Request
 from mgreduce.reductions.weighted import LEVELS, Weighted
 
@@ -15,6 +21,8 @@ from mgreduce.reductions.weighted import LEVELS, Weighted
 def weights_for(weights: Any, array: Any, axis: tuple[int, ...] | None) -> Any:
     """Weights that broadcast to the array. As in NumPy, they may instead lie along `axis`."""
     weights = as_array(weights)
+    if kind_of(weights.dtype) not in "biufcm":
+        raise TypeError(f"weights must be numbers, not {weights.dtype}; use NaN for a missing one")
     if is_lazy(weights) and not is_lazy(array):
         weights = weights.compute()
     along = axis and same_shape(weights.shape, [array.shape[each] for each in axis])
@@ -28,6 +36,8 @@ def weights_for(weights: Any, array: Any, axis: tuple[int, ...] | None) -> Any:
     problem = f"weights of shape {weights.shape} do not broadcast to {array.shape}"
     if axis is None:
         raise TypeError(f"{problem}; give the axis along which they lie")
+    if not axis:
+        raise ValueError(problem)
     raise ValueError(f"{problem}, nor lie along axis {', '.join(map(str, axis))}")
 
 
@@ -52,6 +62,8 @@ def weighted_dtype(stat: str, array: Any, weights: Any, wanted: DTypeLike | None
     common = common_dtype(array, weights)
     if stat != "sum" and array.dtype.kind in "biu":
         common = np.result_type(common, np.float64)
+    if wanted is not None and {array.dtype.kind, weights.dtype.kind} <= set("iu"):
+        common = np.dtype(np.int64)  # uint64 with int64 promotes to float64, but is still whole
     dtype = result_dtype(stat, common, wanted)
     if common.kind == "c" and dtype.kind != "c" and stat in ("sum", "mean"):
         raise TypeError(f"the {stat} of {common} cannot have dtype {dtype}; use a complex dtype")

@@ -3,31 +3,42 @@
 Dask's own alignment would rechunk the array as well, and loses blocks beside empty chunks.
 """
 
+import functools
 import math
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
-from dask.tokenize import tokenize
 
 from mgreduce.backends.arrays import without_repeats
+from mgreduce.graph.mapped import from_mapped, map_behind
 
 
 def aligned(other: Any, array: Any, name: str) -> Any:
     """A Dask array that has, on each of its axes, the array's chunks or one chunk of length 1."""
     lazy = dask.is_dask_collection(other)
-    if not lazy and not np.ma.isMaskedArray(other):
-        other = without_repeats(other)
+    if not lazy:
+        other = (_without_masked_repeats if np.ma.isMaskedArray(other) else without_repeats)(other)
     own = other.chunks if lazy else [(size,) for size in other.shape]
     pairs = zip(own, array.chunks[array.ndim - other.ndim :], strict=True)
     chunks = tuple(_along_axis(ours, theirs, name) for ours, theirs in pairs)
     if lazy:
         changed = {axis: new for axis, new in enumerate(chunks) if new is not own[axis]}
-        return other.rechunk(changed) if changed else other
-    if isinstance(other, np.memmap):
-        return da.from_array(_Mapped(other), chunks, meta=np.zeros((0,) * other.ndim, other.dtype))
+        return _checked_against(rechunked(other, changed), array, name)
+    if map_behind(other) is not None:
+        return from_mapped(other, chunks)
     return da.from_array(other, chunks, asarray=False)
+
+
+def rechunked(array: Any, changed: dict[int, Any]) -> Any:
+    """Dask's `rechunk` does nothing to an array whose axes are all empty."""
+    if not changed:
+        return array
+    if any(array.shape):
+        return array.rechunk(changed)
+    chunks = tuple(changed.get(axis, sizes) for axis, sizes in enumerate(array.chunks))
+    return da.from_array(array._meta, chunks, asarray=False)
 
 
 def _along_axis(ours: tuple[Any, ...], theirs: tuple[Any, ...], name: str) -> tuple[Any, ...]:
@@ -46,15 +57,33 @@ def _along_axis(ours: tuple[Any, ...], theirs: tuple[Any, ...], name: str) -> tu
     )
 
 
-class _Mapped:
-    """A memory-mapped file without the `copy` method, which `da.from_array` would call."""
+def _without_masked_repeats(masked: np.ma.MaskedArray) -> np.ma.MaskedArray:
+    mask = np.broadcast_to(masked.mask, masked.shape)
+    shape = np.broadcast_shapes(without_repeats(masked.data).shape, without_repeats(mask).shape)
+    box: Any = (*map(slice, shape), ...)
+    return np.ma.MaskedArray(masked.data[box], mask[box])
 
-    def __init__(self, mapped: np.memmap) -> None:
-        self.mapped = mapped
-        self.shape, self.dtype, self.ndim = mapped.shape, mapped.dtype, mapped.ndim
 
-    def __getitem__(self, box: Any) -> np.ndarray:
-        return self.mapped[box]
+def _checked_against(other: Any, array: Any, name: str) -> Any:
+    """Or a chunk of unknown size that turns out to have one element would be broadcast."""
+    axes = tuple(axis - other.ndim for axis, size in enumerate(other.shape) if math.isnan(size))
+    if not axes:
+        return other
+    every = tuple(range(array.ndim))
+    return da.blockwise(
+        functools.partial(_same_sizes, name, axes),
+        every,
+        *(array, every, other, every[array.ndim - other.ndim :]),
+        token="mgreduce-paired",
+        align_arrays=False,
+        meta=other._meta.reshape((0,) * array.ndim),
+    )
 
-    def __dask_tokenize__(self) -> str:
-        return tokenize(self.mapped)
+
+def _same_sizes(name: str, axes: tuple[int, ...], chunk: Any, other: Any) -> Any:
+    if any(chunk.shape[axis] != other.shape[axis] for axis in axes):
+        raise ValueError(
+            f"{name} has a chunk of shape {other.shape} where the array's has {chunk.shape}; "
+            "select both with one mask, or call compute_chunk_sizes() on both"
+        )
+    return other

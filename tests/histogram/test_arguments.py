@@ -2,6 +2,7 @@
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 
 import mgreduce as mg
@@ -37,7 +38,7 @@ TIMES = np.arange(3).astype("M8[s]")
         ({"weights": [1, 2]}, ValueError, "do not broadcast"),
         ({"weights": np.ones((2, 3))}, ValueError, "do not broadcast"),
         ({"weights": TIMES}, TypeError, "cannot be added"),
-        ({"weights": "abc"}, TypeError, "cannot reduce"),
+        ({"weights": "abc"}, TypeError, "weights must be numbers"),
         ({"device": "tpu"}, ValueError, "unknown device"),
     ],
 )
@@ -86,3 +87,11 @@ def test_lists_scalars_and_lazy_arguments():
 def test_the_edges_are_not_the_callers_array():
     given = np.arange(3.0)
     assert not np.shares_memory(mg.histogram([1], given)[1], given)
+
+
+def test_edges_may_be_times_of_pandas():
+    days = np.arange(4).astype("M8[D]")
+    edges = [pd.Timestamp(0), pd.Timestamp("1970-01-02"), pd.Timestamp("1970-02-01")]
+    assert mg.histogram(days, edges)[0].tolist() == [1, 3]
+    with pytest.raises(TypeError, match="edges of object"):
+        mg.histogram([1.0], edges)

@@ -190,7 +190,7 @@ def test_task_names_follow_the_weights():
         (ValueError, "nor lie along axis 1", lambda: mg.average(np.ones((2, 3)), 1, [1, 2])),
         (TypeError, "must be real", lambda: mg.average([1, 2], weights=[1j, 1])),
         (TypeError, "convert it", lambda: mg.average(np.ones(2, "m8[s]"), weights=[1, 1])),
-        (TypeError, "cannot reduce dtype", lambda: mg.average([1, 2], weights=["a", "b"])),
+        (TypeError, "weights must be numbers", lambda: mg.average([1, 2], weights=["a", "b"])),
         (ValueError, "two vectors", lambda: mg.dot(np.ones((2, 2)), np.ones((2, 2)))),
         (ValueError, "one length", lambda: mg.dot([1, 2], [1])),
         (OverflowError, "int8", lambda: mg.dot(np.int8([100, 100]), np.int8([1, 1]))),

@@ -1,5 +1,7 @@
 """groupby, with and without weights."""
 
+import datetime
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -236,3 +238,54 @@ def test_a_full_gpu_agrees_with_the_cpu(shape, count):
         found = mg.groupby(cupy.asarray(a), cupy.asarray(by), name, axis=0, weights=w)
         for ours, theirs in zip(found, right, strict=True):
             assert_same(ours.get(), theirs)
+
+
+def test_a_list_of_text_may_have_gaps():
+    sums, groups = mg.groupby([1, 2, 4, 8], ["b", np.nan, "a", "b"], "sum")
+    assert (sums.tolist(), groups.tolist()) == ([4, 9], ["a", "b"])
+    assert mg.groupby([1, 2, 4], [1, "1", 1], "sum", groups=["1", 1])[0].tolist() == [2, 5]
+
+
+@pytest.mark.parametrize("unit", ["D", "s", "ns"])
+def test_groups_may_be_times_of_pandas_or_python(unit):
+    days = np.array([0, 1, 0], "M8[D]").astype(f"M8[{unit}]")
+    groups = [pd.Timestamp("1970-01-02"), datetime.date(1970, 1, 1)]
+    assert mg.groupby([1, 2, 4], days, "sum", groups=groups)[0].tolist() == [2, 5]
+    groups = [pd.Timedelta(days=1), datetime.timedelta(0)]
+    assert mg.groupby([1, 2, 4], days - days[0], "sum", groups=groups)[0].tolist() == [2, 5]
+
+
+@pytest.mark.parametrize(
+    ("by", "groups"),
+    [
+        ([0.5], pd.IntervalIndex.from_breaks([0, 1])),
+        ([1], pd.Index(["1"])),
+        ([pd.Timestamp(0)], np.array([0], "M8[ns]")),
+        (np.array([0], "M8[ns]"), [pd.Timestamp(0, tz="UTC")]),
+    ],
+)
+def test_groups_that_no_label_could_equal_are_refused(by, groups):
+    with pytest.raises(TypeError, match="cannot match"):
+        mg.groupby([1.0], by, "sum", groups=groups)
+
+
+def test_a_fill_value_is_kept_or_refused():
+    def filled(a, value):
+        return mg.groupby(a, [0], "max", groups=[1], fill_value=value)[0][0]
+
+    times = np.array([0], "M8[ns]")
+    assert np.isnat(filled(times, pd.NaT))
+    assert filled(times, pd.Timestamp(1)) == np.datetime64(1, "ns")
+    with pytest.raises(OverflowError, match="fill_value"):
+        filled([False], -1)
+    for value in (np.ma.masked, 1j):
+        with pytest.raises(TypeError, match="fill_value"):
+            filled([1.0], value)
+
+
+def test_labels_for_a_dask_array_are_coded_in_slabs(monkeypatch):
+    monkeypatch.setattr(grouped, "HOST_LABELS", 8)
+    a, by = sample("f8", (101,)), skewed(101)
+    assert_same(
+        mg.groupby(da.from_array(a, 30), by, "sum")[0].compute(), mg.groupby(a, by, "sum")[0]
+    )
