@@ -10,8 +10,8 @@ import xarray as xr
 from mgreduce.api import arguments
 from mgreduce.api.groups import groupby
 from mgreduce.api.inputs import as_array
-from mgreduce.backends.arrays import to_host
-from mgreduce.backends.labels import check_groups, distinct
+from mgreduce.api.labels import as_groups
+from mgreduce.backends.labels import distinct
 from mgreduce.reductions.dtypes import can_be_missing, has_statistic
 from mgreduce.xarray import base, operands
 from mgreduce.xarray.base import Dims, Labelled
@@ -152,17 +152,12 @@ def _flat(variable: xr.Variable, like: xr.Variable, dims: list[Hashable]) -> xr.
     whole = operands.broadcast(variable, like, dims).transpose(..., *dims)
     left = whole.dims[: -len(dims)]
     shape = (*whole.shape[: len(left)], math.prod(whole.shape[len(left) :]))
-    if any(0 in sizes for sizes in whole.chunks or ()):  # Dask's reshape fails on empty chunks.
-        filled = [tuple(filter(None, sizes)) if whole.size else -1 for sizes in whole.chunks or ()]
-        whole = whole.chunk(dict(zip(whole.dims, filled, strict=True)))
+    if whole.chunks is not None and not whole.size:  # Dask reshapes that only in one chunk.
+        whole = whole.chunk(-1)
     return xr.Variable((*left, dims[0]), whole.data.reshape(shape))
 
 
 def _groups(given: Any, by: xr.Variable) -> np.ndarray:
     if given is None and by.chunks is not None:
         raise ValueError("by is lazy, so the result's shape is unknown; give groups=, or load it")
-    if given is None:
-        return distinct(by.data.ravel())
-    groups = np.array(to_host(as_array(given)))
-    check_groups(groups, by.dtype)
-    return groups
+    return distinct(by.data.ravel()) if given is None else as_groups(given, by.dtype)

@@ -5,6 +5,7 @@ from typing import Any
 import xarray as xr
 
 from mgreduce.api.histogram import histogram_of
+from mgreduce.api.missing import count
 from mgreduce.reductions.dtypes import can_be_missing
 from mgreduce.xarray import base, operands
 from mgreduce.xarray.base import Accessor, Labelled
@@ -35,8 +36,7 @@ class Histograms(Accessor[Labelled]):
         def counted(array: xr.DataArray) -> xr.DataArray:
             variable, factors, skipped = array.variable, None, skipna is None or bool(skipna)
             if weights is not None:
-                own = weights.variable
-                own = own.fillna(0) if skipped and can_be_missing(own.dtype) else own
+                own = _filled(weights.variable) if skipped else weights.variable
                 variable = operands.broadcast(variable, own)
                 factors = operands.beside(own, variable)
             how: dict[str, Any] = {"density": density, "device": device, "skipna": skipped}
@@ -56,3 +56,11 @@ class Histograms(Accessor[Labelled]):
             if base.is_number(array.dtype) and array.dtype.kind not in "bc"
         }
         return xr.Dataset(variables, coords, labelled.attrs if keep else None)
+
+
+def _filled(weights: xr.Variable) -> xr.Variable:
+    """With 0 for NaN. That is a copy, so weights in memory are first searched for one."""
+    if not can_be_missing(weights.dtype):
+        return weights
+    whole = weights.chunks is None and count(weights.data, device="auto") == weights.size
+    return weights if whole else weights.fillna(0)

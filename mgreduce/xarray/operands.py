@@ -16,13 +16,15 @@ def paired(
     labelled: Labelled, given: Operand, role: str, *, exact: bool = False
 ) -> tuple[Labelled, xr.DataArray]:
     """Both, at the labels that they share. With `exact`, their indexes must be equal."""
+    labelled = _without_empty_chunks(labelled)
     if isinstance(given, str):
-        return labelled, labelled[given]
+        return labelled, _named(labelled, given, role)
     if not isinstance(given, xr.DataArray):
         raise TypeError(
             f"{role} must be a DataArray, or the name of a coordinate or variable, "
             f"not {type(given).__name__}"
         )
+    given = _without_empty_chunks(given)
     # Alignment would overwrite a coordinate that has an index on the other side only.
     _check_equal(labelled, given, set(labelled.xindexes) ^ set(given.xindexes), role)
     exact = exact or xr.get_options()["arithmetic_join"] == "exact"
@@ -37,6 +39,30 @@ def paired(
     # It looks only at indexes, and would pair a grid of 2-D latitudes with its mirror image.
     _check_equal(ours, other, set(other.coords) - set(other.xindexes), role)
     return ours, other
+
+
+def _named(labelled: xr.DataArray | xr.Dataset, name: str, role: str) -> xr.DataArray:
+    try:
+        return labelled[name]
+    except KeyError:
+        known = tuple(labelled.variables if isinstance(labelled, xr.Dataset) else labelled.coords)
+        raise KeyError(f"there is no {name!r} to take as {role}; choose from {known}") from None
+
+
+def _without_empty_chunks(labelled: Labelled) -> Labelled:
+    """Dask fails to reorder, reshape or combine arrays that have them."""
+    labelled = labelled.copy(deep=False)
+    if isinstance(labelled, xr.Dataset):
+        variables = [*labelled.variables.values()]
+    else:
+        variables = [labelled.variable, *labelled.coords.variables.values()]
+    for variable in variables:
+        chunks = enumerate(variable.chunks or ())
+        if filled := {at: tuple(filter(None, sizes)) or (0,) for at, sizes in chunks if 0 in sizes}:
+            from mgreduce.graph.align import rechunked
+
+            variable.data = rechunked(variable.data, filled)
+    return labelled
 
 
 def _check_equal(
@@ -68,8 +94,7 @@ def broadcast(
     """
     chunks = other.chunksizes
     if other.chunks is not None and variable.chunks is None:
-        own = {name: chunks.get(name, -1) for name in variable.dims}
-        variable = variable.to_base_variable().chunk(own)
+        variable = _chunked_like(variable, other)
     new = [name for name in (other.dims if dims is None else dims) if name not in variable.dims]
     if not new:
         return variable
@@ -81,6 +106,16 @@ def broadcast(
 
     sizes = (*variable.chunks, *(chunks.get(name, (other.sizes[name],)) for name in new))
     return xr.Variable((*variable.dims, *new), da.broadcast_to(data, shape, sizes))
+
+
+def _chunked_like(variable: xr.Variable, other: xr.Variable) -> xr.Variable:
+    from mgreduce.graph.mapped import from_mapped, map_behind
+
+    chunks = {name: other.chunksizes.get(name, -1) for name in variable.dims}
+    # Asking for `data` would load a file that xarray has opened.
+    if map_behind(getattr(variable, "_data", None)) is not None:
+        return xr.Variable(variable.dims, from_mapped(variable.data, tuple(chunks.values())))
+    return variable.to_base_variable().chunk(chunks)
 
 
 def beside(other: xr.Variable, variable: xr.Variable) -> Any:

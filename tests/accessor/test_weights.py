@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -170,3 +171,36 @@ def test_bad_arguments_are_named():
         cube("M8[s]").mg.mean(weights=weights)
     with pytest.raises(ValueError, match="no norm of order 3"):
         array.mg.norm(ord=3)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, w: x.mg.mean("y", weights=w),
+        lambda x, w: x.mg.histogram(2, weights=w),
+        lambda x, w: x.mg.groupby("y").sum(..., weights=w),
+    ],
+)
+def test_empty_chunks_in_weights_that_need_reordering(call):
+    x, w = cube("f8"), weights_on("y", "time").isel(y=[2, 0, 1])
+    lazy = w.chunk(y=(1, 2, 0, 0), time=(0, 4, 0))
+    for data in (x, x.chunk(y=(0, 3, 0), x=(0, 1, 1))):
+        xr.testing.assert_identical(call(data, lazy).compute(), call(x, w))
+    assert lazy.chunks == ((1, 2, 0, 0), (0, 4, 0))
+    one = xr.DataArray([2.0], dims="z")
+    lazy = one.mg.histogram(1, weights=one.chunk(z=(0, 1, 0)))
+    assert lazy.values.tolist() == [2]
+
+
+def test_a_memory_map_is_not_copied_to_meet_lazy_weights(tmp_path):
+    np.save(tmp_path / "x.npy", sample("f8", (256, 256)))
+    x = xr.DataArray(np.load(tmp_path / "x.npy", mmap_mode="r"), dims=("y", "x"))
+    w = xr.DataArray(np.arange(256.0), dims="x")
+    result = x.mg.mean(weights=w.chunk(100))
+    assert len(pickle.dumps(result)) < x.nbytes / 4
+    assert_same(result.values, x.mg.mean(weights=w).values)
+
+
+def test_an_unknown_name_lists_the_coordinates():
+    with pytest.raises(KeyError, match=r"no 'aera' to take as weights.*area"):
+        cube().mg.mean(weights="aera")
