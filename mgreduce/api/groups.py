@@ -18,9 +18,9 @@ from mgreduce.api.weights import (
     weights_for,
 )
 from mgreduce.backends import groups as grouped
-from mgreduce.backends.arrays import on_gpu, to_host
+from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cpu.threads import core_count
-from mgreduce.backends.cuda import runtime
+from mgreduce.backends.cuda.runtime import placed
 from mgreduce.backends.dispatch import Settings
 from mgreduce.backends.labels import codes_of, distinct
 from mgreduce.backends.piece import Piece
@@ -84,7 +84,7 @@ def groupby(
         return group_lazily(array, labels, weights, grouping, settings, split_every), groups
     piece = Piece.of(array, (axis,), None, weights)
     result = grouped.reduce(piece, labels, grouping, settings._replace(threads=core_count()))
-    return result, runtime.current().upload(groups) if on_gpu(labels) else groups
+    return result, placed(groups, like=labels)
 
 
 def _groups(given: Any, labels: Any) -> np.ndarray:

@@ -4,13 +4,14 @@ from typing import Any
 
 from mgreduce.api import arguments
 from mgreduce.api.bins import recipe_for
-from mgreduce.api.inputs import as_array, is_lazy
+from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy
 from mgreduce.api.weights import weights_for
 from mgreduce.backends.arrays import on_gpu, to_host
 from mgreduce.backends.bins import bins_of
 from mgreduce.backends.cpu.threads import core_count
+from mgreduce.backends.cuda.runtime import placed
 from mgreduce.backends.dispatch import Settings
-from mgreduce.backends.histogram import placed, totals
+from mgreduce.backends.histogram import totals
 from mgreduce.backends.piece import Piece
 from mgreduce.reductions.dtypes import element_dtype
 from mgreduce.reductions.finalize import warn
@@ -76,4 +77,6 @@ def _weights(given: Any, array: Any) -> Any:
     weights = as_array(given)
     if weights.dtype.kind == "M":
         raise TypeError(f"weights of {weights.dtype} cannot be added; use numbers or timedeltas")
+    if weights.dtype.kind == "m" and holds_gpu_data(array):
+        raise TypeError(f"CuPy has no {weights.dtype} for the sums; convert the weights to numbers")
     return weights_for(weights, array, ())

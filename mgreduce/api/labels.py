@@ -24,6 +24,7 @@ def as_groups(given: Any, labels: np.dtype) -> np.ndarray:
     if is_lazy(groups):
         raise TypeError("groups cannot be a Dask array; compute it first")
     groups = np.array(to_host(groups))
+    groups = groups if groups.dtype.isnative else groups.astype(groups.dtype.newbyteorder())
     check_groups(groups, labels)
     if labels.kind == "O" and groups.dtype.kind in "mM":
         raise TypeError(

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 
@@ -40,15 +39,6 @@ def totals(piece: Piece, request: Request, bins: Bins, settings: Settings) -> To
             else cpu.count(piece, bins, settings.threads)
         )
     return Totals(None, (counts,), piece.elements)
-
-
-def placed(values: np.ndarray, *, like: Any) -> Any:
-    """On the device of `like`."""
-    if not on_gpu(like):
-        return values
-    gpu = runtime.current()
-    with gpu.device_of(like):
-        return gpu.upload(values)
 
 
 def _weighed(

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from mgreduce.api.histogram import histogram_of
@@ -63,4 +64,5 @@ def _filled(weights: xr.Variable) -> xr.Variable:
     if not can_be_missing(weights.dtype):
         return weights
     whole = weights.chunks is None and count(weights.data, device="auto") == weights.size
-    return weights if whole else weights.fillna(0)
+    # xarray would make a plain 0 a host array, which chunks on a GPU refuse.
+    return weights if whole else weights.fillna(np.zeros((), weights.dtype)[()])

@@ -17,6 +17,10 @@ VALUES = sample("f4", 600)
 @pytest.mark.parametrize("dtype", DTYPES[:-1], ids=str)
 def test_every_dtype_of_weights(backend, dtype):
     edges = np.histogram_bin_edges(VALUES, 40, (-3, 2))
+    if dtype.kind == "m" and backend.name != "cpu":
+        with pytest.raises(TypeError, match="CuPy has no timedelta64"):
+            on(backend, VALUES, edges, weights=np.ones(VALUES.shape, dtype))
+        backend.put = np.asanyarray  # from the host they do reach the kernel
     for seed, flavour in enumerate(FLAVOURS):
         weights = sample(dtype, VALUES.shape, flavour, seed)
         try:

@@ -154,3 +154,12 @@ def _only() -> Runtime:
 def current() -> Runtime:
     """Raises RuntimeError, with the cause, where there is no GPU."""
     return _only()
+
+
+def placed(values: np.ndarray, *, like: Any) -> Any:
+    """On the device of `like`."""
+    if not on_gpu(like):
+        return values
+    gpu = current()
+    with gpu.device_of(like):
+        return gpu.upload(values)
