@@ -58,7 +58,7 @@ class Backend:
         if not self.can_hold(array):
             return array
         if self.name == "emulator":
-            return array.view(EmulatedArray)
+            return EmulatedArray(array)
         import cupy
 
         if not array.size:

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from mgreduce.backends import to_host
 from tests.oracle import assert_same
 from tests.quantiles.oracle import exact as exact_quantile
 from tests.weighted.oracle import grouped, weighted
@@ -95,7 +96,7 @@ def test_the_sea_surface_in_memory_and_in_tiles(ostia, backend):
     resident = tiles.copy(data=tiles.data.map_blocks(backend.put))
     for each in (field, tiles, resident):
         results = summarize(each, backend.device).compute(scheduler="sync")
-        assert_exact(results.as_numpy(), ostia)
+        assert_exact(results.map(lambda part: part.copy(data=to_host(part.data))), ostia)
 
 
 def test_the_device_option_reaches_the_kernels(run, generated, emulator):

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from mgreduce.backends import to_host
 from mgreduce.bench import isolation, timing
 from mgreduce.bench.options import GIB
-from tests.emulator import EmulatedArray
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def cupy(monkeypatch, emulator, in_process):
             return sum(emulator.allocations[self.before :])
 
     def on_gpu(function):
-        return lambda *arguments: emulator.upload(np.array(function(*arguments)))
+        return lambda *arguments: emulator.upload(np.array(function(*map(to_host, arguments))))
 
     module = SimpleNamespace(
         **{name: on_gpu(getattr(np, name)) for name in ("asarray", "tile", "roll", "sum", "var")},
@@ -54,5 +54,4 @@ def cupy(monkeypatch, emulator, in_process):
         ),
     )
     monkeypatch.setitem(sys.modules, "cupy", module)
-    monkeypatch.setattr(EmulatedArray, "sum", lambda self, *a, **k: self.get().sum(*a, **k))
     return module

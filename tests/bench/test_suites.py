@@ -50,7 +50,7 @@ def test_operations_on_a_gpu(cupy, monkeypatch):
 
     torch = SimpleNamespace(
         cuda=SimpleNamespace(is_available=lambda: True, empty_cache=lambda: None),
-        from_dlpack=np.array,
+        from_dlpack=lambda array: array.get(),
         sum=broken,
     )
     monkeypatch.setitem(sys.modules, "torch", torch)

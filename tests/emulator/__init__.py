@@ -7,15 +7,7 @@ import numpy as np
 
 from mgreduce.backends.cuda.runtime import Buffer
 from tests.emulator import build
-
-
-class EmulatedArray(np.ndarray):
-    """Passes for a CuPy array."""
-
-    __cuda_array_interface__ = None
-
-    def get(self):
-        return np.array(self)
+from tests.emulator.array import EmulatedArray
 
 
 def _poisoned(size):
@@ -61,21 +53,21 @@ class EmulatedRuntime:
 
     def address(self, array):
         assert isinstance(array, EmulatedArray), "a kernel was given host memory"
-        return array.ctypes.data
+        return array.memory.ctypes.data
 
     def empty(self, shape, dtype):
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-        return EmulatedArray(shape, dtype, _poisoned(size))
+        return EmulatedArray(np.ndarray(shape, dtype, _poisoned(size)))
 
     def upload(self, array):
         if isinstance(array, EmulatedArray):
             return array
         copy = self.empty(array.shape, array.dtype)
-        copy[...] = array
+        copy.memory[...] = array
         return copy
 
     def broadcast(self, array, shape):
-        return np.broadcast_to(array, shape, subok=True)
+        return EmulatedArray(np.broadcast_to(array.memory, shape))
 
     def conveyor(self, size):
         return EmulatedConveyor(self, size)

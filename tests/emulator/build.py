@@ -81,7 +81,7 @@ def kernel(source, name, architecture=900):
     function.restype = ctypes.c_char_p
 
     def launch(grid, block, arguments):
-        packed = [(np.int64(a) if isinstance(a, int) else a).tobytes() for a in arguments]
+        packed = [(np.int64(a) if type(a) is int else a).tobytes() for a in arguments]
         pointers = (ctypes.c_char_p * len(packed))(*packed)
         sizes = (ctypes.c_uint * len(packed))(*map(len, packed))
         schedule = (*grid, 1, 1)[:3], block[0], next(_seeds), *_schedules[-1]

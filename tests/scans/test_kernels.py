@@ -86,17 +86,17 @@ def test_rows_around_the_sizes_of_threads_warps_and_blocks(cuda, length):
     ],
 )
 def test_only_hard_data_needs_more_than_one_pass(emulator, values, passes):
-    mg.cumsum(values.view(EmulatedArray))
+    mg.cumsum(EmulatedArray(values))
     assert emulator.log == ["scan_patches", "wait"] * passes
 
 
 def test_many_columns_need_no_scratch_and_extremes_no_wait(emulator):
-    mg.cummax(sample("f8", (5, 3000)).view(EmulatedArray), 0)
+    mg.cummax(EmulatedArray(sample("f8", (5, 3000))), 0)
     assert (emulator.log, emulator.allocations) == (["scan_lines"], [8])
 
 
 def test_the_cpu_can_scan_what_is_on_a_gpu(emulator):
-    found = mg.cumsum(np.ones(3).view(EmulatedArray), device="cpu")
+    found = mg.cumsum(EmulatedArray(np.ones(3)), device="cpu")
     assert isinstance(found, EmulatedArray)
     assert (found.tolist(), emulator.log) == ([1, 2, 3], [])
 
