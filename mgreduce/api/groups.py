@@ -1,10 +1,11 @@
 """A statistic for each label along an axis."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from mgreduce.api import arguments
 from mgreduce.api.arguments import SplitEvery
@@ -22,6 +23,7 @@ from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cpu.threads import core_count
 from mgreduce.backends.cuda.runtime import placed
 from mgreduce.backends.dispatch import Settings
+from mgreduce.backends.groups import Fill, Grouping
 from mgreduce.backends.labels import codes_of, distinct
 from mgreduce.backends.piece import Piece
 from mgreduce.options import GROUP_STATS
@@ -29,6 +31,7 @@ from mgreduce.reductions.dtypes import can_be_missing, element_dtype, missing_va
 from mgreduce.reductions.request import Output, Request
 
 _NAMES = (*GROUP_STATS, *(f"nan{stat}" for stat in GROUP_STATS if stat != "count"))
+_EXACT = ("count", "min", "max")
 
 
 def groupby(
@@ -50,10 +53,40 @@ def groupby(
     `by` has a label for each position along the axis. Missing labels, and those that `groups` does
     not name, are left out. A weight says how many times its element counts.
     """
-    settings = Settings(*arguments.device_and_strategy(device, strategy))
     if stat not in _NAMES:
         choices = f"{', '.join(GROUP_STATS)} and their nan* forms"
         raise ValueError(f"unknown statistic {stat!r} for groups; choose from {choices}")
+    name = stat.removeprefix("nan")
+    how = {"device": device, "strategy": strategy, "split_every": split_every}
+    options: dict[str, Any] = {
+        "axis": axis,
+        "groups": groups,
+        "weights": weights,
+        "fill_value": fill_value,
+        **how,
+    }
+    skipna = name != stat or name == "count"
+    (result,), found = by_groups(a, by, (name,), skipna=skipna, ddof=ddof, **options)
+    return result, found
+
+
+def by_groups(
+    a: Any,
+    by: Any,
+    stats: Sequence[str],
+    *,
+    axis: int,
+    groups: Any,
+    weights: Any,
+    skipna: bool,
+    ddof: float,
+    fill_value: Any = None,
+    device: str | None = None,
+    strategy: str | None = None,
+    split_every: SplitEvery = None,
+) -> tuple[list[Any], Any]:
+    """Several statistics in one pass. With weights, `min` and `max` cannot go with the others."""
+    settings = Settings(*arguments.device_and_strategy(device, strategy))
     if axis is None or isinstance(axis, tuple | list):
         raise TypeError(f"groupby takes one axis, not {axis!r}")
     array, labels = as_array(a), as_labels(by)
@@ -70,11 +103,13 @@ def groupby(
     groups = _groups(groups, labels)
     weights = None if weights is None else weights_for(weights, array, (axis,))
 
-    request = _request(stat, array, weights, ddof, None)
-    dtype, fill = _fill(fill_value, request)
-    if dtype != request.outputs[0].dtype:
-        request = _request(stat, array, weights, ddof, dtype)
-    grouping = grouped.Grouping(request, axis, len(groups), groups, dtype, fill)
+    request = _request(stats, array, weights, skipna, ddof)
+    fills = tuple(Fill(*_fill(fill_value, output, request.masked)) for output in request.outputs)
+    outputs = tuple(  # A sum is rounded straight to the wider dtype, so that it cannot overflow.
+        output if output.stat in _EXACT else output._replace(dtype=fill.dtype)
+        for output, fill in zip(request.outputs, fills, strict=True)
+    )
+    grouping = Grouping(replace(request, outputs=outputs), axis, len(groups), groups, fills)
 
     if is_lazy(array):
         from mgreduce.graph.groups import group_lazily
@@ -83,8 +118,8 @@ def groupby(
             labels, grouping = _codes(labels, groups), grouping._replace(groups=None)
         return group_lazily(array, labels, weights, grouping, settings, split_every), groups
     piece = Piece.of(array, (axis,), None, weights)
-    result = grouped.reduce(piece, labels, grouping, settings._replace(threads=core_count()))
-    return result, placed(groups, like=labels)
+    results = grouped.reduce(piece, labels, grouping, settings._replace(threads=core_count()))
+    return results, placed(groups, like=labels)
 
 
 def _groups(given: Any, labels: Any) -> np.ndarray:
@@ -107,30 +142,28 @@ def _codes(labels: Any, groups: np.ndarray) -> np.ndarray:
     return codes
 
 
-def _request(name: str, array: Any, weights: Any, ddof: float, wanted: DTypeLike | None) -> Request:
-    stat, element = name.removeprefix("nan"), element_dtype(array.dtype)
-    skipna = stat != name or stat == "count"
-    if weights is not None and stat not in ("min", "max"):
-        stat = "weight" if stat == "count" else stat
-        outputs = (Output(stat, weighted_dtype(stat, array, weights, wanted)),)
+def _request(stats: Sequence[str], array: Any, weights: Any, skipna: bool, ddof: float) -> Request:
+    element, masked = element_dtype(array.dtype), is_masked(array)
+    if weights is not None and not set(stats) <= {"min", "max"}:
+        names = ["weight" if stat == "count" else stat for stat in stats]
+        outputs = tuple(Output(name, weighted_dtype(name, array, weights, None)) for name in names)
         return weighted_request(outputs, array, weights, skipna, ddof=ddof, quiet=True)
-    masked = is_masked(array)
     if weights is not None:
         common_dtype(weights)
         masked |= is_masked(weights) and not holds_gpu_data(array)
-    outputs = (Output(stat, result_dtype(stat, element, wanted)),)
+    outputs = tuple(Output(stat, result_dtype(stat, element)) for stat in stats)
     return Request(element, outputs, skipna, ddof, masked=masked, quiet=True)
 
 
-def _fill(given: Any, request: Request) -> tuple[np.dtype, Any]:
+def _fill(given: Any, output: Output, masked: bool) -> tuple[np.dtype, Any]:
     """The result's dtype, and its value for an empty group."""
-    stat, dtype, _ = request.outputs[0]
+    stat, dtype, _ = output
     if given is np.ma.masked:
         raise TypeError("fill_value cannot be masked; for masked input, that is the default")
     if given is None:
         if stat in ("count", "weight"):
             return dtype, np.zeros((), dtype)[()]
-        if request.masked:
+        if masked:
             return dtype, None
         if can_be_missing(dtype):
             return dtype, missing_value(dtype)[()]

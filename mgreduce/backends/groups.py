@@ -17,7 +17,7 @@ from mgreduce.backends import dispatch
 from mgreduce.backends.arrays import on_gpu, to_host, without_repeats
 from mgreduce.backends.cuda import runtime
 from mgreduce.backends.dispatch import Settings
-from mgreduce.backends.labels import codes_of, members_of
+from mgreduce.backends.labels import codes_of, distinct, members_of
 from mgreduce.backends.piece import Groups, Piece
 from mgreduce.reductions.dtypes import kind_of
 from mgreduce.reductions.partial import Partial, Shape, assemble
@@ -35,15 +35,19 @@ MOST_GROUPS = 1 << 28
 LIKE_SIZES = 4
 
 
+class Fill(NamedTuple):
+    dtype: np.dtype  # of the result, which may be wider than the request's to hold the value
+    value: Any  # for a group with no members; None if there is no such value
+
+
 class Grouping(NamedTuple):
-    """A request with one output, and what it takes to make it one by groups."""
+    """A request, and what it takes to make it one by groups."""
 
     request: Request
     axis: int
     count: int  # type: ignore[assignment]
     groups: np.ndarray | None  # None if the labels are codes already
-    dtype: np.dtype  # of the result, which may be wider than the request's to hold `fill`
-    fill: Any  # for a group with no members; None if there is no such value
+    fills: tuple[Fill, ...]  # one for each of the request's outputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +62,7 @@ class GroupPartial:
         return self.present.nbytes + self.partial.nbytes
 
     def merge(self, other: "GroupPartial") -> "GroupPartial":
-        present = np.union1d(self.present, other.present)
+        present = distinct(np.concatenate([self.present, other.present]))
         ours, theirs = (
             _spread([(each.present, each.partial)], present, each.partial, self.axis)
             for each in (self, other)
@@ -66,14 +70,14 @@ class GroupPartial:
         return GroupPartial(present, ours.merge(theirs), self.axis)
 
 
-def reduce(piece: Piece, labels: Any, grouping: Grouping, settings: Settings) -> Any:
-    """The result for a piece that has the whole axis. It is where the piece's data is."""
+def reduce(piece: Piece, labels: Any, grouping: Grouping, settings: Settings) -> list[Any]:
+    """The results for a piece that has the whole axis. They are where the piece's data is."""
     like_gpu = on_gpu(piece.data)
     with _device_of(piece):
         if len(labels) > _slab_length(piece, grouping, settings):
             return finish(partial(piece, labels, grouping, settings), grouping, like_gpu=like_gpu)
         parts = [
-            (codes, dispatch.reduce(some, grouping.request, settings)[0])
+            (codes, dispatch.reduce(some, grouping.request, settings))
             for codes, some in _by_size(piece, labels, grouping, settings)
         ]
         return _scattered(parts, piece.shape, grouping, like_gpu)
@@ -96,9 +100,9 @@ def partial(piece: Piece, labels: Any, grouping: Grouping, settings: Settings) -
         return functools.reduce(GroupPartial.merge, map(of_slab, range(0, len(labels) or 1, step)))
 
 
-def finish(total: GroupPartial, grouping: Grouping, *, like_gpu: bool) -> Any:
-    (values,) = dispatch.finish(total.partial, grouping.request, like_gpu=like_gpu)
-    return _scattered([(total.present, values)], values.shape, grouping, like_gpu)
+def finish(total: GroupPartial, grouping: Grouping, *, like_gpu: bool) -> list[Any]:
+    values = dispatch.finish(total.partial, grouping.request, like_gpu=like_gpu)
+    return _scattered([(total.present, values)], total.partial.shape, grouping, like_gpu)
 
 
 def _device_of(piece: Piece) -> Any:
@@ -196,14 +200,27 @@ def _spread(
 
 
 def _scattered(
-    parts: Sequence[tuple[np.ndarray, Any]], like: Shape, grouping: Grouping, like_gpu: bool
+    parts: Sequence[tuple[np.ndarray, list[Any]]], like: Shape, grouping: Grouping, like_gpu: bool
+) -> list[Any]:
+    """The results for all groups, from the values for some."""
+    return [
+        _filled([(codes, values[at]) for codes, values in parts], like, grouping, at, like_gpu)
+        for at in range(len(grouping.fills))
+    ]
+
+
+def _filled(
+    parts: Sequence[tuple[np.ndarray, Any]],
+    like: Shape,
+    grouping: Grouping,
+    at: int,
+    like_gpu: bool,
 ) -> Any:
-    """The result for all groups, from the values for some."""
-    request, axis, count, _, dtype, fill = grouping
+    (request, axis, count), (dtype, fill) = grouping[:3], grouping.fills[at]
     met = sum(len(codes) for codes, _ in parts)
     if len(parts) == 1 and met == count and parts[0][1].dtype == dtype:
         return parts[0][1]
-    shape, stat = _resized(like, axis, count), request.outputs[0].stat
+    shape, stat = _resized(like, axis, count), request.outputs[at].stat
     place = runtime.current().upload if like_gpu else np.asarray
     result = runtime.current().empty(shape, dtype) if like_gpu else np.zeros(shape, dtype)
     if request.masked and stat not in NEVER_MASKED:

@@ -8,7 +8,7 @@ import numpy as np
 
 from mgreduce.api import arguments
 from mgreduce.api.call import run
-from mgreduce.api.groups import groupby
+from mgreduce.api.groups import by_groups
 from mgreduce.api.summary import describe
 from mgreduce.api.weights import weighted_dtype, weighted_request
 from mgreduce.backends.dispatch import Settings
@@ -73,15 +73,28 @@ def grouped(
     codes = operands.codes[
         tuple(slice(None) if n == axis else 0 for n in range(operands.codes.ndim))
     ]
-    how = {"axis": axis, "groups": groups, "ddof": question.ddof, **question.settings}
+    how: dict[str, Any] = {
+        "axis": axis,
+        "groups": groups,
+        "ddof": question.ddof,
+        **question.settings,
+    }
 
-    def each_group(stat: str, weights: da.Array | None) -> da.Array:
-        array = _maskable(operands.values) if stat in _EXTREMES else operands.values
-        name = stat if stat == "count" else f"nan{stat}"
-        return groupby(array, codes, name, weights=weights, **how)[0]
+    def together(array: da.Array, some: Sequence[str], weights: Any) -> dict[str, da.Array]:
+        if not some:
+            return {}
+        results, _ = by_groups(array, codes, some, weights=weights, skipna=True, **how)
+        return dict(zip(some, results, strict=True))
 
-    values = {stat: each_group(stat, operands.weights) for stat in stats}
-    return {USED: each_group("count", operands.has_weight), **values}
+    array, weights = operands.values, operands.weights
+    if weights is None:
+        values = together(array, list(dict.fromkeys([*stats, "count"])), None)
+        return {USED: values["count"], **values}
+    return {
+        USED: together(array, ["count"], operands.has_weight)["count"],
+        **together(array, [stat for stat in stats if stat not in _EXTREMES], weights),
+        **together(_maskable(array), [stat for stat in stats if stat in _EXTREMES], weights),
+    }
 
 
 def span(operands: Operands, question: Question) -> dict[str, Any]:

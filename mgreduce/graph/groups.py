@@ -1,6 +1,7 @@
 """A statistic by groups of a Dask array: a partial for each chunk, merged along the axis."""
 
 import functools
+import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,6 @@ from mgreduce.graph import thin, tree
 from mgreduce.graph.align import aligned
 from mgreduce.graph.plan import fitting_fan_in, ready_client
 from mgreduce.graph.tasks import Tasks
-from mgreduce.reductions.request import Output
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,11 @@ class GroupTasks:
     def partial(self, chunk: Any, labels: Any, weights: Any) -> GroupPartial:
         return groups.partial(*self._inputs(chunk, labels, weights))
 
-    def finish(self, total: GroupPartial) -> Any:
+    def finish(self, total: GroupPartial) -> list[Any]:
         self.tasks.check_seen(total.partial.seen)
         return groups.finish(total, self.grouping, like_gpu=self.tasks.like_gpu)
 
-    def at_once(self, chunk: Any, labels: Any, weights: Any) -> Any:
+    def at_once(self, chunk: Any, labels: Any, weights: Any) -> list[Any]:
         inputs = self._inputs(chunk, labels, weights)
         self.tasks.check_seen(inputs[0].elements)
         return groups.reduce(*inputs)
@@ -51,7 +51,7 @@ class GroupTasks:
 
 def group_lazily(
     array: Any, labels: Any, weights: Any, grouping: Grouping, settings: Settings, split_every: Any
-) -> Any:
+) -> list[Any]:
     request, axis, count = grouping[:3]
     ready_client()
     tasks = Tasks(request, (axis,), settings, array.shape[axis], on_gpu(array._meta))
@@ -72,10 +72,21 @@ def group_lazily(
         fan_in = split_every or fitting_fan_in(thin.partial_bytes(array, tasks) * max(count, 1))
         frame = tree.merged(partials, "mgreduce-groups-merge", (axis,), _merge, finish, fan_in)
 
-    every, stat = tuple(range(array.ndim)), request.outputs[0].stat
-    meta = tree.result_meta(array._meta, array.ndim, Output(stat, grouping.dtype), tasks)
-    how = {"token": f"mgreduce-groups-{stat}", "adjust_chunks": {axis: count}, "meta": meta}
-    return da.blockwise(tree.unchanged, every, frame, every, **how)
+    every = tuple(range(array.ndim))
+    return [
+        da.blockwise(
+            operator.itemgetter(at),
+            every,
+            frame,
+            every,
+            token=f"mgreduce-groups-{output.stat}",
+            adjust_chunks={axis: count},
+            meta=tree.result_meta(
+                array._meta, array.ndim, output._replace(dtype=fill.dtype), tasks
+            ),
+        )
+        for at, (output, fill) in enumerate(zip(request.outputs, grouping.fills, strict=True))
+    ]
 
 
 def _merge(partials: Any) -> GroupPartial:
