@@ -127,7 +127,7 @@ def test_where_that_cannot_be_matched_to_unknown_chunks():
 
 def test_where_whose_unknown_chunks_have_other_sizes():
     array = da.arange(8, chunks=4)
-    with pytest.raises(ValueError, match="broadcast"):
+    with pytest.raises(ValueError, match=r"chunk of shape \(2,\) where the array.s has \(3,\)"):
         mg.sum(array[array % 4 > 0], where=array[array % 4 > 1] > 0).compute()
 
 
