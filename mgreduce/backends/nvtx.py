@@ -18,7 +18,8 @@ def stage(name: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
     Unless a profiler listens, the function is returned as it is, so a range costs nothing.
     """
 
-    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+    # Quoted, since building these types takes microseconds, and some calls define a stage.
+    def decorate(function: "Callable[P, T]") -> "Callable[P, T]":
         if not _LISTENING:
             return function
 

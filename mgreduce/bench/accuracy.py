@@ -90,5 +90,5 @@ def _rotated(name: str, data: Dataset, count: int) -> Any:
 def _one_group(stat: str, x: Any) -> Any:
     import flox
 
-    labels = da.zeros_like(x, dtype=np.int8)
+    labels = np.zeros(x.shape, np.int8)  # with lazy labels, its variance is far worse
     return flox.groupby_reduce(x, labels, func=stat, expected_groups=np.array([0]))[0][0]
