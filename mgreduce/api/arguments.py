@@ -52,6 +52,12 @@ def _axis_number(axis: Any) -> int:
     return operator.index(axis)
 
 
+def broadcasts(shape: tuple[Any, ...], to: tuple[Any, ...]) -> bool:
+    """An unknown size matches any."""
+    pairs = zip(shape[::-1], to[::-1], strict=False)
+    return len(shape) <= len(to) and all(a in (1, b) or math.isnan(a + b) for a, b in pairs)
+
+
 def where_mask(where: Any, array: Any) -> Any:
     """None to keep everything, or booleans that broadcast to the array's shape."""
     if where is True:
@@ -61,9 +67,7 @@ def where_mask(where: Any, array: Any) -> Any:
         if hasattr(where, "dtype"):
             raise TypeError(f"where must hold booleans, not {mask.dtype}; use a comparison")
         mask = mask.astype(bool)
-    pairs = zip(mask.shape[::-1], array.shape[::-1], strict=False)
-    fits = all(ours in (1, theirs) or math.isnan(ours + theirs) for ours, theirs in pairs)
-    if not fits or mask.ndim > array.ndim:
+    if not broadcasts(mask.shape, array.shape):
         raise ValueError(f"where of shape {mask.shape} does not broadcast to {array.shape}")
     return mask.compute() if is_lazy(mask) and not is_lazy(array) else mask
 

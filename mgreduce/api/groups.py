@@ -14,7 +14,7 @@ from mgreduce.api.labels import as_groups, as_labels
 from mgreduce.api.weights import (
     common_dtype,
     same_shape,
-    weighted_dtype,
+    weighted_outputs,
     weighted_request,
     weights_for,
 )
@@ -57,16 +57,20 @@ def groupby(
         choices = f"{', '.join(GROUP_STATS)} and their nan* forms"
         raise ValueError(f"unknown statistic {stat!r} for groups; choose from {choices}")
     name = stat.removeprefix("nan")
-    how = {"device": device, "strategy": strategy, "split_every": split_every}
-    options: dict[str, Any] = {
-        "axis": axis,
-        "groups": groups,
-        "weights": weights,
-        "fill_value": fill_value,
-        **how,
-    }
-    skipna = name != stat or name == "count"
-    (result,), found = by_groups(a, by, (name,), skipna=skipna, ddof=ddof, **options)
+    (result,), found = by_groups(
+        a,
+        by,
+        (name,),
+        axis=axis,
+        groups=groups,
+        weights=weights,
+        skipna=name != stat or name == "count",
+        ddof=ddof,
+        fill_value=fill_value,
+        device=device,
+        strategy=strategy,
+        split_every=split_every,
+    )
     return result, found
 
 
@@ -145,8 +149,7 @@ def _codes(labels: Any, groups: np.ndarray) -> np.ndarray:
 def _request(stats: Sequence[str], array: Any, weights: Any, skipna: bool, ddof: float) -> Request:
     element, masked = element_dtype(array.dtype), is_masked(array)
     if weights is not None and not set(stats) <= {"min", "max"}:
-        names = ["weight" if stat == "count" else stat for stat in stats]
-        outputs = tuple(Output(name, weighted_dtype(name, array, weights, None)) for name in names)
+        outputs = weighted_outputs(stats, array, weights)
         return weighted_request(outputs, array, weights, skipna, ddof=ddof, quiet=True)
     if weights is not None:
         common_dtype(weights)

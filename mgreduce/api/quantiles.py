@@ -34,8 +34,7 @@ def quantile(
     The neighbours are those of the whole array, however it is chunked. The point between them is
     exact, and rounded once.
     """
-    how: dict[str, Any] = {"keepdims": keepdims, "device": device, "split_every": split_every}
-    return find_quantiles("quantile", a, q, axis, method=method, **how)
+    return find_quantiles("quantile", **locals())
 
 
 def percentile(
@@ -49,8 +48,7 @@ def percentile(
     split_every: SplitEvery = None,
 ) -> Any:
     """As `quantile`, with `q` from 0 to 100."""
-    how: dict[str, Any] = {"keepdims": keepdims, "device": device, "split_every": split_every}
-    return find_quantiles("percentile", a, q, axis, method=method, **how)
+    return find_quantiles("percentile", **locals())
 
 
 def median(
@@ -62,8 +60,7 @@ def median(
     split_every: SplitEvery = None,
 ) -> Any:
     """The middle element, or the exact mean of the middle two, rounded once."""
-    how: dict[str, Any] = {"keepdims": keepdims, "device": device, "split_every": split_every}
-    return find_quantiles("median", a, 0.5, axis, **how)
+    return find_quantiles("median", q=0.5, **locals())
 
 
 def nanquantile(
@@ -77,8 +74,7 @@ def nanquantile(
     split_every: SplitEvery = None,
 ) -> Any:
     """As `quantile`, without NaN and NaT."""
-    how: dict[str, Any] = {"keepdims": keepdims, "device": device, "split_every": split_every}
-    return find_quantiles("quantile", a, q, axis, method=method, skipna=True, **how)
+    return find_quantiles("quantile", skipna=True, **locals())
 
 
 def nanpercentile(
@@ -92,8 +88,7 @@ def nanpercentile(
     split_every: SplitEvery = None,
 ) -> Any:
     """As `percentile`, without NaN and NaT."""
-    how: dict[str, Any] = {"keepdims": keepdims, "device": device, "split_every": split_every}
-    return find_quantiles("percentile", a, q, axis, method=method, skipna=True, **how)
+    return find_quantiles("percentile", skipna=True, **locals())
 
 
 def nanmedian(
@@ -105,8 +100,7 @@ def nanmedian(
     split_every: SplitEvery = None,
 ) -> Any:
     """As `median`, without NaN and NaT."""
-    how: dict[str, Any] = {"keepdims": keepdims, "device": device, "split_every": split_every}
-    return find_quantiles("median", a, 0.5, axis, skipna=True, **how)
+    return find_quantiles("median", q=0.5, skipna=True, **locals())
 
 
 def find_quantiles(

@@ -1,6 +1,7 @@
 """Reductions of exact products: `average`, `dot` and `norm`."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from mgreduce.api.weights import (
     common_dtype,
     same_shape,
     weighted_dtype,
+    weighted_outputs,
     weighted_request,
     weights_for,
 )
@@ -110,13 +112,36 @@ def dot(
         raise ValueError("one vector's length is unknown; call its compute_chunk_sizes() first")
     if (is_lazy(b), on_gpu(b)) > (is_lazy(a), on_gpu(a)):  # the first decides the result's kind
         a, b = b, a
-    wanted = common_dtype(a, b) if dtype is None else np.dtype(dtype)
-    logical = wanted.kind == common_dtype(a, b).kind == "b"
-    output = Output("sum", weighted_dtype("sum", a, b, None if logical else wanted))
-    request = weighted_request((output,), a, b, False)
-    how: dict[str, Any] = {"keepdims": False, "split_every": split_every}
-    (total,) = run(request, a, (0,), settings, weights=b, **how)
+    return sum_of_products(a, b, (0,), settings, dtype, keepdims=False, split_every=split_every)
+
+
+def sum_of_products(
+    a: Any, b: Any, axes: tuple[int, ...], settings: Settings, dtype: DTypeLike | None, **how: Any
+) -> Any:
+    """With the dtype of `np.dot`, for which a sum of booleans is their `or`."""
+    common = common_dtype(a, b)
+    wanted = common if dtype is None else np.dtype(dtype)
+    logical = wanted.kind == common.kind == "b"
+    (total,) = weighted_stats(["sum"], a, b, axes, settings, None if logical else wanted, **how)
     return total > 0 if logical else total
+
+
+def weighted_stats(
+    stats: Sequence[str],
+    array: Any,
+    weights: Any,
+    axes: tuple[int, ...],
+    settings: Settings,
+    dtype: DTypeLike | None = None,
+    *,
+    skipna: bool = False,
+    ddof: float = 0.0,
+    **how: Any,
+) -> list[Any]:
+    """In one pass, with no warnings for too few values. `how` is `keepdims` and `split_every`."""
+    outputs = weighted_outputs(stats, array, weights, dtype)
+    request = weighted_request(outputs, array, weights, skipna, ddof=ddof, quiet=True)
+    return run(request, array, axes, settings, weights=weights, **how)
 
 
 def norm(

@@ -1,11 +1,13 @@
 """Check weights, and make the request that uses them."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from mgreduce.api import arguments
 from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, is_masked
 from mgreduce.reductions.dtypes import (
     can_be_missing,
@@ -29,9 +31,7 @@ def weights_for(weights: Any, array: Any, axis: tuple[int, ...] | None) -> Any:
     if axis and along and not same_shape(weights.shape, array.shape):
         index = tuple(slice(None) if each in axis else None for each in range(array.ndim))
         return weights.transpose(np.argsort(axis).tolist())[index]
-    tail = array.shape[array.ndim - weights.ndim :]
-    stretched = [b if a == 1 else a for a, b in zip(weights.shape, tail, strict=False)]
-    if weights.ndim <= array.ndim and same_shape(stretched, tail):
+    if arguments.broadcasts(weights.shape, array.shape):
         return weights
     problem = f"weights of shape {weights.shape} do not broadcast to {array.shape}"
     if axis is None:
@@ -68,6 +68,14 @@ def weighted_dtype(stat: str, array: Any, weights: Any, wanted: DTypeLike | None
     if common.kind == "c" and dtype.kind != "c" and stat in ("sum", "mean"):
         raise TypeError(f"the {stat} of {common} cannot have dtype {dtype}; use a complex dtype")
     return dtype
+
+
+def weighted_outputs(
+    stats: Sequence[str], array: Any, weights: Any, wanted: DTypeLike | None = None
+) -> tuple[Output, ...]:
+    """A count is the sum of the weights."""
+    names = ["weight" if stat == "count" else stat for stat in stats]
+    return tuple(Output(name, weighted_dtype(name, array, weights, wanted)) for name in names)
 
 
 def weighted_request(

@@ -30,6 +30,10 @@ class Settings(NamedTuple):
     strategy: str = "auto"
     threads: int = 1
 
+    def uses_gpu(self, resident: bool) -> bool:
+        """For data that is, or is not, `resident` on a GPU."""
+        return self.device == "cuda" or (self.device == "auto" and resident)
+
 
 @stage("partial")
 def partial(pieces: Sequence[Piece], request: Request, settings: Settings) -> Partial:
@@ -108,8 +112,7 @@ def _by_output_boxes(
 ) -> list[T]:
     """Make the partial of each box of outputs in turn, and collect what `use` makes of it."""
     first, threads = pieces[0], settings.threads
-    resident = any(on_gpu(piece.data) for piece in pieces)
-    use_gpu = settings.device == "cuda" or (settings.device == "auto" and resident)
+    use_gpu = settings.uses_gpu(any(on_gpu(piece.data) for piece in pieces))
     limit = cuda.output_limit(pieces) if use_gpu else cpu.output_limit(first, request, threads)
     boxes = list(first.boxes(first.kept_axes, limit))
     outer = threads if len(boxes) >= threads and not use_gpu else 1

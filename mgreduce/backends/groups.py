@@ -4,7 +4,6 @@ The positions along the axis are sorted by label, and each output reads its elem
 list. Groups of like size are taken together, so that none waits for a much larger one.
 """
 
-import contextlib
 import functools
 import math
 from collections.abc import Iterator, Sequence
@@ -73,7 +72,7 @@ class GroupPartial:
 def reduce(piece: Piece, labels: Any, grouping: Grouping, settings: Settings) -> list[Any]:
     """The results for a piece that has the whole axis. They are where the piece's data is."""
     like_gpu = on_gpu(piece.data)
-    with _device_of(piece):
+    with runtime.device_of(piece.data):
         if len(labels) > _slab_length(piece, grouping, settings):
             return finish(partial(piece, labels, grouping, settings), grouping, like_gpu=like_gpu)
         parts = [
@@ -96,18 +95,13 @@ def partial(piece: Piece, labels: Any, grouping: Grouping, settings: Settings) -
         like = Partial(grouping.request.operators, (), slab.shape, (), slab.elements)
         return GroupPartial(present, _spread(parts, present, like, axis), axis)
 
-    with _device_of(piece):
+    with runtime.device_of(piece.data):
         return functools.reduce(GroupPartial.merge, map(of_slab, range(0, len(labels) or 1, step)))
 
 
 def finish(total: GroupPartial, grouping: Grouping, *, like_gpu: bool) -> list[Any]:
     values = dispatch.finish(total.partial, grouping.request, like_gpu=like_gpu)
     return _scattered([(total.present, values)], total.partial.shape, grouping, like_gpu)
-
-
-def _device_of(piece: Piece) -> Any:
-    resident = on_gpu(piece.data)
-    return runtime.current().device_of(piece.data) if resident else contextlib.nullcontext()
 
 
 def _stays_on_gpu(piece: Piece, settings: Settings) -> bool:

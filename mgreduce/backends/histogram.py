@@ -24,7 +24,7 @@ MOST_WEIGHTS = 1 << 30
 
 def totals(piece: Piece, request: Request, bins: Bins, settings: Settings) -> Totals:
     """The piece reduces all of its axes."""
-    use_gpu = settings.device == "cuda" or (settings.device == "auto" and on_gpu(piece.data))
+    use_gpu = settings.uses_gpu(on_gpu(piece.data))
     if use_gpu:
         runtime.current()  # raises if there is none, even where there is nothing to count
     if request.weight is not None:

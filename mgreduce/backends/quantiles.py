@@ -1,6 +1,5 @@
 """Choose a back end and an algorithm, and take a piece to its quantiles or to a histogram."""
 
-import contextlib
 import functools
 import math
 import operator
@@ -33,17 +32,17 @@ def reduce(piece: Piece, quantiles: Quantiles, settings: Settings) -> Any:
 
     The axes of `q` come first.
     """
-    with _device_of(piece, settings):
+    with runtime.device_of(piece.data, required=settings.device == "cuda"):
         found = _find(piece, quantiles, settings)
         return delivered(found, quantiles, piece.output_shape, piece.elements, on_gpu(piece.data))
 
 
 @stage("partial")
 def count(piece: Piece, quantiles: Quantiles, buckets: Buckets, settings: Settings) -> Histogram:
-    with _device_of(piece, settings):
+    with runtime.device_of(piece.data, required=settings.device == "cuda"):
         if not piece.data.size:
             return Histogram.empty(buckets, piece.output_shape, piece.elements)
-        if _uses_gpu(piece, settings):
+        if settings.uses_gpu(on_gpu(piece.data)):
             return cuda.count(piece, quantiles.request.element, buckets)
         return cpu.count(piece, quantiles.request.element, buckets, settings.threads)
 
@@ -68,19 +67,8 @@ def delivered(
     return values.reshape(quantiles.q.shape + shape)
 
 
-def _uses_gpu(piece: Piece, settings: Settings) -> bool:
-    return settings.device == "cuda" or (settings.device == "auto" and on_gpu(piece.data))
-
-
-def _device_of(piece: Piece, settings: Settings) -> Any:
-    """Raises RuntimeError if a GPU is needed and there is none, even for an empty piece."""
-    if settings.device == "cuda" or on_gpu(piece.data):
-        return runtime.current().device_of(piece.data)
-    return contextlib.nullcontext()
-
-
 def _find(piece: Piece, quantiles: Quantiles, settings: Settings) -> Found:
-    shape, use_gpu = piece.output_shape, _uses_gpu(piece, settings)
+    shape, use_gpu = piece.output_shape, settings.uses_gpu(on_gpu(piece.data))
     if not piece.data.size or not quantiles.q.size:
         counts = np.full(math.prod(shape), piece.elements)
         ranks, weights = quantiles.locate(counts)

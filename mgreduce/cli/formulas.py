@@ -7,14 +7,12 @@ import dask.array as da
 import numpy as np
 
 from mgreduce.api import arguments
-from mgreduce.api.call import run
 from mgreduce.api.groups import by_groups
 from mgreduce.api.summary import describe
-from mgreduce.api.weights import weighted_dtype, weighted_request
+from mgreduce.api.weighted import weighted_stats
 from mgreduce.backends.dispatch import Settings
 from mgreduce.cli.operands import Operands
 from mgreduce.cli.question import Question
-from mgreduce.reductions.request import Output
 
 USED = "used"  # Always given: how many values each output has, whatever their weights.
 
@@ -45,21 +43,15 @@ def weighted(operands: Operands, stats: Sequence[str], question: Question) -> di
     if extremes := [stat for stat in stats if stat in _EXTREMES]:
         where = operands.carries_weight
         values |= describe(_maskable(array), axis, stats=extremes, where=where, **how)
-    if sums := {
-        stat: "weight" if stat == "count" else stat for stat in stats if stat not in values
-    }:
-        outputs = tuple(Output(s, weighted_dtype(s, array, weights, None)) for s in sums.values())
-        request = weighted_request(outputs, array, weights, True, ddof=question.ddof, quiet=True)
+    if sums := [stat for stat in stats if stat not in values]:
         settings = Settings(*arguments.device_and_strategy(**how))
-        found = run(
-            request,
-            array,
-            operands.axes,
-            settings,
-            weights=weights,
-            keepdims=False,
-            split_every=None,
-        )
+        options: dict[str, Any] = {
+            "skipna": True,
+            "ddof": question.ddof,
+            "keepdims": False,
+            "split_every": None,
+        }
+        found = weighted_stats(sums, array, weights, operands.axes, settings, **options)
         values |= zip(sums, found, strict=True)
     return values
 

@@ -3,15 +3,11 @@
 from collections.abc import Callable, Hashable
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from mgreduce.api import arguments
-from mgreduce.api.call import run
-from mgreduce.api.weighted import vector_norm
-from mgreduce.api.weights import common_dtype, weighted_dtype, weighted_request
+from mgreduce.api.weighted import sum_of_products, vector_norm, weighted_stats
 from mgreduce.backends.dispatch import Settings
-from mgreduce.reductions.request import Output
 from mgreduce.xarray import base, operands
 from mgreduce.xarray.base import OPTIONS, Accessor, Dims, Labelled
 from mgreduce.xarray.operands import Operand
@@ -51,7 +47,6 @@ def reduce_weighted(
     **options: Any,
 ) -> Labelled:
     labelled, weights = operands.paired(labelled, weights, "weights")
-    stat = "weight" if stat == "count" else stat
     return _with_operand(labelled, weights, _weighted, dim, keep_attrs, stat=stat, **options)
 
 
@@ -92,21 +87,22 @@ def _weighted(
     **how: Any,
 ) -> Any:
     settings = Settings(*arguments.device_and_strategy(device, strategy))
-    outputs = (Output(stat, weighted_dtype(stat, data, weights, dtype)),)
     skipna = base.skips(skipna, data.dtype, weights.dtype)
-    ddof = arguments.degrees_of_freedom(ddof, None)
-    request = weighted_request(outputs, data, weights, skipna, ddof=ddof, quiet=True)
-    return run(request, data, axes, settings, weights=weights, **how)[0]
+    how |= {"skipna": skipna, "ddof": arguments.degrees_of_freedom(ddof, None)}
+    return weighted_stats([stat], data, weights, axes, settings, dtype, **how)[0]
 
 
-def _dot(data: Any, other: Any, axes: tuple[int, ...], *, dtype: Any, **options: Any) -> Any:
-    """With the dtype of `mg.dot`, for which a sum of booleans is their `or`."""
-    common = common_dtype(data, other)
-    wanted = common if dtype is None else np.dtype(dtype)
-    logical = wanted.kind == common.kind == "b"
-    dtype = None if logical else wanted
-    total = _weighted(data, other, axes, stat="sum", skipna=False, dtype=dtype, **options)
-    return total > 0 if logical else total
+def _dot(
+    data: Any,
+    other: Any,
+    axes: tuple[int, ...],
+    *,
+    device: str | None,
+    strategy: str | None,
+    **how: Any,
+) -> Any:
+    settings = Settings(*arguments.device_and_strategy(device, strategy))
+    return sum_of_products(data, other, axes, settings, **how)
 
 
 def _norm(

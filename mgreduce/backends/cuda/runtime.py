@@ -1,5 +1,6 @@
 """All that the launch code needs of CuPy. The tests' emulator stands in for this class."""
 
+import contextlib
 import functools
 import threading
 from typing import Any, NamedTuple
@@ -154,6 +155,11 @@ def _only() -> Runtime:
 def current() -> Runtime:
     """Raises RuntimeError, with the cause, where there is no GPU."""
     return _only()
+
+
+def device_of(array: Any, *, required: bool = False) -> Any:
+    """A context that works on the array's GPU. For a host array, none unless one is `required`."""
+    return current().device_of(array) if required or on_gpu(array) else contextlib.nullcontext()
 
 
 def placed(values: np.ndarray, *, like: Any) -> Any:
