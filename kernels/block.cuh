@@ -1,4 +1,4 @@
-// Block level. Every thread of the block must call these together, once in a kernel.
+// Block level. Every thread of the block must call these together, with a barrier between calls.
 #pragma once
 #include "warp.cuh"
 

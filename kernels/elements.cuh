@@ -63,9 +63,10 @@ INLINE u64 widen(u64 x) { return x; }
 INLINE u32 leading_bits(float x) { return bit_cast<u32>(x); }
 INLINE u32 leading_bits(double x) { return bit_cast<u64>(x) >> 32; }
 
-// 32 bits that grow with |x| and are zero only for zero, with the exponent field on top.
+// 32 bits that grow with |x| and are zero only for zero, with the exponent field on top. A
+// double's low word adds one, by a carry, unless it is zero.
 INLINE u32 magnitude(float x) { return leading_bits(x) * 2; }
-INLINE u32 magnitude(double x) { return leading_bits(x) * 2 + smaller(u32(bit_cast<u64>(x)), 1u); }
+INLINE u32 magnitude(double x) { return leading_bits(x) + u32((bit_cast<u64>(x) + ~0u) >> 32); }
 
 template <class T> INLINE bool is_missing(T) { return false; }
 INLINE bool is_missing(float x) { return x != x; }
@@ -75,7 +76,7 @@ template <class Real> INLINE bool is_missing(Complex<Real> x) {
   return is_missing(x.part[0]) || is_missing(x.part[1]);
 }
 
-// NaN for every missing value and for few others, so that one addition each tests a whole tile.
+// NaN for every missing value and for few others, so that a few instructions test a tile.
 template <class T> INLINE float nan_if_missing(T x) {
   if constexpr (PARTS<T> == 2) return nan_if_missing(x.part[0]) + nan_if_missing(x.part[1]);
   else if constexpr (IS_FLOAT<T>) return bit_cast<float>(leading_bits(x));

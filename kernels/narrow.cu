@@ -2,19 +2,18 @@
 // The result does not depend on the teams or the grid (a float product aside).
 #include "block.cuh"
 #include "operator.cuh"
+#include "report.cuh"
 
 // Where finished states go: merged into `states`, which is in C order; or, if that is null, rounded
 // into the outputs at once, so that no state is ever written.
 struct Delivery {
   State* states;
-  u32* status;
-  u64* lost_count;  // of outputs that need wide.cu
-  i64* lost;        // the first `lost_capacity` of them
-  i64 lost_capacity;
+  Report* report;
 };
 
-// Out of line, to keep its registers and its stack away from the loop over tiles.
-OUTLINE void deliver(State state, i64 index, const Delivery& delivery, const Outputs& outputs) {
+// Inline, since a call would pass the state through local memory.
+INLINE void deliver(State state, i64 output, i64 index, const Delivery& delivery,
+                    const Outputs& outputs) {
   if (delivery.states) {
     state.merge(delivery.states[index]);
     delivery.states[index] = state;
@@ -23,13 +22,12 @@ OUTLINE void deliver(State state, i64 index, const Delivery& delivery, const Out
   // Small, since the driver sets aside memory for every thread's stack once that passes 1 KiB.
   constexpr int CAPACITY = State::SUMS ? 16 + 40 * State::SUMS : 1;
   u32 space[CAPACITY];
+  u32* const status = &delivery.report->status;
   int done = 0;
-  ROLLED while (done < outputs.count && finish_statistic(state, nullptr, outputs, done, index,
-                                                         {space, CAPACITY}, delivery.status))
+  ROLLED while (done < outputs.count &&
+                finish_statistic(state, nullptr, outputs, done, index, {space, CAPACITY}, status))
     ++done;
-  if (done == outputs.count) return;
-  const i64 place = atomicAdd(delivery.lost_count, 1ull);
-  if (place < delivery.lost_capacity) delivery.lost[place] = index;
+  if (done < outputs.count) delivery.report->lose(output);
 }
 
 // Takes `count` outputs from `first`, in the layout's order. If gridDim.y > 1, those blocks share
@@ -51,7 +49,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
   teams.reduce(state);
   if (teams.member() || output >= count) return;
   if (gridDim.y > 1) shares[output * gridDim.y + blockIdx.y] = state;
-  else deliver(state, origin.index, delivery, outputs);
+  else deliver(state, output, origin.index, delivery, outputs);
 }
 
 extern "C" __global__ void __launch_bounds__(BLOCK)
@@ -66,5 +64,5 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
 
   teams.reduce(state);
   if (!teams.member() && output < count)
-    deliver(state, locate_output(layout, first + output).index, delivery, outputs);
+    deliver(state, output, locate_output(layout, first + output).index, delivery, outputs);
 }

@@ -3,7 +3,7 @@
 // An operator is its own state: plain data, a multiple of 8 bytes, all zero before the first
 // element. Its declaration in reductions/ gives the same layout. It has:
 //
-//   add(tile, scratch)    takes in a tile; in wide.cu, a warp calls it together
+//   add(tile, scratch)    takes in a tile; in total.cuh, a warp calls it together
 //   merge(other)          associative and commutative
 //   add_to(total, lock)   merge, into a total that other blocks share
 //   finish(job)           writes job.output, if that statistic is its own
@@ -15,7 +15,7 @@
 #include "tile.cuh"
 
 struct Operator {
-  static constexpr int SUMS = 0;           // full accumulators that it fills in wide.cu
+  static constexpr int SUMS = 0;           // full accumulators that it fills in total.cuh
   template <bool WIDE> struct Pending {};  // what a thread holds back from its state between tiles
 
   // Called after a thread's last tile.
@@ -34,7 +34,7 @@ struct Job {
   const Output& output;
   i64 index;
   u64 count;              // of the elements that were kept
-  const LimbRange* sums;  // null unless the state came from wide.cu
+  const LimbRange* sums;  // null unless the state came from total.cuh
   Arena& arena;
   u32 status;
 

@@ -52,6 +52,12 @@ struct Slot {
                       : write_bits(0) | UNFIT;
   }
 
+  // For a sum that met these Special values.
+  INLINE u32 write_special(u32 special, bool negated = false) const {
+    if (special != HAS_PLUS_INFINITY && special != HAS_MINUS_INFINITY) return write_missing();
+    return write_infinite((special == HAS_MINUS_INFINITY) != negated);
+  }
+
   // Writes units * 2^place, where `place` came from quantum().
   INLINE u32 write_units(bool negative, u64 units, int place) const {
     if (is_float()) {

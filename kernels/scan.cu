@@ -97,6 +97,15 @@ struct Patch {
     else load<false, ITEMS / 2>(scan, layout, cells);
   }
 
+  // A patch that is slow to load holds up all the later ones, so it is best found in the L2 cache.
+  INLINE void prefetch_later(const Scan& scan) const {
+    constexpr int AHEAD = 64, ROWS = BLOCK * ITEMS, FETCHED = 64;  // patches; bytes at a time
+    if (GENERAL || !is_usual() || top + (AHEAD + 1) * ROWS > scan.rows) return;
+    const char* const later = scan.data + (top + AHEAD * ROWS) * sizeof(Stored);
+    for (u32 k = threadIdx.x * FETCHED; k < ROWS * sizeof(Stored); k += BLOCK * FETCHED)
+      prefetch(later + k);
+  }
+
   INLINE void store(const Scan& scan, const Cell* cells) const {
     if (is_usual()) usual().store<true>(scan, cells);
     else store<false>(scan, cells);
@@ -208,6 +217,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, __CUDA_ARCH__ >= 800 ? RESID
   const int height = smaller(scan.rows - top, i64(members * ITEMS)),
             width = smaller(scan.columns - left, 1ll << bits);
   const Patch patch = {top, left, scan.columns, int(bits), height, width};
+  patch.prefetch_later(scan);
   patch.load(scan, layout, cells);
   __syncthreads();
 

@@ -1,7 +1,7 @@
 // From an array of any layout to tiles: TILE elements of one output, in one thread's registers.
 // Unless GENERAL is set there is no mask and one reduced axis, which frees a dozen registers.
-// With WEIGHTED, each element has a StoredWeight. With GROUPED, an output's elements are picked from
-// the one reduced axis by a list.
+// With WEIGHTED, each element has a StoredWeight. With GROUPED, an output's elements are picked
+// from the one reduced axis by a list.
 #pragma once
 #include "elements.cuh"
 
@@ -154,6 +154,8 @@ template <class Stored> struct Tile {
 
   INLINE int distance(int j) const { return j / PACK * between_packs + j % PACK * within_pack; }
 
+  static INLINE int within_reach(i64 room) { return smaller(larger(room, 0ll), i64(TILE * WARP)); }
+
   template <class T = Stored> static INLINE auto read(const char* at) {
     return promote(*reinterpret_cast<const T*>(at));
   }
@@ -177,7 +179,7 @@ template <class Stored> struct Tile {
   }
 
   INLINE void load_guarded(const char* data, i64 step, i64 room) {
-    int left = int(smaller(larger(room, 0ll), i64(TILE * WARP)));
+    int left = within_reach(room);
     kept = 0;
     walk(data, step, [&](int j, const char* at) {
       value[j] = Value();
@@ -196,23 +198,30 @@ template <class Stored> struct Tile {
   }
 
   // Past the end of the group it reads position 0, which exists, so that no load waits for a test.
+  // The usual cases have branches of their own, where an address takes one instruction or none.
   INLINE void gather(const Input& input, const Offsets& step, const Cursor& at) {
     u32 member[TILE];
-    const bool whole = at.room > distance(TILE - 1);
-    if (whole) {
-      UNROLL for (int j = 0; j < TILE; ++j) member[j] = at.members[distance(j)];
+    const int left = within_reach(at.room);
+    const bool whole = left > distance(TILE - 1);
+    if (whole && within_pack == 1) {
+      UNROLL for (int j = 0; j < TILE; ++j) member[j] = at.members[j];
     } else {
+      const u32* listed = at.members;
       UNROLL for (int j = 0; j < TILE; ++j)
-        member[j] = distance(j) < at.room ? at.members[distance(j)] : 0;
+        member[j] = j * within_pack < left ? *listed : 0, listed += within_pack;
     }
-    UNROLL for (int j = 0; j < TILE; ++j) {
-      value[j] = read(at.data + member[j] * step.data);
-      if constexpr (WEIGHTED)
+    if (step.data == u32(step.data)) {
+      UNROLL for (int j = 0; j < TILE; ++j)
+        value[j] = read(at.data + u64(member[j]) * u32(step.data));
+    } else {
+      UNROLL for (int j = 0; j < TILE; ++j) value[j] = read(at.data + member[j] * step.data);
+    }
+    if constexpr (WEIGHTED)
+      UNROLL for (int j = 0; j < TILE; ++j)
         weight[j] = read<StoredWeight>(input.weights + at.weight + member[j] * step.weight);
-    }
     if (whole && !GENERAL) return;
     UNROLL for (int j = 0; j < TILE; ++j)
-      if (distance(j) >= at.room || (GENERAL && !input.mask[at.mask + member[j] * step.mask]))
+      if (j * within_pack >= left || (GENERAL && !input.mask[at.mask + member[j] * step.mask]))
         drop(j);
   }
 
@@ -230,9 +239,12 @@ template <class Stored> struct Tile {
 
   INLINE void drop_missing() {
     float probe = 0;
-    UNROLL for (int j = 0; j < TILE; ++j) probe += nan_if_missing(value[j]);
-    if constexpr (WEIGHTED)
-      UNROLL for (int j = 0; j < TILE; ++j) probe += nan_if_missing(weight[j]);
+    const auto try_pairs = [&](const auto& x) {
+      UNROLL for (int j = 0; j < TILE; j += 2)
+        probe = fmaf(nan_if_missing(x[j]), nan_if_missing(x[j + 1]), probe);
+    };
+    try_pairs(value);
+    if constexpr (WEIGHTED) try_pairs(weight);
     if (probe == probe) return;
     UNROLL for (int j = 0; j < TILE; ++j)
       if (is_missing(value[j]) || (WEIGHTED && is_missing(weight[WEIGHTED * j]))) drop(j);

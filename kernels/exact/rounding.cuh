@@ -33,19 +33,51 @@ INLINE u32 round_big(const Slot& slot, const Big& x) {
                       end);
 }
 
-// Stays in registers, as a Big does not. With short rows, rounding is much of the work.
-template <int DIGITS> INLINE u32 round_window(const Slot& slot, const Window<DIGITS>& x) {
-  const u32 sign = int(x.digit[DIGITS - 1]) >> 31;
-  u32 digit[DIGITS + 3] = {}, first = 0, second = 0, third = 0, below = 0, more = 0;
-  u64 carry = sign & 1;
-  int end = 0;
-  UNROLL for (int k = 3; k < DIGITS + 3; ++k) {
-    carry += x.digit[k - 3] ^ sign;
-    digit[k] = u32(carry), carry >>= 32, below |= digit[k - 3];
-    if (digit[k])
-      first = digit[k], second = digit[k - 1], third = digit[k - 2], more = below, end = k - 2;
+// A window's size, from its first digit that is not zero. It stays in registers, as a Big does not:
+// with short rows, rounding is much of the work.
+template <int COUNT> struct Leading {
+  u32 digit[COUNT] = {}, more = 0;
+  int end = 0;  // as a Big's
+  bool negative;
+
+  template <int DIGITS> INLINE explicit Leading(const Window<DIGITS>& x) {
+    const u32 sign = int(x.digit[DIGITS - 1]) >> 31;
+    u32 size[COUNT + DIGITS] = {}, below = 0;
+    u64 carry = sign & 1;
+    UNROLL for (int k = 0; k < DIGITS; ++k) {
+      carry += x.digit[k] ^ sign;
+      size[COUNT + k] = u32(carry), carry >>= 32, below |= size[k];
+      if (!size[COUNT + k]) continue;
+      UNROLL for (int j = 0; j < COUNT; ++j) digit[j] = size[COUNT + k - j];
+      more = below, end = k + 1;
+    }
+    negative = sign, end += x.base - ORIGIN;
   }
-  return round_digits(slot, sign, first, second, third, more, x.base - ORIGIN + end);
+};
+
+template <int DIGITS> INLINE u32 round_window(const Slot& slot, const Window<DIGITS>& x) {
+  const Leading<3> top(x);
+  return round_digits(slot, top.negative, top.digit[0], top.digit[1], top.digit[2], top.more,
+                      top.end);
+}
+
+// Writes x / divisor to a float, by long division. Four digits leave a quotient of 65 bits or more.
+template <int DIGITS>
+INLINE u32 round_quotient(const Slot& slot, const Window<DIGITS>& x, u32 divisor) {
+  Leading<4> top(x);
+  const double inverse = 1.0 / divisor;
+  u64 rest = 0;
+  UNROLL for (u32& digit : top.digit) {
+    rest = rest << 32 | digit;
+    // The product is off by less than 2^-19, so this is the digit or one less.
+    digit = u32(fma(double(rest), inverse, -0x1p-10));
+    rest -= u64(digit) * divisor;
+    if (rest >= divisor) ++digit, rest -= divisor;
+  }
+  const u32* const d = top.digit;
+  const bool more = top.more || rest, full = d[0];
+  return round_digits(slot, top.negative, full ? d[0] : d[1], full ? d[1] : d[2],
+                      full ? d[2] : d[3], more || (full && d[3]), top.end - !full);
 }
 
 INLINE u32 round_double(const Slot& slot, double x) {

@@ -67,7 +67,7 @@ template <class Value, bool INDEXED> struct Extremes : Operator {
       }
     } else if constexpr (Scratch::WIDE && IS_FLOAT<Value>) {
       // Once a warp's lanes share their extremes, few of its later tiles need a closer look.
-      if (!warp_max(may_improve(tile))) return;
+      if (!__any_sync(ALL_LANES, may_improve(tile))) return;
       add_real(tile);
       warp_reduce(*this, 1, WARP);
     } else {

@@ -15,7 +15,7 @@ template <> struct alignas(8) PartSums<true> {
 };
 
 template <class Value, bool SQUARES> struct Moments {
-  PartSums<SQUARES> parts[PARTS<Value>];  // wide.cu fills full accumulators instead of the windows
+  PartSums<SQUARES> parts[PARTS<Value>];  // total.cuh fills full accumulators, not the windows
 
   static constexpr int POWERS = 1 + SQUARES, SUMS = PARTS<Value> * POWERS;
 
@@ -48,7 +48,7 @@ template <class Value, bool SQUARES> struct Moments {
     }
   }
 
-  // Only wide.cu calls this, so the windows are empty.
+  // Only total.cuh calls this, so the windows are empty.
   INLINE void add_to(Moments& total, u32*) const {
     UNROLL for (int p = 0; p < PARTS<Value>; ++p)
       if (parts[p].special) atomicOr(&total.parts[p].special, parts[p].special);
@@ -85,10 +85,13 @@ template <class Value, bool SQUARES> struct Moments {
     const u32 special = parts[p].special;
     // NumPy divides a complex sum by n + 0j, so one part that is not finite spoils the other.
     const bool spoiled = PARTS<Value> == 2 && mean && parts[PARTS<Value> - 1 - p].special;
-    const bool opposed = special == (HAS_PLUS_INFINITY | HAS_MINUS_INFINITY);
-    if (special & HAS_NAN || opposed || spoiled) return slot.write_missing();
-    if (special) return slot.write_infinite(special == HAS_MINUS_INFINITY);
-    if (!mean && !job.sums && !parts[p].sum.lost()) return round_window(slot, parts[p].sum);
+    if (spoiled) return slot.write_missing();
+    if (special) return slot.write_special(special);
+    if (!job.sums && !parts[p].sum.lost()) {
+      if (!mean) return round_window(slot, parts[p].sum);
+      if (slot.is_float() && job.count == u32(job.count))
+        return round_quotient(slot, parts[p].sum, job.count);
+    }
     const Big sum = job.total(parts[p].sum, p * POWERS);
     return mean ? round_ratio(slot, sum, job.arena.from(job.count, 0), false, job.arena)
                 : round_big(slot, sum);

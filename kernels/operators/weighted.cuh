@@ -18,7 +18,7 @@ template <int COMPONENTS> struct WeightedSums<1, COMPONENTS> : WeightedSums<0, C
 
 template <> struct WeightedSums<2, 1> : WeightedSums<1, 1> {
   Window<CUBE_DIGITS> cubes;
-  Window<FAR_DIGITS> tiny, vast;  // always empty: only wide.cu takes such terms
+  Window<FAR_DIGITS> tiny, vast;  // always empty: only total.cuh takes such terms
 };
 
 using Weight = decltype(promote(StoredWeight()));
@@ -90,7 +90,7 @@ template <int LEVEL> struct alignas(8) Weighted : WeightedSums<LEVEL, COMPONENTS
     if constexpr (LEVEL > 1) this->cubes.merge(other.cubes);
   }
 
-  // Only wide.cu calls this, so the windows are empty.
+  // Only total.cuh calls this, so the windows are empty.
   INLINE void add_to(Weighted& total, u32*) const {
     UNROLL for (int k = 0; k < 3; ++k)
       if (this->special[k]) atomicOr(&total.special[k], this->special[k]);
@@ -206,13 +206,13 @@ template <int LEVEL> struct alignas(8) Weighted : WeightedSums<LEVEL, COMPONENTS
   }
 
   static INLINE u32 write_sum(const Slot& slot, u32 special, const Big& sum) {
-    return special ? write_special(slot, special, false) : round_big(slot, sum);
+    return special ? slot.write_special(special) : round_big(slot, sum);
   }
 
   INLINE u32 finish_mean(Job& job, int c, const Big& weight) const {
     const Slot slot = job.slot(c);
     if (COMPONENTS == 2 && this->special[1 - c]) return slot.write_missing();
-    if (this->special[c]) return write_special(slot, this->special[c], weight.negative);
+    if (this->special[c]) return slot.write_special(this->special[c], weight.negative);
     const Big sum = job.total(this->products[c], c);
     return weight.negative ? round_ratio(slot, -sum, -weight, false, job.arena)
                            : round_ratio(slot, sum, weight, false, job.arena);
@@ -234,10 +234,5 @@ template <int LEVEL> struct alignas(8) Weighted : WeightedSums<LEVEL, COMPONENTS
     const bool root = job.output.stat == STD;
     if (root && scatter.sign() < 0) return job.slot().write_missing();
     return round_ratio(job.slot(), scatter, arena.multiply(weight, freedom), root, arena);
-  }
-
-  static INLINE u32 write_special(const Slot& slot, u32 special, bool negated) {
-    if (special != HAS_PLUS_INFINITY && special != HAS_MINUS_INFINITY) return slot.write_missing();
-    return slot.write_infinite((special == HAS_MINUS_INFINITY) != negated);
   }
 };

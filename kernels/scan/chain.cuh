@@ -12,6 +12,8 @@ INLINE u64 load_relaxed(const u64* at) {
 INLINE void store_relaxed(u64* at, u64 word) {
   asm volatile("st.relaxed.gpu.u64 [%0], %1;" : : "l"(at), "l"(word) : "memory");
 }
+
+INLINE void prefetch(const void* at) { asm volatile("prefetch.global.L2 [%0];" : : "l"(at)); }
 #endif
 
 template <class State> struct Words {

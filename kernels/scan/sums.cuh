@@ -101,10 +101,8 @@ template <class Result, int FIRST, int DIGITS> struct Fixed {
     failed |= !add(x);
     alignas(8) char bytes[sizeof(Result)];
     const Slot slot = {bytes, 'f', sizeof(Result)};
-    if (special == HAS_PLUS_INFINITY || special == HAS_MINUS_INFINITY) {
-      slot.write_infinite(special == HAS_MINUS_INFINITY);
-    } else if (special) {
-      slot.write_missing();
+    if (special) {
+      slot.write_special(special);
     } else {
       Window<DIGITS> window = {ORIGIN + FIRST};
       UNROLL for (int k = 0; k < DIGITS; ++k) window.digit[k] = digit[k];

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.api import repeats
 from mgreduce.api.call import run
 from mgreduce.api.inputs import as_array, is_lazy, unboxed
 from mgreduce.backends.arrays import to_host
@@ -30,8 +31,7 @@ def recipe_for(array: Any, bins: Any, limits: Any, settings: Settings, skipna: b
     dtype = dtype if dtype.kind == "f" else np.dtype(np.float64)
     if ends:
         return Recipe(functools.partial(equal_edges, element, count), ends, count + 1, dtype)
-    axes, request = tuple(range(array.ndim)), _span_request(element, skipna)
-    span = run(request, array, axes, settings, keepdims=False, split_every=None)
+    span = _span(array, element, settings, skipna)
     return Recipe(functools.partial(spanning_edges, element, count), tuple(span), count + 1, dtype)
 
 
@@ -88,6 +88,14 @@ def _end(given: Any) -> Any:
         raise TypeError(f"range must hold two real numbers, not {given!r}")
     dtype = seen_as(element_dtype(end.dtype))
     return end.astype(dtype) if is_lazy(end) else dtype.type(to_host(end))
+
+
+def _span(array: Any, element: np.dtype, settings: Settings, skipna: bool) -> list[Any]:
+    key = repeats.key_of(array, ("span", *settings, skipna))
+    if repeat := repeats.recall(key):
+        return repeat(array)
+    axes, request = tuple(range(array.ndim)), _span_request(element, skipna)
+    return run(request, array, axes, settings, keepdims=False, split_every=None, key=key)
 
 
 @functools.cache

@@ -6,12 +6,11 @@ from mgreduce.api import arguments
 from mgreduce.api.bins import recipe_for
 from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy
 from mgreduce.api.weights import weights_for
-from mgreduce.backends.arrays import on_gpu, to_host
-from mgreduce.backends.bins import bins_of
+from mgreduce.backends import histogram as binned
+from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cpu.threads import core_count
 from mgreduce.backends.cuda.runtime import placed
 from mgreduce.backends.dispatch import Settings
-from mgreduce.backends.histogram import totals
 from mgreduce.backends.piece import Piece
 from mgreduce.reductions.dtypes import element_dtype
 from mgreduce.reductions.finalize import warn
@@ -68,9 +67,9 @@ def histogram_of(
 
     edges = recipe.make(*(to_host(x.compute() if is_lazy(x) else x) for x in recipe.inputs))
     piece = Piece.of(array, tuple(range(array.ndim)), weights=weights)
-    total = totals(piece, request, bins_of(element, edges), settings._replace(threads=core_count()))
-    counts = total.finish(edges.values, density=bool(density), quiet=on_gpu(array))
-    return placed(counts, like=array), placed(edges.values, like=array)
+    settings = settings._replace(threads=core_count())
+    counts = binned.histogram(piece, request, edges, settings, density=bool(density))
+    return counts, placed(edges.values, like=array)
 
 
 def _weights(given: Any, array: Any) -> Any:

@@ -37,7 +37,8 @@ class Bins(NamedTuple):
 
     def ends(self) -> np.ndarray:
         """The greatest key up to the end of each bin, less `starts[0]`, and unsigned."""
-        keys = np.append(self.starts[1:] - 1, self.starts.dtype.type(self.last))
+        keys = np.empty_like(self.starts)
+        keys[:-1], keys[-1:] = self.starts[1:] - 1, self.last
         return (keys - self.starts[0]).view(f"u{keys.itemsize}")
 
     def runs(self, size: int) -> list[range]:
@@ -96,14 +97,16 @@ def _as_compared(end: Any, element: np.dtype) -> np.ndarray:
 
 def _float_keys(bits: np.ndarray) -> np.ndarray:
     """From a float's bits to its key, or back."""
-    return bits ^ ((bits >> 8 * bits.itemsize - 1) & np.iinfo(bits.dtype).max)
+    sign = 8 * bits.itemsize - 1
+    return bits ^ ((bits >> sign) & ((1 << sign) - 1))
 
 
 def _least_keys(edges: np.ndarray, work: np.dtype) -> np.ndarray:
     """Of the least element that is not below each edge. Edges above all elements are dropped."""
     if work.kind == "f":
         least = edges.astype(work)
-        least = np.where(least < edges, np.nextafter(least, np.inf), least)
+        if edges.dtype != work:
+            least = np.where(least < edges, np.nextafter(least, np.inf), least)
         least[least == 0] = -0.0
         return _float_keys(least.view(f"i{work.itemsize}"))
     bottom, top = np.iinfo(work).min, np.iinfo(work).max
@@ -143,7 +146,7 @@ def _line(bins: Bins, edges: np.ndarray, work: np.dtype) -> Line | None:
 def _follows(bins: Bins, line: Line, work: np.dtype) -> bool:
     if not bins.numbers:
         return True
-    keys = np.stack([bins.starts, bins.ends().view(bins.starts.dtype) + bins.starts[0]])
+    keys = np.array([bins.starts, bins.ends().view(bins.starts.dtype) + bins.starts[0]])
     values = (_float_keys(keys).view(work) if work.kind == "f" else keys).astype(np.float64)
     errors = (values - line.origin) * line.scale - np.arange(bins.first, bins.numbers.stop)
     # The margin allows for a back end's own rounding.

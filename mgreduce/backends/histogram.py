@@ -2,11 +2,12 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
 from mgreduce.backends.arrays import on_gpu, without_repeats
-from mgreduce.backends.bins import Bins
+from mgreduce.backends.bins import Bins, bins_of
 from mgreduce.backends.cpu import histogram as cpu
 from mgreduce.backends.cuda import histogram as cuda
 from mgreduce.backends.cuda import runtime
@@ -14,12 +15,26 @@ from mgreduce.backends.dispatch import Settings
 from mgreduce.backends.piece import Piece
 from mgreduce.exact.sums import ExactSums
 from mgreduce.reductions.dtypes import kind_of, parts_of
+from mgreduce.reductions.edges import Edges
 from mgreduce.reductions.histogram import WHOLE_NUMBERS, Totals, Window, sums_of
 from mgreduce.reductions.operator import State
 from mgreduce.reductions.request import Request
 
 # An int64 digit takes 2**31 additions before it must carry.
 MOST_WEIGHTS = 1 << 30
+
+
+def histogram(
+    piece: Piece, request: Request, edges: Edges, settings: Settings, *, density: bool
+) -> Any:
+    """Of a piece that is the whole array. The result is where its data is."""
+    bins, resident = bins_of(request.element, edges), on_gpu(piece.data)
+    if resident and settings.uses_gpu(resident) and request.weight is None and not density:
+        return cuda.resident_counts(piece, request, bins)
+    total = totals(piece, request, bins, settings)
+    return runtime.placed(
+        total.finish(edges.values, density=density, quiet=resident), like=piece.data
+    )
 
 
 def totals(piece: Piece, request: Request, bins: Bins, settings: Settings) -> Totals:

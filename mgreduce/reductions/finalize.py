@@ -53,17 +53,21 @@ def finalize(total: Partial, request: Request, initials: Sequence[Partial | None
     return Finished(values, status)
 
 
-def may_complain(request: Request, elements: int, filtered: bool) -> bool:
+def may_complain(request: Request, kept: int) -> bool:
     """Whether `report` could have something to say, floating-point flags aside.
 
-    `elements` is the number in each output, and `filtered` says that some may be left out.
+    Each output has some elements, of which at least `kept` are not left out.
     """
     for stat, dtype, _ in request.outputs:
         if stat in ("count", "count_nonzero", "any", "all"):
             continue
         if dtype.kind in "iumM" and stat not in ("min", "max", "argmin", "argmax"):
             return True
-        if stat in _NEED_ELEMENTS and (filtered or elements <= max(request.ddof, 0)):
+        if request.masked or (request.quiet and dtype.kind in "fc"):
+            continue
+        if stat in _NEED_ELEMENTS and kept <= max(request.ddof, 0):
+            return True
+        if stat in ("var", "std") and request.weight is not None:  # whose total may be small
             return True
     return False
 

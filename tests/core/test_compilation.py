@@ -16,7 +16,7 @@ from tests.samples import DTYPES, stats_of
 FILES = ["wide.cu", "narrow.cu"]
 
 # Testing for NaN is all that may be done with a float32 whose subnormals read as zero.
-HARMLESS = re.compile(r"add\.rn\.ftz\.f32|setp\.(nan|num)\.ftz\.f32")
+HARMLESS = re.compile(r"(add|fma)\.rn\.ftz\.f32|setp\.(nan|num)\.ftz\.f32")
 
 
 def assert_compiles(file, dtype, stats, target, general=False, misaligned=False, compiler=None):
@@ -52,15 +52,16 @@ def test_misaligned_elements(file):
     assert_compiles(file, np.float64, ("sum",), "sm_90", misaligned=True)
 
 
-@pytest.mark.parametrize("file", FILES)
+@pytest.mark.parametrize("file", [*FILES, "redo.cu"])
 @pytest.mark.parametrize("compiler", installed())
 def test_each_cuda_release(file, compiler):
     assert_compiles(file, np.float64, STATS, "compute_80", general=True, compiler=compiler)
 
 
-def test_the_largest_state_fits_in_shared_memory():
+@pytest.mark.parametrize("file", ["narrow.cu", "redo.cu"])
+def test_the_largest_state_fits_in_shared_memory(file):
     """The limit is checked when machine code is built."""
-    assert_compiles("narrow.cu", np.complex64, STATS, "sm_75")
+    assert_compiles(file, np.complex64, STATS, "sm_75")
 
 
 def test_the_kernels_number_things_as_python_does():

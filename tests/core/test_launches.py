@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
+from mgreduce.api import repeats
 from mgreduce.backends import dispatch
 from mgreduce.backends.cuda import backend as gpu
-from mgreduce.backends.cuda import runtime, tuning, wide
+from mgreduce.backends.cuda import narrow, runtime, tuning, wide
 from mgreduce.backends.dispatch import Settings
-from mgreduce.options import STRATEGIES
 from tests.conftest import Backend
 from tests.core.checks import check
 from tests.core.test_partials import pieces_of, request_for
@@ -49,22 +49,87 @@ def test_a_long_total_is_carried_on_the_way(emulator, monkeypatch, dtype):
     assert emulator.log.count("wait") == 3
 
 
-def test_only_wild_outputs_are_done_again(emulator):
+def test_outputs_are_done_again_only_if_one_is_wild(emulator):
     array = sample("f8", (20, 300))
     check(emulated, array, 0)
-    assert "reduce_wide" not in emulator.log
+    assert "reduce_redo" not in emulator.log
     array[3, [7, 250]] = 1e200
-    emulator.allocations.clear()
     check(emulated, array, 0)
-    assert emulator.log.count("reduce_wide") == 1
-    assert max(emulator.allocations) < 5 * 2400  # a few accumulators, not one for each output
+    assert emulator.log.count("reduce_redo") == 1
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
-def test_more_wild_outputs_than_can_be_listed(cuda, monkeypatch, strategy):
-    monkeypatch.setattr(gpu, "MOST_LOST", 8)
-    monkeypatch.setattr(gpu, "MOST_OUTPUTS", 3)
-    check(cuda, sample("f8", (4, 5, 6), "any bits").T, 0, strategy=strategy)
+@pytest.fixture
+def long_calls(monkeypatch):
+    """Every array counts as one that keeps the GPU busy for long."""
+    monkeypatch.setattr(gpu, "LONG_BYTES", 0)
+    monkeypatch.setattr(repeats, "_known", {})
+
+
+@pytest.mark.parametrize(
+    ("shape", "most_outputs", "most_reported"),
+    [((4, 5, 21), 3, 1000), ((4, 5, 6), 3, 8), ((9000, 1, 2), 3, 8)],
+    ids=["several for a block", "several launches", "several blocks for each"],
+)
+def test_wild_outputs_are_redone(cuda, monkeypatch, shape, most_outputs, most_reported):
+    monkeypatch.setattr(narrow, "MOST_OUTPUTS", most_outputs)
+    monkeypatch.setattr(narrow, "MOST_REPORTED", most_reported)
+    array = np.asfortranarray(sample("f8", shape, "wide"))
+    array[:, 0, 0] = sample("f8", len(array))
+    check(cuda, array, 0)
+
+
+@pytest.mark.usefixtures("long_calls")
+@pytest.mark.parametrize("flavour", ["normal", "wide"])
+@pytest.mark.parametrize("stat", ["sum", "mean", "max"])
+def test_a_long_call_along_an_axis_needs_no_wait(cuda, request, flavour, stat):
+    array = sample("f8", (20, 40), flavour)
+    assert_same(cuda(getattr(mg, stat), array, 0), exact(stat, array, 0))
+    if cuda.name == "emulator":
+        redo = ["reduce_redo"] * (stat != "max")
+        assert request.getfixturevalue("emulator").log == ["reduce_narrow", *redo]
+
+
+@pytest.mark.usefixtures("long_calls")
+def test_a_long_call_along_an_axis_still_warns_and_raises(cuda):
+    with pytest.warns(RuntimeWarning, match="Mean of empty slice"):
+        cuda(mg.nanmean, np.array([[1, np.nan], [2, np.nan]]), 0)
+    with pytest.raises(OverflowError):
+        cuda(mg.sum, np.full((2, 2), 2**62), 0)
+
+
+@pytest.mark.usefixtures("long_calls")
+@pytest.mark.parametrize(("missing", "waits"), [(100, False), (9000, True)])
+def test_a_long_call_waits_only_if_its_first_elements_are_missing(cuda, request, missing, waits):
+    array = sample("f8", 10_000)
+    array[:missing] = np.nan
+    assert_same(cuda(mg.nanmean, array), exact("mean", array[missing:]))
+    if cuda.name == "emulator":
+        log = ["reduce_wide", "inbox", "reduce_wide", "finish_wide", *["wait"] * waits]
+        assert request.getfixturevalue("emulator").log == log
+
+
+@pytest.mark.usefixtures("long_calls")
+def test_a_long_call_with_too_few_elements_still_warns(cuda):
+    array = np.full(10_000, np.nan)
+    with pytest.warns(RuntimeWarning, match="Mean of empty slice"):
+        cuda(mg.nanmean, array)
+    array[:2] = 1, 2
+    with pytest.warns(RuntimeWarning, match="Degrees of freedom"):
+        cuda(mg.nanvar, array, ddof=2)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("count", [2, 3, 6, 7, 100])
+def test_means_at_and_beside_a_tie(cuda, dtype, count):
+    """Rounded by long division, at each alignment to the limbs."""
+    one, half_ulp = 2.0 ** np.arange(-16, 16), float(np.finfo(dtype).eps) / 2
+    columns = []
+    for odd in (1, 3):
+        for nudge in (0, 2.0**-40, -(2.0**-40))[: 3 if count > 2 else 1]:
+            terms = np.array([count, count * odd * half_ulp, nudge * half_ulp, *[0] * count])
+            columns += [np.outer(terms[:count], sign * one) for sign in (1, -1)]
+    array = np.hstack(columns).astype(dtype)
+    assert_same(cuda(mg.mean, array, 0), exact("mean", array, 0))
 
 
 def test_wild_outputs_with_an_initial_value(cuda):

@@ -47,6 +47,9 @@ class EmulatedRuntime:
         memory[:zeroed] = 0
         return Buffer(memory.ctypes.data, memory)
 
+    def clear(self, address, size):
+        ctypes.memset(address, 0, size)
+
     def read(self, address, words):
         self.log.append("wait")
         return np.frombuffer(ctypes.string_at(address, 8 * words), np.uint64).copy()
@@ -71,6 +74,22 @@ class EmulatedRuntime:
 
     def conveyor(self, size):
         return EmulatedConveyor(self, size)
+
+    def inbox(self, size):
+        return EmulatedInbox(self, size)
+
+
+class EmulatedInbox:
+    def __init__(self, gpu, size):
+        self.log, self.memory = gpu.log, _poisoned(size)
+        self.address = self.memory.ctypes.data
+
+    def close(self):
+        self.log.append("inbox")
+        self.word = int(self.memory[:8].view(np.uint64)[0])
+
+    def first_word(self):
+        return self.word
 
 
 class EmulatedConveyor:

@@ -12,6 +12,7 @@
 #define __shared__ static  // a block finds an earlier one's leftovers
 
 #define memcpy __builtin_memcpy
+#define fmaf __builtin_fmaf
 #define __popc __builtin_popcount
 #define __ffs __builtin_ffs
 #define __clzll __builtin_clzll
@@ -61,6 +62,8 @@ template <class T> T atomicCAS(T* at, T expected, T x) {
 // Other blocks may run between any two of these.
 template <class T> T load_relaxed(const T* at) { return give_way(), *at; }
 template <class T> void store_relaxed(T* at, T x) { give_way(), *at = x, note_progress(); }
+
+inline void prefetch(const void*) {}
 
 inline double __dadd_ru(double a, double b) {
   const double sum = a + b, from_b = sum - a, error = (a - (sum - from_b)) + (b - from_b);

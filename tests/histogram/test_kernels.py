@@ -80,7 +80,7 @@ def test_data_may_cross_between_host_and_gpu(cuda, monkeypatch):
 
 def test_the_grid_grows_before_a_counter_can_overflow(emulator, monkeypatch):
     grids = []
-    monkeypatch.setattr(histogram, "_kernel", lambda *_: (lambda grid, *_: grids.append(grid), 3))
+    monkeypatch.setattr(histogram, "kernel", lambda *_: (lambda grid, *_: grids.append(grid), 3))
     vast = emulator.broadcast(emulator.upload(VALUES[:1]), (2**40,))
     mg.histogram(vast, 4, (0, 1))
     assert grids == [(2**9,)]

@@ -15,7 +15,7 @@ from tests.core.test_compilation import assert_source_compiles
     ("file", "dtypes", "level", "grouped", "target"),
     [
         ("wide.cu", "f8 f8", 0, True, "compute_90"),
-        ("wide.cu", "f4 f4", 2, False, "sm_75"),  # the most shared memory
+        ("redo.cu", "f4 f4", 2, False, "sm_75"),  # the most shared memory
         ("wide.cu", "c16 c8", 0, False, "compute_90"),
         ("narrow.cu", "i8 u8", 2, True, "compute_90"),
         ("narrow.cu", "f2 ?", 1, True, "compute_90"),

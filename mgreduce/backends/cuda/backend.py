@@ -14,17 +14,18 @@ import numpy as np
 from mgreduce.backends.arrays import on_gpu
 from mgreduce.backends.cuda import narrow, runtime
 from mgreduce.backends.cuda.layout import PACK_BYTES
-from mgreduce.backends.cuda.outputs import NO_OUTPUTS, pack_outputs
+from mgreduce.backends.cuda.outputs import pack_outputs
 from mgreduce.backends.cuda.runtime import Runtime
 from mgreduce.backends.cuda.views import View, resident_view, views
-from mgreduce.backends.cuda.wide import MOST_OUTPUTS, Totals
+from mgreduce.backends.cuda.wide import MOST_OUTPUTS, Totals, count_first_step
 from mgreduce.backends.piece import Piece
 from mgreduce.reductions.finalize import may_complain
 from mgreduce.reductions.partial import Partial, Shape, assemble, merge_all
 from mgreduce.reductions.request import Request
 
 STREAMED_OUTPUTS = 1 << 14
-MOST_LOST = 1 << 17
+# From this size a kernel outlasts the host's work on a call, so not waiting is worth a launch more.
+LONG_BYTES = 1 << 29
 # Before a total's limbs must carry. They take 2**31 additions; 512 elements make fewer than 16.
 MOST_ELEMENTS = 1 << 36
 
@@ -68,9 +69,7 @@ def _partial_on_device(
     width = request.words
     states = gpu.allocate(8 * width * count, zeroed=8 * width * count)
     for view in views(gpu, pieces, request):
-        narrow.launch(
-            gpu, view, request, range(count), narrow.into_states(states.address), NO_OUTPUTS
-        )
+        narrow.add_to_states(gpu, view, request, count, states.address)
     words = gpu.read(states.address, width * count).reshape(count, width)
     last = request.operators[-1]
     lost = np.flatnonzero(last.lost(words[:, width - last.words :]))
@@ -113,55 +112,49 @@ class Prepared:
         self._request, self._strategy, self._shape = request, strategy, piece.output_shape
         self._view, self._count = resident_view(gpu, piece, request), math.prod(self._shape)
         self._initials = [None if each is None else _encoded(each) for each in initials]
-        self._wait = may_complain(
-            request, piece.elements, request.skipna or piece.where is not None
-        )
+        self._long = piece.elements * self._count * request.element.itemsize >= LONG_BYTES
+        certain = not request.skipna and piece.where is None and piece.groups is None
+        self._wait = may_complain(request, piece.elements if certain else 0)
+        # Whether it is enough to see that some of the elements are kept.
+        self._glance = self._wait and self._long and not may_complain(request, piece.elements)
 
     def __call__(self, data: Any) -> tuple[list[Any], int]:
-        """Values and status flags. With one output it waits only if there could be a complaint."""
-        gpu, request, view = self._gpu, self._request, self._view
+        """Values and status flags. It waits for the GPU only where it must, or that is quicker."""
+        gpu, view = self._gpu, self._view
         with gpu.device_of(data):
             view = View(view.geometry, gpu.address(data), *view[2:])
-            if self._count == 1:
-                totals = Totals(gpu, request, self._strategy)
-                totals.add(view)  # first, so that the GPU is busy while the host does the rest
+            return self._one(view) if self._count == 1 else self._many(view)
 
-            values = [gpu.empty(self._shape, output.dtype) for output in request.outputs]
-            initials = [None if each is None else gpu.upload(each) for each in self._initials]
-            seeds = [0 if each is None else gpu.address(each) for each in initials]
-            outputs = pack_outputs(request, [gpu.address(each) for each in values], seeds)
-            if self._count > 1:
-                everything = range(self._count)
-                return values, _reduce_many(gpu, view, request, self._strategy, everything, outputs)
-            totals.finish(outputs)
-            return values, totals.status() if self._wait else 0
+    def _one(self, view: View) -> tuple[list[Any], int]:
+        gpu, request, wait = self._gpu, self._request, self._wait
+        kept = count_first_step(gpu, view, request) if self._glance else None
+        try:
+            totals = Totals(gpu, request, self._strategy)
+            totals.add(view)  # first, so that the GPU is busy while the host does the rest
+            values, outputs, _initials = self._outputs()
+            totals.finish(view, outputs)
+        finally:
+            if kept:
+                wait = may_complain(request, kept.first_word())
+        return values, totals.status() if wait else 0
+
+    def _many(self, view: View) -> tuple[list[Any], int]:
+        request, (values, outputs, _initials) = self._request, self._outputs()
+        # Having waited, it need not compile and launch redo.cu in vain.
+        wait = self._wait or (request.accumulators > 0 and not self._long)
+        return values, narrow.finish(self._gpu, view, request, self._count, outputs, wait=wait)
+
+    def _outputs(self) -> tuple[list[Any], np.ndarray, list[Any]]:
+        """New arrays, their `struct Outputs`, and the initial states, to hold until the launch."""
+        gpu, request = self._gpu, self._request
+        values = [gpu.empty(self._shape, output.dtype) for output in request.outputs]
+        initials = [None if each is None else gpu.upload(each) for each in self._initials]
+        seeds = [0 if each is None else gpu.address(each) for each in initials]
+        outputs = pack_outputs(request, [gpu.address(each) for each in values], seeds)
+        return values, outputs, initials
 
 
 def signature(data: Any) -> tuple[Any, ...]:
     """All that a `Prepared` assumes of an array on the GPU."""
     gpu = runtime.current()
     return gpu, data.dtype, data.shape, data.strides, gpu.address(data) % PACK_BYTES
-
-
-def _reduce_many(
-    gpu: Runtime, view: View, request: Request, strategy: str, some: range, outputs: np.ndarray
-) -> int:
-    capacity = min(len(some), MOST_LOST)
-    report = gpu.allocate(8 * (2 + capacity), zeroed=16)
-    lost = report.address + 16
-    narrow.launch(
-        gpu, view, request, some, narrow.into_outputs(report.address, lost, capacity), outputs
-    )
-    status, lost_count = gpu.read(report.address, 2).tolist()
-
-    if lost_count > capacity:  # too many to list, so go through them in parts that cannot be
-        for start in range(0, len(some), capacity):
-            part = some[start : start + capacity]
-            status |= _reduce_many(gpu, view, request, strategy, part, outputs)
-        return status
-    for start in range(0, lost_count, MOST_OUTPUTS):
-        count = min(MOST_OUTPUTS, lost_count - start)
-        totals = Totals(gpu, request, strategy, lost + 8 * start, count)
-        totals.add(view)
-        totals.finish(outputs, report.address)
-    return int(gpu.read(report.address, 1)[0]) if lost_count else status

@@ -1,6 +1,5 @@
 """Launching kernels/histogram.cu and kernels/exponents.cu."""
 
-import functools
 import struct
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 from mgreduce.backends.bins import Bins, Line
 from mgreduce.backends.cpu.rows import working_dtype
 from mgreduce.backends.cuda import runtime
+from mgreduce.backends.cuda.kernels import kernel
 from mgreduce.backends.cuda.layout import Variant, layout_of
 from mgreduce.backends.cuda.outputs import by_value
 from mgreduce.backends.cuda.runtime import Runtime
@@ -41,6 +41,19 @@ def count(piece: Piece, request: Request, bins: Bins) -> np.ndarray:
     return _totals(piece, request, bins, Window(0, 0), size + 1, size)
 
 
+def resident_counts(piece: Piece, request: Request, bins: Bins) -> Any:
+    """The whole histogram of a piece on a GPU, as an array there. It does not wait."""
+    gpu = runtime.current()
+    with gpu.device_of(piece.data):
+        counts = gpu.empty((bins.total,), np.dtype(np.int64))
+        address = gpu.address(counts)
+        gpu.clear(address, counts.nbytes)
+        if piece.elements and bins.numbers:
+            words, first = len(bins.starts) + 1, address + 8 * bins.first
+            _add(gpu, piece, request, bins, Window(0, 0), words, first)
+        return counts
+
+
 def weigh(piece: Piece, request: Request, bins: Bins, window: Window, rows: np.ndarray) -> None:
     """Set the rows, of shape (bins, parts, 1 + digits), to the sums of the weights."""
     words = _totals(piece, request, bins, window, rows.size, -(-rows.size // 2))
@@ -63,37 +76,43 @@ def exponent_fields(piece: Piece, dtype: np.dtype) -> tuple[int, int]:
 def _totals(
     piece: Piece, request: Request, bins: Bins, window: Window, shared_words: int, size: int
 ) -> np.ndarray:
-    """`size` uint64. One copy of a block's own totals takes `shared_words`."""
-    gpu, ends = runtime.current(), bins.ends()
+    """`size` uint64."""
+    gpu = runtime.current()
+    with gpu.device_of(piece.data):
+        totals = gpu.allocate(8 * size, zeroed=8 * size)
+        _add(gpu, piece, request, bins, window, shared_words, totals.address)
+        return gpu.read(totals.address, size)
+
+
+def _add(
+    gpu: Runtime,
+    piece: Piece,
+    request: Request,
+    bins: Bins,
+    window: Window,
+    shared_words: int,
+    totals: int,
+) -> None:
+    """To the totals at that address. One copy of a block's own takes `shared_words`."""
+    ends = bins.ends()
     fitting = (t for t in TIERS if shared_words <= t.words and not 0 < t.ends < len(ends))
     shared = next(fitting, NOT_SHARED)
     copies = min(power_below(shared.words // shared_words), WARP)
-    with gpu.device_of(piece.data):
-        table, totals = gpu.upload(ends), gpu.allocate(8 * size, zeroed=8 * size)
-        keys = int(bins.starts[0]) % 2**64, int(ends[-1])
-        fields = gpu.address(table), *keys, *(bins.line or Line(0, 0)), bins.first, len(ends)
-        arguments = by_value(struct.pack("3Q2d2i", *fields)), copies, *window, totals.address
-        for view in views(gpu, [piece], request):
-            _launch(gpu, "histogram", request.element, view, shared, *arguments)
-        return gpu.read(totals.address, size)
+    table, keys = gpu.upload(ends), (int(bins.starts[0]) % 2**64, int(ends[-1]))
+    fields = gpu.address(table), *keys, *(bins.line or Line(0, 0)), bins.first, len(ends)
+    arguments = by_value(struct.pack("3Q2d2i", *fields)), copies, *window, totals
+    for view in views(gpu, [piece], request):
+        _launch(gpu, "histogram", request.element, view, shared, *arguments)
 
 
 def _launch(
     gpu: Runtime, name: str, element: np.dtype, view: View, shared: Shared, *arguments: Any
 ) -> None:
-    kernel, resident = _kernel(gpu, gpu.device(), name, element, view.variant, shared)
+    launch, resident = kernel(gpu, name, histogram_source, name, element, view.variant, shared)
     layout = layout_of(view.geometry, BLOCK, True)
     blocks = max(resident, -(-layout.tiles * TILE // MOST_IN_A_BLOCK))
     grid = (min(blocks, -(-layout.tiles // BLOCK)),)
-    kernel(grid, (BLOCK,), (view.input(layout, False), layout.struct, *arguments))
-
-
-@functools.cache
-def _kernel(
-    gpu: Runtime, device: int, name: str, element: np.dtype, variant: Variant, shared: Shared
-) -> tuple[Any, int]:
-    kernel = gpu.kernel(histogram_source(name, element, variant, shared), name)
-    return kernel, gpu.resident_blocks(kernel, BLOCK)
+    launch(grid, (BLOCK,), (view.input(layout, False), layout.struct, *arguments))
 
 
 def histogram_source(name: str, element: np.dtype, variant: Variant, shared: Shared) -> str:

@@ -20,6 +20,12 @@ def by_value(packed: bytes) -> np.ndarray:
     return np.ndarray(1, f"V{len(packed)}", packed)
 
 
+@functools.cache
+def pack_teams(across: int, size: int) -> np.ndarray:
+    """`struct Teams` of kernels/block.cuh, from two powers of two."""
+    return by_value(struct.pack("2i", across.bit_length() - 1, size.bit_length() - 1))
+
+
 def pack_outputs(request: Request, addresses: Sequence[int], initials: Sequence[int]) -> np.ndarray:
     """`struct Outputs` of kernels/output.cuh."""
     packed = _HEAD.pack(request.ddof, request.min_count, request.skipna, len(addresses))

@@ -3,14 +3,14 @@
 import functools
 import math
 import struct
-from typing import Any
 
 import numpy as np
 
 from mgreduce.backends.arrays import on_gpu, to_host
 from mgreduce.backends.cuda import runtime
+from mgreduce.backends.cuda.kernels import Kernel, kernel
 from mgreduce.backends.cuda.layout import Geometry, Variant, layout_of, walk_of
-from mgreduce.backends.cuda.outputs import by_value
+from mgreduce.backends.cuda.outputs import by_value, pack_teams
 from mgreduce.backends.cuda.runtime import Runtime
 from mgreduce.backends.cuda.source import source_of
 from mgreduce.backends.cuda.tuning import BLOCK, TILE
@@ -87,12 +87,11 @@ def _launch_selection(
     if team:
         side_by_side = BLOCK // team
         across = 1 if walk_of(view.geometry).along_rows else side_by_side
-        teams = by_value(struct.pack("2i", across.bit_length() - 1, team.bit_length() - 1))
-        kernel, _ = _kernel(gpu, "select.cu", "select_by_sorting", element, view.variant)
-        kernel((-(-outputs // side_by_side),), (BLOCK,), (*arguments, teams))
+        launch, _ = _kernel(gpu, "select.cu", "select_by_sorting", element, view.variant)
+        launch((-(-outputs // side_by_side),), (BLOCK,), (*arguments, pack_teams(across, team)))
     else:
-        kernel, _ = _kernel(gpu, "select.cu", "select_by_counting", element, view.variant)
-        kernel((outputs,), (BLOCK,), arguments)
+        launch, _ = _kernel(gpu, "select.cu", "select_by_counting", element, view.variant)
+        launch((outputs,), (BLOCK,), arguments)
 
 
 def _sorting_team(geometry: Geometry) -> int:
@@ -109,7 +108,7 @@ def count(piece: Piece, element: np.dtype, buckets: Buckets) -> Histogram:
     words = outputs + (len(starts) << digit)
     totals = gpu.allocate(8 * words, zeroed=8 * words)
     for view in views(gpu, [piece], Request(element, ())):
-        kernel, resident = _kernel(gpu, "count.cu", "count_digits", element, view.variant)
+        launch, resident = _kernel(gpu, "count.cu", "count_digits", element, view.variant)
         layout = layout_of(view.geometry, BLOCK, True)
         shares = max(
             min(resident // (outputs * windows), layout.tiles // BLOCK),
@@ -117,7 +116,7 @@ def count(piece: Piece, element: np.dtype, buckets: Buckets) -> Histogram:
         )
         source = view.input(layout, False), layout.struct, _keys(element)
         rest = gpu.address(table), shift, digit, totals.address
-        kernel((outputs, shares, windows), (BLOCK,), (*source, *rest))
+        launch((outputs, shares, windows), (BLOCK,), (*source, *rest))
     counts = gpu.read(totals.address, words).view(np.int64)
     bins = counts[outputs:].reshape(len(buckets.starts), -1)
     return Histogram(bins, counts[:outputs].reshape(piece.output_shape), piece.elements)
@@ -142,14 +141,5 @@ def kernel_source(file: str, carried: np.dtype, variant: Variant) -> str:
     return source_of(carried, variant, include, WINDOW=WINDOW, LEAST_DIGIT=LEAST_DIGIT)
 
 
-def _kernel(gpu: Runtime, file: str, name: str, element: np.dtype, variant: Variant) -> Any:
-    """The kernel for the current device, and how many of its blocks that runs at once."""
-    return _loaded(gpu, gpu.device(), file, name, carrier(element), variant)
-
-
-@functools.cache
-def _loaded(
-    gpu: Runtime, device: int, file: str, name: str, carried: np.dtype, variant: Variant
-) -> tuple[Any, int]:
-    kernel = gpu.kernel(kernel_source(file, carried, variant), name)
-    return kernel, gpu.resident_blocks(kernel, BLOCK)
+def _kernel(gpu: Runtime, file: str, name: str, element: np.dtype, variant: Variant) -> Kernel:
+    return kernel(gpu, name, kernel_source, file, carrier(element), variant)

@@ -61,6 +61,11 @@ class Runtime:
             memory.memset_async(0, zeroed)
         return Buffer(memory.ptr, memory)
 
+    def clear(self, address: int, size: int) -> None:
+        self.cupy.cuda.runtime.memsetAsync(
+            address, 0, size, self.cupy.cuda.get_current_stream().ptr
+        )
+
     @stage("wait and copy to the host")
     def read(self, address: int, words: int) -> np.ndarray:
         """Wait for the stream, and copy uint64 to the host."""
@@ -99,6 +104,9 @@ class Runtime:
     def conveyor(self, size: int) -> "Conveyor":
         return Conveyor(self, size)
 
+    def inbox(self, size: int) -> "Inbox":
+        return Inbox(self.cupy.cuda, size)
+
 
 class OnDevice:
     """Makes a GPU current, and names the cause if its memory runs out."""
@@ -116,6 +124,27 @@ class OnDevice:
         if isinstance(error, self._cuda.memory.OutOfMemoryError):
             advice = "free some of it, use smaller chunks, or use device 'cpu'"
             raise MemoryError(f"the GPU is out of memory; {advice} ({error})") from None
+
+
+class Inbox:
+    """Pinned memory that a kernel writes, so that the host can read it while later kernels run."""
+
+    def __init__(self, cuda: Any, size: int) -> None:
+        self._pinned, self._written = (
+            cuda.alloc_pinned_memory(size),
+            cuda.Event(disable_timing=True),
+        )
+        self.address = int(self._pinned.ptr)
+
+    def close(self) -> None:
+        """The work queued so far is all that writes it."""
+        self._written.record()
+
+    @stage("wait and copy to the host")
+    def first_word(self) -> int:
+        """Must be called before the inbox is dropped, since its memory goes back to a pool."""
+        self._written.synchronize()
+        return int(np.frombuffer(self._pinned, np.uint64, 1)[0])
 
 
 class Conveyor:

@@ -42,8 +42,9 @@ def stored_type(dtype: np.dtype) -> str:
     return "BFloat" if is_bfloat16(dtype) else STORED_TYPES[f"{kind_of(dtype)}{dtype.itemsize}"]
 
 
+@functools.cache
 def kernel_source(file: str, operators: tuple[Operator, ...], variant: Variant) -> str:
-    """For wide.cu or narrow.cu."""
+    """For wide.cu, narrow.cu or redo.cu."""
     types = [operator.cuda_type for operator in reversed(operators)]
     state = functools.reduce(lambda rest, first: f"Join<{first}, {rest}>", types)
     size = 8 * sum(operator.words for operator in operators)
