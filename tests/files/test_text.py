@@ -84,7 +84,7 @@ FORMS = {
     "signs and exponents": CLEAN.replace("-35", "\u221235").replace(
         "7,20000.75", "+7,2.000075D+04"
     ),
-    "gzip": gzip.compress(CLEAN.encode("utf-16")),
+    "gzip": gzip.compress(CLEAN.encode("utf-16"), mtime=0),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
     "Zstandard": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
@@ -199,7 +199,7 @@ def test_headers_and_delimiters_are_told_from_data(save, text, columns):
         ("", ["empty"]),
         (" \n\n", ["no table"]),
         (bytes(range(256)) * 4, ["not text"]),
-        (gzip.compress(CLEAN.encode())[:-10], ["truncated"]),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-10], ["truncated"]),
     ],
 )
 def test_doubt_is_an_error_that_names_the_line_and_the_option(save, text, expected):
