@@ -14,7 +14,7 @@ from mgreduce.api.casts import as_numpy_casts
 from mgreduce.api.inputs import as_array, is_lazy, is_masked
 from mgreduce.api.out import check_out, check_storable, rounding_dtype, store
 from mgreduce.backends import dispatch
-from mgreduce.backends.arrays import as_result
+from mgreduce.backends.arrays import as_result, on_gpu
 from mgreduce.backends.cpu.threads import core_count
 from mgreduce.backends.dispatch import Settings
 from mgreduce.backends.piece import Piece
@@ -69,7 +69,9 @@ def reduce_all(
     key = None
     if where is True and split_every is None and not out and not initial:
         given = axis, dtype, keepdims, skipna, ddof, correction, min_count, summary, quiet
-        key = repeats.key_of(array, (stats, device, strategy, *given))
+        each_axis = axis if isinstance(axis, tuple) else ()  # so that their types count too
+        call = stats, device, strategy, *given, *each_axis
+        key = repeats.host_key_of(array, call) or repeats.key_of(array, call)
         if repeat := repeats.recall(key):
             return repeat(array)
 
@@ -118,13 +120,13 @@ def run(
 
         how = {"keepdims": bool(keepdims), "split_every": split_every}
         return reduce_lazily(array, axes, where, weights, request, settings, **how)
-    settings = settings._replace(threads=core_count())
     piece, restored = Piece.of(array, axes, where, weights), axes if keepdims else ()
-    if key and (prepared := dispatch.prepare(piece, request, settings)):
+    prepare = dispatch.prepare if on_gpu(array) else dispatch.prepare_small
+    if key and (prepared := prepare(piece, request, settings)):
         repeats.remember(key, prepared, restored)
         values = prepared(piece.data)
     else:
-        values = dispatch.reduce(piece, request, settings)
+        values = dispatch.reduce(piece, request, settings._replace(threads=core_count()))
     return [as_result(each, restored) for each in values]
 
 

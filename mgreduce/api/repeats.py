@@ -1,11 +1,13 @@
-"""Repeated calls on GPU arrays of one form skip the checks and the planning.
+"""Repeated calls on arrays of one form skip the checks and the planning.
 
-Those take as long as a GPU needs to read 200 MB.
+Those take as long as a GPU needs to read 200 MB, and are most of a call on a small NumPy array.
 """
 
 import contextlib
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from mgreduce.backends.arrays import as_result, on_gpu
 from mgreduce.backends.cuda.backend import signature
@@ -21,6 +23,14 @@ def key_of(array: Any, arguments: tuple[Any, ...]) -> Any:
     if not on_gpu(array):
         return None
     return signature(array), arguments, tuple(map(type, arguments))
+
+
+def host_key_of(array: Any, arguments: tuple[Any, ...]) -> Any:
+    """As `key_of`, for a NumPy array. It holds all that `dispatch.prepare_small` assumes."""
+    if type(array) is not np.ndarray or not array.ndim:
+        return None
+    form = array.dtype, array.shape, array.strides, array.flags.aligned
+    return form, arguments, tuple(map(type, arguments))
 
 
 def recall(key: Any) -> Repeat | None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from mgreduce.backends.arrays import on_gpu
+from mgreduce.backends.arrays import as_result, on_gpu
 from mgreduce.backends.cpu import backend as cpu
 from mgreduce.backends.cpu.threads import in_threads
 from mgreduce.backends.cuda import backend as cuda
@@ -90,6 +90,28 @@ def prepare(
         return values
 
     return reduce_on_gpu
+
+
+def prepare_small(
+    piece: Piece, request: Request, settings: Settings
+) -> Callable[[Any], list[Any]] | None:
+    """As `prepare`, for host data that the CPU takes in one box. Single values come as scalars.
+
+    It serves any array of the same dtype, shape, strides and alignment.
+    """
+    if settings.device == "cuda" or not cpu.is_small(piece, request):
+        return None
+    partial_of, initials = cpu.prepare(piece, request), _initials(request)
+
+    @stage("reduce")
+    def reduce_small(data: np.ndarray) -> list[Any]:
+        total = partial_of(data)
+        values, status = finalize(total, request, initials)
+        if status:
+            report(status, request, total.seen)
+        return [as_result(each.copy(), ()) for each in values]  # results own their memory
+
+    return reduce_small
 
 
 def _reduce_on_host(piece: Piece, request: Request, settings: Settings) -> list[Any]:

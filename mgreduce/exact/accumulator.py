@@ -14,7 +14,7 @@ from mgreduce.exact.compiled import borrowing, inner
 from mgreduce.exact.grid import DIGIT, LIMBS, ORIGIN
 
 SPILLED = DIGIT
-_POOL_HEADER = 2
+POOL_HEADER = 2
 
 # After the limbs and room for carries come the bounds of the limbs that were touched.
 _FIRST, _END = LIMBS + 4, LIMBS + 5
@@ -28,7 +28,7 @@ def new_accumulator() -> np.ndarray:
 
 
 def new_pool() -> np.ndarray:
-    return np.array([_POOL_HEADER, 0], np.uint32)
+    return np.array([POOL_HEADER, 0], np.uint32)
 
 
 @inner

@@ -1,50 +1,46 @@
-"""Numba as the whole package uses it: no GIL, no fast math, cached on disk."""
+"""Mark functions for Numba, which is imported only once one is called. A GPU call needs none."""
 
 import functools
-import hashlib
+import threading
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-import numba
-from numba.extending import intrinsic, register_jitable
-
-_PACKAGE = Path(__file__).parent.parent
+_lock = threading.Lock()
+_unregistered: list[tuple[Callable[..., Any], dict[str, bool]]] = []  # with Numba's options
 
 
-@functools.cache
-def _source_digest() -> str:
-    digest = hashlib.sha256()
-    for folder in ("exact", "reductions", "backends/cpu"):
-        for path in sorted((_PACKAGE / folder).glob("*.py")):
-            source = path.read_bytes()
-            if folder == "exact" or b"exact.compiled" in source:
-                digest.update(source)
-    return digest.hexdigest()[:10]
+class _Compiled:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function)
+        self._function = function
+        self.dispatcher: Any = None
 
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        if self.dispatcher is None:
+            self._load()
+        return self.dispatcher(*arguments, **named)
 
-_jit = functools.partial(numba.njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    def _load(self) -> None:
+        from mgreduce.exact import jit
+
+        with _lock:  # Threads that each made their own would each compile it.
+            while _unregistered:
+                jit.register(*_unregistered[-1])
+                _unregistered.pop()  # only now, so that Ctrl-C cannot lose one
+            if self.dispatcher is None:
+                self.dispatcher = jit.dispatcher(self._function)
 
 
 def compiled(function: Callable[..., Any]) -> Any:
-    """For a function that Python calls."""
-    # Numba's cache does not notice a change to a callee in another file, so the name, under which
-    # it is stored, covers them all.
-    function.__qualname__ += f"_{_source_digest()}"
-    try:
-        return _jit(cache=True)(function)
-    except RuntimeError:  # no folder can be written, as in a read-only container
-        return _jit()(function)
-
-
-_jitable = functools.partial(
-    register_jitable, error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True
-)
+    """For a function that Python calls. Compiled code cannot."""
+    return _Compiled(function)
 
 
 def inner(function: Callable[..., Any]) -> Any:
     """For a function that only compiled code calls. It is built, and cached, as part of that."""
-    return _jitable()(function)
+    with _lock:
+        _unregistered.append((function, {}))
+    return function
 
 
 def borrowing(function: Callable[..., Any]) -> Any:
@@ -52,26 +48,16 @@ def borrowing(function: Callable[..., Any]) -> Any:
 
     It then counts no references, which is most of the cost of a short function.
     """
-    return _jitable(_nrt=False)(function)
+    with _lock:
+        _unregistered.append((function, {"_nrt": False}))
+    return function
 
 
-def _intrinsic(definition: Callable[..., Any]) -> Any:
-    return intrinsic(definition)  # whose own type keeps the typing context as an argument
-
-
-@_intrinsic
-def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+def fma(a: Any, b: Any, c: Any) -> Any:
     """a * b + c, rounded once."""
-    double = numba.float64
-    return double(double, double, double), lambda context, builder, sig, args: builder.fma(*args)
+    raise NotImplementedError("only compiled code can call fma")
 
 
-@_intrinsic
-def bit_length(_: Any, x: Any) -> Any:
+def bit_length(x: Any) -> Any:
     """As int.bit_length, for an int64 that is not negative."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        zeros = builder.ctlz(args[0], context.get_constant(numba.boolean, False))
-        return builder.sub(zeros.type(64), zeros)
-
-    return numba.int64(numba.int64), generate
+    raise NotImplementedError("only compiled code can call bit_length")

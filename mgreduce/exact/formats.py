@@ -14,6 +14,7 @@ from mgreduce.exact.status import NO_VALUE, OVERFLOWED, UNFIT
 FLOAT, SIGNED, UNSIGNED, TIME = range(4)
 _KINDS = {"f": FLOAT, "c": FLOAT, "i": SIGNED, "u": UNSIGNED, "m": TIME, "M": TIME}
 ZERO, ONE = np.uint64(0), np.uint64(1)
+UNSIGNED_OF = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 # Kind, width in bits, and for a float its precision and the exponent of its least subnormal.
 Format = tuple[int, int, int, int]
@@ -31,8 +32,9 @@ def format_of(dtype: np.dtype) -> Format:
 
 def from_bits(bits: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Values from uint64 of shape (count, parts). A missing imaginary part is zero."""
-    parts = 2 if dtype.kind == "c" else 1
-    narrow = np.zeros((len(bits), parts), f"u{dtype.itemsize // parts}")
+    if dtype.kind != "c":
+        return bits[:, 0].astype(UNSIGNED_OF[dtype.itemsize]).view(dtype)
+    narrow = np.zeros((len(bits), 2), UNSIGNED_OF[dtype.itemsize // 2])
     narrow[:, : bits.shape[1]] = bits
     return narrow.view(dtype)[:, 0]
 

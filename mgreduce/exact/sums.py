@@ -48,6 +48,8 @@ class ExactSums:
 
     def filled(self, pool: np.ndarray) -> "ExactSums":
         """These rows, after `store` wrote to them and returned `pool`."""
+        if pool is self.pool and pool.size == accumulator.POOL_HEADER:  # nothing spilled
+            return self
         used = int(pool[0]) | int(pool[1]) << 32
         return ExactSums(self.rows, pool if used == pool.size else pool[:used].copy())
 
@@ -76,10 +78,11 @@ class ExactSums:
     @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray]:
         """For compiled code. Arrays off the network may be read-only, which is another type."""
-        rows, pool = (
-            a if a.flags.carray else np.array(a, order="C") for a in (self.rows, self.pool)
+        rows, pool = self.rows, self.pool
+        return (
+            rows if rows.flags.carray else np.array(rows, order="C"),
+            pool if pool.flags.carray else np.array(pool, order="C"),
         )
-        return rows, pool
 
     @property
     def nbytes(self) -> int:

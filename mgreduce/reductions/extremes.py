@@ -15,7 +15,10 @@ from mgreduce.reductions.operator import Job, Operator, State
 
 _SIGN = np.uint64(1 << 63)
 _ONES = np.uint64(2**64 - 1)
+_LEAST, _MOST = np.int64(-(2**63)), np.int64(2**63 - 1)
 _INVERT = np.array([[_ONES], [0]], np.uint64)  # against (outputs, 2, words)
+# The latest time would have a missing value's key, so the greatest time's are one less.
+_LOWERING = np.array([[0], [1]], np.uint64)
 
 
 class Extremes(Operator):
@@ -44,26 +47,27 @@ class Extremes(Operator):
         `values` is (outputs, 2, parts), with times as integers. `places` is (outputs, 2), and
         negative where an output has no element.
         """
-        parts, kind = values.shape[2], kind_of(self.element)
-        ranks = np.empty((len(values), 2, self.words // 2), np.uint64)
+        parts, kind, words = values.shape[2], kind_of(self.element), self.words
+        ranks = np.empty((len(values), 2, words // 2), np.uint64)
         if kind in "fc":
             with np.errstate(invalid="ignore"):  # a signalling NaN
                 order = values.astype(np.float64).view(np.int64)
-            signs = (order >= 0).astype(np.uint64)
             ranks[..., :parts] = self._flip_negative(order).view(np.uint64) ^ _SIGN
             if parts == 2:
+                signs = (order >= 0).astype(np.uint64)
                 ranks[..., 2] = signs[..., 0] * 2 + signs[..., 1]
-            missing = np.isnan(values).any(axis=2)
         else:
             ranks[..., :1] = values.astype(np.int64).view(np.uint64) ^ self._integer_offset
-            missing = (values[..., 0] == np.iinfo(np.int64).min) & (kind == "m")
-        ranks[..., :1] -= self._lowering
+        if kind == "m":
+            ranks[..., :1] -= _LOWERING
         ranks ^= _INVERT
-        ranks[missing] = _ONES
+        if kind in "fcm":
+            missing = values == _LEAST if kind == "m" else np.isnan(values)
+            ranks[missing.any(axis=2) if parts == 2 else missing[..., 0]] = _ONES
         if self.indexed:
             ranks[..., -1] = ~places
         ranks[places < 0] = 0
-        return (ranks.reshape(-1, self.words),)
+        return (ranks.reshape(-1, words),)
 
     def merge(self, a: State, b: State) -> State:
         ours, theirs = (state[0].reshape(-1, self.words // 2) for state in (a, b))
@@ -75,8 +79,11 @@ class Extremes(Operator):
     def finish(self, state: State, job: Job) -> tuple[np.ndarray, int]:
         ranks, empty = self._ranks(state), job.counts == 0
         side = self.stats.index(job.stat)
-        values = self._values((ranks[:, side] ^ _INVERT[side]) + self._lowering[side], job.dtype)
-        status = NO_EXTREME if empty.any() else 0
+        keys = ranks[:, side] ^ _INVERT[side]
+        if kind_of(self.element) == "m":
+            keys += _LOWERING[side]
+        values = self._values(keys, job.dtype)
+        status = NO_EXTREME if np.count_nonzero(empty) else 0
         if can_be_missing(job.dtype):
             values[empty | (ranks[:, 0, 0] == _ONES)] = missing_value(job.dtype)
         elif status:
@@ -88,18 +95,14 @@ class Extremes(Operator):
         return state[0].reshape(-1, 2, self.words // 2)
 
     @property
-    def _lowering(self) -> np.ndarray:
-        """The latest time would have a missing value's key, so the greatest time's are one less."""
-        return np.array([[0], [kind_of(self.element) == "m"]], np.uint64)
-
-    @property
     def _integer_offset(self) -> np.uint64:
         return np.uint64(0) if self.element == np.uint64 else _SIGN
 
     def _flip_negative(self, bits: np.ndarray) -> np.ndarray:
         """Between a float's bits and integers in the same order; it is its own inverse."""
         sign = bits >> 63
-        return (bits ^ (sign & np.iinfo(np.int64).max)) - (sign if self.ties_zeros else 0)
+        flipped = bits ^ (sign & _MOST)
+        return flipped - sign if self.ties_zeros else flipped
 
     def _values(self, ranks: np.ndarray, dtype: np.dtype) -> np.ndarray:
         if dtype.kind not in "fc":

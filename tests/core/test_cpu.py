@@ -66,17 +66,20 @@ def test_more_than_2_to_the_32_elements():
 
 
 def test_compiled_code_comes_from_the_disk():
+    """And Numba is imported only when it is needed."""
     mg.sum(BLOCK)
     script = """if True:
-        import numpy, mgreduce
+        import sys, numpy, mgreduce
         from mgreduce.backends.cpu.moments import _of_floats
-        mgreduce.sum(numpy.ones(3))
-        print(len(_of_floats.stats.cache_hits), len(_of_floats.stats.cache_misses))
+        total = mgreduce.sum
+        print("numba" in sys.modules, total(numpy.ones(3)))
+        stats = _of_floats.dispatcher.stats
+        print(len(stats.cache_hits), len(stats.cache_misses))
     """
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
-    assert done.stdout.split() == ["1", "0"]
+    assert done.stdout.split() == ["False", "3.0", "1", "0"]
 
 
 @pytest.mark.skipif(gpu_available(), reason="there is a GPU")

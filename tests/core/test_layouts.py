@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
+from mgreduce.api import repeats
 from mgreduce.backends.cpu import backend as cpu
 from mgreduce.backends.cuda import backend as gpu
 from mgreduce.backends.cuda import views
@@ -71,6 +72,7 @@ def test_boxes_on_the_cpu(monkeypatch, layout):
     limits = {"COPIED_BYTES": 256, "IN_PLACE_BYTES": 512, "LEAST_COLUMNS": 4, "MOST_OUTPUTS": 8}
     for name, value in limits.items():
         monkeypatch.setattr(cpu, name, value)
+    monkeypatch.setattr(repeats, "_known", {})
     for flavour, axis in itertools.product(("few", "any bits"), AXES[:-1]):
         array = LAYOUTS[layout](sample("f8", (4, 7, 11), flavour))
         check(lambda function, *args, **options: function(*args, **options), array, axis)

@@ -19,7 +19,7 @@ from mgreduce.backends.cpu import (
     weighted,
 )
 from mgreduce.backends.cpu.peel import BLOCK
-from mgreduce.backends.cpu.rows import Rows, as_rows, is_ready, working_dtype
+from mgreduce.backends.cpu.rows import Rows, as_rows, is_ready, row_reader, working_dtype
 from mgreduce.backends.cpu.threads import in_threads
 from mgreduce.backends.piece import Box, Piece
 from mgreduce.reductions.custom.operator import Custom
@@ -94,6 +94,23 @@ def partial(pieces: Sequence[Piece], request: Request, threads: int, *, share: b
     return totals[0]
 
 
+def is_small(piece: Piece, request: Request) -> bool:
+    """Whether one thread would copy the piece as one box of rows, with nothing to mask or merge."""
+    return (
+        piece.is_plain
+        and 0 < piece.data.size <= _copied_elements(piece, threads=1)
+        and math.prod(piece.output_shape) <= MOST_OUTPUTS
+        and columns.as_matrix(piece, request) is None
+    )
+
+
+def prepare(piece: Piece, request: Request) -> Callable[[np.ndarray], Partial]:
+    """`partial` for a small piece, as a function of its data or of any array laid out alike."""
+    read, operators = row_reader(piece, request.skipna, request.indexed), request.operators
+    form = piece.output_shape, piece.extent, piece.elements
+    return lambda data: Partial(operators, _states(operators, read(data)), *form)
+
+
 def _is_thin(piece: Piece) -> bool:
     """Whether a copy would cost less than a partial of its own."""
     return piece.is_plain and piece.elements <= THIN_ELEMENTS
@@ -111,12 +128,16 @@ def _joined(pieces: Sequence[Piece]) -> Iterator[Piece]:
         yield Piece(data, (0,), (0,), data.shape[:1])
 
 
-def _box_elements(piece: Piece, request: Request, threads: int) -> int:
-    data = piece.data
+def _copied_elements(piece: Piece, threads: int) -> int:
+    dtype = piece.data.dtype
     size = max(min(COPIED_BYTES, ALL_COPIES_BYTES // threads), COPIED_BYTES // 4)
-    copied = size // (working_dtype(data.dtype).itemsize * parts_of(data.dtype))
     if piece.weights is not None:
         return size // WEIGHTED_BYTES
+    return size // (working_dtype(dtype).itemsize * parts_of(dtype))
+
+
+def _box_elements(piece: Piece, request: Request, threads: int) -> int:
+    data, copied = piece.data, _copied_elements(piece, threads)
     if data.size > copied and is_ready(piece, request.indexed):
         return max(copied, min(-(-data.size // threads), IN_PLACE_BYTES // data.itemsize))
     if data.size > copied and columns.as_matrix(piece, request) is not None:
@@ -150,5 +171,9 @@ def _box_partial(piece: Piece, box: Box, request: Request) -> Partial:
 
 def _by_rows(piece: Piece, request: Request) -> Partial:
     rows, operators = as_rows(piece, request.skipna, request.indexed), request.operators
-    states = tuple(LOOPS[type(operator)](operator, rows) for operator in operators)
+    states = _states(operators, rows)
     return Partial(operators, states, piece.output_shape, piece.reduced_shape, piece.elements)
+
+
+def _states(operators: tuple[Operator, ...], rows: Rows) -> tuple[State, ...]:
+    return tuple([LOOPS[type(operator)](operator, rows) for operator in operators])

@@ -26,7 +26,9 @@ def extremes(operator: Extremes, rows: Rows) -> State:
         ordering = ordering_of(first.dtype, kind_of(operator.element) == "m", operator.ties_zeros)
         _find(first.view(ordering[0].dtype), rows.keep, rows.skip_nan, ordering, places)
     outputs = np.arange(len(first))[:, None]
-    values = np.stack([part[outputs, places] for part in rows.parts], axis=2)
+    values = np.empty((len(first), 2, len(rows.parts)), first.dtype)
+    for at, part in enumerate(rows.parts):
+        values[..., at] = part[outputs, places]
     return operator.from_elements(values, places)
 
 

@@ -8,6 +8,7 @@ from mgreduce.backends.cpu.peel import BLOCK, add_as_before, add_block, new_scra
 from mgreduce.backends.cpu.rows import NOT_A_TIME, Rows, read_only
 from mgreduce.exact.accumulator import deposit, new_accumulator, store
 from mgreduce.exact.compiled import borrowing, compiled
+from mgreduce.exact.formats import UNSIGNED_OF
 from mgreduce.exact.grid import DIGIT
 from mgreduce.exact.sums import ExactSums
 from mgreduce.reductions.moments import (
@@ -49,7 +50,7 @@ def _sums(
     squares = ExactSums.zeros(len(values) if digits[1:] else 0, digits[-1])
     stored = (sums.rows, sums.pool), (squares.rows, squares.pool)
     if values.dtype.kind == "f":
-        pools = _of_floats(values, values.view(f"u{values.itemsize}"), keep, flags, *stored)
+        pools = _of_floats(values, values.view(UNSIGNED_OF[values.itemsize]), keep, flags, *stored)
     else:
         pools = _of_integers(values, keep, *stored)
     return [sums.filled(pools[0]), squares.filled(pools[1])][: len(digits)]

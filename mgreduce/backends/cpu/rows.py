@@ -1,6 +1,7 @@
 """A box of any dtype and layout as the one form that the loops take: a row for each output."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +57,16 @@ def as_rows(piece: Piece, skipna: bool, indexed: bool) -> Rows:
                 keep = present if keep is None else keep & present
     keep = np.empty((shape[0], 0), bool) if keep is None else keep
     return Rows(parts, read_only(keep), skipna and kind == "f" and not weights, weights)
+
+
+def row_reader(piece: Piece, skipna: bool, indexed: bool) -> Callable[[np.ndarray], Rows]:
+    """`as_rows` for a plain piece, as a function of its data or of any array laid out alike."""
+    if not is_ready(piece, indexed):
+        form = piece._replace(data=None)  # a small view may keep a large array alive
+        return lambda data: as_rows(form._replace(data=data), skipna, indexed)
+    (values,), keep, skip_nan, _ = as_rows(piece, skipna, indexed)
+    order, shape = _order(piece, indexed), values.shape
+    return lambda data: Rows((read_only(data.transpose(order).reshape(shape)),), keep, skip_nan)
 
 
 def _parts(array: Any, order: tuple[int, ...], shape: tuple[int, int]) -> tuple[np.ndarray, ...]:

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-import numba
-
 T = TypeVar("T")
 R = TypeVar("R")
 
 
 def core_count() -> int:
     """The cores that this process may use, or NUMBA_NUM_THREADS if that is set."""
+    import numba
+
     return int(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
 from mgreduce.reductions.custom.expressions import TYPES, Function, number_of
 
@@ -81,8 +80,7 @@ def python_function(function: Function, *sizes: int) -> Callable[..., tuple[Any,
     inputs = [f"in{at}[{k}]" for at, size in enumerate(sizes) for k in range(size)]
     scope = {
         **LIBM,
-        "gcd": _gcd,
-        "select": _select,
+        **HELPERS,
         **{_TYPE_NAMES[kind]: TYPES[kind] for kind in TYPES},
     }
     lines = [f"def traced({', '.join(f'in{at}' for at in range(len(sizes)))}):"]
@@ -104,14 +102,16 @@ def _listed(steps: tuple[int, ...]) -> str:
     return ", ".join(f"v{at}" for at in steps)
 
 
-@register_jitable
 def _select(condition: bool, yes: Any, no: Any) -> Any:
     """A call, since Numba is slow to compile a function with many branches."""
     return yes if condition else no
 
 
-@register_jitable
 def _gcd(a: Any, b: Any) -> Any:
     while b:
         a, b = b, a % b
     return a
+
+
+# What Python functions call besides LIBM. `loops` makes them known to Numba.
+HELPERS = {"gcd": _gcd, "select": _select}

@@ -6,13 +6,17 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 
-from mgreduce.reductions.custom.code import python_function
+from mgreduce.reductions.custom.code import HELPERS, python_function
 from mgreduce.reductions.custom.definition import Traced
 from mgreduce.reductions.custom.expressions import TYPES
 
 _jit: Any = functools.partial(numba.njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
 _lock = threading.Lock()
+
+for _helper in HELPERS.values():
+    register_jitable(_helper)
 
 
 class Loops(NamedTuple):

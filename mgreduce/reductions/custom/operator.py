@@ -1,6 +1,7 @@
 """A user's definition as an operator."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -8,9 +9,11 @@ from mgreduce.exact.status import OVERFLOWED, UNFIT
 from mgreduce.reductions.custom.code import cuda_function
 from mgreduce.reductions.custom.definition import Traced
 from mgreduce.reductions.custom.expressions import TYPES
-from mgreduce.reductions.custom.loops import Loops, loops
 from mgreduce.reductions.dtypes import kind_of
 from mgreduce.reductions.operator import Job, Operator, State
+
+if TYPE_CHECKING:
+    from mgreduce.reductions.custom.loops import Loops
 
 STAT = "reduction"
 
@@ -45,7 +48,9 @@ class Custom(Operator):
         return any(step.kind == "f" and step.op not in _NEVER_ROUND for step in steps)
 
     @property
-    def loops(self) -> Loops:
+    def loops(self) -> "Loops":
+        from mgreduce.reductions.custom.loops import loops  # and with it Numba
+
         return loops(self.traced, traced_kind(self.element))
 
     @property

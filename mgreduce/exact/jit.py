@@ -1,0 +1,62 @@
+"""Numba as the whole package uses it: no GIL, no fast math, cached on disk."""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.extending import lower_builtin, register_jitable, type_callable
+
+from mgreduce.exact.compiled import bit_length, fma
+
+_PACKAGE = Path(__file__).parent.parent
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def dispatcher(function: Callable[..., Any]) -> Any:
+    # Numba's cache does not notice a change to a callee in another file, so the name, under which
+    # it is stored, covers them all.
+    function.__qualname__ = f"{function.__name__}_{_source_digest()}"
+    try:
+        return numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # no folder can be written, as in a read-only container
+        return numba.njit(nogil=True, **_OPTIONS)(function)
+
+
+def register(function: Callable[..., Any], options: dict[str, bool]) -> None:
+    """Let compiled code call the function."""
+    register_jitable(no_cpython_wrapper=True, **_OPTIONS, **options)(function)
+
+
+@functools.cache
+def _source_digest() -> str:
+    digest = hashlib.sha256()
+    for folder in ("exact", "reductions", "backends/cpu"):
+        for path in sorted((_PACKAGE / folder).glob("*.py")):
+            source = path.read_bytes()
+            if folder == "exact" or b"exact.compiled" in source:
+                digest.update(source)
+    return digest.hexdigest()[:10]
+
+
+@type_callable(fma)
+def _type_fma(_: Any) -> Any:
+    return lambda a, b, c: numba.float64(numba.float64, numba.float64, numba.float64)
+
+
+@lower_builtin(fma, numba.float64, numba.float64, numba.float64)
+def _lower_fma(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.fma(*args)
+
+
+@type_callable(bit_length)
+def _type_bit_length(_: Any) -> Any:
+    return lambda x: numba.int64(numba.int64)
+
+
+@lower_builtin(bit_length, numba.int64)
+def _lower_bit_length(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    zeros = builder.ctlz(args[0], context.get_constant(numba.boolean, False))
+    return builder.sub(zeros.type(64), zeros)
