@@ -12,18 +12,26 @@ template <class State> INLINE State read_fresh(const State& shared) {
   return bit_cast<State>(words);
 }
 
-// For states that no single atomic can merge. One thread of a block may call it. It gives up its
-// turn as soon as `matters()` is false, which spares most blocks the queue.
-template <class State, class Matters>
-INLINE void merge_locked(State& total, const State& state, u32* lock, Matters matters) {
+// Calls change() under the lock. One thread of a block may call it. It gives up its turn as soon
+// as `matters()` is false.
+template <class Matters, class Change>
+INLINE void take_turn(u32* lock, Matters matters, Change change) {
   while (matters()) {
     if (atomicCAS(lock, 0u, 1u)) continue;
     __threadfence();
-    State merged = read_fresh(total);
-    merged.merge(state);
-    total = merged;
+    change();
     __threadfence();
     atomicExch(lock, 0u);
     return;
   }
+}
+
+// For states that no single atomic can merge.
+template <class State>
+INLINE void merge_locked(State& total, const State& state, u32* lock, bool matters) {
+  take_turn(lock, [=] { return matters; }, [&] {
+    State merged = read_fresh(total);
+    merged.merge(state);
+    total = merged;
+  });
 }

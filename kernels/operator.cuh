@@ -18,7 +18,8 @@ struct Operator {
   static constexpr int SUMS = 0;           // full accumulators that it fills in total.cuh
   template <bool WIDE> struct Pending {};  // what a thread holds back from its state between tiles
 
-  // Called after a thread's last tile.
+  // Called before a thread's first tile, and after its last; in total.cuh, by the whole block.
+  template <class Scratch> static INLINE void prepare(Scratch&) {}
   template <class Scratch> INLINE void settle(Scratch&) {}
 };
 
@@ -59,6 +60,7 @@ template <class First, class Rest> struct Join {
   static constexpr int SUMS = Rest::SUMS;
   template <bool WIDE> using Pending = typename Rest::template Pending<WIDE>;
 
+  template <class Scratch> static INLINE void prepare(Scratch& scratch) { Rest::prepare(scratch); }
   template <class T, class Scratch> INLINE void add(const T& tile, Scratch& scratch) {
     first.add(tile, scratch), rest.add(tile, scratch);
   }

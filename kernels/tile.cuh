@@ -160,16 +160,21 @@ template <class Stored> struct Tile {
     return promote(*reinterpret_cast<const T*>(at));
   }
 
+  // Each byte is read once, so the caches are told not to keep it.
   template <class T, class Promoted> INLINE void load_packs(Promoted* into, const char* data) {
     UNROLL for (int j = 0; j < TILE; j += PACK) {
       const char* const at = data + i64(j / PACK * int(sizeof(T))) * between_packs;
-      const auto pack = bit_cast<Pack<T>>(__ldg(reinterpret_cast<const uint4*>(at)));
+      const auto pack = bit_cast<Pack<T>>(__ldcs(reinterpret_cast<const uint4*>(at)));
       UNROLL for (int k = 0; k < PACK; ++k) into[j + k] = promote(pack.element[k]);
     }
   }
 
   INLINE void load_strided(const char* data, i64 hop) {
-    UNROLL for (int j = 0; j < TILE; ++j) value[j] = read(data), data += hop;
+    if (hop == u32(hop)) {  // then an address takes one instruction
+      UNROLL for (int j = 0; j < TILE; ++j) value[j] = read(data + u64(u32(hop)) * u32(j));
+    } else {
+      UNROLL for (int j = 0; j < TILE; ++j) value[j] = read(data), data += hop;
+    }
   }
 
   // Calls use(j, address of element j). Stepping needs fewer registers than 16 offsets would.

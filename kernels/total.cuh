@@ -31,6 +31,7 @@ INLINE void reduce_tiles(const Input& input, const Layout& layout, const Offsets
   // Thread and warp.
   State state = {};
   Scratch<State, true> scratch = {limbs[warp_id()]};
+  State::prepare(scratch);
   for_each_tile<Stored>(input, layout, origin, threadIdx.x, first, end, stride,
                         [&](const auto& tile) { state.add(tile, scratch); });
   state.settle(scratch);

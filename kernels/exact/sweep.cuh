@@ -3,9 +3,10 @@
 //
 // The exponents of an ordinary tile lie close together. It is taken in one sweep through a fixed
 // set of levels, whose counts wait in registers for as long as later tiles fit the same levels.
-// Any other tile is peeled, level by level, straight into the accumulators.
+// Any other tile is peeled, level by level, straight into the accumulators, or else scattered.
 #pragma once
 #include "exact/peel.cuh"
+#include "exact/scatter.cuh"
 
 // A thread's waiting counts, for values below 2^top: first those of the sum, then of the squares.
 template <class Value, bool SQUARES, bool WIDE> struct Sweeps {
@@ -63,9 +64,9 @@ INLINE void sweep(const Real (&x)[TILE], Sweeps<Real, SQUARES, WIDE>& sweeps) {
   if constexpr (SQUARES && !SINGLE) errors.add_counts(sweeps.counts + LEVELS + 2);
 }
 
-template <bool SQUARES, bool WIDE, class Real, class Sum, class Squares>
+template <bool SQUARES, bool WIDE, class Real, class Sum, class Squares, class Far = NoScatter>
 INLINE u32 add_floats(Real (&x)[TILE], Sweeps<Real, SQUARES, WIDE>& sweeps, Sum& sum,
-                      Squares& squares) {
+                      Squares& squares, Far far = {}) {
   using Plan = Sweeps<Real, SQUARES, WIDE>;
   // A double's rounded square spans 2 (top - bottom) - 52 bits, and must fit two levels.
   constexpr int USUAL =
@@ -86,6 +87,8 @@ INLINE u32 add_floats(Real (&x)[TILE], Sweeps<Real, SQUARES, WIDE>& sweeps, Sum&
   // Copies, since whatever a call out of line refers to cannot stay in registers.
   Real values[TILE];
   UNROLL for (int j = 0; j < TILE; ++j) values[j] = x[j];
+  if constexpr (Far::EXISTS)
+    if (top - bottom > BAND) return Far::add(values, far.part), spread.special;
   Sum sum_copy = sum;
   Squares squares_copy = squares;
   add_any<SQUARES>(values, spread, sum_copy, squares_copy);

@@ -33,7 +33,7 @@ template <class Definition> struct Custom : Operator {
   }
 
   INLINE void add_to(Custom& total, u32* lock) const {
-    merge_locked(total, *this, lock, [&] { return started != 0; });
+    merge_locked(total, *this, lock, started != 0);
   }
 
   INLINE void finish(Job& job) const {

@@ -42,7 +42,27 @@ template <int WORDS> struct Rank {
 
   INLINE void add_to(Rank& total, u32* lock) const {
     if constexpr (WORDS == 1) atomicMax(total.word, word[0]);
-    else merge_locked(total, *this, lock, [&] { return read_fresh(total.word[0]) <= word[0]; });
+    else take_turn(lock, [&] { return beats(total); }, [&] { replace(total); });
+  }
+
+ private:
+  // Blocks that are beaten leave the queue, so they read the total while it changes. It is written
+  // from the last word and read from the first: what they see is then never above its final value.
+  INLINE bool beats(const Rank& total) const {
+    UNROLL for (int k = 0; k < WORDS; ++k) {
+      if (k) __threadfence();
+      const u64 other = read_fresh(total.word[k]);
+      if (other != word[k]) return other < word[k];
+    }
+    return false;
+  }
+
+  INLINE void replace(Rank& total) const {
+    if (!beats(total)) return;
+    UNROLL for (int k = WORDS - 1; k >= 0; --k) {
+      *static_cast<volatile u64*>(total.word + k) = word[k];
+      if (k) __threadfence();
+    }
   }
 };
 

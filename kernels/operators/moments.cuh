@@ -24,19 +24,31 @@ template <class Value, bool SQUARES> struct Moments {
     Sweeps<Part, SQUARES, WIDE> of_part[PARTS<Value>];
   };
 
+  // The whole range of a float takes only a few levels, so it needs no table.
+  template <class Scratch>
+  static constexpr bool SCATTERS = Scratch::WIDE && IS_FLOAT<Value> && sizeof(Part) == 8;
+  using Far = Scatter<PARTS<Value>, SQUARES>;
+
+  template <class Scratch> static INLINE void prepare(Scratch&) {
+    if constexpr (SCATTERS<Scratch>) Far::clear();
+  }
+
   template <class T, class Scratch> INLINE void add(const T& tile, Scratch& scratch) {
     for_each_part(scratch, [&](int p, auto& sum, auto& squares) {
       Part x[TILE];
       UNROLL for (int j = 0; j < TILE; ++j) x[j] = part_of(tile.value[j], p);
       auto& sweeps = scratch.pending.of_part[p];
-      if constexpr (IS_FLOAT<Value>) parts[p].special |= add_floats(x, sweeps, sum, squares);
-      else parts[p].special |= add_integers(x, sweeps, sum, squares);
+      u32& special = parts[p].special;
+      if constexpr (SCATTERS<Scratch>) special |= add_floats(x, sweeps, sum, squares, Far{p});
+      else if constexpr (IS_FLOAT<Value>) special |= add_floats(x, sweeps, sum, squares);
+      else special |= add_integers(x, sweeps, sum, squares);
     });
   }
 
   template <class Scratch> INLINE void settle(Scratch& scratch) {
     for_each_part(scratch, [&](int p, auto& sum, auto& squares) {
       scratch.pending.of_part[p].flush(sum, squares);
+      if constexpr (SCATTERS<Scratch>) Far{p}.flush(sum, squares);
     });
   }
 

@@ -26,7 +26,7 @@ template <class Value> struct Product : Operator {
   }
 
   INLINE void add_to(Product& total, u32* lock) const {
-    merge_locked(total, *this, lock, [&] { return flags != 0; });
+    merge_locked(total, *this, lock, flags != 0);
   }
 
   INLINE void finish(Job& job) const {

@@ -39,6 +39,8 @@ template <int LEVEL> struct alignas(8) Weighted : WeightedSums<LEVEL, COMPONENTS
     Sweeps<WeightPart, false, WIDE> weights;
   };
 
+  template <class Scratch> static INLINE void prepare(Scratch&) {}
+
   template <class T, class Scratch> INLINE void add(const T& tile, Scratch& scratch) {
     if constexpr (LEVEL > 0) add_weights(tile, scratch);
     Value x[TILE];

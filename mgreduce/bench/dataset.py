@@ -82,10 +82,10 @@ def _hard_block(kind: str, info: np.finfo, size: int, random: np.random.Generato
     """Finite values that make exact sums do the most work. `size` is odd.
 
     Both back ends take a few hundred neighbours at a time, and need a level for each 50 bits
-    between their greatest and least exponent. float64 is also cut into bands, of which the GPU
-    skips the empty ones. So "every" fills the whole range in each such stretch, and "subnormal"
-    does so with half of the values subnormal, on which some CPUs are slow. "jumps" has narrow
-    stretches, but no two in a row that can share their levels.
+    between their greatest and least exponent, or else take them one by one. So "every" fills the
+    whole range in each such stretch, and "subnormal" does so with half of the values subnormal, on
+    which some CPUs are slow and a GPU's lanes add to the same digits. "jumps" has narrow stretches,
+    but no two in a row that can share their levels.
     """
     half, least = size // 2, info.minexp - info.nmant
     exponents = random.integers(least, info.maxexp, half)

@@ -16,12 +16,12 @@ from mgreduce.bench.isolation import Job, run_jobs
 from mgreduce.bench.options import GIB, KIB, MIB, Options, in_bytes
 from mgreduce.bench.results import Suite
 from mgreduce.bench.rows import Row, comparison
-from mgreduce.bench.timing import time_calls
+from mgreduce.bench.timing import ROUNDS, time_calls
 from mgreduce.options import STRATEGIES
 from mgreduce.reductions.request import Output, Request
 
-# One whose blocks add with plain atomics, and two whose blocks must take turns: few of argmax's
-# have anything to add, and all of a product's do.
+# One whose blocks add with plain atomics, and two whose blocks take a lock: few of argmax's need
+# it, and all of a product's do.
 CASES = (Case("sum"), Case("argmax"), Case("prod", data="factors"))
 SIZES = tuple(KIB * 4**power for power in range(13))  # up to 16 GiB
 TARGET = 0.95
@@ -29,6 +29,10 @@ TARGET = 0.95
 # Calls go round copies of a small array, so that they do not find it in the L2 cache. Those that
 # still fit take the GPU a microsecond or less to read.
 UNCACHED_BYTES, MOST_COPIES = 256 * MIB, 64
+
+# The host decides a short call's time, and its speed drifts by more than the strategies differ. So
+# they take many brief turns.
+SHORT_ROUNDS = 40
 
 NOISE = 0.03  # A strategy this close to the best is as good.
 
@@ -90,7 +94,8 @@ def _measure(case: Case, dtype: str, size: int, options: Options) -> Suite:
 
     for value in {float(call(strategy)) for strategy in STRATEGIES}:
         check(data, case.stat, None, np.array(value, "i8" if case.stat == "argmax" else dtype))
-    timings = time_calls({name: functools.partial(call, name) for name in STRATEGIES}, options)
+    calls = {name: functools.partial(call, name) for name in STRATEGIES}
+    timings = time_calls(calls, options, rounds=SHORT_ROUNDS if size < GIB else ROUNDS)
     times = {name: 1e6 * timing.seconds for name, timing in timings.items()}
     auto, best = times.pop("auto"), min(times, key=times.__getitem__)
     row = comparison(

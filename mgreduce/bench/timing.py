@@ -34,19 +34,20 @@ class Timing(NamedTuple):
 
 
 def time_calls(
-    calls: Mapping[str, Call], options: Options, *, from_idle: bool = False
+    calls: Mapping[str, Call], options: Options, *, from_idle: bool = False, rounds: int = ROUNDS
 ) -> dict[str, Timing]:
     """Time calls that have been made before. They take turns, so that load falls on all alike.
 
     Runs follow one another, so a GPU call that does not wait hides its host-side work behind the
     last run's kernel. With `from_idle` the GPU is idle as each starts, so that work counts in full.
+    Each call has `rounds` turns, which share its time.
     """
     clock = _with_events if options.on_gpu else _with_clock
     budget = BRIEF_SECONDS if options.on_gpu or options.quick else CPU_SECONDS
     first = {name: clock(call, 1)[0] for name, call in calls.items()}
     runs: dict[str, list[float]] = {name: [] for name in calls if first[name] < SLOW * budget}
-    for _, name in itertools.product(range(ROUNDS), runs):
-        count = min(int(budget / ROUNDS / max(first[name], 1e-9)) + 1, MOST_IN_A_ROUND)
+    for _, name in itertools.product(range(rounds), runs):
+        count = min(int(budget / rounds / max(first[name], 1e-9)) + 1, MOST_IN_A_ROUND)
         for together in [1] * count if from_idle else [count]:
             runs[name] += clock(calls[name], together)
     return {name: Timing.of(runs.get(name, [first[name]])) for name in calls}

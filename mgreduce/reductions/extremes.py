@@ -34,10 +34,6 @@ class Extremes(Operator):
         return self.indexed or parts_of(self.element) == 2
 
     @property
-    def has_atomics(self) -> bool:
-        return self.words == 2
-
-    @property
     def words(self) -> int:
         return 2 * (parts_of(self.element) + self.ties_zeros)
 

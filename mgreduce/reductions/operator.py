@@ -59,7 +59,7 @@ class Operator(ABC):
 
     @property
     def has_atomics(self) -> bool:
-        """Whether blocks can add it to a total without taking turns."""
+        """Whether blocks can add it to a total without all queueing for a lock."""
         return True
 
     @abstractmethod

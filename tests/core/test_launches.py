@@ -33,6 +33,30 @@ def test_each_strategy_merges_in_its_own_way_and_never_waits(
     wide._launch.cache_clear()
 
 
+@pytest.mark.parametrize("stat", ["sum", "var"])
+def test_atomic_blocks_in_several_waves(cuda, monkeypatch, stat):
+    def launch(operators, geometry, strategy, outputs, _):
+        found = plan(operators, geometry, strategy, outputs, 2)
+        assert (found.blocks, found.steps_each) == (6, 2)
+        return found
+
+    plan = wide._launch.__wrapped__
+    monkeypatch.setattr(tuning, "LEAST_STRETCH", 1)
+    monkeypatch.setattr(wide, "_launch", launch)
+    array = sample("f4", 11 * 4096 - 5, "wide")
+    assert_same(cuda(getattr(mg, stat), array, strategy="atomic"), exact(stat, array))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "c16"])
+def test_blocks_with_equal_extremes_leave_the_first_index(cuda, dtype):
+    size = 1 << (23 if cuda.name == "gpu" else 15)
+    array = np.tile(np.array([0, 1, -1, 0], dtype), size // 4)
+    for start in (0, size // 3 // 4 * 4, size - 4):
+        array[:start] = 0
+        found = cuda(mg.describe, array, stats=["argmax", "argmin"], strategy="atomic")
+        assert found == {"argmax": start + 1, "argmin": start + 2}
+
+
 @pytest.mark.parametrize("axes", [(0,), (0, 1)])
 def test_the_host_waits_only_after_the_last_chunk(emulator, axes):
     pieces = pieces_of(emulated.put(sample("f8", (60, 5))), [10, 20, 40], axes)

@@ -67,6 +67,36 @@ def test_a_grid_of_boxes_finds_its_own_positions():
     assert merge_grid(grid).tobytes() == partial_of(array, request, (0, 1)).tobytes()
 
 
+def far_apart(kind):
+    """float64 that span more than any levels take, in every tile."""
+    full, random = 2 - 2.0**-52, np.random.default_rng(0)
+    if kind == "every exponent":
+        values = np.ldexp(full, np.arange(-1074, 1024))
+        return random.permutation(np.concatenate([values, values, -values[::2]]))
+    if kind == "long carries":  # Any 32nd element meets the same digits, and fills them with ones.
+        ones = np.ldexp(full, np.arange(-1022, 1024, 53))
+        return np.repeat([*ones, 2.0**-1074, *-ones, -(2.0**-1074)], 32)
+    if kind == "the ends":
+        return np.tile([np.finfo("f8").max, 2.0**-1074, -0.0, np.finfo("f8").max], 3000)
+    spreads = [[np.ldexp(full, bits - 53), -full] for bits in range(398, 404)]
+    return np.tile(spreads, 256).ravel()
+
+
+@pytest.mark.parametrize("dtype", ["f8", "c16"])
+@pytest.mark.parametrize("kind", ["every exponent", "long carries", "the ends", "near the limit"])
+def test_sums_of_values_far_apart_keep_every_bit(cuda, dtype, kind):
+    values = far_apart(kind)
+    parts = [values] if dtype == "f8" else [values, -values[::-1]]
+    array = np.stack(parts, axis=1).view(dtype).ravel()
+    for stats, powers in ((["sum"], [1]), (["var"], [1, 2])):
+        request = request_for(dtype, stats)
+        found = partial_of(cuda.put(array), request, device="cuda")
+        assert found.tobytes() == partial_of(array, request).tobytes()
+        sums = [field.fraction(0) for field in found.states[-1][1:]]
+        right = [sum(Fraction(x) ** power for x in part) for part in parts for power in powers]
+        assert sorted(sums) == sorted(right)
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("axes", [(0,), (0, 1)])
 def test_both_back_ends_give_the_same_bytes(cuda, dtype, axes):

@@ -45,6 +45,7 @@ inline uint4 __ldg(const uint4* at) {
   memcpy(&value, at, sizeof(value));
   return value;
 }
+inline uint4 __ldcs(const uint4* at) { return __ldg(at); }
 
 template <class T> T atomicExch(T* at, T x) {
   const T old = *at;

@@ -48,6 +48,7 @@ def kernel_source(file: str, operators: tuple[Operator, ...], variant: Variant) 
     types = [operator.cuda_type for operator in reversed(operators)]
     state = functools.reduce(lambda rest, first: f"Join<{first}, {rest}>", types)
     size = 8 * sum(operator.words for operator in operators)
+    weighted, plain = variant.weight is not None, file == "wide.cu" and not variant.general
     return source_of(
         operators[0].element,
         variant,
@@ -55,7 +56,7 @@ def kernel_source(file: str, operators: tuple[Operator, ...], variant: Variant) 
         f"using State = {state};",
         f'static_assert(sizeof(State) == {size}, "reductions/ declares another layout");',
         f'#include "{file}"',
-        RESIDENT_BLOCKS=tuning.resident_blocks(operators, weighted=variant.weight is not None),
+        RESIDENT_BLOCKS=tuning.resident_blocks(operators, weighted=weighted, plain=plain),
     )
 
 

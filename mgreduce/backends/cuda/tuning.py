@@ -16,27 +16,48 @@ MOST_PARTIALS = 2048
 FAN_IN = 64
 
 # Blocks to launch for each that the GPU holds, so that the last to finish idle little of it.
-WAVES = 8
+WAVES = 4
 # Tiles that a thread takes before its team grows, to spread the cost of merging and rounding.
 TILES_EACH = 4
+# Likewise, the steps that a block of `atomic` takes before there are more blocks.
+LEAST_STRETCH = 64
 
-
-# `auto`, by whether blocks can add with plain atomics: (up to this many bytes, strategy). From
-# `mgreduce bench strategies` on an H200. Atomics save a launch; but blocks that must take turns
-# can queue for long, as they do for a product or for the argmax of equal values.
+# `auto`, by `Operator.has_atomics`: (up to this many bytes, strategy). From
+# `mgreduce bench strategies` on an H200. Atomics save a launch; but blocks that must all take
+# turns, as a product's do, can queue for long.
 AUTO = {
     True: ((math.inf, "atomic"),),
-    False: ((1 << 16, "atomic"), (math.inf, "grid-stride")),
+    False: ((1 << 20, "atomic"), (math.inf, "grid-stride")),
 }
 
 
-def resident_blocks(operators: tuple[Operator, ...], *, weighted: bool) -> int:
+def resident_blocks(operators: tuple[Operator, ...], *, weighted: bool, plain: bool) -> int:
     """Blocks that must fit on a multiprocessor, which caps the registers of a thread.
 
     On an H200 with 4 GiB, `std` of float32 read 3800, 4360 and 3600 GB/s with 2, 3 and 4 blocks,
-    and of float64 4200, 3700 and 2900: past the best, a tile no longer fits in registers.
+    and of float64 4200, 3700 and 2900: past the best, a tile no longer fits in registers. `plain`
+    is for one output with no mask and one axis, which needs the fewest.
     """
-    return 2 if weighted or operators[0].element.itemsize >= 8 else 3
+    element = operators[0].element
+    if weighted or element.itemsize >= 8:
+        return 2
+    light = element == "f4" and _only_sums(operators) and operators[-1].accumulators == 1
+    return 4 if plain and light else 3
+
+
+def atomic_stretch(operators: tuple[Operator, ...], steps: int, resident: int) -> int:
+    """The steps in a row that a block of `atomic` takes, or 0 to stride.
+
+    Long sums gain 1% from several waves of blocks, since not all multiprocessors read equally fast.
+    Extremes lose as much: each new block must find its own before it can skip tiles.
+    """
+    waves = min(steps // (resident * LEAST_STRETCH), WAVES)
+    return -(-steps // (resident * waves)) if waves > 1 and _only_sums(operators) else 0
+
+
+def _only_sums(operators: tuple[Operator, ...]) -> bool:
+    """Beside the count, which comes first."""
+    return len(operators) == 2 and operators[-1].accumulators > 0
 
 
 def choose_strategy(operators: tuple[Operator, ...], size: int) -> str:

@@ -39,7 +39,10 @@ def _launch(
     if strategy == "recursive":
         steps_each = -(-steps // (tuning.MOST_PARTIALS // outputs))
         return Launch(layout, -(-steps // steps_each), steps_each, tuning.FAN_IN)
-    blocks = min(steps, -(-resident // outputs))
+    resident = -(-resident // outputs)
+    if strategy == "atomic" and (steps_each := tuning.atomic_stretch(operators, steps, resident)):
+        return Launch(layout, -(-steps // steps_each), steps_each, 0)
+    blocks = min(steps, resident)
     return Launch(layout, blocks, 0, 0 if strategy == "atomic" else blocks)
 
 

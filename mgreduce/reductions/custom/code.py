@@ -114,4 +114,4 @@ def _gcd(a: Any, b: Any) -> Any:
 
 
 # What Python functions call besides LIBM. `loops` makes them known to Numba.
-HELPERS = {"gcd": _gcd, "select": _select}
+HELPERS: dict[str, Any] = {"gcd": _gcd, "select": _select}
