@@ -46,6 +46,12 @@ inline uint4 __ldg(const uint4* at) {
   return value;
 }
 inline uint4 __ldcs(const uint4* at) { return __ldg(at); }
+template <class T> T __ldcs(const T* at) {
+  if (reinterpret_cast<unsigned long>(at) % sizeof(T)) fault = "misaligned load";
+  T value;
+  memcpy(&value, at, sizeof(value));
+  return value;
+}
 
 template <class T> T atomicExch(T* at, T x) {
   const T old = *at;
