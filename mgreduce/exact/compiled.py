@@ -1,17 +1,34 @@
-"""Mark functions for Numba, which is imported only once one is called. A GPU call needs none."""
+"""Mark functions for Numba, which is imported only once one is called. Few GPU calls do."""
 
 import functools
+import hashlib
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+_PACKAGE = Path(__file__).parent.parent
 _lock = threading.Lock()
 _unregistered: list[tuple[Callable[..., Any], dict[str, bool]]] = []  # with Numba's options
+
+
+@functools.cache
+def _source_digest() -> str:
+    digest = hashlib.sha256()
+    for folder in ("exact", "reductions", "backends/cpu"):
+        for path in sorted((_PACKAGE / folder).glob("*.py")):
+            source = path.read_bytes()
+            if folder == "exact" or b"exact.compiled" in source:
+                digest.update(source)
+    return digest.hexdigest()[:10]
 
 
 class _Compiled:
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function)
+        # Numba's cache does not notice a change to a callee in another file, so the name, under
+        # which it is stored, covers them all. They are read now: an upgrade may precede the call.
+        function.__qualname__ += f"_{_source_digest()}"
         self._function = function
         self.dispatcher: Any = None
 

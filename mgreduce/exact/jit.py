@@ -1,9 +1,6 @@
 """Numba as the whole package uses it: no GIL, no fast math, cached on disk."""
 
-import functools
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -11,14 +8,10 @@ from numba.extending import lower_builtin, register_jitable, type_callable
 
 from mgreduce.exact.compiled import bit_length, fma
 
-_PACKAGE = Path(__file__).parent.parent
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def dispatcher(function: Callable[..., Any]) -> Any:
-    # Numba's cache does not notice a change to a callee in another file, so the name, under which
-    # it is stored, covers them all.
-    function.__qualname__ = f"{function.__name__}_{_source_digest()}"
     try:
         return numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
     except RuntimeError:  # no folder can be written, as in a read-only container
@@ -28,17 +21,6 @@ def dispatcher(function: Callable[..., Any]) -> Any:
 def register(function: Callable[..., Any], options: dict[str, bool]) -> None:
     """Let compiled code call the function."""
     register_jitable(no_cpython_wrapper=True, **_OPTIONS, **options)(function)
-
-
-@functools.cache
-def _source_digest() -> str:
-    digest = hashlib.sha256()
-    for folder in ("exact", "reductions", "backends/cpu"):
-        for path in sorted((_PACKAGE / folder).glob("*.py")):
-            source = path.read_bytes()
-            if folder == "exact" or b"exact.compiled" in source:
-                digest.update(source)
-    return digest.hexdigest()[:10]
 
 
 @type_callable(fma)

@@ -13,6 +13,7 @@ import mgreduce as mg
 from mgreduce.api import call
 from mgreduce.backends import gpu_available
 from mgreduce.backends.cpu.threads import in_threads
+from mgreduce.exact import compiled
 from tests.oracle import assert_same, exact
 from tests.samples import sample
 
@@ -71,15 +72,29 @@ def test_compiled_code_comes_from_the_disk():
     script = """if True:
         import sys, numpy, mgreduce
         from mgreduce.backends.cpu.moments import _of_floats
-        total = mgreduce.sum
+        from mgreduce.backends.cpu.threads import core_count
+        total, cores = mgreduce.sum, core_count()
         print("numba" in sys.modules, total(numpy.ones(3)))
         stats = _of_floats.dispatcher.stats
-        print(len(stats.cache_hits), len(stats.cache_misses))
+        print(len(stats.cache_hits), len(stats.cache_misses), cores == core_count())
     """
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
-    assert done.stdout.split() == ["False", "3.0", "1", "0"]
+    assert done.stdout.split() == ["False", "3.0", "1", "0", "True"]
+
+
+def test_compiled_code_is_named_for_the_source_that_was_imported(monkeypatch):
+    """Or code that an upgrade replaced on disk would be stored as the new release's."""
+
+    def twice(x):
+        return 2 * x
+
+    monkeypatch.setattr(compiled, "_source_digest", lambda: "before")
+    function = compiled.compiled(twice)
+    monkeypatch.setattr(compiled, "_source_digest", lambda: "after")
+    assert function(2) == 4
+    assert function.dispatcher.py_func.__qualname__.endswith("twice_before")
 
 
 @pytest.mark.skipif(gpu_available(), reason="there is a GPU")

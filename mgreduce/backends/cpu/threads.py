@@ -1,5 +1,8 @@
 """Plain threads. Numba's own pools are not safe inside Dask's threads or across a fork."""
 
+import functools
+import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,9 +14,16 @@ R = TypeVar("R")
 
 def core_count() -> int:
     """The cores that this process may use, or NUMBA_NUM_THREADS if that is set."""
+    if "numba" not in sys.modules and "NUMBA_NUM_THREADS" not in os.environ:
+        return _cores()  # GPU calls ask too, and importing Numba is slow.
     import numba
 
     return int(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+
+
+@functools.cache
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def in_threads(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
