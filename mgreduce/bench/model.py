@@ -123,17 +123,21 @@ def _costs(points: dict[Shape, Row]) -> Costs:
     for part, names in next(iter(points)).terms.items():
         terms = np.array([list(shape.terms[part].values()) for shape in points], float)
         times = np.array([row[part] for row in points.values()], float)
-        found = _least_squares_not_negative(terms / totals[:, None], times / totals)
+        found = _least_deviation(terms / totals[:, None], times / totals)
         costs[part] = dict(zip(names, found.tolist(), strict=True))
     return costs
 
 
-def _least_squares_not_negative(terms: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """With three terms at most, every choice of those that are zero can be tried."""
-    candidates = []
-    for used in itertools.product((False, True), repeat=terms.shape[1]):
-        found = np.zeros(len(used))
-        found[list(used)] = np.linalg.lstsq(terms[:, list(used)], wanted)[0]
-        candidates.append(found)
-    allowed = (found for found in candidates if (found >= 0).all())
-    return min(allowed, key=lambda found: float(np.linalg.norm(terms @ found - wanted)))
+def _least_deviation(terms: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The costs, none negative, with the least sum of errors. Squares would let one stray point
+    set them all.
+
+    For each cost, the best fit either passes through a point or leaves a cost at zero. With three
+    costs at most, every such choice can be tried.
+    """
+    count = terms.shape[1]
+    planes, values = np.vstack([terms, np.eye(count)]), np.concatenate([wanted, np.zeros(count)])
+    chosen = np.array(list(itertools.combinations(range(len(planes)), count)))
+    found = np.einsum("nij,nj->ni", np.linalg.pinv(planes[chosen]), values[chosen])
+    found[found * terms.max(axis=0) < 1e-9] = 0  # negative, or only rounding
+    return np.asarray(found[np.abs(found @ terms.T - wanted).sum(axis=1).argmin()])

@@ -13,6 +13,7 @@ Call = Callable[[], Any]
 
 ROUNDS, MOST_IN_A_ROUND = 3, 200
 CPU_SECONDS, BRIEF_SECONDS = 0.5, 0.05  # for all the runs of one call
+PACE_RUNS = 9  # of a brief call, to find how many fill a turn
 SLOW = 4  # A call that takes this many times as long is run only once.
 
 
@@ -46,8 +47,15 @@ def time_calls(
     budget = BRIEF_SECONDS if options.on_gpu or options.quick else CPU_SECONDS
     first = {name: clock(call, 1)[0] for name, call in calls.items()}
     runs: dict[str, list[float]] = {name: [] for name in calls if first[name] < SLOW * budget}
+    # A turn's first run is its slowest, so a brief call that got shorter turns would seem slower.
+    pace = {
+        name: statistics.median(clock(call, PACE_RUNS))
+        if first[name] < budget / 20
+        else first[name]
+        for name, call in calls.items()
+    }
     for _, name in itertools.product(range(rounds), runs):
-        count = min(int(budget / rounds / max(first[name], 1e-9)) + 1, MOST_IN_A_ROUND)
+        count = min(int(budget / rounds / max(pace[name], 1e-9)) + 1, MOST_IN_A_ROUND)
         for together in [1] * count if from_idle else [count]:
             runs[name] += clock(calls[name], together)
     return {name: Timing.of(runs.get(name, [first[name]])) for name in calls}

@@ -49,8 +49,19 @@ def test_no_cost_is_negative_and_a_poor_fit_is_reported():
         row["ours"] += 40 / row["workers"]
     fitted = model.fit(rows)
     assert fitted.costs["scheduling"]["a worker"] == 0
-    assert max(fitted.left_out_errors) > max(fitted.errors) > 0.1
+    assert sum(fitted.left_out_errors) > sum(fitted.errors)
+    assert max(fitted.errors) > 0.1
     assert f"{max(fitted.errors):.0%} at worst" in text("cuda", rows)
+
+
+def test_a_stray_point_shows_as_an_error_and_moves_no_cost():
+    rows = scaling_rows(1)
+    stray = max(rows, key=lambda row: row["chunks"])
+    stray["kernel"] += 3 * stray["ours"]
+    stray["ours"] *= 4
+    fitted = model.fit(rows)
+    assert list(fitted.costs["kernel"].values()) == pytest.approx([2, 0])
+    assert max(fitted.errors) == pytest.approx(0.75)
 
 
 def test_one_worker_gives_no_model():

@@ -142,9 +142,9 @@ def test_the_bandwidth_kernel_compiles(target):
 
 
 def test_strategies(cupy, monkeypatch):
-    monkeypatch.setattr(strategies, "CASES", strategies.CASES[:2])
+    monkeypatch.setattr(strategies, "CASES", strategies.CASES[::2])
     rows = by_case(strategies.run(Options("cuda", 3 * KIB, quick=True)))
-    assert list(rows) == ["sum, 1 KiB", "sum, 3 KiB", "argmax, 1 KiB", "argmax, 3 KiB"]
+    assert list(rows) == ["sum, 1 KiB", "sum, 3 KiB", "prod, 1 KiB", "prod, 3 KiB"]
     assert [row["atomics"] for row in rows.values()] == [True, True, False, False]
     times = {"recursive": 4000, "atomic": 3000, "grid-stride": 4000}
     assert all(row["times"] == times and row["met"] for row in rows.values())
