@@ -1,6 +1,7 @@
 """The workers that a cluster suite runs on."""
 
 import contextlib
+import itertools
 import socket
 import time
 from collections import Counter
@@ -19,7 +20,7 @@ from mgreduce.graph.workers import Worker, summarize, survey
 
 T = TypeVar("T")
 
-ENOUGH_SECONDS = 5  # A case is not repeated once it has taken this long.
+ENOUGH_SECONDS = 5  # A call is not repeated once its runs have taken this long.
 
 
 class Crew(NamedTuple):
@@ -48,11 +49,13 @@ class Crew(NamedTuple):
     def take_turns(self, calls: Sequence[Callable[[], T]], repeats: int) -> list[list[T]]:
         """Each call's results. They take turns, so that load falls on all of them alike."""
         results: list[list[T]] = [[] for _ in calls]
-        deadline = time.monotonic() + ENOUGH_SECONDS
-        while len(results[0]) < repeats and (not results[0] or time.monotonic() < deadline):
-            for call, found in zip(calls, results, strict=True):
+        spent = [0.0] * len(calls)  # by each, so that a slow peer leaves the other its runs
+        for _, (number, call) in itertools.product(range(repeats), enumerate(calls)):
+            if not results[number] or spent[number] < ENOUGH_SECONDS:
                 self.settle()
-                found.append(call())
+                start = time.monotonic()
+                results[number].append(call())
+                spent[number] += time.monotonic() - start
         return results
 
     def settle(self) -> None:

@@ -1,6 +1,7 @@
 """The cluster benchmarks, and the answers that they and the demo check against."""
 
 from fractions import Fraction
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -31,6 +32,19 @@ def test_workers_with_a_gpu_of_their_own_come_first(monkeypatch):
     with crew.crew(crew.Options("cuda", client=object()), 1) as everyone:
         assert everyone.first(2).label == "cuda (H), 2 workers"
         assert everyone.label == "cuda (H), 3 workers sharing 2 GPUs"
+
+
+def test_a_slow_call_does_not_cut_the_runs_of_a_quick_one(monkeypatch):
+    now = [0]
+
+    def taking(seconds):
+        now[0] += seconds
+        return now[0]
+
+    monkeypatch.setattr(crew, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(crew.Crew, "settle", lambda _: None)
+    found = crew.Crew(None, False, {}, []).take_turns([lambda: taking(1), lambda: taking(4)], 4)
+    assert found == [[1, 6, 11, 12], [5, 10]]
 
 
 def test_both_suites_on_a_running_cluster(client, monkeypatch, tmp_path):
