@@ -13,7 +13,7 @@ Call = Callable[[], Any]
 
 ROUNDS, MOST_IN_A_ROUND = 3, 200
 CPU_SECONDS, BRIEF_SECONDS = 0.5, 0.05  # for all the runs of one call
-PACE_RUNS = 9  # of a brief call, to find how many fill a turn
+BRIEF_SHARE, PACE_RUNS = 0.05, 9  # A call under this share of them is run so often, for its pace.
 SLOW = 4  # A call that takes this many times as long is run only once.
 
 
@@ -48,12 +48,8 @@ def time_calls(
     first = {name: clock(call, 1)[0] for name, call in calls.items()}
     runs: dict[str, list[float]] = {name: [] for name in calls if first[name] < SLOW * budget}
     # A turn's first run is its slowest, so a brief call that got shorter turns would seem slower.
-    pace = {
-        name: statistics.median(clock(call, PACE_RUNS))
-        if first[name] < budget / 20
-        else first[name]
-        for name, call in calls.items()
-    }
+    brief = [name for name in calls if first[name] < BRIEF_SHARE * budget]
+    pace = first | {name: statistics.median(clock(calls[name], PACE_RUNS)) for name in brief}
     for _, name in itertools.product(range(rounds), runs):
         count = min(int(budget / rounds / max(pace[name], 1e-9)) + 1, MOST_IN_A_ROUND)
         for together in [1] * count if from_idle else [count]:

@@ -7,6 +7,8 @@ _ACCEPTED = "bool, an integer, float16 to float64, complex64, complex128, dateti
 _COUNTS = ("count", "count_nonzero", "argmin", "argmax")
 _SIZES = {"b": 1, "i": 8, "u": 8, "f": 8, "c": 16, "m": 8, "M": 8}
 
+NOT_A_TIME = np.iinfo(np.int64).min
+
 
 def element_dtype(dtype: np.dtype) -> np.dtype:
     """The dtype in native byte order, or TypeError if it cannot be reduced."""

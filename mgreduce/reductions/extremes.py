@@ -10,12 +10,12 @@ from collections.abc import Callable
 import numpy as np
 
 from mgreduce.exact.status import NO_EXTREME, NO_INDEX, NO_VALUE
-from mgreduce.reductions.dtypes import can_be_missing, kind_of, missing_value, parts_of
+from mgreduce.reductions.dtypes import NOT_A_TIME, can_be_missing, kind_of, missing_value, parts_of
 from mgreduce.reductions.operator import Job, Operator, State
 
 _SIGN = np.uint64(1 << 63)
 _ONES = np.uint64(2**64 - 1)
-_LEAST, _MOST = np.int64(-(2**63)), np.int64(2**63 - 1)
+_MOST = np.int64(2**63 - 1)
 _INVERT = np.array([[_ONES], [0]], np.uint64)  # against (outputs, 2, words)
 # The latest time would have a missing value's key, so the greatest time's are one less.
 _LOWERING = np.array([[0], [1]], np.uint64)
@@ -58,7 +58,7 @@ class Extremes(Operator):
             ranks[..., :1] -= _LOWERING
         ranks ^= _INVERT
         if kind in "fcm":
-            missing = values == _LEAST if kind == "m" else np.isnan(values)
+            missing = values == NOT_A_TIME if kind == "m" else np.isnan(values)
             ranks[missing.any(axis=2) if parts == 2 else missing[..., 0]] = _ONES
         if self.indexed:
             ranks[..., -1] = ~places

@@ -33,6 +33,7 @@ class Operator(ABC):
 
     header: ClassVar[str]  # under kernels/operators/
     indexed: ClassVar[bool] = False  # whether it holds positions of elements
+    has_atomics: ClassVar[bool] = True  # whether blocks add to a total without all taking a lock
 
     @property
     @abstractmethod
@@ -56,11 +57,6 @@ class Operator(ABC):
     def accumulators(self) -> int:
         """How many full accumulators the wide kernels fill for it."""
         return 0
-
-    @property
-    def has_atomics(self) -> bool:
-        """Whether blocks can add it to a total without all queueing for a lock."""
-        return True
 
     @abstractmethod
     def merge(self, a: State, b: State) -> State:

@@ -7,19 +7,18 @@ import pytest
 
 import mgreduce as mg
 from mgreduce.api import call, repeats
+from tests.conftest import Backend
 from tests.core.checks import check
 from tests.core.test_layouts import LAYOUTS
 from tests.oracle import assert_same
 from tests.samples import sample
 
+on_cpu = Backend("cpu")
+
 
 @pytest.fixture(autouse=True)
 def _nothing_remembered(monkeypatch):
     monkeypatch.setattr(repeats, "_known", {})
-
-
-def on_cpu(function, *arguments, **options):
-    return function(*arguments, **options)
 
 
 @pytest.mark.parametrize("dtype", ["f8", "i2", "c8", "m8[s]"])

@@ -39,19 +39,13 @@ struct uint4 {
   unsigned x, y, z, w;
 };
 
-inline uint4 __ldg(const uint4* at) {
-  if (reinterpret_cast<unsigned long>(at) % 16) fault = "misaligned 16-byte load";
-  uint4 value;
-  memcpy(&value, at, sizeof(value));
-  return value;
-}
-inline uint4 __ldcs(const uint4* at) { return __ldg(at); }
-template <class T> T __ldcs(const T* at) {
+template <class T> T __ldg(const T* at) {
   if (reinterpret_cast<unsigned long>(at) % sizeof(T)) fault = "misaligned load";
   T value;
   memcpy(&value, at, sizeof(value));
   return value;
 }
+#define __ldcs __ldg
 
 template <class T> T atomicExch(T* at, T x) {
   const T old = *at;

@@ -9,13 +9,13 @@ import numpy as np
 
 from mgreduce.backends.bins import Bins, Line
 from mgreduce.backends.cpu.backend import IN_PLACE_BYTES
-from mgreduce.backends.cpu.rows import NOT_A_TIME, as_rows, is_ready, read_only
+from mgreduce.backends.cpu.rows import as_rows, is_ready, read_only
 from mgreduce.backends.cpu.threads import in_threads
 from mgreduce.backends.piece import Box, Piece
 from mgreduce.exact.compiled import compiled, inner
 from mgreduce.exact.formats import FLOAT, SIGNED, TIME, UNSIGNED
 from mgreduce.exact.grid import DIGIT
-from mgreduce.reductions.dtypes import kind_of
+from mgreduce.reductions.dtypes import NOT_A_TIME, kind_of
 from mgreduce.reductions.histogram import Window
 from mgreduce.reductions.moments import HAS_MINUS_INFINITY, HAS_NAN, HAS_PLUS_INFINITY
 

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from mgreduce.backends.cpu.peel import BLOCK, add_as_before, add_block, new_scratch, not_finite
-from mgreduce.backends.cpu.rows import NOT_A_TIME, Rows, read_only
+from mgreduce.backends.cpu.rows import Rows, read_only
 from mgreduce.exact.accumulator import deposit, new_accumulator, store
 from mgreduce.exact.compiled import borrowing, compiled
 from mgreduce.exact.formats import UNSIGNED_OF
 from mgreduce.exact.grid import DIGIT
 from mgreduce.exact.sums import ExactSums
+from mgreduce.reductions.dtypes import NOT_A_TIME
 from mgreduce.reductions.moments import (
     HAS_MINUS_INFINITY,
     HAS_NAN,

@@ -9,9 +9,7 @@ import numpy as np
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.piece import Piece
 from mgreduce.exact.compiled import compiled
-from mgreduce.reductions.dtypes import kind_of
-
-NOT_A_TIME = np.iinfo(np.int64).min
+from mgreduce.reductions.dtypes import NOT_A_TIME, kind_of
 
 
 class Rows(NamedTuple):

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from mgreduce.backends.cpu.extremes import order_of, ordering_of
-from mgreduce.backends.cpu.rows import NOT_A_TIME, working_dtype
+from mgreduce.backends.cpu.rows import working_dtype
 from mgreduce.backends.cpu.scan_arrays import filled, ready
 from mgreduce.backends.cpu.scan_floats import running_sums
 from mgreduce.exact.compiled import compiled, inner
 from mgreduce.exact.status import UNFIT
+from mgreduce.reductions.dtypes import NOT_A_TIME
 from mgreduce.reductions.partial import Partial
 from mgreduce.reductions.request import Request
 from mgreduce.reductions.scan import last_results, neutral, rounds
