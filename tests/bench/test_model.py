@@ -50,7 +50,7 @@ def test_no_cost_is_negative_and_a_poor_fit_is_reported():
     fitted = model.fit(rows)
     assert fitted.costs["scheduling"]["a worker"] == 0
     assert sum(fitted.left_out_errors) > sum(fitted.errors)
-    assert max(fitted.errors) > 0.1
+    assert max(fitted.left_out_errors) >= max(fitted.errors) > 0.1
     assert f"{max(fitted.errors):.0%} at worst" in text("cuda", rows)
 
 

@@ -58,10 +58,10 @@ def test_each_cuda_release(file, compiler):
     assert_compiles(file, np.float64, STATS, "compute_80", general=True, compiler=compiler)
 
 
-@pytest.mark.parametrize("file", ["narrow.cu", "redo.cu"])
-def test_the_largest_state_fits_in_shared_memory(file):
-    """The limit is checked when machine code is built."""
-    assert_compiles(file, np.complex64, STATS, "sm_75")
+@pytest.mark.parametrize(("file", "dtype"), [("narrow.cu", "c8"), ("redo.cu", "c16")])
+def test_the_largest_state_fits_in_shared_memory(file, dtype):
+    """The limit is checked when machine code is built. Doubles add the table of scatter.cuh."""
+    assert_compiles(file, dtype, STATS, "sm_75")
 
 
 def test_the_kernels_number_things_as_python_does():

@@ -73,13 +73,16 @@ def test_a_long_total_is_carried_on_the_way(emulator, monkeypatch, dtype):
     assert emulator.log.count("wait") == 3
 
 
-def test_outputs_are_done_again_only_if_one_is_wild(emulator):
+def test_outputs_are_done_again_only_if_one_is_wild(emulator, monkeypatch):
+    monkeypatch.setattr(narrow, "MOST_OUTPUTS", 4)
     array = sample("f8", (20, 300))
     check(emulated, array, 0)
     assert "reduce_redo" not in emulator.log
     array[3, [7, 250]] = 1e200
+    emulator.allocations.clear()
     check(emulated, array, 0)
     assert emulator.log.count("reduce_redo") == 1
+    assert max(emulator.allocations) < 5 * 2400  # a few accumulators, not one for each output
 
 
 @pytest.fixture
@@ -94,10 +97,11 @@ def long_calls(monkeypatch):
     [((4, 5, 21), 3, 1000), ((4, 5, 6), 3, 8), ((9000, 1, 2), 3, 8)],
     ids=["several for a block", "several launches", "several blocks for each"],
 )
-def test_wild_outputs_are_redone(cuda, monkeypatch, shape, most_outputs, most_reported):
+@pytest.mark.parametrize("flavour", ["wide", "any bits"])
+def test_wild_outputs_are_redone(cuda, monkeypatch, flavour, shape, most_outputs, most_reported):
     monkeypatch.setattr(narrow, "MOST_OUTPUTS", most_outputs)
     monkeypatch.setattr(narrow, "MOST_REPORTED", most_reported)
-    array = np.asfortranarray(sample("f8", shape, "wide"))
+    array = np.asfortranarray(sample("f8", shape, flavour))
     array[:, 0, 0] = sample("f8", len(array))
     check(cuda, array, 0)
 
