@@ -26,6 +26,27 @@ constexpr u64 SIGN = 1ull << 63, NOT_A_TIME = SIGN;
 // Values that a sum flags rather than adds, as in reductions/moments.py.
 enum Special : u32 { HAS_NAN = 1, HAS_PLUS_INFINITY = 2, HAS_MINUS_INFINITY = 4 };
 
+// For an x that is not finite.
+INLINE u32 special_of(double x) {
+  return x > 0 ? HAS_PLUS_INFINITY : x < 0 ? HAS_MINUS_INFINITY : HAS_NAN;
+}
+
+// If it is finite, a double is size * 2^exponent, but for its sign.
+struct Unpacked {
+  bool finite, negative;
+  int exponent;
+  u64 size;
+
+  INLINE explicit Unpacked(double x) {
+    const u64 bits = bit_cast<u64>(x);
+    const int field = bits >> 52 & 2047;
+    finite = field != 2047, negative = bits & SIGN, exponent = larger(field, 1) - 1075;
+    size = (bits & ((1ull << 52) - 1)) | u64(field != 0) << 52;
+  }
+
+  INLINE i64 amount() const { return negative ? -i64(size) : i64(size); }
+};
+
 template <class T> INLINE T promote(T x) { return x; }
 INLINE int promote(Bool x) { return x.byte != 0; }
 INLINE int promote(signed char x) { return x; }

@@ -77,14 +77,13 @@ struct Row {
   INLINE void add(u64 x) const { add_from(0, u32(x), x >> 32); }
 
   INLINE void add(double x) const {
-    const i64 bits = bit_cast<i64>(x), fraction = bits & ((1ll << 52) - 1);
-    const int field = bits >> 52 & 2047, exponent = larger(field, 1) - 1075;
-    if (field == 2047) {
-      atomicOr(word, u32(fraction ? HAS_NAN : bits < 0 ? HAS_MINUS_INFINITY : HAS_PLUS_INFINITY));
+    const Unpacked term(x);
+    if (!term.finite) {
+      atomicOr(word, special_of(x));
       return;
     }
-    const i64 size = fraction | i64(field > 0) << 52, amount = bits < 0 ? -size : size;
-    const int first = (exponent >> 5) - low, shift = exponent & 31;
+    const i64 amount = term.amount();
+    const int first = (term.exponent >> 5) - low, shift = term.exponent & 31;
     if (u32(first) < u32(digits)) add_from(first, u32(amount) << shift, amount >> (32 - shift));
   }
 

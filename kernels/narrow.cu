@@ -42,7 +42,6 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
   const int stride = gridDim.y * teams.size();
   State state = {};
   Scratch<State, false> scratch = {};
-  State::prepare(scratch);
   for_each_tile<Stored>(input, layout, origin, 0, blockIdx.y * teams.size() + teams.member(), end,
                         stride, [&](const auto& tile) { state.add(tile, scratch); });
   state.settle(scratch);

@@ -18,8 +18,9 @@ struct Operator {
   static constexpr int SUMS = 0;           // full accumulators that it fills in total.cuh
   template <bool WIDE> struct Pending {};  // what a thread holds back from its state between tiles
 
-  // Called before a thread's first tile, and after its last; in total.cuh, by the whole block.
+  // In total.cuh alone, the whole block calls this before its first tiles.
   template <class Scratch> static INLINE void prepare(Scratch&) {}
+  // Called after a thread's last tile; in total.cuh, by the whole block.
   template <class Scratch> INLINE void settle(Scratch&) {}
 };
 

@@ -111,11 +111,7 @@ template <class Real, class Sum> struct Spread {
   INLINE void remove_special(Real (&x)[TILE]) {
     most = 0;
     UNROLL for (int j = 0; j < TILE; ++j) {
-      if (magnitude(x[j]) >= INFINITE) {
-        const double wide = widen(x[j]);
-        special |= wide > 0 ? HAS_PLUS_INFINITY : wide < 0 ? HAS_MINUS_INFINITY : HAS_NAN;
-        x[j] = 0;
-      }
+      if (magnitude(x[j]) >= INFINITE) special |= special_of(widen(x[j])), x[j] = 0;
       most = larger(most, magnitude(x[j]));
     }
     most = Sum::agree_max(most);

@@ -37,7 +37,7 @@ struct Range {
 INLINE u32 special_product(double a, double b) {
   if (a - a == 0 && b - b == 0) return 0;
   const double product = a * b;
-  return product > 0 ? HAS_PLUS_INFINITY : product < 0 ? HAS_MINUS_INFINITY : HAS_NAN;
+  return special_of(product);
 }
 
 // A finite number or a product of them: the sum of its terms, times 2^scale.

@@ -1,6 +1,7 @@
 // Sums of doubles whose exponents lie too far apart to peel quickly. Each value is taken apart as
 // an integer and added to a table that its block shares, at a cost that no spread changes.
 #pragma once
+#include "elements.cuh"
 #include "exact/accumulators.cuh"
 
 // For the accumulators that have no table.
@@ -36,11 +37,9 @@ template <int PART_COUNT, bool SQUARES> struct Scatter {
   static OUTLINE void add(const double (&x)[TILE], int part) {
     u32* const column = table(part)[0] + lane_id() % COLUMNS;
     ROLLED for (int j = 0; j < TILE; ++j) {
-      const u64 bits = bit_cast<u64>(x[j]);
-      const int field = bits >> 52 & 2047, exponent = larger(field, 1) - 1075;
-      const u64 size = (bits & ((1ull << 52) - 1)) | u64(field != 0) << 52;
+      const auto [finite, negative, exponent, size] = Unpacked(x[j]);
       if (!size) continue;
-      add_digits<2>(column, i64(bits) < 0 ? REACH : -REACH, size, 0, exponent);
+      add_digits<2>(column, negative ? REACH : -REACH, size, 0, exponent);
       if constexpr (SQUARES)
         add_digits<4>(column, LIMBS, size * size, __umul64hi(size, size), 2 * exponent);
     }

@@ -121,18 +121,16 @@ template <class Result, int FIRST, int DIGITS> struct Fixed {
   }
 
   INLINE bool add_term(double x) {
-    const i64 bits = bit_cast<i64>(x);
-    const int field = bits >> 52 & 2047, exponent = larger(field, 1) - 1075;
-    if (field == 2047) special |= x > 0 ? HAS_PLUS_INFINITY : x < 0 ? HAS_MINUS_INFINITY : HAS_NAN;
-    if (field == 2047 || x == 0) return true;
-    const i64 size = (bits & ((1ll << 52) - 1)) | i64(field != 0) << 52;
-    const Placed placed(bits < 0 ? -size : size, exponent);
+    const Unpacked term(x);
+    if (!term.finite) special |= special_of(x);
+    if (!term.finite || !term.size) return true;
+    const Placed placed(term.amount(), term.exponent);
     const int first = placed.first - ORIGIN - FIRST;
     add_digits([&](int k) {
       const u32 upper = k == first + 2 ? placed.high : placed.high >> 31;
       return k < first ? 0 : k == first ? placed.low : k == first + 1 ? placed.middle : upper;
     });
-    return first >= 0 && exponent + 53 + 64 <= 32 * (FIRST + DIGITS);
+    return first >= 0 && term.exponent + 53 + 64 <= 32 * (FIRST + DIGITS);
   }
 };
 

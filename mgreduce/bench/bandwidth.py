@@ -7,6 +7,7 @@ import numpy as np
 
 from mgreduce.backends.cpu.threads import core_count, in_threads
 from mgreduce.backends.cuda import runtime
+from mgreduce.backends.cuda.kernels import kernel
 from mgreduce.backends.cuda.layout import PACK_BYTES, Variant
 from mgreduce.backends.cuda.source import source_of
 from mgreduce.backends.cuda.tuning import BLOCK
@@ -28,11 +29,11 @@ def kernel_source() -> str:
 def gpu_reader(array: Any) -> Call:
     """The call does not wait. It returns the address of a checksum, to which each call adds."""
     gpu = runtime.current()
-    kernel, checksum = gpu.kernel(kernel_source(), "read_all"), gpu.allocate(8, zeroed=8)
-    grid = (gpu.resident_blocks(kernel, BLOCK),)
+    launch, blocks = kernel(gpu, "read_all", kernel_source)
+    checksum, packs = gpu.allocate(8, zeroed=8), array.nbytes // PACK_BYTES
 
     def read() -> int:
-        kernel(grid, (BLOCK,), (gpu.address(array), array.nbytes // PACK_BYTES, checksum.address))
+        launch((blocks,), (BLOCK,), (gpu.address(array), packs, checksum.address))
         return checksum.address
 
     return read

@@ -58,7 +58,7 @@ class Runtime:
         """`size` bytes, of which the first `zeroed` are zero."""
         memory = self.cupy.cuda.alloc(size)
         if zeroed:
-            memory.memset_async(0, zeroed)
+            self.clear(memory.ptr, zeroed)
         return Buffer(memory.ptr, memory)
 
     def clear(self, address: int, size: int) -> None:

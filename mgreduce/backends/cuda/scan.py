@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mgreduce.backends.cuda.kernels import kernel
 from mgreduce.backends.cuda.layout import (
     PACK_BYTES,
     Geometry,
@@ -92,8 +93,7 @@ def scan(
     for state, seeds in _attempts(before, request):
         uploaded = None if seeds is None else gpu.upload(seeds.reshape(-1).view(np.uint8))
         addresses = address, gpu.address(results), 0 if seeds is None else gpu.address(uploaded)
-        source = scan_source(request, state, variant)
-        scratch = _launch(gpu, source, addresses, layout, lines, state.size, _items(request))
+        scratch = _launch(gpu, request, state, variant, addresses, layout, lines)
         if request.outputs[0].stat != "sum" or not gpu.read(scratch.address, 1)[0]:
             return 0
     return UNFIT  # the last attempt at floats cannot fail
@@ -128,29 +128,32 @@ def _far_from_overflow(bounds: np.ndarray) -> bool:
 
 def _launch(
     gpu: Runtime,
-    source: str,
+    request: Request,
+    state: State,
+    variant: Variant,
     addresses: tuple[int, int, int],
     layout: np.ndarray,
     lines: tuple[int, int, int],
-    state_size: int,
-    items: int,
 ) -> Buffer:
     """Returns the scratch memory, whose first word will say whether any result failed."""
     outer, length, columns = lines
     rows, count = outer * length, outer * columns
     width = min(power_above(columns), MOST_COLUMNS)
-    height = BLOCK // width * items
+    height = BLOCK // width * _items(request)
     across, down = -(-columns // width), -(-rows // height)
     by_lines = columns >= MOST_COLUMNS and (count >= MANY_LINES or 2 * rows <= height)
 
-    size = 8 if by_lines else 16 + 2 * state_size * across * width * down
+    size = 8 if by_lines else 16 + 2 * state.size * across * width * down
     scratch = gpu.allocate(size, zeroed=size)
     problem = by_value(struct.pack("4Q3q", *addresses, scratch.address, rows, columns, length))
+    code = scan_source, request, state, variant
     if by_lines:
-        gpu.kernel(source, "scan_lines")((-(-count // BLOCK),), (BLOCK,), (problem, layout, count))
+        launch = kernel(gpu, "scan_lines", *code).launch
+        launch((-(-count // BLOCK),), (BLOCK,), (problem, layout, count))
     else:
         patches = width.bit_length() - 1, across, down, scratch.address + 8, scratch.address + 16
-        gpu.kernel(source, "scan_patches")((across * down,), (BLOCK,), (problem, layout, *patches))
+        launch = kernel(gpu, "scan_patches", *code).launch
+        launch((across * down,), (BLOCK,), (problem, layout, *patches))
     return scratch
 
 
