@@ -30,6 +30,16 @@ template <class T> INLINE T smaller(T a, T b) { return b < a ? b : a; }
 // 2^exponent, for an exponent from -1022 to 1023.
 INLINE double power_of_two(int exponent) { return bit_cast<double>(u64(exponent + 1023) << 52); }
 
+// Hides where a value came from. Otherwise the compiler may add up an address's terms again for
+// each load, or multiply by a step in 64 bits.
+template <class T> INLINE T opaque(T x) {
+#ifdef __CUDACC__
+  if constexpr (sizeof(T) == 8) asm("" : "+l"(x));
+  else asm("" : "+r"(x));
+#endif
+  return x;
+}
+
 // CuPy compiles with -ftz=true, under which float instructions read subnormals as zero. So a float
 // is only ever converted here, tested for NaN, or inspected as an integer. The emulator brings its
 // own conversions.

@@ -113,11 +113,11 @@ template <class Stored> struct Tile {
     const Offsets& step = layout.axis.step;
     const int lanes = 1 << layout.lane_bits;
     const i64 position = layout.axis.size - at.room;
-    between_packs = lanes * PACK, within_pack = layout.packed ? 1 : lanes;
+    between_packs = lanes * PACK, within_pack = !GROUPED && layout.packed ? 1 : lanes;
     index_step = step.index, first_index = at.index + position * step.index;
 
     if constexpr (GROUPED) {
-      gather(input, step, at);
+      gather(input, layout, at);
     } else {
       if (at.room <= distance(TILE - 1)) load_guarded(at.data, step.data, at.room);
       else if (layout.packed) load_packs<Stored>(value, at.data);
@@ -210,38 +210,44 @@ template <class Stored> struct Tile {
     });
   }
 
-  // Past the end of the group it reads position 0, which exists, so that no load waits for a test.
+  // Past the end of the group it reads the last member again, so that no load waits for a test.
   // The usual cases have branches of their own, where an address takes one instruction or none.
-  INLINE void gather(const Input& input, const Offsets& step, const Cursor& at) {
-    u32 member[TILE];
-    const int left = within_reach(at.room);
-    const bool whole = left > distance(TILE - 1);
-    if (whole && within_pack == 1) {
+  INLINE void gather(const Input& input, const Layout& layout, const Cursor& at) {
+    const Offsets& step = layout.axis.step;
+    const int count = smaller((within_reach(at.room) + within_pack - 1) >> layout.lane_bits, TILE);
+    u32 member[TILE] = {};  // position 0 exists
+    if (count == TILE && within_pack == 1) {
       UNROLL for (int j = 0; j < TILE; ++j) member[j] = at.members[j];
-    } else {
-      const u32* listed = at.members;
+    } else if (count) {
       UNROLL for (int j = 0; j < TILE; ++j)
-        member[j] = j * within_pack < left ? *listed : 0, listed += within_pack;
+        member[j] = at.members[u32(smaller(j, count - 1) << layout.lane_bits)];
     }
+    const char* const data = opaque(at.data);
     if (step.data == u32(step.data)) {
-      UNROLL for (int j = 0; j < TILE; ++j)
-        value[j] = read(at.data + u64(member[j]) * u32(step.data));
+      const u32 hop = opaque(u32(step.data));
+      UNROLL for (int j = 0; j < TILE; ++j) value[j] = read(data + u64(member[j]) * hop);
     } else {
-      UNROLL for (int j = 0; j < TILE; ++j) value[j] = read(at.data + member[j] * step.data);
+      UNROLL for (int j = 0; j < TILE; ++j) value[j] = read(data + member[j] * step.data);
     }
     if constexpr (WEIGHTED)
       UNROLL for (int j = 0; j < TILE; ++j)
         weight[j] = read_kept<StoredWeight>(input.weights + at.weight + member[j] * step.weight);
-    if (whole && !GENERAL) return;
-    UNROLL for (int j = 0; j < TILE; ++j)
-      if (j * within_pack >= left || (GENERAL && !input.mask[at.mask + member[j] * step.mask]))
-        drop(j);
+    if (count < TILE) {
+      UNROLL for (int j = 0; j < TILE; ++j)
+        if (j >= count) clear(j);
+      kept = (1u << count) - 1;
+    }
+    if constexpr (GENERAL)
+      UNROLL for (int j = 0; j < TILE; ++j)
+        if (!input.mask[at.mask + member[j] * step.mask]) drop(j);
   }
 
-  INLINE void drop(int j) {
-    value[j] = Value(), kept &= ~(1u << j);
+  INLINE void clear(int j) {
+    value[j] = Value();
     if constexpr (WEIGHTED) weight[j] = Weight();
   }
+
+  INLINE void drop(int j) { clear(j), kept &= ~(1u << j); }
 
   INLINE void apply_mask(const u8* mask, i64 step) {
     u8 wanted[TILE];
