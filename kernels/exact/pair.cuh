@@ -10,6 +10,8 @@ struct Pair {
     return {high, (a - (high - from_b)) + (b - from_b)};
   }
 
+  static INLINE Pair product(double a, double b) { return {a * b, fma(a, b, -(a * b))}; }
+
   INLINE Pair operator-() const { return {-high, -low}; }
   INLINE Pair scaled(double factor) const { return {high * factor, low * factor}; }
 

@@ -15,8 +15,9 @@ template <class Value> struct Product : Operator {
     if (!tile.kept) return;
     if (!flags) flags = STARTED, fraction[0].high = 1;
     // Factors lie between 2^-52 and 8, so a tile of them stays within the range of a double.
-    UNROLL for (int j = 0; j < TILE; ++j)
-      if (tile.keeps(j)) multiply(factor(tile.value[j]));
+    if (!multiply_moderate(tile))
+      UNROLL for (int j = 0; j < TILE; ++j)
+        if (tile.keeps(j)) multiply(factor(tile.value[j]));
     normalize();
   }
 
@@ -38,6 +39,29 @@ template <class Value> struct Product : Operator {
   }
 
  private:
+  // Real floats whose exponents lie within MODERATE of zero need no flags, and no scaling until
+  // the end of the tile. Returns false, with nothing done, for any other tile.
+  template <class T> INLINE bool multiply_moderate(const T& tile) {
+    if constexpr (IS_FLOAT<Value> && PARTS<Value> == 1) {
+      constexpr bool SINGLE = sizeof(Value) == 4;
+      constexpr u32 MODERATE = 768 / TILE, FIELD = SINGLE ? 24 : 21, BIAS = SINGLE ? 127 : 1023;
+      Value x[TILE];
+      u32 most = 0;
+      UNROLL for (int j = 0; j < TILE; ++j) {
+        x[j] = tile.keeps(j) ? tile.value[j] : Value(1);
+        most = larger(most, 2 * leading_bits(x[j]) - ((BIAS - MODERATE) << FIELD));
+      }
+      if (most >= 2 * MODERATE << FIELD) return false;
+      // The product of two floats fits a double, and that of two doubles a Pair.
+      const auto term = [&](int j) { return SINGLE ? widen(x[j]) * widen(x[j + 1]) : widen(x[j]); };
+      UNROLL for (int j = 0; j < TILE; j += 2 << SINGLE)
+        fraction[0] = fraction[0] * Pair::product(term(j), term(j + 1 + SINGLE));
+      return true;
+    } else {
+      return false;
+    }
+  }
+
   static INLINE Product factor(Value x) {
     Product one = {};
     if constexpr (!IS_FLOAT<Value>) {

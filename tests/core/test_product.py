@@ -27,6 +27,31 @@ def test_floats(backend, dtype, axis):
         assert_within_an_ulp(backend(mg.prod, array, axis), exact("prod", array, axis))
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("size", [15, 16, 100, 1024, 2500])
+@pytest.mark.parametrize("odd", [1, -3, 2.0**-49, 2.0**100, 1e-44, -0.0, np.inf, np.nan])
+def test_ordinary_factors_around_an_odd_one(backend, dtype, size, odd):
+    """Runs of ordinary factors take a shorter way, and must join those that do not."""
+    array = ((1 + sample(dtype, (2, size)) / 8) * (-1) ** np.arange(size)).astype(dtype)
+    array[0, size // 2] = odd
+    keep = np.arange(size) % 7 != 3
+    for stat, where in ("prod", True), ("nanprod", True), ("prod", keep):
+        right = exact(stat, array if where is True else array[:, keep], 1)
+        found = backend(getattr(mg, stat), array, 1, where=where)
+        special = ~np.isfinite(right) | (right == 0)
+        assert_same(found[special], right[special])
+        assert_within_an_ulp(found[~special], right[~special])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("exponent", [47, 48, 49, 65])
+def test_long_runs_of_large_then_small_factors(backend, dtype, exponent):
+    large = np.nextafter(np.array(2.0**exponent, dtype), 0)
+    array = np.repeat(np.array([large, 2.0**-exponent], dtype), 1100)
+    for each in (array, array[::-1]):
+        assert_within_an_ulp(backend(mg.prod, each), exact("prod", each))
+
+
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_no_overflow_on_the_way(backend, strategy):
     array = np.repeat([2.0**1023, 5e-324, 2.0**51, 1], 3000)

@@ -6,7 +6,7 @@ import numpy as np
 
 from mgreduce.backends.cpu.rows import Rows
 from mgreduce.exact import pair
-from mgreduce.exact.compiled import compiled, inner
+from mgreduce.exact.compiled import borrowing, compiled, inner
 from mgreduce.exact.grid import DIGIT
 from mgreduce.reductions.operator import State
 from mgreduce.reductions.product import (
@@ -21,6 +21,11 @@ from mgreduce.reductions.product import (
     normalized,
     save,
 )
+
+# Real floats within this factor of 1 need no flags, and DEPTH of them in a row need no scaling.
+MODERATE, DEPTH = 2.0**48, 16
+# Such factors are dealt to running products of their own, which the compiler can vectorise.
+MOST_LANES = 64
 
 
 def product(operator: Product, rows: Rows) -> State:
@@ -44,6 +49,31 @@ def _factor(x: float, y: float) -> Running:
     return STARTED | flags, 0, (np.copysign(1.0, x), 0.0), (0.0, 0.0)
 
 
+@inner
+def _dealt(values: np.ndarray, keep: np.ndarray, skip_nan: bool, factors: np.ndarray) -> bool:
+    """Copies the values, with 1 for those left out or lacking. Returns whether all are moderate."""
+    flat, moderate = factors.reshape(-1), True
+    for i in range(len(values)):
+        left_out = (skip_nan and values[i] != values[i]) or (len(keep) and not keep[i])
+        flat[i] = x = 1.0 if left_out else np.float64(values[i])
+        moderate &= (abs(x) >= 1 / MODERATE) & (abs(x) < MODERATE)
+    flat[len(values) :] = 1
+    return moderate
+
+
+@borrowing
+def _multiply_lanes(high: np.ndarray, low: np.ndarray, factors: np.ndarray) -> int:
+    """Returns the sum of the exponents that it then takes out of the lanes."""
+    for step in range(DEPTH):
+        for k in range(len(high)):
+            high[k], low[k] = pair.times((high[k], low[k]), (factors[step, k], 0.0))
+    exponent = 0
+    for k in range(len(high)):
+        _, shift, (high[k], low[k]), _ = normalized((0, 0, (high[k], low[k]), (0.0, 0.0)))
+        exponent += shift
+    return exponent
+
+
 @compiled
 def _of_floats(
     real: np.ndarray,
@@ -53,12 +83,25 @@ def _of_floats(
     skip_nan: bool,
     words: np.ndarray,
 ) -> None:
+    length = real.shape[1]
+    lanes = 0 if is_complex else min(length // DEPTH, MOST_LANES)
+    stretch = DEPTH * lanes or length or 1
+    factors, high, low = np.empty((DEPTH, lanes)), np.empty(lanes), np.empty(lanes)
     for row in range(len(real)):
-        total = NO_FACTORS
-        for i in range(real.shape[1]):
-            x, y = np.float64(real[row, i]), np.float64(imaginary[row, i]) if is_complex else 0.0
-            if (keep.shape[1] == 0 or keep[row, i]) and (x == x or not skip_nan):
-                total = multiply(total, _factor(x, y), is_complex)
+        total, exponent, high[:], low[:] = NO_FACTORS, 0, 1, 0
+        for start in range(0, length, stretch):
+            stop = min(start + stretch, length)
+            if lanes and _dealt(real[row, start:stop], keep[row, start:stop], skip_nan, factors):
+                exponent += _multiply_lanes(high, low, factors)
+                continue
+            for i in range(start, stop):
+                x = np.float64(real[row, i])
+                y = np.float64(imaginary[row, i]) if is_complex else 0.0
+                if (keep.shape[1] == 0 or keep[row, i]) and (x == x or not skip_nan):
+                    total = multiply(total, _factor(x, y), is_complex)
+        for k in range(lanes):
+            of_lane = STARTED, 0 if k else exponent, (high[k], low[k]), (0.0, 0.0)
+            total = multiply(total, of_lane, is_complex)
         save(words[row], total)
 
 
