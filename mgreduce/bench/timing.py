@@ -1,6 +1,7 @@
 """Time calls, and measure the memory that they borrow."""
 
 import itertools
+import operator
 import statistics
 import time
 import tracemalloc
@@ -41,20 +42,37 @@ def time_calls(
 
     Runs follow one another, so a GPU call that does not wait hides its host-side work behind the
     last run's kernel. With `from_idle` the GPU is idle as each starts, so that work counts in full.
-    Each call has `rounds` turns, which share its time.
+    Each call has `rounds` turns, which share its time. With more than the usual, the drift from
+    round to round is taken out of the medians, though not out of the spreads.
     """
     clock = _with_events if options.on_gpu else _with_clock
     budget = BRIEF_SECONDS if options.on_gpu or options.quick else CPU_SECONDS
     first = {name: clock(call, 1)[0] for name, call in calls.items()}
-    runs: dict[str, list[float]] = {name: [] for name in calls if first[name] < SLOW * budget}
+    turns: dict[str, list[list[float]]] = {n: [] for n in calls if first[n] < SLOW * budget}
     # A turn's first run is its slowest, so a brief call that got shorter turns would seem slower.
     brief = [name for name in calls if first[name] < BRIEF_SHARE * budget]
     pace = first | {name: statistics.median(clock(calls[name], PACE_RUNS)) for name in brief}
-    for _, name in itertools.product(range(rounds), runs):
+    for _, name in itertools.product(range(rounds), turns):
         count = min(int(budget / rounds / max(pace[name], 1e-9)) + 1, MOST_IN_A_ROUND)
-        for together in [1] * count if from_idle else [count]:
-            runs[name] += clock(calls[name], together)
-    return {name: Timing.of(runs.get(name, [first[name]])) for name in calls}
+        batches = [1] * count if from_idle else [count]
+        turns[name].append([run for together in batches for run in clock(calls[name], together)])
+    runs = {name: list(itertools.chain(*each)) for name, each in turns.items()}
+    timings = {name: Timing.of(runs.get(name, [first[name]])) for name in calls}
+    steady = _without_drift(turns) if rounds > ROUNDS else {}
+    return timings | {name: timings[name]._replace(seconds=steady[name]) for name in steady}
+
+
+def _without_drift(turns: Mapping[str, Sequence[Sequence[float]]]) -> dict[str, float]:
+    """Each call's median share of a round, times the median round.
+
+    A host that flips between two speeds puts a plain median at either, by the luck of a few runs.
+    """
+    medians = {name: list(map(statistics.median, each)) for name, each in turns.items()}
+    rounds = [sum(each) for each in zip(*medians.values(), strict=True)]
+    return {
+        name: statistics.median(map(operator.truediv, each, rounds)) * statistics.median(rounds)
+        for name, each in medians.items()
+    }
 
 
 def _with_clock(call: Call, count: int) -> list[float]:

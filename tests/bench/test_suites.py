@@ -129,6 +129,15 @@ def test_calls_take_turns_and_a_slow_one_is_run_once(monkeypatch):
     assert timing.Timing.of([1, 3, 4, 5, 100]) == (4, 0.5)
 
 
+def test_a_host_that_changes_speed_midway_favours_no_call(monkeypatch):
+    # A first run of each, then five rounds. The host slows between the turns of the third.
+    slowness = iter([1, 1, *[1] * 5, *[2] * 5])
+    monkeypatch.setattr(timing, "_with_clock", lambda call, count: [call * next(slowness)] * count)
+    found = timing.time_calls({"a": 0.125, "b": 0.125}, Options("cpu"), rounds=5)
+    assert found["a"].seconds == found["b"].seconds == 0.1875
+    assert found["a"].spread == 1
+
+
 @pytest.mark.parametrize("packs", [1, 1023, 5000])
 def test_the_bandwidth_kernel_reads_everything(cuda, packs):
     words = np.random.default_rng(packs).integers(2**32, size=4 * packs, dtype=np.uint32)
