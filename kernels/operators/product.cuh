@@ -14,10 +14,11 @@ template <class Value> struct Product : Operator {
   template <class T, class Scratch> INLINE void add(const T& tile, Scratch&) {
     if (!tile.kept) return;
     if (!flags) flags = STARTED, fraction[0].high = 1;
-    // Factors lie between 2^-52 and 8, so a tile of them stays within the range of a double.
-    if (!multiply_moderate(tile))
+    if (!multiply_moderate(tile)) {
+      // These lie between 2^-52 and 8, so a tile of them stays within the range of a double.
       UNROLL for (int j = 0; j < TILE; ++j)
         if (tile.keeps(j)) multiply(factor(tile.value[j]));
+    }
     normalize();
   }
 

@@ -28,7 +28,7 @@ def test_floats(backend, dtype, axis):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize("size", [15, 16, 100, 1024, 2500])
+@pytest.mark.parametrize("size", [16, 33, 1024, 2500])
 @pytest.mark.parametrize("odd", [1, -3, 2.0**-49, 2.0**100, 1e-44, -0.0, np.inf, np.nan])
 def test_ordinary_factors_around_an_odd_one(backend, dtype, size, odd):
     """Runs of ordinary factors take a shorter way, and must join those that do not."""

@@ -84,7 +84,7 @@ def _of_floats(
     words: np.ndarray,
 ) -> None:
     length = real.shape[1]
-    lanes = 0 if is_complex else min(length // DEPTH, MOST_LANES)
+    lanes = 0 if is_complex or length < 2 * DEPTH else min(-(-length // DEPTH), MOST_LANES)
     stretch = DEPTH * lanes or length or 1
     factors, high, low = np.empty((DEPTH, lanes)), np.empty(lanes), np.empty(lanes)
     for row in range(len(real)):
