@@ -51,6 +51,7 @@ LOOPS: dict[type[Operator], Callable[[Any, Rows], State]] = {
 
 # A box costs tens of microseconds under the GIL, so it is as large as the caches allow.
 IN_PLACE_BYTES = 8 << 20
+READ_ONCE = 4  # times as much, where no cache is needed
 COLUMN_BYTES = 4 << 20  # these are read twice
 COPIED_BYTES = 1 << 20
 ALL_COPIES_BYTES = 6 << 20  # over all threads; a box may exist in two forms at once
@@ -136,10 +137,16 @@ def _copied_elements(piece: Piece, threads: int) -> int:
     return size // (working_dtype(dtype).itemsize * parts_of(dtype))
 
 
+def _in_place_elements(piece: Piece, request: Request) -> int:
+    _, *loops = (type(operator) for operator in request.operators)  # the first is the count
+    once = not request.skipna and loops in ([Sums], [Extremes], [ArgExtremes])
+    return IN_PLACE_BYTES * (READ_ONCE if once else 1) // piece.data.itemsize
+
+
 def _box_elements(piece: Piece, request: Request, threads: int) -> int:
     data, copied = piece.data, _copied_elements(piece, threads)
     if data.size > copied and is_ready(piece, request.indexed):
-        return max(copied, min(-(-data.size // threads), IN_PLACE_BYTES // data.itemsize))
+        return max(copied, min(-(-data.size // threads), _in_place_elements(piece, request)))
     if data.size > copied and columns.as_matrix(piece, request) is not None:
         return COLUMN_BYTES // data.itemsize
     return copied
@@ -148,7 +155,7 @@ def _box_elements(piece: Piece, request: Request, threads: int) -> int:
 def _boxes(piece: Piece, request: Request, threads: int, share: bool) -> list[Box]:
     limit = _box_elements(piece, request, threads)
     if not share and is_ready(piece, request.indexed):
-        limit = IN_PLACE_BYTES // piece.data.itemsize
+        limit = _in_place_elements(piece, request)
     elements = max(1, limit // math.prod(piece.output_shape))
     if columns.as_matrix(piece, request) is not None:
         elements = min(elements, BLOCK)
