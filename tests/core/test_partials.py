@@ -1,5 +1,6 @@
 """The laws of merging, and the form of a partial."""
 
+import itertools
 import pickle
 from fractions import Fraction
 
@@ -95,6 +96,20 @@ def test_sums_of_values_far_apart_keep_every_bit(cuda, dtype, kind):
         sums = [field.fraction(0) for field in found.states[-1][1:]]
         right = [sum(Fraction(x) ** power for x in part) for part in parts for power in powers]
         assert sorted(sums) == sorted(right)
+
+
+@pytest.mark.parametrize(("dtype", "scales"), [("f4", [-110, 0, 127]), ("f8", [-320, 0, 399])])
+def test_squares_keep_every_bit_around_the_limit_of_the_short_path(backend, dtype, scales):
+    """A rounded variance would hide a lost low bit, so this reads the sum of squares itself."""
+    significands = np.random.default_rng(0).uniform(1, 2, 40).astype(dtype)
+    full, request = np.nextafter(np.array(2, dtype), 0), request_for(dtype, ["var"])
+    for scale, spread in itertools.product(scales, range(20, 31)):
+        array = np.ldexp(np.append(np.full(2008, -full), significands), scale)
+        array[-40:] = np.ldexp(array[-40:], -spread)
+        found = partial_of(backend.put(array), request, device=backend.device)
+        right = 2008 * Fraction(float(array[0])) ** 2
+        right += sum(Fraction(x) ** 2 for x in array[-40:].tolist())
+        assert found.states[-1][2].fraction(0) == right
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)

@@ -139,7 +139,7 @@ def _copied_elements(piece: Piece, threads: int) -> int:
 
 def _in_place_elements(piece: Piece, request: Request) -> int:
     _, *loops = (type(operator) for operator in request.operators)  # the first is the count
-    once = not request.skipna and loops in ([Sums], [Extremes], [ArgExtremes])
+    once = not request.skipna and loops in ([Sums], [Moments], [Extremes], [ArgExtremes])
     return IN_PLACE_BYTES * (READ_ONCE if once else 1) // piece.data.itemsize
 
 

@@ -162,14 +162,43 @@ def _add(limbs: np.ndarray, x: np.ndarray, top: int, bottom: int, scratch: Any) 
 
 
 @borrowing
+def _add_shallow_squares(limbs: np.ndarray, x: np.ndarray, top: int) -> None:
+    """In one loop, if two levels hold the rounded squares. Two more take their errors."""
+    unit, error_unit = 2 * top - SPAN, 2 * top - ERROR_BELOW - SPAN
+    (first, zero1), (second, zero2) = sigma_of(unit), sigma_of(unit - STEP)
+    (third, zero3), (fourth, zero4) = sigma_of(error_unit), sigma_of(error_unit - STEP)
+    total1 = total2 = total3 = total4 = np.int64(0)
+    for i in range(x.size):
+        value = np.float64(x[i])
+        square = value * value
+        rounded = np.float64(square + first)
+        total1 += rounded.view(np.int64) - zero1
+        total2 += np.float64(square - (rounded - first) + second).view(np.int64) - zero2
+        if x.itemsize == 8:
+            error = fma(value, value, -square)
+            rounded = np.float64(error + third)
+            total3 += rounded.view(np.int64) - zero3
+            total4 += np.float64(error - (rounded - third) + fourth).view(np.int64) - zero4
+    deposit(limbs, total1, unit)
+    deposit(limbs, total2, unit - STEP)
+    if x.itemsize == 8:
+        deposit(limbs, total3, error_unit)
+        deposit(limbs, total4, error_unit - STEP)
+
+
+@borrowing
 def _add_squares(
     limbs: np.ndarray, x: np.ndarray, top: int, bottom: int, least: int, scratch: Any
 ) -> None:
     """As `_add`, for the squares of values that are zero or at least 2**least."""
+    rounded_bottom = max(2 * bottom, 2 * least - 52)
+    if 2 * top - SPAN - STEP <= rounded_bottom:  # the errors span fewer bits still
+        _add_shallow_squares(limbs, x, top)
+        return
     terms = scratch[_TERMS, : x.size]
     for i in range(x.size):
         terms[i] = np.float64(x[i]) * np.float64(x[i])
-    _add(limbs, terms, 2 * top, max(2 * bottom, 2 * least - 52), scratch)
+    _add(limbs, terms, 2 * top, rounded_bottom, scratch)
     if x.itemsize == 8:  # a square is then its rounded value plus an error
         for i in range(x.size):
             terms[i] = fma(x[i], x[i], -(x[i] * x[i]))
