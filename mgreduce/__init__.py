@@ -46,9 +46,9 @@ if TYPE_CHECKING:
     from mgreduce.api.scans import cummax, cummin, cumsum, nancumsum
     from mgreduce.api.summary import describe
     from mgreduce.api.weighted import average, dot, nanaverage, norm
+    from mgreduce.clusters.local import cluster
+    from mgreduce.clusters.submit import submit
     from mgreduce.files import open
-    from mgreduce.graph.cluster import cluster
-    from mgreduce.graph.submit import submit
 
 __all__ = [
     "Reduction",
@@ -114,8 +114,8 @@ _HOMES = {
     "api.summary": ("describe",),
     "api.weighted": ("average", "dot", "nanaverage", "norm"),
     "files": ("open",),
-    "graph.cluster": ("cluster",),
-    "graph.submit": ("submit",),
+    "clusters.local": ("cluster",),
+    "clusters.submit": ("submit",),
 }
 
 

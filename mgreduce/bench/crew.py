@@ -15,8 +15,8 @@ from mgreduce.backends.cpu.threads import core_count
 from mgreduce.backends.cuda.tuning import power_below
 from mgreduce.bench import machine
 from mgreduce.bench.options import Options
-from mgreduce.graph.cluster import cluster
-from mgreduce.graph.workers import Worker, summarize, survey
+from mgreduce.clusters.local import cluster
+from mgreduce.clusters.workers import Worker, summarize, survey
 
 T = TypeVar("T")
 

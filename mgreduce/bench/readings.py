@@ -14,7 +14,7 @@ from distributed import Client, wait
 
 from mgreduce.bench.answers import is_nearest
 from mgreduce.bench.machine import namespace
-from mgreduce.graph.host import on_host
+from mgreduce.clusters.host import on_host
 
 PERIOD = 10_007  # A prime, so that no chunk or tile lines up with it.
 

@@ -150,8 +150,8 @@ def _measured(
 
 def _device(device: str, suites: Sequence[str], client: Any) -> str:
     from mgreduce.backends.cuda.probe import gpu_problem
-    from mgreduce.graph.cluster import uses_gpus
-    from mgreduce.graph.workers import survey
+    from mgreduce.clusters.local import uses_gpus
+    from mgreduce.clusters.workers import survey
 
     if client is not None:
         on_gpu = device != "cpu" and all(worker.gpu for worker in survey(client).values())

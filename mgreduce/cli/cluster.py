@@ -32,8 +32,8 @@ def command(workers: int | None, device: str | None, scheduler_file: Path | None
 
     Its address is the only line on standard output. It listens on loopback only.
     """
-    from mgreduce.graph.cluster import cluster
-    from mgreduce.graph.workers import summarize, survey
+    from mgreduce.clusters.local import cluster
+    from mgreduce.clusters.workers import summarize, survey
 
     if scheduler_file is not None and not scheduler_file.parent.is_dir():
         raise click.UsageError(f"the folder {scheduler_file.parent} does not exist.")
@@ -62,7 +62,7 @@ def _may_replace(path: Path) -> bool:
 
 
 def _address_in(path: Path) -> str | None:
-    from mgreduce.graph.remote import scheduler_address
+    from mgreduce.clusters.remote import scheduler_address
 
     try:
         return scheduler_address(str(path))

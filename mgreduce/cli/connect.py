@@ -25,7 +25,7 @@ class Session:
 
     def compute(self, collection: Any, *, progress: bool) -> Any:
         """The NumPy values of any nested dicts and lists of Dask objects. Ctrl-C cancels."""
-        from mgreduce.graph.run import run_on_cluster, run_on_threads
+        from mgreduce.clusters.run import run_on_cluster, run_on_threads
 
         shown = progress and sys.stderr.isatty()
         with _progress_bar() if shown else contextlib.nullcontext() as on_progress:
@@ -50,8 +50,8 @@ def connect(
         with quiet_client(scheduler) as client:
             yield _checked_session(client, on_gpus, paths)
     elif workers is not None:
-        from mgreduce.graph.cluster import cluster
-        from mgreduce.graph.workers import summarize, survey
+        from mgreduce.clusters.local import cluster
+        from mgreduce.clusters.workers import summarize, survey
 
         with cluster(workers, device="cuda" if on_gpus else "cpu") as client:
             yield Session(summarize(survey(client), use_gpus=on_gpus), client)
@@ -64,7 +64,7 @@ def quiet_client(scheduler: str) -> Iterator["Client"]:
     """A client of a running scheduler, without the log lines that repeat our own errors."""
     from distributed.utils import silence_logging_cmgr
 
-    from mgreduce.graph.remote import attach
+    from mgreduce.clusters.remote import attach
 
     # Tornado has no handler, so its warnings about TLS would go straight to standard error.
     logging.getLogger("tornado").addHandler(logging.NullHandler())
@@ -73,8 +73,8 @@ def quiet_client(scheduler: str) -> Iterator["Client"]:
 
 
 def _checked_session(client: "Client", on_gpus: bool, paths: Sequence[str]) -> Session:
-    from mgreduce.graph import workers
-    from mgreduce.graph.remote import wait_for_a_worker
+    from mgreduce.clusters import workers
+    from mgreduce.clusters.remote import wait_for_a_worker
 
     wait_for_a_worker(client)
     workers.require_workers(client)

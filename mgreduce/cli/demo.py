@@ -47,7 +47,7 @@ def command(workers: int | None, device: str | None) -> None:
     from mgreduce.backends.cuda import probe
     from mgreduce.bench.crew import require_peer
     from mgreduce.bench.readings import Readings
-    from mgreduce.graph.cluster import uses_gpus
+    from mgreduce.clusters.local import uses_gpus
 
     require_peer()
     on_gpu = uses_gpus(device)

@@ -131,7 +131,7 @@ def _cluster_findings(scheduler: str) -> Iterator[Finding]:
     from dask.utils import format_bytes
 
     from mgreduce.cli.connect import quiet_client
-    from mgreduce.graph import workers
+    from mgreduce.clusters import workers
 
     with quiet_client(scheduler) as client:
         problems, found = workers.installation_problems(client), workers.survey(client)

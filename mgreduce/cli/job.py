@@ -41,6 +41,7 @@ class Job:
     device: str | None
     strategy: str | None
     missing: Sequence[str]
+    valid_range: bool
     delimiter: str | None
     decimal: str | None
     header: bool | None
@@ -102,6 +103,7 @@ class Job:
             self.encoding,
             chunk_bytes,
             lambda tasks: session.compute(tasks, progress=True),
+            self.valid_range,
         )
 
     def _question(self, dataset: Dataset) -> Question:

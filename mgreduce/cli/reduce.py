@@ -100,6 +100,11 @@ Examples:
     metavar="VALUE",
     help="A further number or word that marks missing data; may be repeated.",
 )
+@click.option(
+    "--valid-range/--no-valid-range",
+    default=True,
+    help="Whether values outside a variable's valid_range are missing. Default: they are.",
+)
 @click.option("--delimiter", metavar="CHAR", help="Text: what separates cells; or tab, or space.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="Text: the decimal mark.")
 @click.option(

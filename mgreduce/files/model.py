@@ -34,6 +34,7 @@ class Options:
     # Text alone needs these two when it is opened, for it is cut up and surveyed then.
     chunk_bytes: int | None = None
     compute: Callable[[list[Any]], Sequence[Any]] = _compute
+    valid_range: bool = True
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,7 @@ import dask.array as da
 from dask.core import flatten
 from distributed import Client, Future, stealing
 
-from mgreduce.graph.workers import ask
+from mgreduce.clusters.workers import ask
 
 # Dask loads all of a task's inputs at once, even spilled ones. Spilling begins at 0.6 of a
 # worker's memory, and the worker pauses at 0.8.

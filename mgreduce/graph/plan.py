@@ -61,7 +61,7 @@ def fitting_fan_in(partial_bytes: int) -> Any:
 def ready_client() -> Any:
     """The current client, if there is one, after checking that its workers can do our tasks."""
     if client := _current_client():
-        from mgreduce.graph.workers import require_workers
+        from mgreduce.clusters.workers import require_workers
 
         require_workers(client)
     return client

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from mgreduce.bench import crew, results
 from mgreduce.bench.readings import Readings
 from mgreduce.cli import main
-from mgreduce.graph.workers import Worker
+from mgreduce.clusters.workers import Worker
 from tests.oracle import assert_same
 
 

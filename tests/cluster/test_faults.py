@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.graph.run import run_on_cluster
+from mgreduce.clusters.run import run_on_cluster
 from tests.cluster.processes import DASK, ON_LOOPBACK, address_in, running, wait_until
 from tests.cluster.samples import SUM, VALUES, holdings, lazy, spread
 from tests.oracle import assert_same

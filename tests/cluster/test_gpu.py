@@ -12,7 +12,7 @@ import pytest
 import mgreduce as mg
 from mgreduce.backends import gpu_available, to_host
 from mgreduce.backends.cuda import probe
-from mgreduce.graph.workers import summarize, survey
+from mgreduce.clusters.workers import summarize, survey
 from tests.cluster.processes import (
     DASK,
     DEPLOY,

@@ -4,7 +4,7 @@ import distributed
 import pytest
 
 import mgreduce as mg
-from mgreduce.graph.cluster import LOOPBACK
+from mgreduce.clusters.local import LOOPBACK
 from tests.cluster.processes import DASK, ON_LOOPBACK, running
 from tests.cluster.samples import batches, tiled
 from tests.oracle import assert_same

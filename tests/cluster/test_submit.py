@@ -13,7 +13,7 @@ import pytest
 
 import mgreduce as mg
 from mgreduce.backends import gpu_available
-from mgreduce.graph.run import run_on_cluster
+from mgreduce.clusters.run import run_on_cluster
 from tests.cluster.processes import MGREDUCE, listening_hosts, run, wait_until
 from tests.cluster.samples import SUM, VALUES, lazy
 from tests.oracle import assert_same

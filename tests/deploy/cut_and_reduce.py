@@ -10,7 +10,7 @@ import sys
 import distributed
 
 import mgreduce as mg
-from mgreduce.graph.run import run_on_cluster
+from mgreduce.clusters.run import run_on_cluster
 from tests.cluster.processes import PATIENCE
 from tests.cluster.samples import spread
 

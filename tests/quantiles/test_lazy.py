@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.graph.cluster import LOOPBACK
+from mgreduce.clusters.local import LOOPBACK
 from tests.cluster.samples import batches
 from tests.lazy.support import Counted, lazily, no_computing, with_unknown_sizes
 from tests.oracle import assert_same

@@ -75,7 +75,7 @@ def _start(workers: int | None, on_gpus: bool) -> LocalCluster:
         if not on_gpus:
             return LocalCluster(n_workers=workers, **options)
         try:
-            from mgreduce.graph.gpu_cluster import GPUCluster
+            from mgreduce.clusters.gpu_cluster import GPUCluster
         except ImportError as error:
             raise ImportError(
                 f"GPU workers need dask-cuda, which failed to load ({error}); "

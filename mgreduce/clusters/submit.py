@@ -9,9 +9,9 @@ import dask
 from dask.base import unpack_collections
 from distributed import Client, Future, get_client, worker_client
 
-from mgreduce.graph.host import on_host
-from mgreduce.graph.watchdog import watch
-from mgreduce.graph.workers import require_workers
+from mgreduce.clusters.host import on_host
+from mgreduce.clusters.watchdog import watch
+from mgreduce.clusters.workers import require_workers
 
 
 def submit(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future:

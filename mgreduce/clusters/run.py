@@ -8,7 +8,7 @@ import dask
 import dask.threaded
 from dask.callbacks import Callback
 
-from mgreduce.graph.host import on_host
+from mgreduce.clusters.host import on_host
 
 if TYPE_CHECKING:  # Imported late: it takes half a second, and threads do without it.
     from distributed import Client, Future
@@ -34,8 +34,8 @@ def run_on_cluster(client: "Client", collection: Any, on_progress: OnProgress | 
     from distributed import KilledWorker
     from distributed.client import FutureCancelledError
 
-    from mgreduce.graph.submit import submit_collection
-    from mgreduce.graph.workers import installation_problems
+    from mgreduce.clusters.submit import submit_collection
+    from mgreduce.clusters.workers import installation_problems
 
     future = submit_collection(client, collection)
     try:

@@ -1,0 +1,1 @@
+"""Start, reach, check and watch Dask clusters, and submit work to them."""
