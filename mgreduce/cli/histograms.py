@@ -39,7 +39,6 @@ def answer(
         spans, found = session.compute((spans, lazy), progress=True)
     histograms = []
     for task, span, (counts, edges) in zip(tasks, spans, found, strict=True):
-        remarks += task.doubts(span)
         if span[formulas.USED] and (span["min"] < edges[0] or span["max"] > edges[-1]):
             remarks.append(
                 f"{task.variable.name}: it runs from {span['min']!s} to {span['max']!s}, "

@@ -56,19 +56,13 @@ class Task:
 
     @property
     def needed(self) -> tuple[str, ...]:
-        """What to compute besides quantiles: also what the notes rest on."""
-        extremes = ("min", "max") if self.variable.doubts else ()
-        others = (stat for stat in self.stats if stat not in self.quantiles)
-        return tuple(dict.fromkeys((*others, *extremes)))
+        """What to compute besides quantiles."""
+        return tuple(dict.fromkeys(stat for stat in self.stats if stat not in self.quantiles))
 
     @property
     def length(self) -> int:
         """How many elements go into each output, or into all of its groups."""
         return math.prod(self.variable.shape[axis] for axis in self.axes)
-
-    def doubts(self, values: dict[str, Any]) -> list[str]:
-        arisen = (d for d in self.variable.doubts if d.arises(values["min"], values["max"]))
-        return list(dict.fromkeys(f"{self.variable.name}: {doubt.note}" for doubt in arisen))
 
 
 def plan(question: Question, dataset: Dataset) -> tuple[list[Task], list[str]]:

@@ -31,7 +31,6 @@ def answer(
         # NumPy's warnings of empty slices say nothing that the column of missing values does not.
         warnings.simplefilter("ignore", RuntimeWarning)
         pairs = list(zip(tasks, work.despite_overflow(tasks, remarks), strict=True))
-    remarks += [note for task, values in pairs for note in task.doubts(values)]
     return [work.result(*pair) for pair in pairs]
 
 

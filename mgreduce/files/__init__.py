@@ -25,6 +25,7 @@ def open(
     *,
     chunks: Any = None,
     missing: Any = (),
+    valid_range: bool = True,
     delimiter: str | None = None,
     decimal: str | None = None,
     header: bool | None = None,
@@ -37,13 +38,14 @@ def open(
     `path` is a path, a glob or an fsspec URL, or a list of them. `var` is needed if there are
     several numeric variables. `chunks` is a size such as "64MiB", or lengths as Dask takes them,
     also by dimension name. Missing values are NaN, or masked among integers; `missing` names more
-    of them. The other keywords settle how text is read, as the command's flags of those names do.
+    of them, and `valid_range=False` keeps the values outside a variable's valid range. The other
+    keywords settle how text is read, as the command's flags of those names do.
     """
     is_one = isinstance(missing, str) or not isinstance(missing, Iterable)
     markers = tuple(map(str, [missing] if is_one else missing))
     chunking = Chunking(chunks)
     text = (delimiter, decimal, header, skip_rows, skip_footer, encoding)
-    options = Options(markers, *text, chunking.given_bytes)
+    options = Options(markers, *text, chunking.given_bytes, valid_range=valid_range)
     dataset = read_dataset(locate(path), options)
     found = selection.data_variables(dataset) if var is None else [selection.named(dataset, var)]
     if len(found) > 1:

@@ -114,7 +114,6 @@ def joined(parts: list[Part], axis: int | None) -> Variable:
         build=functools.partial(_concatenate, parts, axis, dtype),
         skip=first.skip if all(part.variable.skip for part in parts) else None,
         notes=tuple(dict.fromkeys(notes)),
-        doubts=tuple(dict.fromkeys(doubt for part in parts for doubt in part.variable.doubts)),
         joined=dims[axis or 0],
     )
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.files.doubts import POSSIBLE_FILL
-from mgreduce.files.model import Variable
+from mgreduce.files.model import Options, Variable
+from mgreduce.files.valid_range import RANGE_ATTRS
 
 # An attribute that names other variables, and what that makes them.
 _ROLES = {
@@ -26,33 +26,25 @@ _DEFAULT_FILLS = {
     "i8": -9223372036854775806,
     "u8": 18446744073709551614,
 }
-_POSSIBLE_FILLS = {"i2": -32767, "u2": 65535, "u4": 4294967295}  # Instruments record these too.
+# Instruments record these too, so they only stand in for a valid range that is not declared.
+_SMALL_DEFAULT_FILLS = {"i2": -32767, "u2": 65535, "u4": 4294967295}
 
 
-def plain_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """Attributes with text as `str`, and single values not wrapped in arrays."""
-    return {key: _plain(value) for key, value in attrs.items()}
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray) and value.size == 1:
-        value = value.ravel()[0]
-    if isinstance(value, str):
-        value = value.encode(errors="surrogateescape")
-    if not isinstance(value, bytes):
-        return value
-    try:
-        return value.decode()
-    except UnicodeDecodeError:
-        return value.decode("latin-1")
-
-
-def with_default_fill(attrs: dict[str, Any], dtype: np.dtype) -> dict[str, Any]:
-    if "_FillValue" in attrs or "_Unsigned" in attrs:
+def attrs_in_force(
+    attrs: dict[str, Any], name: str, dims: tuple[str, ...], options: Options
+) -> dict[str, Any]:
+    """Without the valid range if it is turned off, or is a coordinate's, which CF gives no gaps."""
+    if options.valid_range and dims != (_leaf(name),):
         return attrs
-    if fill := _DEFAULT_FILLS.get(dtype.str[1:]):
-        return {**attrs, "_FillValue": fill}
-    return {**attrs, POSSIBLE_FILL: _POSSIBLE_FILLS.get(dtype.str[1:])}
+    return {key: value for key, value in attrs.items() if key not in RANGE_ATTRS}
+
+
+def with_default_fill(attrs: dict[str, Any], dtype: np.dtype, options: Options) -> dict[str, Any]:
+    """With the `_FillValue` that netCDF implies where none is declared. Bytes have none."""
+    has_range = "valid_range" in attrs or {"valid_min", "valid_max"} <= attrs.keys()
+    small = _SMALL_DEFAULT_FILLS if options.valid_range and not has_range else {}
+    fill = (_DEFAULT_FILLS | small).get(dtype.str[1:])
+    return attrs if fill is None else {"_FillValue": fill, **attrs}
 
 
 def note_fill(variable: Variable, fill: Any, missing: Iterable[str]) -> Variable:

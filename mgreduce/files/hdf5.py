@@ -16,8 +16,9 @@ import h5py
 import numpy as np
 
 from mgreduce.files import deflated
+from mgreduce.files.attributes import plain_attrs
 from mgreduce.files.chunking import Storage
-from mgreduce.files.conventions import assign_roles, note_fill, plain_attrs, with_default_fill
+from mgreduce.files.conventions import assign_roles, attrs_in_force, note_fill, with_default_fill
 from mgreduce.files.errors import FileError
 from mgreduce.files.model import Dataset, Options, Variable, default_dims, unreadable
 from mgreduce.files.source import Source
@@ -83,11 +84,11 @@ def _variables(
         problem = f"{source.name}: {name!r} is made from {absent}, which is not there"
         yield Variable(name, problem=problem)
         return
-    attrs = _attrs(array)
-    if _is_netcdf(array):
-        attrs = with_default_fill(attrs, array.dtype)
     dtype, extra = array.dtype.base, array.dtype.shape
     dims = _dims(array) + default_dims(array.ndim + len(extra))[array.ndim :]
+    attrs = attrs_in_force(_attrs(array), name, dims, options)
+    if _is_netcdf(array):
+        attrs = with_default_fill(attrs, array.dtype, options)
     storage = Storage(dtype.itemsize, (array.chunks or (1,) * array.ndim) + extra)
     read_box = _reader(source, path, array)
     stored = Stored(source, name, dims, array.shape + extra, dtype, read_box, storage, attrs)

@@ -9,7 +9,6 @@ import dask.array as da
 import numpy as np
 
 from mgreduce.files.chunking import Chunking
-from mgreduce.files.doubts import Doubt
 from mgreduce.files.errors import FileError
 
 UNNAMED = "data"  # The variable of a format that stores one array and no name.
@@ -49,7 +48,6 @@ class Variable:
     problem: object = None  # Its str says why it cannot be read; raised only if it is wanted.
     is_coordinate: bool = False
     notes: tuple[str, ...] = ()  # What the user should know of how it is read.
-    doubts: tuple[Doubt, ...] = ()  # Notes that are due only if certain values occur.
     text: Callable[[Chunking], da.Array] | None = None  # Its cells as written, to label groups.
     is_code: bool = False  # Whether its numbers have leading zeros, which a label must keep.
     joined: str | None = None  # The dimension along which it continues from file to file.

@@ -8,8 +8,9 @@ from typing import IO, Any
 import numpy as np
 from scipy.io import netcdf_file
 
+from mgreduce.files.attributes import decode_text, plain_attrs
 from mgreduce.files.chunking import Storage
-from mgreduce.files.conventions import assign_roles, plain_attrs, with_default_fill
+from mgreduce.files.conventions import assign_roles, attrs_in_force, with_default_fill
 from mgreduce.files.errors import FileError
 from mgreduce.files.model import Dataset, Options
 from mgreduce.files.source import Source
@@ -43,8 +44,8 @@ def read(source: Source, options: Options) -> Dataset:
             raise FileError(
                 f"{source.name}: truncated or corrupt: it does not hold what its header describes"
             ) from error
-        arrays = [_describe(source, name, array) for name, array in file.variables.items()]
-        growing = frozenset(dim for dim, length in file.dimensions.items() if length is None)
+        arrays = [_describe(source, *item, options) for item in file.variables.items()]
+        growing = frozenset(_name(dim) for dim, length in file.dimensions.items() if length is None)
         attrs = _attrs(file)
         file.close()
     variables = [v for stored in arrays for v in variables_of(stored, options.missing)]
@@ -65,28 +66,27 @@ def _mappable(source: Source) -> Iterator[IO[bytes]]:
         yield copy
 
 
-def _describe(source: Source, name: str, array: Any) -> Stored:
+def _describe(source: Source, name: str, array: Any, options: Options) -> Stored:
     data = whole_file = array.data
     while isinstance(whole_file.base, np.ndarray):
         whole_file = whole_file.base
     offset = data.ctypes.data - whole_file.ctypes.data
     # A record variable is interleaved with the others, so reading it passes over them too.
     spacing = data.strides[0] * len(data) // data.size if data.ndim and data.size else 0
+    name, dims = _name(name), tuple(map(_name, array.dimensions))
+    attrs = attrs_in_force(_attrs(array), name, dims, options)
     return Stored(
         source,
-        _from_latin1(name),
-        tuple(_from_latin1(dim) for dim in array.dimensions),
+        name,
+        dims,
         data.shape,
         data.dtype,
         Strided(source, offset, data.dtype, data.strides),
         Storage(max(data.itemsize, spacing)),
-        with_default_fill(_attrs(array), data.dtype),
+        with_default_fill(attrs, data.dtype, options),
     )
 
 
-def _from_latin1(name: str) -> str:
+def _name(name: str) -> str:
     """The format's names are UTF-8, which SciPy decodes as Latin-1."""
-    try:
-        return name.encode("latin-1").decode()
-    except UnicodeDecodeError:
-        return name
+    return decode_text(name.encode("latin-1"))

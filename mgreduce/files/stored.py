@@ -11,7 +11,6 @@ from dask.tokenize import tokenize
 
 from mgreduce.files.chunking import MAX_CHUNKS, Chunking, Storage, chunk_count, plan
 from mgreduce.files.decoding import PACKING_ATTRS, Decoding, are_dates, decoding_for
-from mgreduce.files.doubts import doubts_about
 from mgreduce.files.errors import FileError, reading
 from mgreduce.files.model import Variable, unreadable
 from mgreduce.files.source import Source
@@ -53,7 +52,12 @@ def variables_of(stored: Stored, missing: Sequence[Any]) -> Iterator[Variable]:
     elif any(np.size(stored.attrs.get(key, 0)) != 1 for key in ("scale_factor", "add_offset")):
         yield unreadable(stored.source.name, stored.name, "not one scale or offset, but a list")
     else:
-        decoding = decoding_for(stored.dtype, stored.attrs, missing)
+        where = f"{stored.source.name}: {stored.name!r}"
+        try:
+            decoding = decoding_for(stored.dtype, stored.attrs, missing, where)
+        except ValueError as error:  # Kept for later: the user may not want this variable.
+            yield Variable(stored.name, stored.dims, stored.shape, problem=f"{where}: {error}")
+            return
         yield Variable(
             stored.name,
             stored.dims,
@@ -62,7 +66,6 @@ def variables_of(stored: Stored, missing: Sequence[Any]) -> Iterator[Variable]:
             {key: value for key, value in stored.attrs.items() if key not in PACKING_ATTRS},
             functools.partial(_lazy_array, stored, decoding),
             skip="times" if stored.dtype.kind in "mM" or are_dates(stored.attrs) else None,
-            doubts=doubts_about(stored.attrs, decoding),
         )
 
 
@@ -133,7 +136,8 @@ class _Reader:
 
     def empty(self, shape: tuple[int, ...]) -> np.ndarray:
         array = np.zeros(shape, self.dtype)
-        return np.ma.masked_array(array) if self._stored.masks or self._decoding.masks else array
+        masks = (self._stored.masks and self.dtype.kind not in "fc") or self._decoding.masks
+        return np.ma.masked_array(array) if masks else array
 
     def __getitem__(self, key: Any) -> np.ndarray:
         box, within = _split_key(key if isinstance(key, tuple) else (key,), self.shape)

@@ -14,7 +14,7 @@ import numpy as np
 import zarr
 
 from mgreduce.files.chunking import Storage
-from mgreduce.files.conventions import assign_roles, note_fill
+from mgreduce.files.conventions import assign_roles, attrs_in_force, note_fill
 from mgreduce.files.model import UNNAMED, Dataset, Options, Variable, default_dims, unreadable
 from mgreduce.files.source import Source, filesystem_of
 from mgreduce.files.stored import Box, Stored, variables_of
@@ -72,6 +72,7 @@ def _variables(source: Source, name: str, array: Any, options: Options) -> Itera
     attrs = _attrs(array)
     named = metadata.get("dimension_names") or attrs.pop(_DIMS, None) or [None] * array.ndim
     dims = tuple(a or b for a, b in zip(named, default_dims(array.ndim), strict=True))
+    attrs = attrs_in_force(attrs, name, dims, options)
     storage = Storage(
         array.dtype.itemsize, array.chunks, best_bytes=None if source.is_url else _BEST_BYTES
     )

@@ -285,7 +285,7 @@ def test_version_and_completion():
 
 
 @pytest.mark.parametrize("kind", ["NETCDF3_CLASSIC", "NETCDF4"])
-def test_values_that_may_be_meant_as_missing_are_pointed_out(kind):
+def test_default_fills_and_invalid_values_are_missing(kind):
     netcdf = pytest.importorskip("netCDF4")
     with netcdf.Dataset("a.nc", "w", format=kind) as file:
         file.createDimension("n", 3)
@@ -295,12 +295,14 @@ def test_values_that_may_be_meant_as_missing_are_pointed_out(kind):
         for name, values in {"wild": [1, 2, -999], "tame": [0, 2, 10]}.items():
             file.createVariable(name, "f4", "n").valid_range = np.float32([0, 10])
             file[name][:] = values
-    notes = invoke("a.nc", "--stat", "sum", "--json").stderr.splitlines()
-    assert [note.split(": ")[2] for note in notes] == ["gap", "wild"]
-    assert "--missing=-32767" in notes[0]
-    settled = invoke("a.nc", "--stat", "sum", "--json", "--missing=-32767", "--missing=-999")
-    sums = {name: stats["sum"] for name, stats in json.loads(settled.stdout).items()}
-    assert (sums, settled.stderr) == ({"gap": 4, "full": 3, "wild": 3, "tame": 12}, "")
+
+    def sums(*flags):
+        result = invoke("a.nc", "--stat", "sum", "--json", *flags)
+        assert result.stderr == ""
+        return {name: stats["sum"] for name, stats in json.loads(result.stdout).items()}
+
+    assert sums() == {"gap": 4, "full": 3, "wild": 3, "tame": 12}
+    assert sums("--no-valid-range") == {"gap": 4 - 32767 / 2, "full": 3, "wild": -996, "tame": 12}
 
 
 def test_advice_is_for_the_command_line():
