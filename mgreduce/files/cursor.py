@@ -1,9 +1,8 @@
-"""A file object over bytes that are read by offset."""
+"""File objects: one over bytes that are read by offset, and one that ends with a check."""
 
 import io
-from typing import IO, Any, Protocol
-
-_BUFFER = 1 << 18  # Libraries make many small reads, and each may be a request to a server.
+from collections.abc import Callable
+from typing import Any, Protocol
 
 
 class Shared(Protocol):
@@ -12,11 +11,20 @@ class Shared(Protocol):
     def read_into(self, offset: int, buffer: Any) -> int: ...
 
 
-def open_shared(shared: Shared) -> IO[bytes]:
-    return io.BufferedReader(_Cursor(shared), _BUFFER)
+class CheckedReader(io.BufferedReader):
+    """Calls `check` at the end of its `with` block. The check's error replaces any other."""
+
+    def __init__(self, raw: io.RawIOBase, buffer_size: int, check: Callable[[], None]) -> None:
+        super().__init__(raw, buffer_size)
+        self._check = check
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        self.close()
+        if error is None or isinstance(error, Exception):
+            self._check()
 
 
-class _Cursor(io.RawIOBase):
+class Cursor(io.RawIOBase):
     """One reader's position in bytes that many may read at once."""
 
     def __init__(self, shared: Shared) -> None:

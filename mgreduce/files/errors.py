@@ -1,11 +1,17 @@
 """Failures that name their file, whichever library raised them."""
 
 import contextlib
+import errno
 import importlib
+import os
 from collections.abc import Iterator
 from types import ModuleType
 
 _NAMED_ALREADY = (FileNotFoundError, PermissionError)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_FROM_DAMAGE = (errno.EINVAL, errno.EOVERFLOW)  # What the system says to an absurd offset.
+# HDF5 also marks a file that is being written, and for that has no error number.
+_MARKED_BY_WRITER = "already open for write"
 
 
 class FileError(ValueError):
@@ -26,7 +32,7 @@ class NoRowsError(FileError):
 
 @contextlib.contextmanager
 def reading(name: str, what: str = "the file") -> Iterator[None]:
-    """Blame the file for whatever fails within: on damage, parsers raise errors of every type."""
+    """Name the file in whatever fails within: on damage, parsers raise errors of every type."""
     try:
         yield
     except (FileError, ImportError, MemoryError):
@@ -34,9 +40,32 @@ def reading(name: str, what: str = "the file") -> Iterator[None]:
     except Exception as error:
         if isinstance(error, _NAMED_ALREADY) and error.filename:
             raise
-        cause = " ".join(str(error).split())[:300] or type(error).__name__
-        message = f"{name}: cannot read {what}, which may be truncated or corrupt ({cause})"
-        raise FileError(message) from error
+        raise FileError(f"{name}: {_failure(error, what)}") from error
+
+
+def _failure(error: Exception, what: str) -> str:
+    code = error.errno if isinstance(error, OSError) else None
+    if isinstance(error, BlockingIOError) or _MARKED_BY_WRITER in str(error):
+        return "locked by a program that is writing it; read it once that has closed it"
+    if code in _NO_ROOM:  # Reading writes nowhere else.
+        return (
+            f"no room for a temporary copy ({os.strerror(code)}); "
+            "make room in TMPDIR, or set it to another folder"
+        )
+    if code and code in errno.errorcode and code not in _FROM_DAMAGE:
+        return f"cannot read {what}: {os.strerror(code)}"
+    cause = one_line(str(error)) or type(error).__name__
+    return f"cannot read {what}, which may be truncated or corrupt ({cause})"
+
+
+def one_line(message: str) -> str:
+    return " ".join(message.split())[:300]
+
+
+def changed(name: str) -> FileError:
+    return FileError(
+        f"{name}: it has changed since it was opened; open it again once it is no longer written"
+    )
 
 
 def truncated(name: str, needed: int, held: int) -> FileError:

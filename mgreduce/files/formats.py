@@ -53,7 +53,7 @@ _BINARY_SUFFIXES = (".npy", ".npz", ".nc", ".nc4", ".h5", ".hdf5", ".parquet", "
 
 
 def read(source: Source, options: Options) -> Dataset:
-    with reading(source.name):
+    with reading(source.name), source.unchanged():
         source, kind = _identify(source)
         if kind is not TEXT:
             _refuse_text_options(source, options)
@@ -88,7 +88,7 @@ def _by_signature(source: Source, head: bytes) -> Format:
     for signature, reason in _REFUSED.items():
         if re.match(signature, head.removeprefix(codecs.BOM_UTF8)):
             raise FileError(f"{source.name}: {reason}")
-    suffix = pathlib.PurePath(source.name).suffix.lower()
+    suffix = pathlib.PurePath(source.name.removesuffix("?***")).suffix.lower()
     if suffix in _BINARY_SUFFIXES:
         raise FileError(f"{source.name}: corrupt, or not a {suffix} file: it starts {head[:12]!r}")
     return TEXT
@@ -107,7 +107,7 @@ def _identify_zip(source: Source) -> tuple[Source, Format]:
         raise FileError(f"{source.name}: {_SPREADSHEET}")
     raise FileError(
         f"{source.name}: an archive of {len(names)} files; "
-        f"name those to read, as in 'zip://*.csv::{source.path}'"
+        f"name those to read, as in 'zip://*.csv::{source.name if source.is_url else source.path}'"
     )
 
 

@@ -7,13 +7,17 @@ import re
 import stat
 from collections.abc import Iterable
 
+from mgreduce.files import remote
 from mgreduce.files.errors import FileError
-from mgreduce.files.source import Source, filesystem_of, is_url
+from mgreduce.files.redaction import redacted_url
+from mgreduce.files.remote import is_url, is_web
+from mgreduce.files.source import Source
+from mgreduce.files.table_logs import refuse_logged
+from mgreduce.files.version import Version, local_version
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray", ".zmetadata")
-_STAMP_FIELDS = ("size", "mtime", "created", "updated", "LastModified", "ETag", "etag")
 
 
 def locate(paths: Paths) -> list[Source]:
@@ -26,33 +30,30 @@ def locate(paths: Paths) -> list[Source]:
 
 
 def _expand(pattern: str) -> list[str]:
-    pattern = pattern.removeprefix("file://")
-    if is_url(pattern):
-        return _expand_url(pattern)
-    pattern = os.path.expanduser(pattern)
-    if os.path.lexists(pattern) or not glob.has_magic(pattern):
+    pattern = os.path.expanduser(pattern.removeprefix("file://"))
+    if not _is_pattern(pattern):
         return [pattern]
-    return _in_order(pattern, glob.glob(pattern, recursive=True))
+    if not (names := _matches(pattern)):
+        raise FileNotFoundError(errno.ENOENT, "no file matches this pattern", _shown(pattern))
+    _refuse_logged(pattern, os.path.dirname(re.split(r"[*?\[]", pattern)[0]), names)
+    return names
 
 
-def _expand_url(url: str) -> list[str]:
-    first, chained, rest = url.partition("::")
+def _is_pattern(name: str) -> bool:
+    if not is_url(name):
+        return glob.has_magic(name) and not os.path.lexists(name)
+    first = name.partition("::")[0]
     # On the web, a question mark starts the query.
-    if not ("*" in first.partition("?")[0] if _is_web(first) else glob.has_magic(first)):
-        return [url]
-    filesystem, path = filesystem_of(url)
-    matches = [filesystem.unstrip_protocol(match) for match in filesystem.glob(path)]
-    return _in_order(url, [match + chained + rest for match in matches])
+    return "*" in first.partition("?")[0] if is_web(first) else glob.has_magic(first)
 
 
-def _in_order(pattern: str, names: list[str]) -> list[str]:
-    if not names:
-        raise FileNotFoundError(errno.ENOENT, "no file matches this pattern", pattern)
+def _matches(pattern: str) -> list[str]:
+    names = remote.glob(pattern) if is_url(pattern) else glob.glob(pattern, recursive=True)
     return sorted(names, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(32), name))
 
 
-def _is_web(url: str) -> bool:
-    return url.startswith(("http://", "https://"))
+def _shown(name: str) -> str:
+    return redacted_url(name) if is_url(name) else name
 
 
 def _source(name: str) -> Source:
@@ -60,61 +61,79 @@ def _source(name: str) -> Source:
         return _remote(name)
     if name == "-" and not os.path.exists(name):
         raise FileError("-: standard input cannot be read in parts; save it to a file")
-    status = os.stat(name)
-    is_folder = stat.S_ISDIR(status.st_mode)
-    if not is_folder and not stat.S_ISREG(status.st_mode):
+    mode = os.stat(name).st_mode
+    if stat.S_ISDIR(mode):
+        return Source(os.path.realpath(name), name, "", is_folder=True)
+    if not stat.S_ISREG(mode):
         raise FileError(f"{name}: a pipe or device cannot be read in parts; save it to a file")
-    stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ino}"
-    return Source(os.path.realpath(name), name, stamp, is_folder)
+    version = local_version(name)
+    version.settle()
+    return Source(os.path.realpath(name), name, version.stamp)
 
 
 def _remote(url: str) -> Source:
-    filesystem, path = filesystem_of(url)
     # A web server need not answer for a folder, so the name has to tell.
-    if _is_web(url) and url.lower().endswith(("/", ".zarr")):
-        return Source(url, url, "", is_folder=True)
-    try:
-        info = filesystem.info(path)
-    except FileNotFoundError as error:
-        cause = str(error.__cause__ or "No such file or directory")
-        raise FileNotFoundError(errno.ENOENT, cause, url) from error
-    stamp = str([info.get(field) for field in _STAMP_FIELDS])
+    if is_web(url) and re.fullmatch(r"(?i)[^?]*(/|\.zarr/?(\?.*)?)", url):
+        return Source(url, redacted_url(url), "", is_folder=True)
+    info = remote.info(url)
     if info["type"] == "directory":
-        return Source(url, url, stamp, is_folder=True)
-    in_parts = _serves_ranges(url) if _is_web(url) else not url.startswith(("zip://", "tar://"))
-    return Source(url, url, stamp, remote_size=info.get("size") if in_parts else None)
+        return Source(url, redacted_url(url), "", is_folder=True)
+    version = Version.of_info(info)
+    if _can_read_in_parts(url, version):
+        return Source(url, redacted_url(url), version.stamp, remote_size=version.size)
+    return Source.downloaded(url)
 
 
-def _serves_ranges(url: str) -> bool:
-    filesystem, path = filesystem_of(url)
-    try:
-        with filesystem.open(path, "rb", cache_type="none") as handle:
-            handle.seek(1)
-            handle.read(1)
-    except ValueError:
+def _can_read_in_parts(url: str, version: Version) -> bool:
+    """That needs ranges, and a version by which to tell that the parts belong together."""
+    if not version.size or not version.tag or url.startswith(("zip://", "tar://")):
         return False
-    return True
+    if is_web(url) and not remote.serves_ranges(url):
+        return False
+    version.settle()
+    # Some servers give the time of each request as the time of writing.
+    return not is_web(url) or remote.version(url).stamp == version.stamp
 
 
 def _parts(source: Source) -> list[Source]:
     """A folder is one Zarr store, or a table in Parquet parts as Spark and Dask write it."""
-    if not source.is_folder or any(_holds(source, marker) for marker in ZARR_MARKERS):
+    if not source.is_folder or any(_holds(source.path, marker) for marker in ZARR_MARKERS):
         return [source]
-    folder = source.name.rstrip("/")
-    try:
-        names = _expand(f"{folder if source.is_url else glob.escape(folder)}/**/*.parquet")
-    except FileNotFoundError:
+    folder = source.path if source.is_url else source.name
+    root = folder.partition("::")[0].rstrip("/")
+    names = _matches(_inside(folder, "**/*.parquet"))
+    if not names:
         raise FileError(
             f"{source.name}: a folder that is neither Zarr nor Parquet; "
-            f"name its files, as in '{folder}/*.nc'"
-        ) from None
+            f"name its files, as in '{source.name.rstrip('/')}/*.nc'"
+        )
     # A leading underscore marks a writer's own files, such as its unfinished attempts.
-    parts = [_source(name) for name in names if "/_" not in name.removeprefix(folder)]
-    return [part for part in parts if not part.is_folder]
+    names = [name for name in names if "/_" not in name.partition("::")[0].removeprefix(root)]
+    _refuse_logged(folder, root, names)
+    return [part for part in map(_source, names) if not part.is_folder]
 
 
-def _holds(folder: Source, name: str) -> bool:
-    if not folder.is_url:
-        return os.path.exists(os.path.join(folder.path, name))
-    filesystem, path = filesystem_of(folder.path)
-    return bool(filesystem.exists(f"{path.rstrip('/')}/{name}"))
+def _refuse_logged(given: str, root: str, names: list[str]) -> None:
+    _, chained, rest = given.partition("::") if is_url(given) else ("", "", "")
+    parts = [name.removesuffix(chained + rest) for name in names]
+    if not is_url(given):
+        root, parts = os.path.abspath(root), list(map(os.path.abspath, parts))
+    tables = [part for part in parts if part.endswith(".parquet")]
+    refuse_logged(_shown(given), root, tables, lambda at, log: _holds(at + chained + rest, log))
+
+
+def _inside(folder: str, pattern: str) -> str:
+    if is_url(folder):
+        return remote.child(folder, pattern)
+    return os.path.join(glob.escape(folder), pattern)
+
+
+def _holds(folder: str, pattern: str) -> bool:
+    if not is_url(folder):
+        return bool(glob.glob(_inside(folder, pattern)))
+    first, _, rest = pattern.partition("/")
+    try:
+        remote.info(_inside(folder, first))
+    except (FileNotFoundError, PermissionError):  # A bucket may deny what it does not hold.
+        return False
+    return not rest or bool(_matches(_inside(folder, pattern)))

@@ -3,11 +3,9 @@
 import dataclasses
 import functools
 import itertools
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +14,9 @@ import pyarrow.parquet as pq
 from mgreduce.files.arrow import to_numpy, to_words
 from mgreduce.files.chunking import Storage
 from mgreduce.files.dates import TIME_ZONE
+from mgreduce.files.errors import FileError
 from mgreduce.files.model import ROWS, Dataset, Options, Variable, unreadable
+from mgreduce.files.partitions import Partition, partitions_in
 from mgreduce.files.source import Source
 from mgreduce.files.stored import Box, Stored, variables_of
 
@@ -26,7 +26,7 @@ _MAX_WHOLE_GROUP = 1 << 26  # Rows. A larger row group is read in parts, to boun
 _INT64_DIGITS = 18
 _WORDS = np.dtype(object, metadata={"vlen": str})  # Strings, marked as h5py marks them.
 _WORD_BYTES = 64  # A guess, for a string that occurs once.
-_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_MOST_MICROSECONDS = (2**63 - 1) // 1000 - 1  # That can also be counted in nanoseconds.
 
 
 def read(source: Source, options: Options) -> Dataset:
@@ -34,8 +34,7 @@ def read(source: Source, options: Options) -> Dataset:
     schema = metadata.schema.to_arrow_schema()
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     statistics = _statistics(metadata)
-    partitions = re.findall(r"([^/=]+)=([^/]*)/", source.name)
-    variables = {key: _partition(source, key, value) for key, value in partitions}
+    variables = {each.key: _partition(source, each, options) for each in partitions_in(source.name)}
     for path, field in _leaves(schema, ()):
         for variable in _variables(source, path, field, statistics[".".join(path)], options):
             if variable.name in index:
@@ -48,6 +47,13 @@ def read(source: Source, options: Options) -> Dataset:
 def _footer(source: Source) -> pq.FileMetaData:
     with source.open() as handle:
         return pq.read_metadata(handle)
+
+
+@functools.lru_cache(maxsize=16)
+def _int96_columns(source: Source) -> frozenset[str]:
+    schema = _footer(source).schema
+    columns = map(schema.column, range(len(schema)))
+    return frozenset(column.path for column in columns if column.physical_type == "INT96")
 
 
 def _row_groups(metadata: pq.FileMetaData) -> list[Any]:
@@ -82,11 +88,15 @@ def _variables(
         return
     units = (field.metadata or {}).get(b"units", b"").decode(errors="replace")
     masks = dtype.kind in "biu" and any(s is None or s.null_count != 0 for s in statistics)
-    column = _Column(source, path, dtype, masks)
+    column = _Column(source, path, dtype, masks, name in _int96_columns(source))
+    if column.is_int96:
+        column = column.in_its_own_unit()
     attrs = {"units": units} if units else {}
     if zone := getattr(kind, "tz", None):
         attrs[TIME_ZONE] = zone
-    stored = dataclasses.replace(_stored(source, name, dtype, column), attrs=attrs, masks=masks)
+    stored = dataclasses.replace(
+        _stored(source, name, column.dtype, column), attrs=attrs, masks=masks
+    )
     for variable in variables_of(stored, options.missing):
         if pa.types.is_decimal(kind) and dtype.kind == "f":
             variable = dataclasses.replace(variable, notes=(f"{kind} is rounded to float64",))
@@ -103,16 +113,23 @@ def _stored(source: Source, name: str, dtype: np.dtype, read: Any) -> Stored:
     return Stored(source, name, (ROWS,), (sum(lengths),), dtype, read, storage)
 
 
-def _partition(source: Source, key: str, value: str) -> Variable:
-    """A column that has one value in each file, given by a folder's name."""
-    read = functools.partial(_repeated, "" if value == _NULL_PARTITION else unquote(value))
-    [variable] = variables_of(_stored(source, key, _WORDS, read), ())
-    refusal = unreadable(source.name, key, "only in folder names")
-    return dataclasses.replace(variable, skip=refusal.skip, problem=refusal.problem)
+def _partition(source: Source, partition: Partition, options: Options) -> Variable:
+    """A column that has one value in each file: a number if it can be, and otherwise text."""
+
+    def column(value: np.ndarray, dtype: np.dtype) -> Variable:
+        stored = _stored(source, partition.key, dtype, functools.partial(_repeated, value))
+        stored = dataclasses.replace(stored, masks=np.ma.isMaskedArray(value))
+        return next(variables_of(stored, options.missing))
+
+    skip, words = "only in folder names", column(np.array([partition.text], object), _WORDS)
+    if (number := partition.number()) is None:
+        problem = unreadable(source.name, partition.key, "text").problem
+        return dataclasses.replace(words, skip=skip, problem=problem)
+    return dataclasses.replace(column(number, number.dtype), skip=skip, text=words.text)
 
 
-def _repeated(word: str, box: Box) -> np.ndarray:
-    return np.full(box[0].stop - box[0].start, word, object)
+def _repeated(value: np.ndarray, box: Box) -> np.ndarray:
+    return value.repeat(box[0].stop - box[0].start)
 
 
 def _fits_int64(statistics: Any) -> bool:
@@ -138,16 +155,51 @@ def _dtype(kind: pa.DataType, statistics: list[Any]) -> np.dtype | None:
     return np.dtype("i1") if pa.types.is_null(kind) else None
 
 
+def _has_nanoseconds(coarse: np.ndarray, fine: np.ndarray) -> bool:
+    known = ~np.isnat(coarse)
+    return bool((coarse[known].view("i8") * 1000 != fine[known].view("i8")).any())
+
+
 @dataclasses.dataclass(frozen=True)
 class _Column:
     source: Source
     path: tuple[str, ...]
     dtype: np.dtype
     masks: bool
+    is_int96: bool  # Spark's and Hive's timestamp: any day, to the nanosecond. No int64 holds that.
 
     def __call__(self, box: Box) -> np.ndarray:
-        parts = [self._convert(part) for part in self._batches(box[0].start, box[0].stop)]
-        if sum(map(len, parts)) != box[0].stop - box[0].start:
+        start, stop = box[0].start, box[0].stop
+        if self.is_int96:
+            return self._exact_times(*self._times(start, stop))
+        return self._values(start, stop)
+
+    def in_its_own_unit(self) -> "_Column":
+        """INT96 has no statistics, so its first rows tell whether it uses its nanoseconds."""
+        rows = min(_footer(self.source).num_rows, _BATCH_ROWS)
+        unit = "ns" if rows and _has_nanoseconds(*self._times(0, rows)) else "us"
+        return dataclasses.replace(self, dtype=np.dtype(f"M8[{unit}]"))
+
+    def _times(self, start: int, stop: int) -> list[np.ndarray]:
+        """In microseconds, which drop digits, and in nanoseconds, which wrap round."""
+        columns = (dataclasses.replace(self, dtype=np.dtype(unit)) for unit in ("M8[us]", "M8[ns]"))
+        return [column._values(start, stop) for column in columns]
+
+    def _exact_times(self, coarse: np.ndarray, fine: np.ndarray) -> np.ndarray:
+        if self.dtype == coarse.dtype and not _has_nanoseconds(coarse, fine):
+            return coarse
+        is_far = np.abs(coarse[~np.isnat(coarse)].view("i8")) > _MOST_MICROSECONDS
+        if self.dtype == fine.dtype and not is_far.any():
+            return fine
+        cause = "dates outside 1678 to 2261" if is_far.any() else "none in its first rows"
+        raise FileError(
+            f"{self.source.name}: the INT96 column {'.'.join(self.path)!r} has nanoseconds, but "
+            f"also {cause}, so it has no one unit; write it as a timestamp of the unit you need"
+        )
+
+    def _values(self, start: int, stop: int) -> np.ndarray:
+        parts = [self._convert(part) for part in self._batches(start, stop)]
+        if sum(map(len, parts)) != stop - start:
             raise ValueError("it has fewer rows than the footer says")
         return np.ma.concatenate(parts) if self.masks else np.concatenate(parts)
 
@@ -163,6 +215,7 @@ class _Column:
                 buffer_size=_BUFFER,
                 pre_buffer=False,
                 page_checksum_verification=True,
+                coerce_int96_timestamp_unit="us" if self.dtype == "M8[us]" else "ns",
             )
             columns = [".".join(self.path)]
             for batch in file.iter_batches(_BATCH_ROWS, groups, columns, use_threads=False):

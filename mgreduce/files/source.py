@@ -1,35 +1,55 @@
-"""A file's bytes, wherever it lies and however it is wrapped."""
+"""One version of a file's bytes, wherever it lies and however it is wrapped."""
 
 import contextlib
 import dataclasses
 import functools
+import hashlib
 import io
-import mmap
-import os
-import threading
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-from mgreduce.files.cursor import open_shared
-from mgreduce.files.errors import require, truncated
-from mgreduce.files.spool import Spool
+from mgreduce.files import remote
+from mgreduce.files.cursor import CheckedReader, Cursor
+from mgreduce.files.errors import changed, truncated
+from mgreduce.files.redaction import redacted_url
+from mgreduce.files.remote import is_url
+from mgreduce.files.spool import Spool, first_bytes, spooled
+from mgreduce.files.version import Version, local_version
 
 # Takes a stream and one argument, and gives another stream: a decompressor, say.
 Unwrap = Callable[[IO[bytes], str], Any]
 
-_spool_lock = threading.RLock()  # Reentrant, as one spool may read from another.
+_BUFFER = 1 << 18  # Libraries make many small reads, and each may be a request to a server.
 
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """Small, hashable and picklable: this, not the data, is what a task carries."""
+    """Small, hashable and picklable: this, not the data, is what a task carries.
 
-    path: str  # Absolute, or a URL.
-    name: str  # As the user wrote it, for messages.
-    stamp: str  # Changes with the contents, and so do task names and cache keys.
+    Reading raises if the file is no longer the version that `stamp` names. The check comes after
+    the read, so that it also finds a write that overlapped it.
+    """
+
+    path: str  # Absolute, or a URL. It may hold a password, so it is never shown.
+    name: str  # For messages: as the user wrote it, but for a password or a signature.
+    stamp: str  # Changes with the contents. A folder has none: its files have theirs.
     is_folder: bool = False
-    remote_size: int | None = None  # Of a URL that can be read in parts.
+    remote_size: int | None = None  # Of a URL that is read in parts.
     layers: tuple[tuple[Unwrap, str], ...] = ()
+
+    @classmethod
+    def downloaded(cls, url: str) -> "Source":
+        """A URL that is fetched whole, and whose version is the hash of what came."""
+        spool, digest = _download(url)
+        source = cls(url, redacted_url(url), digest)
+        spooled(source, lambda: spool)
+        return source
+
+    def __repr__(self) -> str:
+        """Differs for every file and version, so task names are made from it."""
+        layers = [(unwrap.__name__, argument) for unwrap, argument in self.layers]
+        digest = hashlib.sha256(repr((self.path, self.stamp, layers)).encode()).hexdigest()
+        return f"Source({self.name!r}, {digest[:32]})"
 
     @property
     def is_url(self) -> bool:
@@ -37,27 +57,38 @@ class Source:
 
     @property
     def is_plain(self) -> bool:
-        """Whether a library may open `path` itself, and map it into memory."""
+        """Whether a library may open `path` itself, which it must do within `unchanged`."""
         return not self.is_url and not self.layers
 
     def through(self, unwrap: Unwrap, argument: str) -> "Source":
         return dataclasses.replace(self, layers=(*self.layers, (unwrap, argument)))
 
     def open(self) -> IO[bytes]:
-        """A seekable handle of the caller's own."""
+        """A seekable handle of the caller's own, whose `with` block ends with the check."""
         if self.is_plain:
-            return open(self.path, "rb")
+            return CheckedReader(io.FileIO(self.path), io.DEFAULT_BUFFER_SIZE, self._check)
         if self.remote_size is not None and not self.layers:
-            return open_shared(_Ranges(self.path, self.remote_size))
-        with _spool_lock:
-            return open_shared(_spool(self))
+            return CheckedReader(Cursor(_Ranges(self.path, self.remote_size)), _BUFFER, self._check)
+        return CheckedReader(Cursor(spooled(self, self._spool)), _BUFFER, self._check)
+
+    @contextlib.contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """End with the check. If the file has changed, that explains any other failure."""
+        try:
+            yield
+        except Exception:
+            self._check()
+            raise
+        self._check()
 
     def size(self) -> int:
         with self.open() as handle:
-            handle.seek(0, io.SEEK_END)
-            return handle.tell()
+            return handle.seek(0, io.SEEK_END)
 
     def head(self, length: int) -> bytes:
+        if self.layers:  # Unpack no more than that, of a file that may yet be refused.
+            with self._unwrapped() as stream:
+                return first_bytes(stream, length)[:length]
         with self.open() as handle:
             return handle.read(length)
 
@@ -69,65 +100,49 @@ class Source:
             raise truncated(self.name, offset + length, self.size())
         return data
 
-    def view(self, offset: int, length: int) -> bytes | memoryview:
-        """Like `read`, but maps a plain file. The pages are given back with the last reference."""
-        if not self.is_plain:
-            return self.read(offset, length)
-        slack = offset % mmap.ALLOCATIONGRANULARITY
-        with self.open() as handle:
-            size = os.fstat(handle.fileno()).st_size
-            if size < offset + length:
-                raise truncated(self.name, offset + length, size)
-            pages = mmap.mmap(
-                handle.fileno(), length + slack, offset=offset - slack, access=mmap.ACCESS_READ
-            )
-        return memoryview(pages)[slack:]
+    def _check(self) -> None:
+        is_download = self.is_url and self.remote_size is None  # Checked when it is fetched.
+        if not self.is_folder and not is_download and version_of(self.path).stamp != self.stamp:
+            raise changed(self.name)
+
+    def _spool(self) -> Spool:
+        if self.layers:
+            with self._unwrapped() as stream:
+                return Spool(self.name, stream)
+        spool, digest = _download(self.path)
+        if digest != self.stamp:
+            raise changed(self.name)
+        return spool
+
+    @contextlib.contextmanager
+    def _unwrapped(self) -> Iterator[IO[bytes]]:
+        *inner, (unwrap, argument) = self.layers
+        wrapped = dataclasses.replace(self, layers=tuple(inner))
+        with wrapped.open() as handle, unwrap(handle, argument) as stream:
+            yield stream
 
 
+@dataclasses.dataclass(frozen=True)
 class _Ranges:
     """fsspec's own file objects read far ahead, and those in memory share one position."""
 
-    def __init__(self, url: str, size: int) -> None:
-        self._filesystem, self._path = filesystem_of(url)
-        self._size = size
+    url: str = dataclasses.field(repr=False)
+    length: int
 
     def size(self) -> int:
-        return self._size
+        return self.length
 
     def read_into(self, offset: int, buffer: Any) -> int:
-        end = min(offset + len(buffer), self._size)
-        data = self._filesystem.cat_file(self._path, start=offset, end=end) if offset < end else b""
+        end = min(offset + len(buffer), self.length)
+        data = remote.read(self.url, offset, end) if offset < end else b""
         buffer[: len(data)] = data
         return len(data)
 
 
-def is_url(path: str) -> bool:
-    return "://" in path
+def version_of(path: str) -> Version:
+    return remote.version(path) if is_url(path) else local_version(path)
 
 
-def filesystem_of(url: str) -> tuple[Any, str]:
-    fsspec = require("fsspec", url)
-    try:
-        return fsspec.core.url_to_fs(url)
-    except ImportError as error:
-        raise ImportError(f"{url}: {error}") from error
-    except ValueError as error:
-        raise ValueError(f"{url}: {error}") from error
-
-
-@functools.lru_cache(maxsize=8)
-def _spool(source: Source) -> Spool:
-    return Spool(functools.partial(_stream, source))
-
-
-@contextlib.contextmanager
-def _stream(source: Source) -> Iterator[IO[bytes]]:
-    if not source.layers:
-        filesystem, path = filesystem_of(source.path)
-        with filesystem.open(path, "rb", block_size=0) as download:
-            yield download
-        return
-    *inner, (unwrap, argument) = source.layers
-    wrapped = dataclasses.replace(source, layers=tuple(inner))
-    with wrapped.open() as handle, unwrap(handle, argument) as stream:
-        yield stream
+def _download(url: str) -> tuple[Spool, str]:
+    spool = remote.download(url, functools.partial(Spool, redacted_url(url)))
+    return spool, hashlib.file_digest(Cursor(spool), "sha256").hexdigest()

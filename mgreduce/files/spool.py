@@ -1,51 +1,75 @@
 """Random access to a stream that only goes forward, such as a compressed file.
 
 Tasks ask for their parts in any order. Starting the stream again for each would take quadratic
-time, so a process keeps what it has read in a nameless temporary file.
+time, so a process copies it once into a nameless temporary file.
 """
 
-import contextlib
-import sys
+import os
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import IO, Any
+
+from mgreduce.files.errors import reading
+from mgreduce.files.per_process import per_process
 
 _STEP = 1 << 20
 
 
 class Spool:
-    """The bytes of one stream, copied as far as anyone has asked. Safe among threads."""
+    """All the bytes of a stream. They are read by offset, so readers share no position."""
 
-    def __init__(self, start: Callable[[], contextlib.AbstractContextManager[IO[bytes]]]) -> None:
-        resources = contextlib.ExitStack()
-        weakref.finalize(self, resources.close)
-        self._stream = resources.enter_context(start())
-        self._copy = resources.enter_context(tempfile.SpooledTemporaryFile(_STEP))  # noqa: SIM115
-        self._length = 0
-        self._failure: Exception | None = None
-        self._lock = threading.Lock()
+    def __init__(self, name: str, stream: IO[bytes]) -> None:
+        self._start = first_bytes(stream)  # A small file needs no disk.
+        self._size = len(self._start)
+        if not (data := stream.read(_STEP)):
+            self._file = None
+            return
+        with reading(name):
+            self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        close = weakref.finalize(self, self._file.close)
+        try:
+            self._append(name, self._file.fileno(), data, stream)
+        except BaseException:
+            close()  # Give the room back now: a traceback may keep this object alive.
+            raise
+
+    def _append(self, name: str, descriptor: int, data: bytes, stream: IO[bytes]) -> None:
+        while data:
+            with reading(name):
+                written = os.pwrite(descriptor, data, self._size - len(self._start))
+            self._size += written
+            data = data[written:] or stream.read(_STEP)
 
     def size(self) -> int:
-        with self._lock:
-            self._fill(sys.maxsize)
-            return self._length
+        return self._size
 
     def read_into(self, offset: int, buffer: Any) -> int:
-        with self._lock:
-            # One byte more, so that the last read reaches the checksum at the stream's end.
-            self._fill(offset + len(buffer) + 1)
-            self._copy.seek(offset)
-            return self._copy.readinto(buffer)
+        if self._file and offset >= len(self._start):
+            return os.preadv(self._file.fileno(), [buffer], offset - len(self._start))
+        data = self._start[offset : offset + len(buffer)]
+        buffer[: len(data)] = data
+        return len(data)
 
-    def _fill(self, length: int) -> None:
-        if self._failure:  # A stream that has failed once may then seem merely to have ended.
-            raise self._failure
-        self._copy.seek(self._length)
-        try:
-            while self._length < length and (data := self._stream.read(_STEP)):
-                self._length += self._copy.write(data)
-        except Exception as error:
-            self._failure = error
-            raise
+
+def first_bytes(stream: IO[bytes], least: int = 0) -> bytes:
+    """A megabyte or more, so that a small stream is read as far as the checksum at its end."""
+    data = bytearray()
+    while len(data) < max(least, _STEP) and (more := stream.read(_STEP)):
+        data += more
+    return bytes(data)
+
+
+def spooled(key: Hashable, make: Callable[[], Spool]) -> Spool:
+    """This process's copy, which one thread makes while others wait. A failure is not kept."""
+    lock, made = _slot(key)
+    with lock:
+        if not made:
+            made.append(make())
+        return made[0]
+
+
+@per_process
+def _slot(key: Hashable) -> tuple[threading.Lock, list[Spool]]:
+    return threading.Lock(), []

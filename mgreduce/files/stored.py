@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -16,6 +16,18 @@ from mgreduce.files.model import Variable, unreadable
 from mgreduce.files.source import Source
 
 Box = tuple[slice, ...]  # One slice for each axis, within bounds, not empty, and with no step.
+
+# Readers fill new memory for each chunk. Below 32 MiB, malloc reuses the last chunk's pages: for
+# Zarr 2.1 GiB/s against 0.85, and for .npy 1.8 against 1.2.
+_BEST_BYTES = 30 << 20
+_MOST_INLINED = 1 << 14  # Bytes of a snapshot in each task. A larger one is sent once to a worker.
+
+
+class Snapshot(NamedTuple):
+    """The versions of an array's own files, where it has more than its source."""
+
+    token: str = ""
+    nbytes: int = 0  # What they add to the array's `read`.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +43,7 @@ class Stored:
     storage: Storage
     attrs: dict[str, Any] = dataclasses.field(default_factory=dict)
     masks: bool = False  # Whether `read` gives masked arrays.
+    snapshot: Callable[[], Snapshot] = Snapshot  # Taken only of an array that is wanted.
 
 
 def variables_of(stored: Stored, missing: Sequence[Any]) -> Iterator[Variable]:
@@ -103,7 +116,9 @@ def _read_field(read: Callable[[Box], np.ndarray], ndim: int, field: str, box: B
 
 
 def _lazy_array(stored: Stored, decoding: Decoding, chunking: Chunking) -> da.Array:
-    chunks = plan(chunking, stored.dims, stored.shape, stored.storage)
+    best_bytes = None if stored.source.is_url else _BEST_BYTES
+    storage = dataclasses.replace(stored.storage, best_bytes=best_bytes)
+    chunks = plan(chunking, stored.dims, stored.shape, storage)
     if chunk_count(stored.shape, chunks) > MAX_CHUNKS:
         raise FileError(
             f"{stored.source.name}: {stored.name!r} claims the shape {stored.shape}, which makes "
@@ -111,15 +126,17 @@ def _lazy_array(stored: Stored, decoding: Decoding, chunking: Chunking) -> da.Ar
         )
     if not chunking.is_size:
         chunks = chunking.lengths(stored.dims)
+    with reading(stored.source.name, repr(stored.name)):
+        snapshot = stored.snapshot()
     reader = _Reader(dataclasses.replace(stored, attrs={}), decoding)
     return da.from_array(
         reader,
         chunks=chunks,
-        name=f"read-{tokenize(reader, chunks)}",
+        name=f"read-{tokenize(reader, snapshot.token, chunks)}",
         asarray=False,
         fancy=False,
         meta=reader.empty((0,) * reader.ndim),
-        inline_array=True,
+        inline_array=snapshot.nbytes <= _MOST_INLINED,
     )
 
 
@@ -131,8 +148,8 @@ class _Reader:
         self.shape, self.ndim, self.dtype = stored.shape, len(stored.shape), decoding.dtype
 
     def __dask_tokenize__(self) -> str:
-        source = self._stored.source
-        return repr((source.path, source.stamp, self._stored.name, self._decoding))
+        stored = self._stored
+        return repr((stored.source, stored.name, stored.shape, self._decoding))
 
     def empty(self, shape: tuple[int, ...]) -> np.ndarray:
         array = np.zeros(shape, self.dtype)
@@ -144,7 +161,8 @@ class _Reader:
         lengths = tuple(side.stop - side.start for side in box)
         if 0 in lengths:
             return self.empty(lengths)[within]
-        with reading(self._stored.source.name, repr(self._stored.name)):
+        source = self._stored.source
+        with reading(source.name, repr(self._stored.name)), source.unchanged():
             return self._decoding(self._stored.read(box))[within]
 
 

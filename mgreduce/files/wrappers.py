@@ -1,10 +1,8 @@
-"""Streams that undo compression, archiving and text encodings. See `Source.through`."""
+"""Streams that undo compression and archiving. See `Source.through`."""
 
 import bz2
-import codecs
 import contextlib
 import gzip
-import io
 import lzma
 import re
 import zipfile
@@ -35,16 +33,3 @@ def decompressed(stream: IO[bytes], kind: str) -> Any:
 def zip_member(stream: IO[bytes], name: str) -> Iterator[IO[bytes]]:
     with zipfile.ZipFile(stream) as archive, archive.open(name) as member:
         yield member
-
-
-@contextlib.contextmanager
-def as_utf8(stream: IO[bytes], encoding: str) -> Iterator[Any]:
-    yield _Utf8(io.TextIOWrapper(stream, codecs.lookup(encoding).name, newline=""))
-
-
-class _Utf8:
-    def __init__(self, text: IO[str]) -> None:
-        self._text = text
-
-    def read(self, characters: int) -> bytes:
-        return self._text.read(characters).encode()

@@ -4,7 +4,6 @@ import base64
 import dataclasses
 import functools
 import json
-import os
 import struct
 import warnings
 from collections.abc import Iterator
@@ -12,35 +11,32 @@ from typing import Any
 
 import numpy as np
 import zarr
+from zarr.storage import StorePath
 
 from mgreduce.files.chunking import Storage
 from mgreduce.files.conventions import assign_roles, attrs_in_force, note_fill
+from mgreduce.files.errors import FileError
 from mgreduce.files.model import UNNAMED, Dataset, Options, Variable, default_dims, unreadable
-from mgreduce.files.source import Source, filesystem_of
+from mgreduce.files.source import Source
 from mgreduce.files.stored import Box, Stored, variables_of
+from mgreduce.files.zarr_bytes import MetadataStore
 
 _DIMS = "_ARRAY_DIMENSIONS"
-# Zarr copies what it decodes. Below 32 MiB, malloc reuses those pages: 2.1 GiB/s, against 0.85.
-_BEST_BYTES = 30 << 20
 
 
 def read(source: Source, options: Options) -> Dataset:
-    root = zarr.open(_url(source), mode="r")
+    root = zarr.open(MetadataStore(source), mode="r")
     if isinstance(root, zarr.Array):
         return Dataset(source.name, {v.name: v for v in _variables(source, UNNAMED, root, options)})
     return Dataset(source.name, assign_roles(_walk(source, root, options), root.attrs))
 
 
-def _url(source: Source) -> str:
-    return source.path if source.is_folder else f"zip://::{source.path}"
-
-
 def _walk(source: Source, group: zarr.Group, options: Options) -> Iterator[Variable]:
-    for child in _children(source, group):
+    for child in _children(group):
         path = f"{group.path}/{child}".lstrip("/")
         try:
             node = group.get(child)
-        except json.JSONDecodeError:
+        except (json.JSONDecodeError, FileError):
             raise
         except ValueError as error:  # One array of Python objects must not hide the others.
             yield unreadable(source.name, path, f"Zarr cannot open it: {str(error)[:80]}")
@@ -51,13 +47,10 @@ def _walk(source: Source, group: zarr.Group, options: Options) -> Iterator[Varia
             yield from _variables(source, path, node, options)
 
 
-def _children(source: Source, group: zarr.Group) -> list[str]:
+def _children(group: Any) -> list[str]:
     if consolidated := group.metadata.consolidated_metadata:
         return sorted(consolidated.metadata)
-    filesystem, root = filesystem_of(_url(source))
-    entries = filesystem.ls(f"{root.rstrip('/')}/{group.path}", detail=True)
-    folders = [e["name"] for e in entries if e["type"] != "file" or e.get("islink")]
-    return sorted(os.path.basename(folder.rstrip("/")) for folder in folders)
+    return sorted(group.store.folders(group.path))
 
 
 def _variables(source: Source, name: str, array: Any, options: Options) -> Iterator[Variable]:
@@ -73,11 +66,12 @@ def _variables(source: Source, name: str, array: Any, options: Options) -> Itera
     named = metadata.get("dimension_names") or attrs.pop(_DIMS, None) or [None] * array.ndim
     dims = tuple(a or b for a, b in zip(named, default_dims(array.ndim), strict=True))
     attrs = attrs_in_force(attrs, name, dims, options)
-    storage = Storage(
-        array.dtype.itemsize, array.chunks, best_bytes=None if source.is_url else _BEST_BYTES
-    )
-    read_box = functools.partial(_read, array)
+    storage = Storage(array.dtype.itemsize, array.chunks)
+    store = array.store.for_chunks(array)
+    checked = zarr.Array(zarr.AsyncArray(array.metadata, StorePath(store, array.path)))
+    read_box = functools.partial(_read, checked)
     stored = Stored(source, name, dims, array.shape, array.dtype, read_box, storage, attrs)
+    stored = dataclasses.replace(stored, snapshot=functools.partial(store.snapshot, checked))
     for variable in variables_of(stored, options.missing):
         if "_FillValue" not in attrs and not array.dtype.names:
             variable = note_fill(variable, array.fill_value, options.missing)
@@ -106,4 +100,7 @@ def _from_base64(text: str) -> float:
 
 
 def _read(array: Any, box: Box) -> np.ndarray:
-    return np.asarray(array[box])
+    try:
+        return np.asarray(array[box])
+    finally:
+        array.store.confirm_metadata()

@@ -1,3 +1,8 @@
+import contextlib
+import hashlib
+import http.server
+import threading
+import urllib.parse
 import warnings
 
 import numpy as np
@@ -40,3 +45,53 @@ def refusal(path, var=None, **options):
         load(path, var, **options)
     assert "\n" not in str(caught.value)
     return str(caught.value)
+
+
+class _Handler(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"  # Connections are kept, as real servers keep them.
+    disable_nagle_algorithm = True
+    server: "Server"
+
+    def log_message(self, *args):
+        pass
+
+    def do_GET(self):
+        path = self.server.folder / urllib.parse.urlsplit(self.path).path.lstrip("/")
+        fault = self.server.faults.pop(0) if self.server.faults else None
+        status = fault if isinstance(fault, int) else 200 if path.is_file() else 404
+        data = path.read_bytes() if status == 200 else b""
+        headers = self.server.describe(data) if status == 200 else {}
+        if status == 200 and self.server.ranges and "Range" in self.headers:
+            first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+            status, data = 206, data[first : last + 1]
+        self.send_response(status)
+        for header in {**headers, "Content-Length": len(data)}.items():
+            self.send_header(*header)
+        self.end_headers()
+        self.close_connection = fault == "drop"
+        if self.command == "GET":
+            self.wfile.write(data[: len(data) // 2] if fault == "drop" else data)
+
+    do_HEAD = do_GET
+
+
+class Server(http.server.ThreadingHTTPServer):
+    """Serves a folder. Each request takes one of `faults`: a status, "drop" or None."""
+
+    def __init__(self, folder):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.folder, self.ranges, self.faults = folder, True, []
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.describe = lambda data: {"ETag": f'"{hashlib.sha256(data).hexdigest()}"'}
+
+    def handle_error(self, request, address):
+        pass  # Clients hang up on answers that they do not need.
+
+
+@contextlib.contextmanager
+def serving(folder):
+    pytest.importorskip("aiohttp")
+    with Server(folder) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()

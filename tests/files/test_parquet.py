@@ -1,9 +1,13 @@
+import datetime
+import json
 from decimal import Decimal
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 from mgreduce import files
+from mgreduce.cli import main
 from tests.files.support import assert_same, load, refusal, skipped
 
 pa = pytest.importorskip("pyarrow")
@@ -78,3 +82,73 @@ def test_wide_decimals_that_are_integers_stay_integers(tmp_path):
     pq.write_table(table, tmp_path / "t.parquet", row_group_size=1)
     assert load(tmp_path / "t.parquet", "id").tolist() == [2**60 + 1, None]
     assert_same(load(tmp_path / "t.parquet", "vast"), [2.0**70, 1])
+
+
+def write_int96(path, times):
+    table = pa.table({"t": times, "in": pa.StructArray.from_arrays([times], ["t"])})
+    pq.write_table(table, path, use_deprecated_int96_timestamps=True, row_group_size=2)
+
+
+@pytest.mark.parametrize("name", ["t", "in.t"])
+@pytest.mark.parametrize(
+    "times",
+    [
+        np.array(["2024-01-01", "NaT", "9999-12-31T23:59:59.999999", "0001-01-01"], "M8[us]"),
+        np.array(["2024-01-01", "NaT", "1969-12-31T23:59:59.999999999"], "M8[ns]"),
+    ],
+    ids=["far", "fine"],
+)
+def test_int96_keeps_every_date_and_digit(tmp_path, times, name):
+    write_int96(tmp_path / "t.parquet", pa.array(times))
+    assert_same(load(tmp_path / "t.parquet", name, chunks="1B"), times)
+
+
+def test_int96_never_drops_late_nanoseconds(tmp_path, monkeypatch):
+    monkeypatch.setattr("mgreduce.files.parquet._BATCH_ROWS", 2)
+    write_int96(tmp_path / "t.parquet", pa.array([0, 0, 1], pa.timestamp("ns")))
+    assert "'t' has nanoseconds" in refusal(tmp_path / "t.parquet", "t")
+
+
+@pytest.mark.parametrize(
+    ("log", "inner", "kind"),
+    [
+        ("_delta_log/0.json", "year=1", "Delta"),
+        (".hoodie/hoodie.properties", "2024/01", "Hudi"),
+        ("metadata/v1.metadata.json", "data/year=1", "Iceberg"),
+    ],
+)
+def test_a_table_s_log_decides_its_files(tmp_path, log, inner, kind):
+    table, memory = tmp_path / "lake/t", pytest.importorskip("fsspec").filesystem("memory")
+    for folder in (table / inner, (table / log).parent):
+        folder.mkdir(parents=True)
+    (table / log).write_text("{}")
+    for name, values in {"old": [1, 2, 3], "new": [3, 4]}.items():
+        pq.write_table(pa.table({"x": values}), table / inner / f"{name}.parquet")
+    memory.put(str(tmp_path / "lake"), f"/{tmp_path.name}/lake", recursive=True)
+    for root in (tmp_path, f"memory://{tmp_path.name}"):
+        for given in ("lake", "lake/t/", f"lake/t/{inner}", "lake/t/**/*.parquet"):
+            assert f"{kind} table, whose log" in refusal(f"{root}/{given}")
+        assert load(f"{root}/lake/t/{inner}/new.parquet").tolist() == [3, 4]
+    (table / log).rename(table / "notes.json")
+    (table / log).parent.rename(table / "metadata")
+    assert load(table).tolist() == [3, 4, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        [-10, -2, 1, 2, 10, 2**60 + 1, 2**60 + 2],
+        [-1.5, 2.5, 10.25],
+        ["01", "02", "10"],
+        ["1.1", "1.10"],
+        ["1", "all"],
+        [datetime.date(2024, 1, 2), datetime.date(2024, 10, 1)],
+    ],
+    ids=lambda keys: str(keys[1]),
+)
+def test_partitions_group_in_their_own_order(tmp_path, keys):
+    table = pa.table({"k": [*keys, None], "x": range(len(keys) + 1)})
+    pq.write_to_dataset(table, tmp_path, ["k"])
+    arguments = ["reduce", str(tmp_path), "--by", "k", "--stat", "sum", "--json", "--device", "cpu"]
+    sums = json.loads(CliRunner().invoke(main, arguments).stdout)["x"]["sum"]
+    assert list(sums.items()) == [(str(key), place) for place, key in enumerate(keys)]

@@ -1,0 +1,254 @@
+"""The stores through which Zarr reads a `Source`, so that it sees one version of each file."""
+
+import asyncio
+import concurrent.futures
+import dataclasses
+import hashlib
+import math
+import os
+import posixpath
+import time
+import uuid
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+from zarr.abc.store import OffsetByteRequest, RangeByteRequest, Store, SuffixByteRequest
+
+from mgreduce.files import remote
+from mgreduce.files.errors import changed
+from mgreduce.files.per_process import per_process
+from mgreduce.files.source import Source, version_of
+from mgreduce.files.stored import Snapshot
+from mgreduce.files.version import Version
+
+_ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+_DOCUMENTS = {2: (".zarray", ".zattrs"), 3: ("zarr.json",)}
+_THREADS = 32  # They mostly wait for a server.
+_MOST_ASKED = 4096  # Remote chunks whose versions are asked for on opening, with a request each.
+
+
+class _ReadOnly(Store):
+    """Holds no handle or event loop, so it may be pickled, and used after a fork."""
+
+    supports_writes = supports_deletes = supports_listing = False
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(read_only=True)
+        self.source = source
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __repr__(self) -> str:
+        return self.source.name
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        fetch = self._from_folder if self.source.is_folder else self._from_zip
+        data = await asyncio.wrap_future(_pool().submit(fetch, key, _as_slice(byte_range)))
+        return None if data is None else prototype.buffer.from_bytes(data)
+
+    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise NotImplementedError("reading an array needs only get")
+
+    get_partial_values = exists = set = delete = list = list_prefix = list_dir = _refuse
+
+    def _from_zip(self, key: str, part: slice) -> bytes | None:
+        try:
+            member = _archive(self.source).getinfo(key)
+        except KeyError:
+            return None
+        with _archive(self.source).open(member) as handle:
+            return _read_part(handle, part, member.file_size)
+
+    def _from_folder(self, key: str, part: slice) -> bytes | None:
+        try:
+            if self.source.is_url:
+                return remote.read(self._path(key), part.start, part.stop)
+            with open(self._path(key), "rb") as handle:
+                return _read_part(handle, part, os.fstat(handle.fileno()).st_size)
+        except _ABSENT:
+            return None
+
+    def _path(self, key: str) -> str:
+        return (remote.child if self.source.is_url else os.path.join)(self.source.path, key)
+
+    def _version(self, key: str) -> Version | None:
+        try:
+            return version_of(self._path(key))
+        except _ABSENT:
+            return None
+
+    def _confirm(self, versions: dict[str, Version | None]) -> None:
+        if any(self._version(key) != version for key, version in versions.items()):
+            raise changed(self.source.name)
+
+
+class MetadataStore(_ReadOnly):
+    """Notes the version of each document that it gives out."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self._given: dict[str, dict[str, Version | None]] = {}  # By folder, and then by key.
+
+    def _from_folder(self, key: str, part: slice) -> bytes | None:
+        if (version := self._version(key)) is None:
+            return None
+        version.settle()
+        self._given.setdefault(posixpath.dirname(key), {}).setdefault(key, version)
+        return super()._from_folder(key, part)
+
+    def folders(self, path: str) -> Iterable[str]:
+        """The names of those in a group."""
+        if not self.source.is_folder:
+            prefix = f"{path}/".lstrip("/")
+            names = (name for name in _archive(self.source).namelist() if name.startswith(prefix))
+            within = (name.removeprefix(prefix).partition("/") for name in names)
+            return {first for first, slash, _ in within if slash}
+        if not self.source.is_url:
+            return [entry.name for entry in os.scandir(self._path(path)) if entry.is_dir()]
+        entries = remote.entries(self._path(path))
+        names = (e["name"] for e in entries if e["type"] != "file" or e.get("islink"))
+        return [posixpath.basename(name.rstrip("/")) for name in names]
+
+    def for_chunks(self, array: Any) -> "ChunkStore":
+        documents = self._given.get("", {}) | self._given.get(array.path, {})
+        return ChunkStore(self.source, documents)
+
+
+class ChunkStore(_ReadOnly):
+    """Gives one array's chunks as they were at `snapshot`, or raises."""
+
+    def __init__(self, source: Source, documents: dict[str, Version | None]) -> None:
+        super().__init__(source)
+        self._documents = documents
+        self._chunks: _Listed | _WrittenBefore | None = None
+
+    def snapshot(self, array: Any) -> Snapshot:
+        if not self.source.is_folder:
+            return Snapshot()  # A zip is one file, with one version.
+        if self._chunks is None:
+            names = _DOCUMENTS[array.metadata.zarr_format]
+            keys = [posixpath.join(array.path, name) for name in names]
+            own = {key: self._version(key) for key in keys}
+            chunks = self._remote_chunks(array) if self.source.is_url else self._local_chunks(array)
+            self._confirm(self._documents)
+            # From here on, only its own: the root's change whenever another array is added.
+            self._documents, self._chunks = own, chunks
+        token = repr((self._chunks.token, self._documents, array.metadata))
+        return Snapshot(token, self._chunks.nbytes)
+
+    def confirm_metadata(self) -> None:
+        self._confirm(self._documents)
+
+    def _from_folder(self, key: str, part: slice) -> bytes | None:
+        data = super()._from_folder(key, part)
+        version = None if data is None else self._version(key)
+        is_whole = (data is None) == (version is None)
+        if not (is_whole and self._chunks and self._chunks.had(key, version)):
+            raise changed(self.source.name)
+        return data
+
+    def _local_chunks(self, array: Any) -> "_Listed":
+        return _Listed.of(_files_under(self._path(array.path), array.path))
+
+    def _remote_chunks(self, array: Any) -> "_Listed | _WrittenBefore":
+        steps = array.shards or array.chunks
+        grid = [-(-length // step) for length, step in zip(array.shape, steps, strict=True)]
+        if math.prod(grid) > _MOST_ASKED:
+            return _WrittenBefore.now()
+        name_of: Callable[[tuple[int, ...]], str] = array.metadata.encode_chunk_key
+        keys = [posixpath.join(array.path, name_of(place)) for place in np.ndindex(*grid)]
+        versions = zip(keys, _pool().map(self._version, keys), strict=True)
+        return _Listed.of((key, version) for key, version in versions if version)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Listed:
+    """The files that there were, and their versions, in 16 bytes each."""
+
+    hashes: np.ndarray  # Sorted. Of each key, and of each key with its stamp.
+    token: str
+
+    @classmethod
+    def of(cls, files: Iterable[tuple[str, Version]]) -> "_Listed":
+        hashes, is_certain = [], True
+        for key, version in files:
+            version.settle()
+            hashes += [_hash(key), _hash(f"{key} {version.stamp}")]
+            is_certain &= version.tag is not None
+        ordered = np.sort(np.array(hashes, np.uint64))
+        digest = hashlib.sha256(ordered.tobytes()).hexdigest()
+        return cls(ordered, digest if is_certain else uuid.uuid4().hex)
+
+    @property
+    def nbytes(self) -> int:
+        return self.hashes.nbytes
+
+    def had(self, key: str, version: Version | None) -> bool:
+        return self._holds(f"{key} {version.stamp}") if version else not self._holds(key)
+
+    def _holds(self, text: str) -> bool:
+        wanted = np.uint64(_hash(text))
+        place = self.hashes.searchsorted(wanted)
+        return int(place) < len(self.hashes) and bool(self.hashes[place] == wanted)
+
+
+@dataclasses.dataclass(frozen=True)
+class _WrittenBefore:
+    """For more remote chunks than can be asked about. No two openings share task names."""
+
+    moment: float
+    token: str
+    nbytes = 0
+
+    @classmethod
+    def now(cls) -> "_WrittenBefore":
+        time.sleep(1 - time.time() % 1)  # Servers keep whole seconds.
+        return cls(time.time() // 1, uuid.uuid4().hex)
+
+    def had(self, key: str, version: Version | None) -> bool:
+        return version is None or (version.written or 0) < self.moment
+
+
+def _hash(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(os.fsencode(text), digest_size=8).digest())
+
+
+def _files_under(folder: str, prefix: str) -> Iterator[tuple[str, Version]]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            key = posixpath.join(prefix, entry.name)
+            if entry.is_dir():
+                yield from _files_under(entry.path, key)
+            else:
+                yield key, Version.of_status(entry.stat())
+
+
+def _as_slice(request: Any) -> slice:
+    match request:
+        case RangeByteRequest():
+            return slice(request.start, request.end)
+        case OffsetByteRequest():
+            return slice(request.offset, None)
+        case SuffixByteRequest():
+            return slice(-request.suffix, None)
+    return slice(None)
+
+
+def _read_part(handle: Any, part: slice, size: int) -> bytes:
+    start, stop, _ = part.indices(size)
+    handle.seek(start)
+    return handle.read(stop - start)
+
+
+@per_process
+def _archive(source: Source) -> zipfile.ZipFile:
+    """Kept open, as its directory is long. Tasks check its version after they have read."""
+    return zipfile.ZipFile(source.open())
+
+
+@per_process
+def _pool() -> concurrent.futures.ThreadPoolExecutor:
+    return concurrent.futures.ThreadPoolExecutor(_THREADS, "mgreduce-zarr")
