@@ -1,28 +1,21 @@
 """The year, month and so on of dates: NumPy's, numbers in a CF calendar, or text."""
 
-import contextlib
 import dataclasses
-import datetime
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from mgreduce.files.decoding import MISSING_WORDS, are_dates
+from mgreduce.files.decoding import are_dates
 from mgreduce.files.errors import CalendarError, FileError, require
 from mgreduce.files.model import Variable
+from mgreduce.files.written_dates import Spelling
 
 FIELDS = ("year", "season", "month", "day", "hour", "dayofyear", "dayofweek")
 TIME_ZONE = "_TimeZone"  # An attribute of our own: the zone of times that are stored in UTC.
 
 _SEASONS = {"flag_values": [0, 1, 2, 3], "flag_meanings": "DJF MAM JJA SON"}
 _IN_CFTIME = {"dayofyear": "dayofyr", "dayofweek": "dayofwk"}
-# Spellings other than ISO 8601's that can be read in only one way.
-_NUMBERED = ("%Y/%m/%d", "%Y-%m-%d", "%Y.%m.%d", "%d.%m.%Y")
-_NAMED = ("%d-%b-%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
-_FORMS = (*(day + clock for day in (*_NUMBERED, *_NAMED) for clock in _CLOCKS), "%Y-%m")
 
 
 def are_stored(variable: Variable) -> bool:
@@ -30,12 +23,12 @@ def are_stored(variable: Variable) -> bool:
     return variable.build is not None and (variable.dtype.kind == "M" or are_dates(variable.attrs))
 
 
-def field_of(file: str, variable: Variable, field: str, form: str | None) -> Variable:
-    """Integers, masked where there is no date. Text has the `strptime` format `form`, if given."""
+def field_of(file: str, variable: Variable, field: str, spelling: Spelling) -> Variable:
+    """Integers, masked where there is no date."""
     where = f"{file}: {variable.name!r}"
     read: Callable[[str, np.ndarray], np.ndarray]
     if variable.dtype.kind == "O":
-        read = functools.partial(_of_text, where, form)
+        read = functools.partial(spelling.field, where)
     elif variable.dtype.kind == "M":
         read = functools.partial(_of_numpy, variable.attrs.get(TIME_ZONE))
     elif are_dates(variable.attrs):
@@ -95,44 +88,3 @@ def _of_numbers(where: str, units: str, calendar: str, field: str, times: np.nda
             f"cannot be decoded ({error})"
         ) from error
     return np.array(found, np.int64)[places]
-
-
-def _of_text(where: str, form: str | None, field: str, cells: np.ndarray) -> np.ndarray:
-    """The clock is taken as it is written, whatever its offset from UTC."""
-    forms, words = [form] if form else list(_FORMS), cells.tolist()
-    found: dict[Any, int] = dict.fromkeys(words, -1)
-    for word in found:
-        if word is not None and word not in MISSING_WORDS and word != "NaT":
-            date = _parsed(word, forms, is_iso=not form)
-            if date is None:
-                raise FileError(f"{where}: {_advice(word, form)}")
-            found[word] = _of_date(date, field)
-    return np.ma.masked_less(np.fromiter(map(found.get, words), np.int64, len(words)), 0)
-
-
-def _parsed(word: str, forms: list[str], is_iso: bool) -> datetime.datetime | None:
-    """The form that fits is moved to the front, to be tried first on the next cell."""
-    if is_iso:
-        with contextlib.suppress(ValueError):
-            return datetime.datetime.fromisoformat(word)
-    for at, form in enumerate(forms):
-        with contextlib.suppress(ValueError):
-            date = datetime.datetime.strptime(word, form)
-            forms.insert(0, forms.pop(at))
-            return date
-    return None
-
-
-def _of_date(date: datetime.datetime, field: str) -> int:
-    if field == "dayofyear":
-        return date.timetuple().tm_yday
-    return date.weekday() if field == "dayofweek" else getattr(date, field)
-
-
-def _advice(word: str, form: str | None) -> str:
-    if form:
-        return f"{word[:40]!r} is not a date like {form!r}; check --date-format, or pass --missing"
-    return (
-        f"{word[:40]!r} is not a date, or may be read in several ways; "
-        "pass its form, such as --date-format '%d/%m/%Y' or '%m/%d/%Y %H:%M', or pass --missing"
-    )

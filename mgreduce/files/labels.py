@@ -16,6 +16,7 @@ from mgreduce.files.combine import Part
 from mgreduce.files.errors import FileError
 from mgreduce.files.model import Dataset, Variable
 from mgreduce.files.results import as_text
+from mgreduce.files.written_dates import Spelling
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +49,12 @@ class By:
         # Numbers in one file must match the same labels in another, where they are among words.
         is_text = any(part.variable.problem or part.variable.is_code for part in parts)
         read = {id(part): self._read(part, variable, is_text) for part in parts}
+        if self.field:
+            words = (part.variable for part in read.values() if part.variable.dtype.kind == "O")
+            spelling = Spelling(self.date_format) if self.date_format else Spelling.of(words)
+            for key, part in read.items():
+                found = dates.field_of(part.dataset.name, part.variable, self.field, spelling)
+                read[key] = Part(part.dataset, found)
         return companions.as_one(dataset, variable, [read[id(part)] for part in parts])
 
     def _read(self, part: Part, labelled: Variable, is_text: bool) -> Part:
@@ -60,8 +67,6 @@ class By:
             raise FileError(f"{file}: {variable.name!r} is complex, so it cannot label groups")
         elif is_text and not self.field:
             variable = variable.mapped(functools.partial(_cleaned, self.missing), _WORDS)
-        if self.field:
-            variable = dates.field_of(file, variable, self.field, self.date_format)
         return Part(part.dataset, variable)
 
 

@@ -2,6 +2,7 @@ import bz2
 import gzip
 import lzma
 import random
+import re
 import struct
 import zipfile
 from fractions import Fraction
@@ -80,7 +81,7 @@ FORMS = {
     "hash in a cell": CLEAN.replace("Bob", "#ff0000"),
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
     "trailing delimiter below the header": HEADER + BODY.replace("\n", ",\n"),
-    "R's row names": CLEAN.removeprefix("name,"),
+    "R's row names": re.sub(r"(?m)^(\w+)(?=,-?\d)", r'"\1"', CLEAN.removeprefix("name,")),
     "signs and exponents": CLEAN.replace("-35", "\u221235").replace(
         "7,20000.75", "+7,2.000075D+04"
     ),
@@ -239,7 +240,7 @@ def test_what_is_skipped_or_guessed_is_said(save):
     with pytest.warns(UserWarning, match="line 1 is read as data"):
         files.open(save("1\n2\n"))
     with pytest.warns(UserWarning, match=r"as comments \(2, from line 2\)"):
-        files.open(save("what,x\n# of cats,1\ndogs,2\n#\n"))
+        files.open(save("what,x\n# cats,1\ndogs,2\n#\n"))
     with pytest.warns(UserWarning, match="thousands separator"):
         files.open(save("x;y\n1.200;0,5\n"), "x")
     with pytest.warns(UserWarning, match="rounded to float64"):

@@ -1,6 +1,7 @@
 """Delimited text: CSV, TSV and columns that spaces separate."""
 
 import dataclasses
+import re
 
 from mgreduce.files.decoding import MISSING_WORDS
 from mgreduce.files.errors import FileError, NoRowsError
@@ -9,7 +10,7 @@ from mgreduce.files.source import Source
 from mgreduce.files.text import extent, numbers
 from mgreduce.files.text.blocks import Block, cut
 from mgreduce.files.text.columns import decide
-from mgreduce.files.text.encoding import ascii_compatible, decode, is_utf8
+from mgreduce.files.text.encoding import WINDOWS_1252, Text
 from mgreduce.files.text.header import Cells
 from mgreduce.files.text.layout import Layout, find_layout
 from mgreduce.files.text.survey import survey
@@ -22,7 +23,9 @@ def read(source: Source, options: Options) -> Dataset:
     _check(source.name, options)
     marks = [options.decimal] if options.decimal else numbers.MARKS
     missing = MISSING_WORDS.union(marker.strip() for marker in options.missing)
-    layout, whole = _find_table(source, options, Cells(numbers.any_number(marks), missing))
+    # A row of (12.5) is data, to be refused with its line, and not names or units to pass over.
+    number = re.compile(f"{numbers.any_number(marks).pattern}|{numbers.BOOKKEEPING.pattern}")
+    layout, whole = _find_table(source, options, Cells(number, missing))
     blocks = list(cut(whole, options.chunk_bytes or BLOCK_BYTES))
     found = survey(blocks, missing, marks, options.compute)
     if not sum(found.lengths):
@@ -51,17 +54,19 @@ def _check(file: str, options: Options) -> None:
 
 def _find_table(source: Source, options: Options, cells: Cells) -> tuple[Layout, Block]:
     """The layout, and all the rows of data as one block."""
-    source, start = ascii_compatible(source, options.encoding)
+    text = Text.of(source, options.encoding)
+    source, start = text.source, text.start()
     stop = extent.end_of_rows(source, start, options.skip_footer or 0)
     skipped = options.skip_rows or 0
     start, lines = extent.sample(source, start, stop, skipped)
-    layout = find_layout(source.name, list(map(decode, lines)), skipped, cells, options)
+    text.check(b"".join(lines), skipped)
+    layout = find_layout(source.name, list(map(text.decode, lines)), skipped, cells, options)
     preamble = b"".join(lines[: layout.data_line - skipped])
-    if not is_utf8(preamble) and not "".join(layout.names).isascii():
+    if text.codec == WINDOWS_1252 and not "".join(layout.names).isascii():
         note = f"{source.name}: names are read as Windows-1252; if they look wrong, pass --encoding"
         layout = dataclasses.replace(layout, notes=(*layout.notes, note))
     start += len(preamble)
     if options.skip_footer is None:
-        extent.refuse_totals(source, start, stop, layout.delimiter)
+        extent.refuse_totals(text, start, stop, layout.delimiter)
     shape = (layout.delimiter, len(layout.names), layout.width)
-    return layout, Block(source, *shape, start, stop - start, layout.data_line)
+    return layout, Block(text, *shape, start, stop - start, layout.data_line)

@@ -12,19 +12,23 @@ import pyarrow.csv as arrow_csv
 
 from mgreduce.files.errors import FileError, reading
 from mgreduce.files.source import Source
-from mgreduce.files.text.encoding import decode, is_utf8
+from mgreduce.files.text.encoding import Text, count_lines
 from mgreduce.files.text.rows import MAX_LINE, PADDING, SPACES, Row, split
 
 
 @dataclasses.dataclass(frozen=True)
 class Block:
-    source: Source
+    text: Text
     delimiter: str
     columns: int
     width: int  # Cells in a usual row. Those beyond `columns` must be empty.
     offset: int
     length: int
     line: int  # Of its first row in the file, from 0.
+
+    @property
+    def source(self) -> Source:
+        return self.text.source
 
     def cells(self) -> list[pa.Array]:
         """The trimmed text of each column, without empty rows and comments."""
@@ -41,7 +45,7 @@ class Block:
         data = self.source.read(self.offset, self.length)
         if b"#" not in data or not re.search(rb'[\r\n][ \t"]*#', b"\n" + data):
             return []
-        rows = split(io.StringIO(decode(data), newline=""), self.delimiter)
+        rows = self._split(data)
         return [self.line + row.line + 1 for row in rows if row.is_comment(self.width)]
 
     def line_of(self, column: int, cell: str) -> int:
@@ -51,7 +55,7 @@ class Block:
 
     def _split_regular(self, data: bytes) -> list[pa.Array] | None:
         """Arrow's parser is many times quicker than Python's, but takes only uniform rows."""
-        data = data if is_utf8(data) else decode(data).encode()
+        data = self.text.as_utf8(data)
         if self.delimiter == SPACES:
             data = _single_spaced(data)
         elif b' "' in data and re.search(self._padded_quote, data):
@@ -73,8 +77,11 @@ class Block:
         csv.writer(tidy).writerows(row.cells for row in self._rows(data))
         return _parse(tidy.getvalue().encode() or b"\n", ",", self.columns)
 
+    def _split(self, data: bytes) -> Iterator[Row]:
+        return split(io.StringIO(self.text.decode(data), newline=""), self.delimiter)
+
     def _rows(self, data: bytes) -> Iterator[Row]:
-        for row in split(io.StringIO(decode(data), newline=""), self.delimiter):
+        for row in self._split(data):
             if not row.filled or row.is_comment(self.width):
                 continue
             if len(row.cells) < self.columns or any(row.cells[self.columns :]):
@@ -87,6 +94,10 @@ class Block:
             f"cell{'s' * (len(row.cells) != 1)}, but the table has {self.columns} columns; mend "
             "the row, or leave it out with --skip-rows or --skip-footer, or check --delimiter"
         )
+
+
+def end_to_end(columns: list[pa.Array]) -> pa.Array:
+    return pa.concat_arrays(columns) if len(columns) > 1 else columns[0]
 
 
 def _parse(data: bytes, delimiter: str, width: int) -> list[pa.Array]:
@@ -117,8 +128,10 @@ def cut(whole: Block, size: int) -> Iterator[Block]:
         is_last = offset + len(data) == stop
         length = _whole_rows(data, is_last, closed)
         if length:
+            data = data[:length]
+            whole.text.check(data, line)
             yield dataclasses.replace(whole, offset=offset, length=length, line=line)
-            offset, line, wanted = offset + length, line + count_lines(data[:length]), size
+            offset, line, wanted = offset + length, line + count_lines(data), size
         elif is_last or wanted > MAX_LINE:
             cause = "a quote that is not closed" if b'"' in data else too_long()
             raise FileError(f"{whole.source.name}: line {line + 1} has {cause}")
@@ -128,11 +141,6 @@ def cut(whole: Block, size: int) -> Iterator[Block]:
 
 def too_long() -> str:
     return f"more than the limit of {MAX_LINE >> 20} MiB"
-
-
-def count_lines(data: bytes) -> int:
-    returns = data.count(b"\r")
-    return data.count(b"\n") + (returns and returns - data.count(b"\r\n"))
 
 
 def _closed_quotes(delimiter: str) -> re.Pattern[bytes]:

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mgreduce.files.text.numbers import PATTERNS, other_mark
+from mgreduce.files.text.numbers import BOOKKEEPING, PATTERNS, other_mark
+from mgreduce.files.text.rows import SPREADSHEET_ERROR
 from mgreduce.files.text.survey import EXACT_FLOATS, MOST_WORDS, Cell, Tallies, Tally
 
 _MOST_TEXT = 0.05  # A larger share of varied text makes a column of codes, not of numbers.
@@ -85,7 +86,8 @@ def _typed(tally: Tally, mark: str, rows: int) -> Column:
     if tally.integers < tally.numbers:
         rounds = max(-low, high) > EXACT_FLOATS
         note = "it has fractions, so its integers beyond 2**53 are rounded to float64"
-        return Column(mark, np.dtype(np.float64), notes=(note,) * rounds)
+        is_code = tally.padded or rounds  # As labels, numbers would merge what differs.
+        return Column(mark, np.dtype(np.float64), notes=(note,) * rounds, is_code=is_code)
     for dtype in (np.int64,) if tally.negative else (np.int64, np.uint64):
         if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
             return Column(mark, np.dtype(dtype), masked=tally.numbers < rows, is_code=tally.padded)
@@ -95,23 +97,29 @@ def _typed(tally: Tally, mark: str, rows: int) -> Column:
 
 def _with_text(tally: Tally, cell: Cell, mark: str) -> Column:
     flag = f"--missing={shlex.quote(cell.text[:_MOST_SHOWN])}"
-    if not tally.numbers and len(tally.words) > 1:
+    # Counting such a cell as missing would drop a value.
+    has_value = any(map(str.isnumeric, cell.text)) and not SPREADSHEET_ERROR.fullmatch(cell.text)
+    if BOOKKEEPING.fullmatch(cell.text):
+        problem = f"{_shown(cell)} may be negative; save such numbers with a minus sign in front"
+    elif not tally.numbers and len(tally.words) > 1:
         problem = f"{_shown(cell)} is not a number, nor is any other cell; choose another --var"
     elif re.match(PATTERNS[other_mark(mark)], cell.text):
         problem = (
             f"{_shown(cell)} is not a number with the decimal mark {mark!r}; "
             "mend the cell, or check --decimal"
         )
+    elif has_value:
+        problem = f"{_shown(cell)} is not a number; write it as one, with no unit or other sign"
     else:
         problem = (
             f"{_shown(cell)} is not a number; pass {flag} to count it as missing, "
             "or leave it out with --var, --header, --skip-rows or --skip-footer"
         )
-    if not _is_text(tally):
+    if not _is_text(tally) or all(map(BOOKKEEPING.fullmatch, tally.words)):
         skip = None
     elif tally.numbers:
         share = f"{tally.numbers:,} of {tally.numbers + tally.texts:,} cells are numbers"
-        fix = f", which {flag} would keep" * (len(tally.words) == 1)
+        fix = f", which {flag} would keep" * (len(tally.words) == 1 and not has_value)
         skip = f"text such as {_shown(cell)}; {share}{fix}"
     elif _AMOUNT.fullmatch(cell.text):
         skip = f"numbers with a symbol or unit, such as {_shown(cell)}"

@@ -1,60 +1,145 @@
-"""Text in any encoding as bytes that can be cut at line ends."""
+"""A text file's one encoding, and its bytes in a form that can be cut at line ends."""
 
 import codecs
+import contextlib
+import dataclasses
+import io
+import math
+import re
+from collections.abc import Iterator
+from typing import IO, Any
 
-from mgreduce.files.errors import FileError
+from mgreduce.files.errors import FileError, require
 from mgreduce.files.source import Source
-from mgreduce.files.wrappers import as_utf8
 
-# UTF-32's mark starts with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_CONTROLS = bytes([*range(9), *range(14, 26)])
-_MOST_CONTROLS = 0.04  # Of all bytes. Random bytes have twice as many, and text has next to none.
+UTF_8, WINDOWS_1252 = "utf_8", "cp1252"
+
+# charset_normalizer ranks encodings by how much the text looks like prose, and a table does not:
+# left to itself it reads "£5\n59\n0.36\n" as UTF-16 in Chinese. So it has one byte to rank by,
+# which leaves the choice to which encodings can decode the sample. Only UTF-16 and UTF-32, whose
+# digits and line ends have zero bytes, need the ranking.
+_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
+_WITHOUT_ZEROS = {"cp_isolation": [UTF_8, WINDOWS_1252], "chunk_size": 1}
+_WITH_ZEROS = {"cp_isolation": [UTF_8, WINDOWS_1252, *_WIDE], "chunk_size": 4096}
+
+_STEP = 1 << 16
+_MOST_SEARCHED = 64 << 20  # For a byte beyond ASCII. A later one has to be UTF-8.
+_CONTROL = re.compile(r"[\0-\x08\x0e-\x19]")
+_MOST_CONTROLS = 0.04  # Random bytes have twice this share, and text has next to none.
+_ADVICE = "save the file in one encoding, or name it with --encoding"
+# Windows-1252 takes nearly any bytes, so it would read these of UTF-8 as Ã¼, â€™ or Ð²Ðµ.
+_UTF_8_LETTER = re.compile(
+    rb"[\xc2-\xf4](?:(?<=[\xc2-\xc5])[\x80-\xbf]|(?<=\xe2)[\x80-\xbf]{2}"
+    rb"|[\x80-\xbf]{1,3}[\xc6-\xf4][\x80-\xbf])"
+)
+
+# Recoding leaves a byte that UTF-8 never has, so that `Text.check` finds the line of a bad one.
+_MARK_BAD_BYTES = "mgreduce.mark"
+codecs.register_error(_MARK_BAD_BYTES, lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
 
 
-def ascii_compatible(source: Source, encoding: str | None) -> tuple[Source, int]:
-    """The source, recoded if need be, and the offset of its first character."""
-    if encoding := encoding or _wide_encoding(source.head(4096)):
+@dataclasses.dataclass(frozen=True)
+class Text:
+    source: Source
+    codec: str  # Of the source's bytes: UTF-8, to which others are recoded, or Windows-1252.
+    encoding: str  # Of the file.
+
+    @classmethod
+    def of(cls, source: Source, encoding: str | None) -> "Text":
+        if not encoding:
+            encoding = _detect(source)
+            if encoding in (UTF_8, WINDOWS_1252):
+                return cls(source, encoding, encoding)
         try:
             "".encode(encoding)
         except LookupError:
             raise FileError(f"{source.name}: unknown --encoding {encoding!r}") from None
-        source = source.through(as_utf8, encoding)
-    head = source.head(4096)
-    if len(head) - len(head.translate(None, _CONTROLS)) > 2 + _MOST_CONTROLS * len(head):
+        return cls(source.through(_as_utf8, encoding), UTF_8, encoding)
+
+    def start(self) -> int:
+        """The offset of its first character."""
+        mark = codecs.BOM_UTF8
+        return len(mark) if self.source.head(len(mark)) == mark else 0
+
+    def check(self, data: bytes, line: int) -> None:
+        """Refuse bytes of another encoding, in whole lines that start at `line`, from 0."""
+        if data.isascii():
+            return
+        file = self.source.name
+        if self.codec == WINDOWS_1252 and (letter := _UTF_8_LETTER.search(data)):
+            line += count_lines(data[: letter.start()]) + 1
+            other = _first_line_beyond_utf8(self.source)
+            rest = f"but line {line} is" if line != other else "nor in Windows-1252"
+            raise FileError(f"{file}: line {other} is not in UTF-8, {rest}; {_ADVICE}")
+        try:
+            data.decode(self.codec)
+        except UnicodeDecodeError as error:
+            line += count_lines(data[: error.start]) + 1
+            name = codecs.lookup(self.encoding).name.upper()
+            raise FileError(f"{file}: line {line} is not in {name}; {_ADVICE}") from None
+
+    def decode(self, data: bytes) -> str:
+        """Bad bytes are left for `check`, which knows their line and sees all that is used."""
+        return data.decode(self.codec, "replace")
+
+    def as_utf8(self, data: bytes) -> bytes:
+        return data if self.codec == UTF_8 else self.decode(data).encode()
+
+
+def count_lines(data: bytes) -> int:
+    returns = b"\r" in data and data.count(b"\r") - data.count(b"\r\n")
+    return data.count(b"\n") + returns
+
+
+def _detect(source: Source) -> str:
+    sample = _sample(source)
+    settings = _WITH_ZEROS if b"\0" in sample.rstrip(b"\0") else _WITHOUT_ZEROS
+    best = (
+        require("charset_normalizer", source.name)
+        .from_bytes(sample, steps=1, threshold=math.inf, preemptive_behaviour=False, **settings)
+        .best()
+    )
+    if best is None or _is_binary(str(best)):
         raise FileError(
-            f"{source.name}: not text, nor .npy, .npz, Zarr, netCDF, HDF5 or Parquet; "
-            f"it starts {head[:12]!r}"
+            f"{source.name}: line {_first_line_beyond_utf8(source)} is not text in UTF-8, UTF-16, "
+            "UTF-32 or Windows-1252, nor is this .npy, .npz, Zarr, netCDF, HDF5 or Parquet; "
+            f"if it is text, {_ADVICE}"
         )
-    return source, len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+    return best.encoding
 
 
-def _wide_encoding(head: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    # With no mark, UTF-16 shows in the zero high bytes of its digits and line ends.
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 32:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
+def _is_binary(text: str) -> bool:
+    return len(_CONTROL.findall(text.rstrip("\0"))) > 2 + _MOST_CONTROLS * len(text)
 
 
-def is_utf8(data: bytes) -> bool:
+def _sample(source: Source) -> bytes:
+    """The first stretch that is more than ASCII text, which would show no encoding."""
+    with source.open() as handle:
+        while handle.tell() < _MOST_SEARCHED and (data := handle.read(_STEP)):
+            if not data.isascii() or b"\0" in data:
+                data += handle.read(_STEP)
+                # In each of the encodings, a character ends there.
+                ends = (n for n in range(_STEP, len(data), 4) if data[n - 2 : n].isascii())
+                return data[: next(ends, None)]
+    return b""
+
+
+def _first_line_beyond_utf8(source: Source) -> int:
     try:
-        return data.isascii() or bool(data.decode())
-    except UnicodeDecodeError:
-        return False
+        source.head(_MOST_SEARCHED + 2 * _STEP).decode()
+    except UnicodeDecodeError as error:
+        return count_lines(error.object[: error.start]) + 1
+    return 1
 
 
-def decode(data: bytes) -> str:
-    """UTF-8 if it is valid, which other text hardly ever is; otherwise Windows-1252."""
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+@contextlib.contextmanager
+def _as_utf8(stream: IO[bytes], encoding: str) -> Iterator[Any]:
+    yield _Utf8(io.TextIOWrapper(stream, encoding, _MARK_BAD_BYTES, newline=""))
+
+
+class _Utf8:
+    def __init__(self, text: IO[str]) -> None:
+        self._text = text
+
+    def read(self, characters: int) -> bytes:
+        return self._text.read(characters).encode(errors="surrogateescape")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from mgreduce.files.errors import FileError
 from mgreduce.files.source import Source
 from mgreduce.files.text.blocks import too_long
-from mgreduce.files.text.encoding import decode
+from mgreduce.files.text.encoding import Text
 from mgreduce.files.text.numbers import MARKS, any_number
 from mgreduce.files.text.rows import MAX_LINE, split
 
@@ -69,10 +69,11 @@ def end_of_rows(source: Source, start: int, footer: int) -> int:
     return start
 
 
-def refuse_totals(source: Source, start: int, stop: int, delimiter: str) -> None:
+def refuse_totals(text: Text, start: int, stop: int, delimiter: str) -> None:
     """A spreadsheet's row of totals would pass for data, and double the sum."""
+    source = text.source
     lines = itertools.islice(_lines_backwards(source, start, stop), _FEWEST_LINES)
-    rows = [next(split([decode(line)], delimiter)) for line in lines if line.strip(_TRAILING)]
+    rows = [next(split([text.decode(line)], delimiter)) for line in lines if line.strip(_TRAILING)]
     labels = [row.filled[0].rstrip(":") if row.filled else "" for row in rows]
     footer = 0
     for count, (row, label) in enumerate(zip(rows, labels, strict=True), 1):

@@ -181,7 +181,10 @@ def _layout(file: str, reading: _Reading, lines: list[str], first: int) -> Layou
         )
     if head.names is None and reading.delimiter == SPACES:
         head = dataclasses.replace(head, names=_spaced_names(reading, lines, first))
-    names = _names(file, head.names, body) if head.names else [""] * body.used
+    header = head.names
+    if header and _has_row_names(reading, header, lines, first):
+        header = Row(header.line, ["", *header.cells])
+    names = _names(file, header, body) if header else [""] * body.used
     units = [unit.strip("()[]") for unit in head.units.cells] if head.units else []
     return Layout(
         reading.delimiter,
@@ -203,28 +206,49 @@ def _spaced_names(reading: _Reading, lines: list[str], first: int) -> Row | None
     for names in (re.split(r"\s{2,}|\t", text), _SPACED_NAME.findall(text)):
         if len(names) == reading.body.width:
             return Row(above[-1].line, names)
-    # R and pandas give no name to the first column, which holds the rows' own names.
-    is_marked = lines[above[-1].line - first].startswith(('"', "  "))
-    if len(above[-1].cells) == reading.body.width - 1 and (
-        is_marked or 0 not in reading.body.numeric
+    # One name too few. Above nothing but numbers, that is more likely a title.
+    is_short = len(above[-1].cells) == reading.body.width - 1
+    if _has_row_names(reading, above[-1], lines, first) or (
+        is_short and 0 not in reading.body.numeric
     ):
-        return Row(above[-1].line, ["", *above[-1].cells])
+        return above[-1]
     return None
+
+
+def _has_row_names(reading: _Reading, header: Row, lines: list[str], first: int) -> bool:
+    """Whether the header leaves out the first column, as R and pandas do for the rows' names.
+
+    R quotes those, and no number. In a printed table they have only spaces above them.
+    """
+    body = reading.body
+    if len(header.cells) != body.used - 1:
+        return False
+    rows = [row for row in body.rows if row.line > header.line]
+    texts = [lines[row.line - first] for row in rows]
+    if reading.delimiter == SPACES:
+        top = lines[header.line - first].expandtabs()
+        ends = (
+            text.find(r.cells[0]) + len(r.cells[0]) for r, text in zip(rows, texts, strict=True)
+        )
+        if all(top[:end].isspace() for end in ends):
+            return True
+    return (
+        all(text.lstrip().startswith('"') for text in texts)
+        and any(text.count('"') < 2 * body.used for text in texts)
+        and len({row.cells[0] for row in rows}) == len(rows)
+    )
 
 
 def _names(file: str, header: Row, body: Body) -> list[str]:
     names = list(header.cells)
     while len(names) > body.used and not names[-1]:
         names.pop()
-    row_numbers = [row.cells[0] for row in body.rows[:3]] == ["1", "2", "3"]
-    if len(names) == body.used - 1 and (row_numbers or 0 not in body.numeric):
-        return ["", *names]  # R leaves its column of row names out of the header.
     if not body.used <= len(names) <= body.width:
         raise FileError(
             f"{file}: line {header.line + 1} has {len(names)} names, but line "
             f"{body.rows[-1].line + 1} has {body.width} cells; if it is not the header, pass "
-            f"--skip-rows {header.line + 1}; otherwise check --delimiter, and quote the cells "
-            "that contain it"
+            f"--skip-rows {header.line + 1}; otherwise give each column a name, or check "
+            "--delimiter and quote the cells that contain it"
         )
     return names
 

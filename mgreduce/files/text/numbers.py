@@ -33,6 +33,10 @@ def _pattern(mark: str) -> str:
 
 PATTERNS = {mark: _pattern(mark) for mark in MARKS}
 
+# Negative in accounts, as (12.5) and 12.5- are. Elsewhere they are errors, estimates and ranges.
+_AMOUNT = f"(?:[$€£¥] ?)?[.,]?[0-9][0-9.,{_SPACERS}]*[$€£¥%]?"
+BOOKKEEPING = re.compile(f"^(?:[$€£¥]? ?[(] ?{_AMOUNT}[)]|{_AMOUNT}[-{_MINUS}])$")
+
 
 def any_number(marks: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(PATTERNS[mark] for mark in marks))

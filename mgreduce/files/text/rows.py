@@ -12,7 +12,7 @@ SPACES = " "  # As a delimiter: any run of spaces and tabs.
 UNSPLIT = "\x1f"  # The delimiter of a single column.
 PADDING = " \t\u00a0\u202f\ufeff\0"
 
-_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
+SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,11 +25,12 @@ class Row:
         return [cell for cell in self.cells if cell]
 
     def is_comment(self, width: int | None = None) -> bool:
-        """A full row that starts with #N/A, #7 or #ff0000 is data."""
+        """A full row that starts with #N/A, #7, #ff0000 or `# of cats` is data."""
         first = self.cells[0] if self.cells else ""
-        if not first.startswith("#") or _SPREADSHEET_ERROR.fullmatch(first):
+        if not first.startswith("#") or SPREADSHEET_ERROR.fullmatch(first):
             return False
-        return width == 1 or len(self.cells) != width or first == "#" or "# " in first[:3]
+        is_remark = first == "#" or ("# " in first[:3] and not first.lower().startswith("# of "))
+        return width == 1 or len(self.cells) != width or is_remark
 
 
 def split(lines: Iterable[str], delimiter: str) -> Iterator[Row]:

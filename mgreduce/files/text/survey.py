@@ -5,21 +5,25 @@ A lazy array needs its type in advance, and the last row can change it, so every
 
 import dataclasses
 import functools
+import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import dask
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from mgreduce.files.errors import FileError
 from mgreduce.files.text import numbers
-from mgreduce.files.text.blocks import Block
+from mgreduce.files.text.blocks import Block, end_to_end
 
 MOST_WORDS = 10  # Distinct words that a tally keeps.
 EXACT_FLOATS = 2**53
 _SAFE_DIGITS = 15  # Integers this short are exact in every type that a column can take.
 _MOST_DIGITS = 40
+_BATCH_CELLS = 1 << 15
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +86,7 @@ def survey(
         if isinstance(part, FileError):
             raise part
     columns = [
-        {mark: sum((tallies[mark] for tallies in column), Tally()) for mark in marks}
+        {mark: functools.reduce(operator.add, (each[mark] for each in column)) for mark in marks}
         for column in zip(*(part.columns for part in parts), strict=True)
     ]
     return Survey(
@@ -100,36 +104,80 @@ def _survey_block(
         columns = block.cells()
     except FileError as error:  # Returned, so that the first in the file is the one reported.
         return error
-    present = (numbers.blank_missing(column, missing).drop_null() for column in columns)
-    tallies = [{mark: _tally(block, cells, mark) for mark in marks} for cells in present]
+    rows, tallies = len(columns[0]), []
+    step = max(1, _BATCH_CELLS // max(1, rows))
+    for start in range(0, len(columns), step):
+        batch = columns[start : start + step]
+        cells = numbers.blank_missing(end_to_end(batch), missing)
+        present = _Columns(cells, np.arange(len(batch) + 1) * rows).where(cells.is_valid())
+        by_mark = [_tally(block, present, mark) for mark in marks]
+        tallies += [dict(zip(marks, each, strict=True)) for each in zip(*by_mark, strict=True)]
     comments = block.comments()
-    return Survey((len(columns[0]),), tallies, len(comments), min(comments, default=None))
+    return Survey((rows,), tallies, len(comments), min(comments, default=None))
 
 
-def _tally(block: Block, cells: pa.Array, mark: str) -> Tally:
+@dataclasses.dataclass(frozen=True)
+class _Columns:
+    """Cells of several columns in one array, since a call of Arrow costs as much as 1,000 cells."""
+
+    cells: pa.Array
+    edges: np.ndarray  # Where each column starts, and where the last ends.
+
+    def where(self, keep: pa.Array) -> "_Columns":
+        if keep.true_count == len(keep):
+            return self
+        kept = np.flatnonzero(keep.to_numpy(zero_copy_only=False))
+        return _Columns(self.cells.filter(keep), np.searchsorted(kept, self.edges))
+
+    def matching(self, pattern: str) -> "_Columns":
+        return self.where(pc.match_substring_regex(self.cells, pattern))
+
+    def counts(self) -> list[int]:
+        return np.diff(self.edges).tolist()
+
+    def each(self, function: Callable[[pa.Array], Any], if_empty: Any) -> list[Any]:
+        spans = itertools.pairwise(self.edges.tolist())
+        return [function(self.cells[a:b]) if a < b else if_empty for a, b in spans]
+
+
+def _tally(block: Block, columns: _Columns, mark: str) -> list[Tally]:
+    cells = columns.cells
     if mark == "." and numbers.is_plain(cells):
-        return _tally_numbers(pc.ascii_ltrim(cells, "+"))
-    is_number = pc.match_substring_regex(cells, numbers.PATTERNS[mark])
-    found, texts = cells.filter(is_number), cells.filter(pc.invert(is_number))
-    grouped = found.filter(pc.match_substring(found, numbers.other_mark(mark)))
-    words = texts[:100_000].unique()[: MOST_WORDS + 1].to_pylist()
-    return dataclasses.replace(
-        _tally_numbers(numbers.to_plain(found, mark)),
-        texts=len(texts),
-        words=frozenset(word[:100] for word in words),
-        first_text=Cell(block, words[0]) if words else None,
-        first_grouped=Cell(block, grouped[0].as_py()) if len(grouped) else None,
+        plain = _Columns(pc.ascii_ltrim(cells, "+"), columns.edges)
+        texts = grouped = _Columns(cells[:0], np.zeros_like(columns.edges))
+    else:
+        is_number = pc.match_substring_regex(cells, numbers.PATTERNS[mark])
+        found, texts = columns.where(is_number), columns.where(pc.invert(is_number))
+        grouped = found.where(pc.match_substring(found.cells, numbers.other_mark(mark)))
+        plain = _Columns(numbers.to_plain(found.cells, mark), found.edges)
+    integers = plain.where(numbers.is_integer(plain.cells))
+    long = integers.where(pc.greater(pc.binary_length(integers.cells), _SAFE_DIGITS))
+    signed = integers.where(pc.starts_with(integers.cells, "-"))
+    negative = signed.where(pc.not_equal(pc.ascii_ltrim(signed.cells, "-0"), ""))
+    zeros = integers.where(pc.starts_with(integers.cells, "0"))
+    padded = zeros.where(pc.not_equal(zeros.cells, "0"))
+
+    def first(some: pa.Array) -> Cell:
+        return Cell(block, some[0].as_py())
+
+    return list(
+        map(
+            Tally,
+            plain.counts(),
+            texts.counts(),
+            integers.counts(),
+            map(bool, negative.counts()),
+            long.each(_extremes, (0, 0)),
+            texts.each(_words, frozenset()),
+            texts.each(first, None),
+            grouped.each(first, None),
+            map(bool, padded.counts()),
+        )
     )
 
 
-def _tally_numbers(plain: pa.Array) -> Tally:
-    integers = plain.filter(numbers.is_integer(plain))
-    long = integers.filter(pc.greater(pc.binary_length(integers), _SAFE_DIGITS))
-    signed = integers.filter(pc.starts_with(integers, "-"))
-    negative = bool(pc.any(pc.not_equal(pc.ascii_ltrim(signed, "-0"), "")).as_py())
-    zeros = integers.filter(pc.starts_with(integers, "0"))
-    padded = bool(pc.any(pc.not_equal(zeros, "0")).as_py())
-    return Tally(len(plain), 0, len(integers), negative, _extremes(long), padded=padded)
+def _words(texts: pa.Array) -> frozenset[str]:
+    return frozenset(word[:100] for word in texts[:100_000].unique()[: MOST_WORDS + 1].to_pylist())
 
 
 def _extremes(integers: pa.Array) -> tuple[int, int]:

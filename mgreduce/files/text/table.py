@@ -2,11 +2,11 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from typing import Any, Self
 
 import dask.array as da
 import numpy as np
-import pyarrow as pa
 from dask.tokenize import tokenize
 
 from mgreduce.files.arrow import to_words
@@ -14,8 +14,9 @@ from mgreduce.files.chunking import Chunking
 from mgreduce.files.decoding import Decoding, decoding_for
 from mgreduce.files.errors import reading
 from mgreduce.files.model import ROWS, Variable
+from mgreduce.files.stackable import Stackable
 from mgreduce.files.text import numbers
-from mgreduce.files.text.blocks import Block
+from mgreduce.files.text.blocks import Block, end_to_end
 from mgreduce.files.text.columns import Column
 
 
@@ -31,17 +32,11 @@ class Table:
         """One element for each block: its split cells, which all columns share."""
         blocks = np.empty(len(self.blocks), object)
         blocks[:] = self.blocks
-        name = f"blocks-{tokenize(repr(self.blocks))}"
+        name = f"blocks-{tokenize(self.blocks[0].source, repr(self.blocks))}"
         meta = np.empty(0, object)
         return da.from_array(blocks, chunks=1, name=name).map_blocks(
             _split, dtype=object, meta=meta
         )
-
-    def column(self, parse: "_Parse", chunking: Chunking) -> da.Array:
-        meta = np.empty(0, parse.dtype)
-        meta = np.ma.masked_array(meta) if parse.masked or parse.decoding.masks else meta
-        array = self.cells.map_blocks(parse, chunks=(self.lengths,), dtype=parse.dtype, meta=meta)
-        return array if chunking.is_size else array.rechunk(chunking.lengths((ROWS,)))
 
     def words(self, index: int, chunking: Chunking) -> da.Array:
         read, meta = functools.partial(_words, index), np.empty(0, object)
@@ -61,17 +56,56 @@ def _split(blocks: np.ndarray) -> np.ndarray:
 @dataclasses.dataclass(frozen=True)
 class _Parse:
     file: str
-    index: int
     mark: str
     dtype: np.dtype
     masked: bool
     missing: tuple[str, ...]
     decoding: Decoding
 
-    def __call__(self, holder: np.ndarray) -> np.ndarray:
+    def __call__(self, indices: Sequence[int], shape: Sequence[int], holder: np.ndarray) -> Any:
         with reading(self.file):
-            cells: pa.Array = numbers.blank_missing(holder[0][self.index], frozenset(self.missing))
-            return self.decoding(numbers.to_array(cells, self.mark, self.dtype, self.masked))
+            cells = end_to_end([holder.item()[index] for index in indices])
+            cells = numbers.blank_missing(cells, frozenset(self.missing))
+            values = self.decoding(numbers.to_array(cells, self.mark, self.dtype, self.masked))
+        return values.reshape(*shape, len(values) // len(indices))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Numbers(Stackable):
+    """Builds the array of a column of numbers."""
+
+    table: Table
+    index: int
+    mark: str
+    dtype: np.dtype
+    masked: bool
+
+    @property
+    def kind(self) -> Hashable:
+        return id(self.table), self.mark, self.dtype, self.masked
+
+    def __call__(self, chunking: Chunking) -> da.Array:
+        array = self._array((self.index,), ())
+        return array if chunking.is_size else array.rechunk(chunking.lengths((ROWS,)))
+
+    def stacked(self, others: Sequence[Self]) -> da.Array:
+        indices = tuple(column.index for column in (self, *others))
+        return self._array(indices, (len(indices),))
+
+    def _array(self, indices: Sequence[int], shape: Sequence[int]) -> da.Array:
+        """`shape` is that of the axes before the rows."""
+        table, mark = self.table, self.mark
+        decoding = decoding_for(self.dtype, {}, [m.replace(mark, ".") for m in table.markers])
+        file, missing = table.blocks[0].source.name, tuple(sorted(table.missing))
+        parse = _Parse(file, mark, self.dtype, self.masked, missing, decoding)
+        meta = np.empty((0,) * (len(shape) + 1), self.dtype)
+        return table.cells.map_blocks(
+            functools.partial(parse, indices, shape),
+            chunks=(*((length,) for length in shape), table.lengths),
+            new_axis=list(range(len(shape))),
+            dtype=self.dtype,
+            meta=np.ma.masked_array(meta) if self.masked or decoding.masks else meta,
+        )
 
 
 def variable_of(table: Table, index: int, name: str, units: str, column: Column) -> Variable:
@@ -88,10 +122,7 @@ def variable_of(table: Table, index: int, name: str, units: str, column: Column)
     )
     if column.dtype is None:
         return dataclasses.replace(variable, problem=_Problem(file, index, name, column))
-    decoding = decoding_for(column.dtype, {}, [m.replace(column.mark, ".") for m in table.markers])
-    missing = tuple(sorted(table.missing))
-    parse = _Parse(file, index, column.mark, column.dtype, column.masked, missing, decoding)
-    build = functools.partial(table.column, parse)
+    build = _Numbers(table, index, column.mark, column.dtype, column.masked)
     return dataclasses.replace(variable, dtype=column.dtype, build=build, notes=column.notes)
 
 
