@@ -2,7 +2,6 @@
 
 import dataclasses
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -57,6 +56,7 @@ def open(
 
 
 def read_dataset(sources: Sequence[Source], options: Options) -> Dataset:
+    _refuse_repeats(sources)
     datasets, rowless = [], []
     for source in sources:
         try:
@@ -66,7 +66,13 @@ def read_dataset(sources: Sequence[Source], options: Options) -> Dataset:
     if not datasets:
         raise rowless[0]
     dataset = combine(datasets)
-    counts = Counter(source.path for source in sources)
-    notes = [f"{path} is given, and counted, {n} times" for path, n in counts.items() if n > 1]
-    notes += map(str, rowless)
-    return dataclasses.replace(dataset, notes=(*dataset.notes, *notes))
+    return dataclasses.replace(dataset, notes=(*dataset.notes, *map(str, rowless)))
+
+
+def _refuse_repeats(sources: Sequence[Source]) -> None:
+    names: dict[str, str] = {}
+    for source in sources:
+        if first := names.get(source.path):
+            again = "given twice" if first == source.name else f"the same file as {first}"
+            raise FileError(f"{source.name}: {again}, so it would count twice; name it once")
+        names[source.path] = source.name

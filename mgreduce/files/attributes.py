@@ -33,13 +33,15 @@ def _plain(value: Any) -> Any:
 
 def numbers_in(attrs: Mapping[str, Any], key: str) -> list[Any]:
     """The numbers of an attribute, which may be text. Words alone, such as "none", hold none."""
-    value = attrs.get(key)
+    value = attrs.get(key, [])
     numbers = []
     for item in value if isinstance(value, list) else np.ravel(value):
         if isinstance(item, str | bytes):
             numbers += _parse_numbers(key, _plain(item))
-        elif item is not None:
+        elif isinstance(item, int | float | complex | np.number | np.bool_):
             numbers.append(item)
+        elif item is not None:
+            raise ValueError(f"its {key} is not a number")
     return numbers
 
 

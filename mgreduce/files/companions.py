@@ -8,8 +8,11 @@ import dask.array as da
 import numpy as np
 
 from mgreduce.files import selection
+from mgreduce.files.alignment import Join, Part
 from mgreduce.files.chunking import Chunking
-from mgreduce.files.combine import Grids, Part, check_alike, joined
+from mgreduce.files.combine import check_alike, joined
+from mgreduce.files.coordinates import Coordinates, coordinate_along
+from mgreduce.files.duplicates import are_identical
 from mgreduce.files.errors import FileError, MisfitError
 from mgreduce.files.model import ROWS, Dataset, Variable
 
@@ -45,15 +48,16 @@ def as_one(dataset: Dataset, variable: Variable, parts: list[Part]) -> Variable:
     for holder, part in zip(holders, parts, strict=True):
         _check_fit(holder.variable, part.variable)
         check_alike(parts[0], part)
-    if variable.joined is None:
-        return first
     if variable.joined in first.dims:
-        return joined(parts, first.dims.index(variable.joined))
-    if _are_equal([part.variable for part in parts]):
+        return joined(parts, Join(first.dims.index(variable.joined)))
+    # A scalar, such as each file's time, labels the files even if it is the same in all.
+    if (first.dims or not variable.joined) and are_identical([part.variable for part in parts]):
         return first
+    if variable.joined is None:
+        raise MisfitError(f"it is the same in every file, but {first.name!r} is not")
     lengths = (holder.variable.sizes.get(variable.joined, 1) for holder in holders)
     pairs = zip(parts, lengths, strict=True)
-    return joined([_repeated(part, variable.joined, length) for part, length in pairs], 0)
+    return joined([_repeated(part, variable.joined, length) for part, length in pairs], Join(0))
 
 
 def broadcastable(array: da.Array, dims: tuple[str, ...], to: tuple[str, ...]) -> da.Array:
@@ -80,25 +84,12 @@ def _check_fit(variable: Variable, companion: Variable) -> None:
 
 def _check_grid(holder: Part, lender: Part) -> None:
     for dim in set(lender.variable.dims) & set(holder.variable.dims):
-        if Grids().differ_along(holder, lender, dim):
+        ours, theirs = (coordinate_along(p.dataset, p.variable, dim) for p in (holder, lender))
+        if ours and theirs and Coordinates().differ([ours, theirs]):
             raise FileError(
                 f"{lender.dataset.name}: {lender.variable.name!r} has other coordinates along "
                 f"{dim!r} than {holder.variable.name!r} in {holder.dataset.name}"
             )
-
-
-def _are_equal(variables: list[Variable]) -> bool:
-    first = variables[0]
-    others = [other for other in variables if other is not first]
-    ours = functools.cache(lambda: first.values())
-    return all(other.units == first.units and _is_same(ours(), other.values()) for other in others)
-
-
-def _is_same(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    masks, values = np.ma.getmaskarray, np.ma.compressed
-    return np.array_equal(masks(ours), masks(theirs)) and np.array_equal(
-        values(ours), values(theirs), equal_nan=ours.dtype.kind in "fmM"
-    )
 
 
 def _repeated(part: Part, dim: str, length: int) -> Part:

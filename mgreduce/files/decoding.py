@@ -44,7 +44,7 @@ class Decoding:
 
     def __call__(self, raw: np.ndarray) -> np.ndarray:
         values = np.ma.getdata(raw)
-        if values.dtype.kind != self.stored.kind:
+        if {values.dtype.kind, self.stored.kind} == {"i", "u"}:
             values = values.view(_with_kind(values.dtype, self.stored.kind))
         missing = np.ma.getmask(raw)
         for found in self._find_missing(values):

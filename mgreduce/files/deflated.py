@@ -23,7 +23,8 @@ def filters_of(array: h5py.Dataset) -> list[int]:
 
 def applies(array: h5py.Dataset) -> bool:
     """Whether it is compressed in netCDF's usual way."""
-    if filters_of(array) not in _PIPELINES:
+    # Of an array that was never written, HDF5 reports arbitrary sizes for the chunks.
+    if filters_of(array) not in _PIPELINES or not array.id.get_storage_size():
         return False
     return math.prod(array.chunks) * array.dtype.itemsize >= _SMALLEST_CHUNK
 

@@ -5,10 +5,12 @@ Read with h5py alone: importing xarray takes as long as reducing a gigabyte.
 
 import contextlib
 import dataclasses
+import functools
 import importlib
 import itertools
 import os
 import posixpath
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,10 +21,11 @@ from mgreduce.files import deflated
 from mgreduce.files.attributes import plain_attrs
 from mgreduce.files.chunking import Storage
 from mgreduce.files.conventions import assign_roles, attrs_in_force, note_fill, with_default_fill
-from mgreduce.files.errors import FileError
+from mgreduce.files.errors import FileError, changed
+from mgreduce.files.hdf5_links import linked_sources
 from mgreduce.files.model import Dataset, Options, Variable, default_dims, unreadable
 from mgreduce.files.source import Source
-from mgreduce.files.stored import Box, Stored, variables_of
+from mgreduce.files.stored import Box, Snapshot, Stored, variables_of
 from mgreduce.files.strided import Strided, dense_strides
 
 _BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
@@ -34,11 +37,13 @@ def read(source: Source, options: Options) -> Dataset:
     variables: list[Variable] = []
     growing: set[str] = set()
     with _open(source) as file:
-        for path, link, node in _walk(file, "", {file.id}):
+        nodes = list(_walk(file, "", {file.id}))
+        shapes = _netcdf_shapes({p: n for p, _, n in nodes if isinstance(n, h5py.Dataset)})
+        for path, link, node in nodes:
             if not isinstance(node, h5py.Dataset):
                 variables.append(unreadable(source.name, path, "a link to no array"))
             elif not _is_bare_dimension(node):
-                found = list(_variables(source, path, node, options))
+                found = list(_variables(source, path, node, shapes.get(path, node.shape), options))
                 if isinstance(link, h5py.SoftLink):
                     found = [dataclasses.replace(v, skip=f"link to {link.path}") for v in found]
                 variables += found
@@ -59,7 +64,10 @@ def _walk(group: h5py.Group, prefix: str, seen: set[Any]) -> Iterator[tuple[str,
     """Every array and broken link, with its path. `seen` stops groups that hold themselves."""
     for name in group:
         link = group.get(name, getlink=True)
-        node = group[name] if isinstance(link, h5py.HardLink) else group.get(name)
+        if isinstance(link, h5py.ExternalLink) and group.file.driver == "fileobj":
+            node = None  # HDF5 would look for the target in this very stream.
+        else:
+            node = group[name] if isinstance(link, h5py.HardLink) else group.get(name)
         if isinstance(node, h5py.Group):
             if node.id not in seen and not isinstance(link, h5py.SoftLink):
                 seen.add(node.id)
@@ -73,16 +81,33 @@ def _is_bare_dimension(array: h5py.Dataset) -> bool:
     return isinstance(name, bytes) and name.startswith(_BARE_DIMENSION)
 
 
+def _netcdf_shapes(arrays: dict[str, h5py.Dataset]) -> dict[str, tuple[int, ...]]:
+    """netCDF extends only the variable that is written; an unlimited dimension is its longest."""
+    unlimited: dict[str, list[str | None]] = {}
+    lengths: dict[str | None, int] = defaultdict(int)
+    for path, array in arrays.items():
+        if None in (array.maxshape or ()) and _is_netcdf(array):
+            scales = zip(_scales(array), array.maxshape, strict=True)
+            unlimited[path] = [scale if limit is None else None for scale, limit in scales]
+            for scale, length in zip(unlimited[path], array.shape, strict=True):
+                lengths[scale] = max(lengths[scale], length)
+    return {
+        path: tuple(lengths[s] if s else n for s, n in zip(scales, arrays[path].shape, strict=True))
+        for path, scales in unlimited.items()
+    }
+
+
 def _variables(
-    source: Source, path: str, array: h5py.Dataset, options: Options
+    source: Source, path: str, array: h5py.Dataset, shape: tuple[int, ...], options: Options
 ) -> Iterator[Variable]:
     name = path.replace(_RENAMED, "")
     if array.shape is None:
         yield unreadable(source.name, name, "empty")
         return
-    if absent := _absent_source(array):
-        problem = f"{source.name}: {name!r} is made from {absent}, which is not there"
-        yield Variable(name, problem=problem)
+    try:
+        linked = linked_sources(source, array)
+    except LookupError as error:
+        yield Variable(name, problem=f"{source.name}: {name!r} is made from {error}")
         return
     dtype, extra = array.dtype.base, array.dtype.shape
     dims = _dims(array) + default_dims(array.ndim + len(extra))[array.ndim :]
@@ -90,26 +115,17 @@ def _variables(
     if _is_netcdf(array):
         attrs = with_default_fill(attrs, array.dtype, options)
     storage = Storage(dtype.itemsize, (array.chunks or (1,) * array.ndim) + extra)
-    read_box = _reader(source, path, array)
-    stored = Stored(source, name, dims, array.shape + extra, dtype, read_box, storage, attrs)
+    read_box = _reader(source, path, array, linked)
+    stored = Stored(source, name, dims, shape + extra, dtype, read_box, storage, attrs)
+    stored = dataclasses.replace(stored, snapshot=functools.partial(Snapshot, repr(linked)))
+    if shape != array.shape:
+        padded = _Padded(read_box, array.shape + extra, dtype)
+        stored = dataclasses.replace(stored, read=padded, masks=dtype.kind not in "SO")
     for variable in variables_of(stored, options.missing):
         undeclared = dtype.kind in "iuf" and not extra and "_FillValue" not in attrs
         if undeclared and not _is_netcdf(array):
             variable = note_fill(variable, array.fillvalue, options.missing)
         yield variable
-
-
-def _absent_source(array: h5py.Dataset) -> str | None:
-    """HDF5 would read the fill value, often 0, in place of a virtual array's lost files."""
-    if not array.is_virtual:
-        return None
-    layout = array.id.get_create_plist()
-    folders = (os.path.dirname(array.file.filename), "", os.environ.get("HDF5_VDS_PREFIX", ""))
-    for name in map(layout.get_virtual_filename, range(layout.get_virtual_count())):
-        places = [os.path.join(f, n) for f in folders for n in (name, os.path.basename(name))]
-        if name != "." and "%b" not in name and not any(map(os.path.exists, places)):
-            return name
-    return None
 
 
 def _is_netcdf(array: h5py.Dataset) -> bool:
@@ -128,38 +144,75 @@ def _attrs(node: Any) -> dict[str, Any]:
 
 def _dims(array: h5py.Dataset) -> tuple[str, ...]:
     names = list(default_dims(array.ndim))
-    for axis in range(array.ndim):
-        if array.is_scale:
-            names[0] = posixpath.basename(array.name)
-        elif label := array.dims[axis].label:
-            names[axis] = label
-        else:
-            # Tools that copy an array out of its file leave it pointing at scales that are gone.
-            with contextlib.suppress(RuntimeError, IndexError, KeyError):
-                names[axis] = posixpath.basename(array.dims[axis][0].name or names[axis])
+    for axis, scale in enumerate(_scales(array)):
+        label = "" if array.is_scale else array.dims[axis].label
+        names[axis] = label or posixpath.basename(scale or names[axis])
     return tuple(names)
 
 
-def _reader(source: Source, path: str, array: h5py.Dataset) -> Callable[[Box], np.ndarray]:
+def _scales(array: h5py.Dataset) -> list[str | None]:
+    """The path of each dimension's scale, which tells it from others of that name."""
+    scales: list[str | None] = [None] * array.ndim
+    for axis in range(array.ndim):
+        if array.is_scale:
+            scales[0] = array.name
+        else:
+            # Tools that copy an array out of its file leave it pointing at scales that are gone.
+            with contextlib.suppress(RuntimeError, IndexError, KeyError):
+                scales[axis] = array.dims[axis][0].name
+    return scales
+
+
+def _reader(
+    source: Source, path: str, array: h5py.Dataset, linked: tuple[Source, ...]
+) -> Callable[[Box], np.ndarray]:
     """h5py lets one thread read at a time, so go round it where the bytes are NumPy's own."""
     if array.dtype.kind not in "iuf" or array.id.get_type() != h5py.h5t.py_create(array.dtype):
-        return _Library(source, path)
+        return _Library(source, path, linked)
     is_here = array.file.filename == source.path and array.id.get_storage_size() == array.nbytes
     if is_here and (offset := array.id.get_offset()) is not None:
         dtype = np.dtype(array.dtype.str)
         return Strided(source, offset, dtype, dense_strides(array.shape, dtype.itemsize))
-    return _Library(source, path, deflated.applies(array))
+    return _Library(source, path, linked, deflated.applies(array))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Padded:
+    """Reads beyond the part of an array that was written, where numbers are masked."""
+
+    read: Callable[[Box], np.ndarray]
+    written: tuple[int, ...]
+    dtype: np.dtype
+
+    def __call__(self, box: Box) -> np.ndarray:
+        shape = [side.stop - side.start for side in box]
+        if self.dtype.kind in "SO":
+            values = np.full(shape, b"", self.dtype)
+        else:
+            values = np.ma.masked_array(np.zeros(shape, self.dtype), True)
+        inside = tuple(
+            slice(s.start, min(s.stop, n)) for s, n in zip(box, self.written, strict=True)
+        )
+        if all(side.start < side.stop for side in inside):
+            values[tuple(slice(side.stop - side.start) for side in inside)] = self.read(inside)
+        return values
 
 
 @dataclasses.dataclass(frozen=True)
 class _Library:
     source: Source
     path: str
+    linked: tuple[Source, ...]  # The other files that hold its values.
     is_deflated: bool = False
 
     def __call__(self, box: Box) -> np.ndarray:
-        with _open(self.source) as file:
-            array = file[self.path]
+        with contextlib.ExitStack() as stack:
+            for other in self.linked:
+                stack.enter_context(other.unchanged())
+            array = stack.enter_context(_open(self.source))[self.path]
+            known = (each.path for each in (self.source, *self.linked))
+            if self.linked and os.path.realpath(array.file.filename) not in known:
+                raise changed(self.source.name)  # A link now leads elsewhere.
             if self.is_deflated:
                 return deflated.read(array, box)
             try:

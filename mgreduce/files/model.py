@@ -1,7 +1,7 @@
 """What every reader gives: variables that are described now and read later."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import dask
@@ -82,7 +82,7 @@ class Variable:
 @dataclasses.dataclass(frozen=True)
 class Dataset:
     name: str
-    variables: dict[str, Variable]
+    variables: Mapping[str, Variable]
     growing: frozenset[str] = frozenset()  # Unlimited dimensions, along which files continue.
     notes: tuple[str, ...] = ()
     files: tuple["Dataset", ...] = ()  # What it is made of, if there are several.

@@ -44,7 +44,7 @@ def read(source: Source, options: Options) -> Dataset:
             raise FileError(
                 f"{source.name}: truncated or corrupt: it does not hold what its header describes"
             ) from error
-        arrays = [_describe(source, *item, options) for item in file.variables.items()]
+        arrays = [_describe(source, name, array, options) for name, array in file.variables.items()]
         growing = frozenset(_name(dim) for dim, length in file.dimensions.items() if length is None)
         attrs = _attrs(file)
         file.close()

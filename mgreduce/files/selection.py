@@ -20,7 +20,7 @@ def named(dataset: Dataset, name: str) -> Variable:
 
 
 def find(dataset: Dataset, name: str) -> Variable | None:
-    alike = (v for key, v in dataset.variables.items() if _spelling(key) == _spelling(name))
+    alike = (dataset.variables[k] for k in dataset.variables if _spelling(k) == _spelling(name))
     return dataset.variables.get(name) or next(alike, None)
 
 

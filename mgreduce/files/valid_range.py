@@ -22,8 +22,8 @@ def declared_range(attrs: Mapping[str, Any]) -> tuple[Any, Any]:
     ends = both or [*(low or [None]), *(high or [None])]
     if len(ends) != 2:
         raise ValueError(f"its valid range is not two numbers; {_ADVICE}")
-    low, high = (end if end is not None and math.isfinite(end) else None for end in ends)
-    return low, high
+    first, last = (end if end is not None and math.isfinite(end) else None for end in ends)
+    return first, last
 
 
 def stored_limits(ends: Sequence[Any], stored: np.dtype, scale: Any, offset: Any) -> list[Any]:

@@ -65,10 +65,11 @@ def test_tasks_carry_no_data_and_no_relative_path(tmp_path, monkeypatch):
     shipped = cloudpickle.dumps(array)
     assert len(shipped) < 10_000
     assert array.name == files.open("a.npy", chunks="4MB").name
+    monkeypatch.chdir("/")
+    assert pickle.loads(shipped)[-1].compute() == 1
+    monkeypatch.chdir(tmp_path)
     np.save("a.npy", np.zeros(10**6))
     assert array.name != files.open("a.npy", chunks="4MB").name
-    monkeypatch.chdir("/")
-    assert pickle.loads(shipped)[-1].compute() == 0
 
 
 def test_chunks_are_whole_blocks_and_run_along_what_is_reduced():

@@ -25,10 +25,11 @@ def test_a_glob_is_joined_in_natural_order(tmp_path):
     assert load([tmp_path / "part2.npy", tmp_path / "part1.npy"], chunks=1).shape == (3, 2)
 
 
-def test_a_file_given_twice_is_pointed_out(tmp_path):
+def test_a_file_given_twice_is_refused(tmp_path):
     np.save(tmp_path / "a.npy", CUBE)
-    with pytest.warns(UserWarning, match="counted, 2 times"):
-        files.open([tmp_path / "a.npy", tmp_path / "*.npy"])
+    assert "a.npy: given twice" in refusal([tmp_path / "a.npy", tmp_path / "*.npy"])
+    (tmp_path / "latest.npy").symlink_to("a.npy")
+    assert f"latest.npy: the same file as {tmp_path}/a.npy" in refusal(tmp_path / "*.npy")
 
 
 def test_names_that_look_like_globs_and_globs_that_match_nothing(tmp_path):
