@@ -124,6 +124,9 @@ class Alignment:
             calendars = calendar_of(coordinates[0]), calendar_of(coordinate)
             if are_dates(coordinate.attrs) and calendars[0] != calendars[1]:
                 raise mismatch(parts[0], part, "the calendar", *map(repr, calendars))
+        labels = self._coordinates.labels(coordinates) if coordinates else []
+        if not find_shared(labels):
+            return
         others = [
             self._scalars[name]
             for name in self._differing_scalars
@@ -134,7 +137,6 @@ class Alignment:
         for index, part in enumerate(parts):
             scalars = (each[places[id(part.dataset)]] for each in others)
             series[str([self._coordinates.values(s).tolist() for s in scalars])].append(index)
-        labels = self._coordinates.labels(coordinates) if coordinates else []
         for members in series.values():
             if shared := find_shared([labels[n] for n in members]):
                 ours, theirs, at = members[shared[0]], members[shared[1]], shared[2]
