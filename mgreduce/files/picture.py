@@ -1,5 +1,6 @@
 """Histograms as a picture, drawn by matplotlib."""
 
+import io
 import math
 import textwrap
 import warnings
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.files.authorship import PICTURE_CREATOR
 from mgreduce.files.results import Histogram
 
 MOST_PANELS = 64
@@ -26,8 +28,8 @@ _STYLE: Any = {
 }
 
 
-def draw(histograms: Sequence[Histogram], path: Path) -> None:
-    """A panel for each. The suffix of `path` gives the format."""
+def draw(histograms: Sequence[Histogram], suffix: str, path: Path) -> None:
+    """A panel for each, in the format of that suffix."""
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -41,7 +43,9 @@ def draw(histograms: Sequence[Histogram], path: Path) -> None:
         figure = Figure(size, layout="constrained")
         for number, histogram in enumerate(histograms, 1):
             _panel(figure.add_subplot(rows, columns, number), histogram)
-        figure.savefig(path, dpi=150)
+        content = io.BytesIO()
+        figure.savefig(content, format=suffix[1:], dpi=150, metadata={"Creator": PICTURE_CREATOR})
+    path.write_bytes(content.getbuffer())
     if any("missing from" in str(warning.message) for warning in caught):
         warnings.warn(
             "the picture's font lacks some letters; set font.family in a matplotlibrc file",

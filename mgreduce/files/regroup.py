@@ -1,10 +1,14 @@
-"""Cutting a large array the other way, through temporary files.
+"""Cutting a large array the other way, through a temporary file.
 
 Where every new chunk needs a piece of every old one, Dask's threads would hold the whole array.
+The file has no name, so nothing is left however the process ends.
 """
 
 import itertools
+import os
+import tempfile
 import threading
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,10 +24,8 @@ from mgreduce.files.stored import Box
 
 def through_files(array: da.Array, chunks: Any, folder: Path, compute: Callable) -> da.Array:
     """The array with these chunks. It is read now, and `compute` must run in this process."""
-    slabs = [
-        _Slab(folder / str(number), box, array._meta)
-        for number, box in enumerate(slices_from_chunks(chunks))
-    ]
+    scratch = _Scratch(folder)
+    slabs = [_Slab(scratch, box, array._meta) for box in slices_from_chunks(chunks)]
 
     def scatter(chunk: np.ndarray, box: Box) -> None:
         try:
@@ -45,13 +47,36 @@ def through_files(array: da.Array, chunks: Any, folder: Path, compute: Callable)
     )
 
 
-class _Slab:
-    """One new chunk: a file of its pieces, in the order in which they came."""
+class _Scratch:
+    """A nameless file of arrays, which lasts as long as this object. Safe among threads."""
 
-    def __init__(self, path: Path, box: Box, like: np.ndarray) -> None:
-        self._path, self._box, self._like = path, box, like
-        self._places: list[Box] = []
+    def __init__(self, folder: Path) -> None:
+        self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
         self._lock = threading.Lock()
+
+    def append(self, array: np.ndarray) -> int:
+        """Returns the array's offset."""
+        rest = memoryview(array.tobytes())
+        with self._lock:
+            offset = self._file.seek(0, os.SEEK_END)
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        return offset
+
+    def read_into(self, array: np.ndarray, offset: int) -> None:
+        with self._lock:
+            self._file.seek(offset)
+            values = np.fromfile(self._file, array.dtype, array.size)
+        array[...] = values.reshape(array.shape)
+
+
+class _Slab:
+    """One new chunk: where each of its pieces belongs, and where its values and mask are kept."""
+
+    def __init__(self, scratch: _Scratch, box: Box, like: np.ndarray) -> None:
+        self._scratch, self._box, self._like = scratch, box, like
+        self._pieces: list[tuple[Box, list[int]]] = []
 
     def add(self, chunk: np.ndarray, box: Box) -> None:
         shared = [
@@ -61,20 +86,18 @@ class _Slab:
         if any(start >= stop for start, stop in shared):
             return
         piece = chunk[_within(box, shared)]
-        with self._lock, self._path.open("ab") as file:
-            file.write(np.asarray(piece, self._like.dtype).tobytes())
-            if np.ma.isMaskedArray(self._like):
-                file.write(np.ma.getmaskarray(piece).tobytes())
-            self._places.append(_within(self._box, shared))
+        layers = [np.asarray(piece, self._like.dtype)]
+        if np.ma.isMaskedArray(self._like):
+            layers.append(np.ma.getmaskarray(piece))
+        self._pieces.append((_within(self._box, shared), list(map(self._scratch.append, layers))))
 
     def read(self) -> np.ndarray:
         layers = [np.empty([side.stop - side.start for side in self._box], self._like.dtype)]
         if np.ma.isMaskedArray(self._like):
             layers.append(np.empty(layers[0].shape, bool))
-        with self._path.open("rb") as file:
-            for place, layer in itertools.product(self._places, layers):
-                piece = layer[place]
-                piece[...] = np.fromfile(file, layer.dtype, piece.size).reshape(piece.shape)
+        for place, offsets in self._pieces:
+            for layer, offset in zip(layers, offsets, strict=True):
+                self._scratch.read_into(layer[place], offset)
         return np.ma.masked_array(layers[0], layers[1]) if len(layers) > 1 else layers[0]
 
 

@@ -1,6 +1,11 @@
-"""Results as netCDF, Zarr, .npy and CSV files."""
+"""Results as netCDF, Zarr, .npy and CSV files.
+
+Libraries encode into memory, and Python does the writing. On a full disk HDF5 would crash and NumPy
+would hide the cause, and after Ctrl-C Zarr's threads would go on making files.
+"""
 
 import csv
+import io
 import re
 import warnings
 from collections.abc import Sequence
@@ -10,6 +15,8 @@ from typing import Any
 import numpy as np
 
 from mgreduce import __version__
+from mgreduce.files import authorship
+from mgreduce.files.replace import uninterrupted
 from mgreduce.files.results import Grid, Result, unused
 
 _CELL_METHODS = {
@@ -53,7 +60,9 @@ def write_npy(results: Sequence[Result], path: Path) -> None:
         first = np.empty(first.shape, [(name, array.dtype) for name, array in arrays.items()])
         for name, array in arrays.items():
             first[name] = array
-    np.save(path, first, allow_pickle=False)
+    np.save(content := io.BytesIO(), first, allow_pickle=False)
+    with path.open("wb") as file:
+        file.writelines(authorship.marked_npy(content.getbuffer()))
 
 
 def _group_field(results: Sequence[Result]) -> dict[str, np.ndarray]:
@@ -93,13 +102,23 @@ def write_netcdf(results: Sequence[Result], path: Path) -> None:
     for name, array in list(dataset.variables.items()):
         if array.dtype == np.float16:  # netCDF has no such type, and widening is exact.
             dataset[name] = array.astype(np.float32)
-    dataset.to_netcdf(path, engine="h5netcdf")
+    # HDF5 calls back into Python to write, and does not survive an exception there.
+    content = memoryview(uninterrupted(dataset.to_netcdf, engine="h5netcdf"))
+    with path.open("wb") as file:
+        file.writelines([content, authorship.netcdf_seal(content)])
 
 
 def write_zarr(results: Sequence[Result], path: Path) -> None:
+    from zarr.storage import MemoryStore
+
+    buffers: dict[str, Any] = {}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata")  # xarray's own default.
-        _to_xarray(results).to_zarr(path)
+        uninterrupted(_to_xarray(results).to_zarr, MemoryStore(buffers), zarr_format=3)
+    files = {key: buffers.pop(key).to_bytes() for key in list(buffers)}
+    for key, content in authorship.sealed_store(files).items():
+        (path / key).parent.mkdir(parents=True, exist_ok=True)
+        (path / key).write_bytes(content)
 
 
 def _to_xarray(results: Sequence[Result]) -> Any:
