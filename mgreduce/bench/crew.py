@@ -69,7 +69,9 @@ def crew(options: Options, workers: int) -> Iterator[Crew]:
     """All of the running cluster, or else a new local one with this many workers."""
     require_peer()
     with contextlib.ExitStack() as stack:
-        client = options.client or stack.enter_context(cluster(workers, device=options.device))
+        client = options.client or stack.enter_context(
+            cluster(workers, device=options.device, security=options.security)
+        )
         found = survey(client)
         devices: Mapping[str, Hashable] = (
             {address: worker.gpu_id for address, worker in found.items()}

@@ -15,6 +15,7 @@ class Options(NamedTuple):
     quick: bool = False
     workers: int | None = None  # of a local cluster
     client: "Client | None" = None  # of a running one
+    security: bool = True  # of a local one
 
     @property
     def on_gpu(self) -> bool:

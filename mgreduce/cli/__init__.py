@@ -1,6 +1,8 @@
 """The `mgreduce` command. A subcommand is imported only when it is run, so `--help` is quick."""
 
+import contextlib
 import importlib
+import signal
 import sys
 from typing import Any, NoReturn
 
@@ -8,6 +10,7 @@ import click
 
 from mgreduce import __version__
 from mgreduce.cli.messages import plain_warnings, report
+from mgreduce.cli.signals import as_interrupts
 
 # Each is the `command` of the module of that name.
 COMMANDS = {
@@ -31,8 +34,6 @@ Shell completion (likewise zsh_source and fish_source):
   eval "$(_MGREDUCE_COMPLETE=bash_source mgreduce)"
 """
 
-INTERRUPTED = 130
-
 
 class Commands(click.Group):
     """Loads subcommands on demand, and turns every failure into one line and an exit status."""
@@ -50,24 +51,33 @@ class Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def main(self, *args: Any, **kwargs: Any) -> NoReturn:  # type: ignore[override]
+        signals: list[int] = []
         try:
-            with plain_warnings():
+            with as_interrupts() as signals, plain_warnings():
                 status = super().main(*args, **{**kwargs, "standalone_mode": False})
-        except click.exceptions.NoArgsIsHelpError as error:
-            error.show()
-            status = error.exit_code
-        except click.ClickException as error:
-            report("error", _usage_message(error))
-            status = error.exit_code
-        except click.Abort:
-            report("error", "interrupted")
-            status = INTERRUPTED
-        except Exception as error:
-            if sys.flags.dev_mode:
-                raise
-            report("error", _failure_message(error))
-            status = 1
+        except (Exception, KeyboardInterrupt) as error:
+            # A library may have turned the interrupt into an error of its own.
+            if signals or isinstance(error, click.Abort | KeyboardInterrupt):
+                with contextlib.suppress(OSError):  # After SIGHUP, the terminal has gone.
+                    report("error", "interrupted")
+                status = 128 + (signals[0] if signals else signal.SIGINT)
+            else:
+                status = _reported(error)
         sys.exit(status if isinstance(status, int) else 0)
+
+
+def _reported(error: Exception) -> int:
+    """Print the error, and return the exit status."""
+    if isinstance(error, click.exceptions.NoArgsIsHelpError):
+        error.show()
+        return error.exit_code
+    if isinstance(error, click.ClickException):
+        report("error", _usage_message(error))
+        return error.exit_code
+    if sys.flags.dev_mode:
+        raise error
+    report("error", _failure_message(error))
+    return 1
 
 
 def _usage_message(error: click.ClickException) -> str:

@@ -15,6 +15,7 @@ import click
 from mgreduce.bench import SUITES
 from mgreduce.bench.options import MIB, Options
 from mgreduce.cli.connect import connect
+from mgreduce.cli.flags import overwrite_option, security_option
 from mgreduce.cli.messages import printable, report
 from mgreduce.options import DEVICES
 
@@ -35,9 +36,11 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 )
 @click.option("--quick", is_flag=True, help="Less data, fewer cases and fewer runs.")
 @click.option("--workers", type=click.IntRange(min=1), metavar="N", help="Of a local cluster.")
+@security_option
 @click.option("--scheduler", metavar="ADDRESS", help="A running cluster, or its scheduler file.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of tables.")
 @click.option("-o", "--output", type=FILE, help="Save the results as JSON.")
+@overwrite_option
 @click.option(
     "--plots",
     type=click.Path(file_okay=False, path_type=Path),
@@ -48,6 +51,8 @@ def command(
     suites: tuple[str, ...],
     as_json: bool,
     output: Path | None,
+    overwrite: bool,
+    security: bool,
     plots: Path | None,
     show: Path | None,
     **asked: Any,
@@ -65,18 +70,22 @@ def command(
     The exit status is 1 if a case fails or gives a wrong answer, but not if it misses a target.
     """
     from mgreduce.bench import results
+    from mgreduce.files.replace import replacing
 
     _prepare(output, plots)
+    if output and not overwrite:
+        _protect(output)
     if show and any(value not in (None, False, "auto") for value in asked.values()):
         raise click.UsageError("--show measures nothing; it takes suites, --json, -o and --plots.")
     runs: list[Run] = []
-    finished = _stored(show, suites) if show else _measured(suites, **asked)
+    finished = _stored(show, suites) if show else _measured(suites, security, **asked)
     with contextlib.closing(finished):
         for run, name in finished:
             if is_new := not runs or runs[-1] is not run:
                 runs.append(run)
             if output:  # After each suite, so that an interruption loses only the next.
-                results.write(output, runs)
+                with replacing(output.resolve()) as draft:
+                    results.write(draft, runs)
             if not as_json:
                 _print(run, name, with_machine=is_new)
             if plots:
@@ -100,8 +109,23 @@ def _prepare(output: Path | None, plots: Path | None) -> None:
                 "--plots needs matplotlib; in mgreduce's checkout, run: pip install '.[bench]'"
             )
         plots.mkdir(parents=True, exist_ok=True)
-    if output and not os.access(output if output.exists() else output.parent, os.W_OK):
+    if output and not os.access(output.resolve().parent, os.W_OK):
         raise click.BadParameter(f"cannot write {output}; check its folder.", param_hint="-o")
+    if output and output.exists() and not (output.is_file() and os.access(output, os.W_OK)):
+        raise click.BadParameter(f"{output} is not a file that you can write.", param_hint="-o")
+
+
+def _protect(output: Path) -> None:
+    """Refuse to replace anything but earlier results."""
+    from mgreduce.bench import results
+
+    try:
+        if output.exists() and output.stat().st_size:
+            results.read(output)
+    except ValueError:
+        raise FileExistsError(
+            f"{output}: it is not a file of results; choose another name, or pass --overwrite"
+        ) from None
 
 
 def _stored(path: Path, suites: Sequence[str]) -> Generator[tuple["Run", str], None, None]:
@@ -117,6 +141,7 @@ def _stored(path: Path, suites: Sequence[str]) -> Generator[tuple["Run", str], N
 
 def _measured(
     suites: Sequence[str],
+    security: bool,
     device: str,
     size: str | None,
     quick: bool,
@@ -126,6 +151,7 @@ def _measured(
     """The run, and the name of each suite as it is added."""
     from mgreduce.bench import machine
     from mgreduce.bench.results import Run, Suite
+    from mgreduce.files.errors import require
 
     nbytes, on_cluster = _parse_size(size), bool(workers or scheduler)
     suites = list(dict.fromkeys(suites or [ON_A_CLUSTER[0] if on_cluster else SUITES[0]]))
@@ -133,13 +159,15 @@ def _measured(
     if local and (scheduler or (workers and local == suites)):
         flag = "--scheduler" if scheduler else "--workers"
         raise click.UsageError(f"{flag} is for scaling and cluster; {local[0]} uses no cluster.")
+    if "scaling" in suites:
+        require("scipy", "the scaling suite", "bench")
     with contextlib.ExitStack() as stack:
         client = None
         if scheduler:
             session = connect(workers=workers, scheduler=scheduler, device=device)
             client = stack.enter_context(session).client
         device = _device(device, suites, client)
-        options = Options(device, nbytes, quick, workers, client)
+        options = Options(device, nbytes, quick, workers, client, security)
         run = Run(device, *machine.describe(options), datetime.date.today().isoformat(), quick)
         for name in suites:
             run.suites[name] = suite = Suite()

@@ -3,14 +3,13 @@
 import contextlib
 import importlib.util
 import json
-import signal
-import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
+from mgreduce.cli.flags import security_option
 from mgreduce.options import DEVICES
 
 
@@ -27,10 +26,13 @@ from mgreduce.options import DEVICES
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
     help="Also write the address here, for --scheduler. Removed on exit.",
 )
-def command(workers: int | None, device: str | None, scheduler_file: Path | None) -> None:
+@security_option
+def command(
+    workers: int | None, device: str | None, scheduler_file: Path | None, security: bool
+) -> None:
     """Start a Dask cluster on this machine, and run it until Ctrl-C.
 
-    Its address is the only line on standard output. It listens on loopback only.
+    Its address is the only line on standard output. It listens on loopback, and admits only you.
     """
     from mgreduce.clusters.local import cluster
     from mgreduce.clusters.workers import summarize, survey
@@ -39,10 +41,7 @@ def command(workers: int | None, device: str | None, scheduler_file: Path | None
         raise click.UsageError(f"the folder {scheduler_file.parent} does not exist.")
     if scheduler_file is not None and not _may_replace(scheduler_file):
         raise click.UsageError(f"{scheduler_file} is not a scheduler file; name a new file.")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # nohup
-        signal.signal(signal.SIGHUP, signal.default_int_handler)
-    with cluster(workers, device=device) as client:
+    with cluster(workers, device=device, security=security) as client:
         address, description = client.scheduler.address, summarize(survey(client))
         with _published(address, scheduler_file), contextlib.suppress(KeyboardInterrupt):
             has_dashboard = importlib.util.find_spec("bokeh") is not None
@@ -62,7 +61,7 @@ def _may_replace(path: Path) -> bool:
 
 
 def _address_in(path: Path) -> str | None:
-    from mgreduce.clusters.remote import scheduler_address
+    from mgreduce.clusters.address import scheduler_address
 
     try:
         return scheduler_address(str(path))
@@ -72,14 +71,14 @@ def _address_in(path: Path) -> str | None:
 
 @contextlib.contextmanager
 def _published(address: str, path: Path | None) -> Iterator[None]:
+    from mgreduce.files.replace import replacing
+
     if path is None:
         yield
         return
-    # Renamed into place, so that whoever waits for the file never reads half of it.
-    draft = path.with_name(f"{path.name}.part")
-    draft.write_text(json.dumps({"address": address}))
-    draft.replace(path)
     try:
+        with replacing(path) as draft:  # Whoever waits for the file never reads half of it.
+            draft.write_text(json.dumps({"address": address}))
         yield
     finally:
         if _address_in(path) == address:  # A later cluster may have taken it over.

@@ -36,7 +36,12 @@ class Session:
 
 @contextlib.contextmanager
 def connect(
-    *, workers: int | None, scheduler: str | None, device: str | None, paths: Sequence[str] = ()
+    *,
+    workers: int | None,
+    scheduler: str | None,
+    device: str | None,
+    paths: Sequence[str] = (),
+    security: bool = True,
 ) -> Iterator[Session]:
     """A session on `scheduler`, or on a new cluster of `workers`, or with neither on threads.
 
@@ -53,7 +58,7 @@ def connect(
         from mgreduce.clusters.local import cluster
         from mgreduce.clusters.workers import summarize, survey
 
-        with cluster(workers, device="cuda" if on_gpus else "cpu") as client:
+        with cluster(workers, device="cuda" if on_gpus else "cpu", security=security) as client:
             yield Session(summarize(survey(client), use_gpus=on_gpus), client)
     else:
         yield Session(_describe_threads(on_gpus))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from mgreduce.cli.connect import Session, connect
+from mgreduce.cli.flags import security_option
 from mgreduce.options import DEVICES
 
 if TYPE_CHECKING:
@@ -38,7 +39,8 @@ class Row(NamedTuple):
     help="Worker processes.  [default: one for each GPU, else 2]",
 )
 @click.option("--device", type=click.Choice(DEVICES), help="The kind of worker.  [default: auto]")
-def command(workers: int | None, device: str | None) -> None:
+@security_option
+def command(workers: int | None, device: str | None, security: bool) -> None:
     """Reduce generated data on a local cluster, beside dask.array.
 
     The same values are split into chunks in several ways. Every answer is checked against exact
@@ -54,7 +56,8 @@ def command(workers: int | None, device: str | None) -> None:
     data = Readings(GPU_BYTES if on_gpu else CPU_BYTES, on_gpu)
     workers = workers or (probe.device_count() if on_gpu else 2)
     click.echo("Starting a local cluster. The first run also compiles the kernels.", err=True)
-    with connect(workers=workers, scheduler=None, device="cuda" if on_gpu else "cpu") as session:
+    device = "cuda" if on_gpu else "cpu"
+    with connect(workers=workers, scheduler=None, device=device, security=security) as session:
         click.echo(f"{data.size:,} float32 values that nearly cancel, on {session.description}")
         rows = sorted(_measure(session, data), key=lambda row: STATS.index(row.stat))
     _show(rows)

@@ -1,4 +1,4 @@
-"""The kinds of value that the flags of `mgreduce reduce` take."""
+"""The kinds of value that flags take, and the flags that several commands share."""
 
 import itertools
 import math
@@ -106,3 +106,13 @@ def _only(ctx: click.Context, param: click.Parameter, names: Any) -> str | None:
 def name_option(flag: str, help: str) -> Any:
     """Given twice, Click would keep the last in silence."""
     return click.option(flag, multiple=True, callback=_only, metavar="NAME", help=help)
+
+
+security_option = click.option(
+    "--security/--no-security",
+    default=True,
+    help="Whether a local cluster admits only you. Without it, any user here can run code as you.",
+)
+overwrite_option = click.option(
+    "--overwrite", is_flag=True, help="Let -o replace a file or folder that mgreduce did not write."
+)

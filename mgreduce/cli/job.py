@@ -35,8 +35,10 @@ class Job:
     limits: tuple[float, float] | None
     as_json: bool
     output: str | None
+    overwrite: bool
     chunks: str | None
     workers: int | None
+    security: bool
     scheduler: str | None
     device: str | None
     strategy: str | None
@@ -53,10 +55,16 @@ class Job:
     def run(self) -> None:
         chunk_bytes = Chunking(self.chunks).given_bytes
         sources = locate(self.files)
-        output = Output.checked(self.output, sources) if self.output is not None else None
+        output = None
+        if self.output is not None:
+            output = Output.checked(self.output, sources, self.overwrite)
         paths = [source.path for source in sources if not source.is_url]
         with connect(
-            workers=self.workers, scheduler=self.scheduler, device=self.device, paths=paths
+            workers=self.workers,
+            scheduler=self.scheduler,
+            device=self.device,
+            paths=paths,
+            security=self.security,
         ) as session:
             started = time.perf_counter()
             dataset = read_dataset(sources, self._options(session, chunk_bytes))

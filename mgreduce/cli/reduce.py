@@ -15,7 +15,9 @@ from mgreduce.cli.flags import (
     Statistic,
     list_option,
     name_option,
+    overwrite_option,
     percent_of,
+    security_option,
 )
 from mgreduce.options import DEFAULT_STATS, DEVICES, GROUP_STATS, STATS, STRATEGIES
 
@@ -87,10 +89,12 @@ Examples:
     type=click.Path(),
     help="Save as .nc, .zarr, .npy or .csv; a histogram also as .png, .svg or .pdf.",
 )
+@overwrite_option
 @click.option("--chunks", metavar="SIZE", help="Bytes for each task. Default: 128MiB; text, 8MiB.")
 @click.option(
     "--workers", type=click.IntRange(min=1), metavar="N", help="Start a local cluster of N workers."
 )
+@security_option
 @click.option("--scheduler", metavar="ADDRESS", help="Use a running cluster, or a scheduler file.")
 @click.option("--device", type=click.Choice(DEVICES), help="Where to compute. Default: auto.")
 @click.option("--strategy", type=click.Choice(STRATEGIES), help="How a GPU merges its blocks.")

@@ -6,10 +6,12 @@ from typing import Any
 
 from dask_cuda import LocalCUDACluster
 
+from mgreduce.clusters.private_http import PrivateHTTP
+
 SPILL_AT = 0.8  # Of a GPU's memory: dask-cuda's default.
 
 
-class GPUCluster(LocalCUDACluster):
+class GPUCluster(LocalCUDACluster, PrivateHTTP):
     """A worker for each GPU; further workers are dealt to the GPUs in turn."""
 
     def __init__(self, workers: int, gpus: int, **options: Any) -> None:

@@ -1,20 +1,24 @@
-"""Start a cluster on this machine, reachable only from this machine."""
+"""Start a cluster on this machine, which only its owner can use."""
 
 import contextlib
 import logging
 import multiprocessing
 import operator
+import os
 import signal
 import sys
+import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing import resource_tracker
 from typing import Any
 
 import dask
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Security
 
 from mgreduce.backends.cuda import probe
+from mgreduce.clusters.credentials import stored
+from mgreduce.clusters.private_http import PrivateHTTP
 from mgreduce.options import DEVICES
 
 # Whoever reaches a scheduler can run code on it, and Dask's dashboard would listen everywhere.
@@ -26,8 +30,14 @@ NO_WORKERS_TIMEOUT = "60s"
 GUARD = 'a script must start its cluster under `if __name__ == "__main__":`'
 
 
+class CPUCluster(LocalCluster, PrivateHTTP):
+    """Worker processes that share this machine's cores."""
+
+
 @contextlib.contextmanager
-def cluster(workers: int | None = None, *, device: str | None = None) -> Iterator[Client]:
+def cluster(
+    workers: int | None = None, *, device: str | None = None, security: bool = True
+) -> Iterator[Client]:
     """Run a Dask cluster on this machine for the length of a `with` block, and yield its client.
 
     Parameters
@@ -38,17 +48,24 @@ def cluster(workers: int | None = None, *, device: str | None = None) -> Iterato
     device
         "cuda" for GPU workers, "cpu" for CPU workers, "auto" for GPU workers if there is a GPU.
         By default Dask's setting `mgreduce.device`, else "auto".
+    security
+        Whether to admit only you, by a TLS key that is made for this cluster and removed with it.
+        `mg.credentials` finds the key. Without it, every user of this machine can run code as you.
 
     The scheduler, the workers and the dashboard listen on loopback only.
     """
     if workers is not None and operator.index(workers) < 1:
         raise ValueError(f"workers must be at least 1, not {workers}")
+    if not isinstance(security, bool):
+        raise TypeError(f"security must be True or False, not {security!r}")
     on_gpus = uses_gpus(device)
     _refuse_unguarded_script()
     with contextlib.ExitStack() as stack:
         # If Ctrl-C comes during the start, the pool waits for it and the stack then undoes it.
-        with ThreadPoolExecutor(1, initializer=_shield_children_from_ctrl_c) as pool:
-            starting = pool.submit(lambda: stack.enter_context(_start(workers, on_gpus)))
+        with ThreadPoolExecutor(1, initializer=_shield_children_from_terminal) as pool:
+            starting = pool.submit(
+                lambda: stack.enter_context(_running(workers, on_gpus, security))
+            )
             try:
                 local = starting.result()
             except RuntimeError as error:
@@ -67,13 +84,34 @@ def uses_gpus(device: str | None) -> bool:
     return device != "cpu" and probe.gpu_available()
 
 
-def _start(workers: int | None, on_gpus: bool) -> LocalCluster:
-    # A task's error reaches the caller, so the workers' log would only repeat it.
-    options: dict[str, Any] = {**LOOPBACK, "silence_logs": logging.CRITICAL}
+@contextlib.contextmanager
+def _running(workers: int | None, on_gpus: bool, secure: bool) -> Iterator[LocalCluster]:
+    security = Security.temporary() if secure else None
+    if parent := dask.config.get("temporary-directory", None):
+        os.makedirs(parent, exist_ok=True)
+    # Dask imports from its scratch folder, whose usual place another user may have made first.
+    with (
+        tempfile.TemporaryDirectory(prefix="mgreduce-", dir=parent) as scratch,
+        _start(workers, on_gpus, security, scratch) as local,
+        stored(local.scheduler_address, security) if security else contextlib.nullcontext(),
+    ):
+        yield local
+
+
+def _start(
+    workers: int | None, on_gpus: bool, security: Security | None, scratch: str
+) -> LocalCluster:
+    options: dict[str, Any] = {
+        **LOOPBACK,
+        "security": security,
+        "local_directory": scratch,
+        "scheduler_kwargs": {"local_directory": scratch},
+        "silence_logs": logging.CRITICAL,  # A task's error reaches the caller; a log repeats it.
+    }
     key = "distributed.scheduler.no-workers-timeout"
     with dask.config.set({key: dask.config.get(key) or NO_WORKERS_TIMEOUT}):
         if not on_gpus:
-            return LocalCluster(n_workers=workers, **options)
+            return CPUCluster(n_workers=workers, **options)
         try:
             from mgreduce.clusters.gpu_cluster import GPUCluster
         except ImportError as error:
@@ -84,14 +122,15 @@ def _start(workers: int | None, on_gpus: bool) -> LocalCluster:
         return GPUCluster(workers or probe.device_count(), probe.device_count(), **options)
 
 
-def _shield_children_from_ctrl_c() -> None:
-    """Block SIGINT in this thread, and so in the threads and processes that it starts.
+def _shield_children_from_terminal() -> None:
+    """Block SIGINT and SIGHUP in this thread, and so in the threads and processes that it starts.
 
-    A terminal sends Ctrl-C to the workers too. They would die noisily, lose their data and be
+    A terminal sends them to the workers too. They would die noisily, lose their data and be
     restarted; instead the client cancels the work and closes them.
     """
     if sys.platform != "win32":
-        resource_tracker.ensure_running()  # Starting it later would unblock the signal.
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
+        resource_tracker.ensure_running()  # Starting it later would unblock SIGINT.
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
 
 

@@ -1,19 +1,18 @@
 """Connect to a running scheduler, or say promptly why that failed."""
 
 import asyncio
-import json
-import os
 import ssl
 import warnings
-from pathlib import Path
 
 import dask
 from dask.utils import parse_timedelta
 from distributed import Client, Security
-from distributed.comm.addressing import parse_address, parse_host_port
+from distributed.comm.addressing import parse_address
 from distributed.comm.core import CommClosedError, FatalCommClosedError
-from distributed.comm.registry import get_backend
 from distributed.versions import VersionMismatchWarning
+
+from mgreduce.clusters.address import scheduler_address
+from mgreduce.clusters.credentials import credentials, key_file
 
 CONNECT_SECONDS = 10
 TLS_SETTINGS = "distributed.comm.tls.ca-file, .client.cert and .client.key in Dask's configuration"
@@ -22,12 +21,15 @@ TLS_SETTINGS = "distributed.comm.tls.ca-file, .client.cert and .client.key in Da
 def attach(scheduler: str) -> Client:
     """A client of the scheduler at this address, or of the one named in this scheduler file."""
     address = scheduler_address(scheduler)
-    _require_credentials(address)
+    if "://" not in address and key_file(address):
+        address = f"tls://{address}"
+    security = credentials(address)
+    _require_credentials(address, security)
     try:
         with warnings.catch_warnings():
             # A table of many lines; workers.require_workers names the differences that matter.
             warnings.simplefilter("ignore", VersionMismatchWarning)
-            return _PromptClient(address, timeout=connect_seconds())
+            return _PromptClient(address, timeout=connect_seconds(), security=security)
     except OSError as error:
         raise ConnectionError(_explain(address, error)) from error
 
@@ -41,34 +43,6 @@ def wait_for_a_worker(client: Client) -> None:
             f"the scheduler has no workers; start one with 'dask cuda worker {address}', "
             "or 'dask worker' where there is no GPU"
         ) from None
-
-
-def scheduler_address(scheduler: str) -> str:
-    """Dask would wait for ever for a missing scheduler file, so it is read here."""
-    path = Path(scheduler).expanduser()
-    if os.path.isfile(path):
-        try:
-            return str(json.loads(path.read_text())["address"])
-        except (ValueError, KeyError, TypeError):
-            raise ValueError(
-                f"{scheduler} is not a scheduler file; give the one that --scheduler-file wrote"
-            ) from None
-    if not _is_address(scheduler):
-        raise ValueError(
-            f"{scheduler!r} is neither an existing scheduler file nor an address such as "
-            "tcp://HOST:8786"
-        )
-    return scheduler
-
-
-def _is_address(text: str) -> bool:
-    try:
-        scheme, location = parse_address(text)
-        get_backend(scheme)
-        host, port = parse_host_port(location)
-    except ValueError:
-        return False
-    return bool(host) and 0 < port < 2**16
 
 
 def connect_seconds() -> float:
@@ -86,8 +60,7 @@ class _PromptClient(Client):
         await asyncio.wait_for(super()._ensure_connected(timeout), timeout and timeout + 1)
 
 
-def _require_credentials(address: str) -> None:
-    security = Security()
+def _require_credentials(address: str, security: Security) -> None:
     if parse_address(address)[0] != "tls":
         if security.require_encryption:
             raise ValueError(f"Dask's configuration requires TLS, so {address} must begin tls://")
@@ -97,7 +70,10 @@ def _require_credentials(address: str) -> None:
     except OSError as error:
         raise ValueError(f"cannot load the TLS files ({error}); check {TLS_SETTINGS}") from error
     if context is None:
-        raise ValueError(f"{address} needs a TLS certificate; set {TLS_SETTINGS}")
+        raise ValueError(
+            f"{address} needs a TLS certificate, and is not a cluster that you are running on "
+            f"this machine; set {TLS_SETTINGS}"
+        )
 
 
 def _explain(address: str, error: BaseException) -> str:

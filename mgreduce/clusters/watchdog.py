@@ -1,7 +1,8 @@
-"""Cancel submitted work in the two cases where Dask would wait for ever.
+"""Cancel submitted work where Dask would wait for ever, or for many minutes.
 
 Dask recovers from a lost worker, and notices a lost scheduler. It does not give up when every
-worker has gone, or when two workers both reach the scheduler but not each other.
+worker has gone, or when two workers both reach the scheduler but not each other, and it gives a
+frozen worker five to ten minutes.
 """
 
 import asyncio
@@ -14,6 +15,8 @@ import dask
 from dask.utils import parse_timedelta
 from distributed import Client, Future
 from distributed.comm.addressing import get_address_host_port
+
+from mgreduce.clusters.workers import frozen_message, silent_workers
 
 REASON = "cluster-unusable"
 DESERTED = "every worker has left the cluster; start workers and run again"
@@ -52,7 +55,7 @@ async def _patrol(client: Client, futures: weakref.WeakSet[Future]) -> None:
         if client.status != "running" or not _pending(futures):
             return
         deserted = needs_workers and not await client.nthreads()
-        checks.append({DESERTED} if deserted else await _cut_links(client, seconds / 3))
+        checks.append({DESERTED} if deserted else await _stalls(client, seconds))
     await client.cancel(_pending(futures), reason=REASON, msg=min(lasting))
 
 
@@ -60,8 +63,19 @@ def _pending(futures: weakref.WeakSet[Future]) -> list[Future]:
     return [future for future in futures if not future.done()]
 
 
-async def _cut_links(client: Client, seconds: float) -> set[str]:
-    answers = await client.run(_unreachable_peers, seconds, on_error="ignore")
+async def _stalls(client: Client, seconds: float) -> set[str]:
+    silent = await client.run_on_scheduler(silent_workers, 2 * seconds / 3)
+    if awaited := [worker for worker, is_awaited in silent.items() if is_awaited]:
+        return set(map(frozen_message, awaited))
+    others = [worker for worker in await client.nthreads() if worker not in silent]
+    try:
+        return await asyncio.wait_for(_cut_links(client, others, seconds / 3), seconds)
+    except TimeoutError:  # A worker has only just frozen; the next check finds it.
+        return set()
+
+
+async def _cut_links(client: Client, workers: list[str], seconds: float) -> set[str]:
+    answers = await client.run(_unreachable_peers, seconds, workers=workers, on_error="ignore")
     return {
         f"worker {worker} cannot reach worker {peer}; open the network between them, or stop one"
         for worker, peers in answers.items()

@@ -13,12 +13,16 @@ import dask
 import numpy as np
 from dask.utils import parse_timedelta
 from distributed import Client
+from distributed.metrics import time
+from distributed.scheduler import heartbeat_interval
 
 from mgreduce import __version__
 from mgreduce.backends.cuda import probe
 
 # Asked through the standard library, so that a process without mgreduce can answer.
 VERSION_QUERY = (pkgutil.resolve_name, "mgreduce:__version__")
+
+GRACE_SECONDS = 30  # For a worker's answer, once it has been reached.
 
 _approved: weakref.WeakSet[Client] = weakref.WeakSet()
 
@@ -121,14 +125,33 @@ def require_paths(client: Client, paths: Sequence[str]) -> None:
 def ask(client: Client, function: Callable[..., Any], *args: Any) -> dict[str, Any]:
     """Each worker's result of the call, or its exception, in order of address."""
     # Longer than the scheduler tries to connect, so that it can name a worker it cannot reach.
-    seconds = 2 * parse_timedelta(dask.config.get("distributed.comm.timeouts.connect")) + 30
+    seconds = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect")) + GRACE_SECONDS
     try:
         answers = client.run(function, *args, on_error="return", callback_timeout=seconds)
     except TimeoutError:
+        silent = client.sync(
+            client.run_on_scheduler, silent_workers, seconds / 2, callback_timeout=GRACE_SECONDS
+        )
+        _raise_first(TimeoutError, list(map(frozen_message, silent)))
         raise TimeoutError(
             f"a worker did not answer in {seconds:g} s; look in the scheduler's log, and restart it"
         ) from None
     return dict(sorted(answers.items()))
+
+
+def silent_workers(seconds: float, dask_scheduler: Any) -> dict[str, bool]:
+    """The workers with no heartbeat for this long, and whether any task waits for each."""
+    workers = dask_scheduler.workers
+    since = time() - max(seconds, 4 * heartbeat_interval(len(workers)))
+    return {
+        address: bool(worker.processing) or any(task.waiters for task in worker.has_what)
+        for address, worker in workers.items()
+        if worker.last_seen < since
+    }
+
+
+def frozen_message(worker: str) -> str:
+    return f"worker {worker} has stopped answering; resume, restart or stop it, and run again"
 
 
 def _describe(dask_worker: Any) -> Worker:
@@ -161,7 +184,7 @@ def _explain(who: str, found: object) -> str:
     if isinstance(found, str):
         return f"{who} has mgreduce {found}, and this client has {__version__}; {fix}"
     if isinstance(found, OSError):
-        return f"the scheduler cannot reach {who}; check the network between them, or stop it"
+        return f"the scheduler cannot reach {who}; it is frozen or cut off, so restart or stop it"
     return f"{who} cannot import mgreduce ({found}); {fix}"
 
 

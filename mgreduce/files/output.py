@@ -1,16 +1,15 @@
-"""Where results are saved: whole or not at all, and never over an input."""
+"""Where results are saved: whole or not at all, and never over an input or another's work."""
 
 import dataclasses
 import errno
 import functools
 import os
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from mgreduce.files import picture, writers
+from mgreduce.files import authorship, picture, writers
 from mgreduce.files.errors import require
-from mgreduce.files.locate import ZARR_MARKERS
+from mgreduce.files.replace import replacing
 from mgreduce.files.results import Histogram, Result
 from mgreduce.files.source import Source, is_url
 
@@ -30,11 +29,12 @@ class Output:
     name: str
     path: Path
     suffix: str
+    overwrite: bool
 
     @classmethod
-    def checked(cls, name: str, inputs: Sequence[Source]) -> "Output":
+    def checked(cls, name: str, inputs: Sequence[Source], overwrite: bool) -> "Output":
         """Refuses now what would otherwise fail only after all the work."""
-        output = cls(name, Path(name).expanduser().resolve(), Path(name).suffix.lower())
+        output = cls(name, Path(name).expanduser().resolve(), Path(name).suffix.lower(), overwrite)
         if is_url(name):
             raise ValueError(f"{name}: results can be written only to a local path")
         if output.suffix in PICTURES:
@@ -48,7 +48,8 @@ class Output:
                 f"or for a picture of a histogram, {', '.join(PICTURES)}"
             )
         output._protect(inputs)
-        output._check_place()
+        output._check_folder()
+        output._check_replaceable()
         return output
 
     def _protect(self, inputs: Sequence[Source]) -> None:
@@ -63,45 +64,38 @@ class Output:
                     "choose another name"
                 )
 
-    def _check_place(self) -> None:
+    def _check_folder(self) -> None:
         if not self.path.parent.is_dir():
             raise FileNotFoundError(errno.ENOENT, "its folder does not exist", self.name)
         if not os.access(self.path.parent, os.W_OK):
             raise PermissionError(errno.EACCES, "its folder is not writable", self.name)
-        if self.suffix == ".zarr":
-            replaceable = any((self.path / marker).exists() for marker in ZARR_MARKERS)
-        else:
-            replaceable = self.path.is_file()
-        if self.path.exists() and not replaceable:
-            raise ValueError(f"{self.name}: it exists and is of another kind; choose another name")
+
+    def _check_replaceable(self) -> None:
+        if not self.path.exists():
+            return
+        if not (self.path.is_file() or self.path.is_dir()):
+            raise FileExistsError(errno.EEXIST, "it is neither a file nor a folder", self.name)
+        is_empty = self.path.is_file() and not self.path.stat().st_size  # As mktemp leaves it.
+        if not (self.overwrite or is_empty or authorship.is_ours(self.path, self.suffix)):
+            cause = "it exists, and mgreduce did not write it or it has been changed since"
+            advice = "choose another name, or pass --overwrite"
+            raise FileExistsError(errno.EEXIST, f"{cause}; {advice}", self.name)
 
     def write(self, results: Sequence[Result]) -> None:
         self._save(functools.partial(_FORMATS[self.suffix][0], results))
 
     def write_histograms(self, histograms: Sequence[Histogram]) -> None:
         if self.suffix in PICTURES:
-            self._save(functools.partial(picture.draw, histograms))
+            self._save(functools.partial(picture.draw, histograms, self.suffix))
         else:
             self.write([histogram.as_table() for histogram in histograms])
 
     def _save(self, write: Callable[[Path], None]) -> None:
         try:
-            with tempfile.TemporaryDirectory(prefix=".mgreduce-", dir=self.path.parent) as folder:
-                draft = Path(folder, f"new{self.suffix}")
+            with replacing(self.path) as draft:
                 write(draft)
-                self._publish(draft, Path(folder, "old"))
+                self._check_replaceable()  # Again, since the work may have taken hours.
         except OSError as error:
             raise OSError(error.errno, error.strerror or str(error), self.name) from error
         except (ValueError, TypeError) as error:
             raise ValueError(f"{self.name}: {error}") from error
-
-    def _publish(self, draft: Path, aside: Path) -> None:
-        if self.path.exists():
-            draft.chmod(self.path.stat().st_mode)
-        try:
-            if self.path.is_dir():  # A rename cannot replace a folder that has files in it.
-                self.path.rename(aside)
-            draft.replace(self.path)
-        finally:
-            if aside.exists() and not self.path.exists():
-                aside.rename(self.path)

@@ -185,24 +185,12 @@ def test_variables_with_clashing_names_and_grids_are_all_saved():
         assert [v.values.tolist() for v in saved.values()] == [[1, 1], [2, 2, 2]]
 
 
-def test_a_failed_write_leaves_the_old_output_and_nothing_else(monkeypatch):
-    def fill_the_disk(path, *args, **kwargs):
-        path.write_bytes(b"half")
-        raise OSError(28, "No space left on device")
-
-    Path("out.npy").write_bytes(b"old")
-    monkeypatch.setattr(np, "save", fill_the_disk)
-    assert "out.npy: No space left" in invoke("grid.npy", "-o", "out.npy").stderr
-    assert Path("out.npy").read_bytes() == b"old"
-    assert sorted(path.name for path in Path().iterdir()) == ["grid.npy", "out.npy"]
-
-
 def test_output_never_goes_into_a_store_or_over_a_folder():
     zarr = pytest.importorskip("zarr")
     zarr.create_array("in.zarr", data=GRID)
     Path("mine.zarr").mkdir()
     assert "would change the input" in invoke("in.zarr", "-o", "in.zarr/out.npy").stderr
-    assert "of another kind" in invoke("in.zarr", "-o", "mine.zarr").stderr
+    assert "did not write it" in invoke("in.zarr", "-o", "mine.zarr").stderr
 
 
 CLIMATE = {

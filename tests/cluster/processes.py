@@ -1,6 +1,7 @@
 """Real processes and network namespaces for tests, all removed afterwards."""
 
 import contextlib
+import http.client
 import json
 import os
 import shutil
@@ -11,6 +12,7 @@ import time
 import uuid
 from pathlib import Path
 
+import distributed
 import psutil
 import pytest
 
@@ -110,6 +112,22 @@ def certificates(folder):
     made = run(DEPLOY / "certificates.sh", folder)
     assert made.returncode == 0, made.stderr
     return {"DASK_CONFIG": str(folder / "dask.yaml")}
+
+
+def member_of(folder):
+    """A client's credentials, from the folder of `certificates`."""
+    return distributed.Security(
+        tls_ca_file=str(folder / "ca.pem"),
+        tls_client_cert=str(folder / "member.pem"),
+        tls_client_key=str(folder / "member.key"),
+    )
+
+
+def get(port, path):
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=30)) as server:
+        server.request("GET", path)
+        response = server.getresponse()
+        return response.status, response.read().decode()
 
 
 class Host:

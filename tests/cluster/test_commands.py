@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import signal
+import socket
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -17,6 +18,7 @@ import pytest
 import mgreduce as mg
 from mgreduce.backends.cuda import probe
 from mgreduce.cli import doctor
+from mgreduce.clusters.credentials import credentials
 from tests.cluster.processes import (
     MGREDUCE,
     PATIENCE,
@@ -65,7 +67,7 @@ def interrupt(process):
 
 
 def test_cluster_prints_its_address_and_listens_on_loopback(served):
-    assert served.address.startswith("tcp://127.0.0.1:")
+    assert served.address.startswith("tls://127.0.0.1:")
     assert listening_hosts(served.process.pid) == {"127.0.0.1"}
 
 
@@ -104,7 +106,7 @@ def test_ctrl_c_cancels_the_work_on_a_running_cluster(served, gate):
     with running(sys.executable, "-c", HELD_WORK, gate.folder, served.address, **PIPES) as process:
         wait_until(gate.reached)
         assert interrupt(process) == ("", "")
-    with distributed.Client(served.address) as client:
+    with distributed.Client(served.address, security=credentials(served.file)) as client:
         wait_until(lambda: not any(client.processing().values()))
         assert len(client.nthreads()) == 2
 
@@ -127,13 +129,17 @@ def test_a_stale_scheduler_file_is_replaced_and_goes_when_the_terminal_closes(tm
     (file := tmp_path / "scheduler.json").write_text('{"address": "tcp://127.0.0.1:1"}')
     options = ("--workers", "1", "--device", "cpu", "--scheduler-file", file)
     before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
-    with running(*MGREDUCE, "cluster", *options, **PIPES) as process:
+    (private := tmp_path / "private").mkdir()
+    places = dict.fromkeys(["TMPDIR", "XDG_STATE_HOME"], str(private))
+    with running(*MGREDUCE, "cluster", *options, **PIPES, **places) as process:
         signal.signal(signal.SIGHUP, before)
         address = process.stdout.readline().strip()
         assert json.loads(file.read_text()) == {"address": address}
+        assert len(list(private.rglob("*.pem"))) == 1
         os.killpg(process.pid, signal.SIGHUP)
-        process.communicate(timeout=PATIENCE)
+        assert process.communicate(timeout=PATIENCE)[1].count("\n") == 2
     assert not file.exists()
+    assert [path.name for path in private.rglob("*")] == ["mgreduce", socket.gethostname()]
 
 
 @pytest.mark.parametrize("moment", ["starting", "working"])

@@ -1,5 +1,6 @@
 """Workers die, come and go: the answer has the same bits, or there is a clear error."""
 
+import contextlib
 import os
 import signal
 
@@ -10,8 +11,10 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
+from mgreduce.clusters import workers
+from mgreduce.clusters.credentials import key_file
 from mgreduce.clusters.run import run_on_cluster
-from tests.cluster.processes import DASK, ON_LOOPBACK, address_in, running, wait_until
+from tests.cluster.processes import DASK, ON_LOOPBACK, PATIENCE, address_in, running, wait_until
 from tests.cluster.samples import SUM, VALUES, holdings, lazy, spread
 from tests.oracle import assert_same
 
@@ -75,6 +78,36 @@ def test_a_worker_killed_during_a_lazy_reduction(client, gate):
     assert_same(future.result(), SUM)
 
 
+@contextlib.contextmanager
+def frozen(client, worker):
+    process = client.run(os.getpid, workers=[worker])[worker]
+    os.kill(process, signal.SIGSTOP)
+    try:
+        with dask.config.set({"distributed.comm.timeouts.connect": "1s"}):
+            yield
+    finally:
+        os.kill(process, signal.SIGCONT)
+
+
+def test_a_frozen_worker_is_named(client, gate):
+    total = mg.sum(gate.hold(lazy()))
+    worker = min(client.nthreads())
+    with (
+        distributed.Client(client.cluster, set_as_default=False) as first,  # with a new watchdog
+        distributed.Client(client.cluster, set_as_default=False) as unchecked,
+        first.as_current(),
+    ):
+        workers.require_workers(first)
+        with frozen(client, worker):
+            future = mg.submit(lambda x: x, total)
+            with pytest.raises(distributed.CancelledError, match=f"{worker} has stopped answering"):
+                future.result()
+            with pytest.raises(RuntimeError, match=f"{worker}; it is frozen or cut off"):
+                workers.require_workers(unchecked)
+    gate.open()
+    assert_same(mg.submit(mg.sum, lazy()).result(), SUM)
+
+
 def test_lost_data_that_cannot_be_made_again_is_an_error(client):
     worker = min(client.nthreads())
     parts = client.scatter(np.split(VALUES, 4), workers=[worker], hash=False)
@@ -88,8 +121,10 @@ def test_lost_data_that_cannot_be_made_again_is_an_error(client):
 def test_workers_added_rebalanced_and_retired(client):
     x = spread(client)
     total, first_holdings = mg.sum(x), holdings(client, x)
-    with running(*DASK, "worker", client.scheduler.address, *ON_LOOPBACK, "--no-nanny"):
-        client.wait_for_workers(3)
+    key = key_file(address := client.scheduler.address)
+    tls = ("--tls-ca-file", key, "--tls-cert", key, "--tls-key", key)
+    with running(*DASK, "worker", address, *tls, *ON_LOOPBACK, "--no-nanny"):
+        client.wait_for_workers(3, PATIENCE)
         (added,) = set(client.nthreads()) - set(first_holdings)
         assert_same(total.compute(), SUM)
 
@@ -106,7 +141,7 @@ def test_workers_added_rebalanced_and_retired(client):
         assert_same(mg.sum(y).compute(), SUM)
 
 
-def test_losing_every_worker_and_then_the_scheduler(tmp_path, gate):
+def test_losing_every_worker_and_then_the_scheduler(tmp_path, gate, monkeypatch):
     file = tmp_path / "scheduler.json"
     with (
         running(*DASK, "scheduler", *ON_LOOPBACK, "--port", "0", "--scheduler-file", file) as head,
@@ -114,6 +149,11 @@ def test_losing_every_worker_and_then_the_scheduler(tmp_path, gate):
         distributed.Client(address_in(file)) as client,
     ):
         client.wait_for_workers(1)
+        # Without TLS, a frozen worker's connection is made and then waits for ever.
+        with frozen(client, min(client.nthreads())), monkeypatch.context() as patch:
+            patch.setattr(workers, "GRACE_SECONDS", 2)
+            with pytest.raises(TimeoutError, match="has stopped answering"):
+                mg.submit(mg.sum, VALUES)
         total = mg.sum(gate.hold(lazy()))
         with dask.config.set({"distributed.comm.timeouts.connect": "1s"}):
             future = mg.submit(lambda x: x, total)

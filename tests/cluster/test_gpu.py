@@ -21,6 +21,7 @@ from tests.cluster.processes import (
     address_in,
     certificates,
     listening_hosts,
+    member_of,
     run,
     running,
     wait_until,
@@ -126,14 +127,6 @@ def test_a_gpu_worker_killed(client):
     client.wait_for_workers(len(workers))
 
 
-def credentials(folder):
-    return distributed.Security(
-        tls_ca_file=str(folder / "ca.pem"),
-        tls_client_cert=str(folder / "member.pem"),
-        tls_client_key=str(folder / "member.key"),
-    )
-
-
 def limit_gpu_memory(size):
     import cupy
 
@@ -148,7 +141,7 @@ def test_the_recipe_for_hosts_with_spilling_and_a_full_gpu(tmp_path):
     with (
         running(DEPLOY / "scheduler.sh", *where, "--port", "0", **env),
         running(DEPLOY / "worker.sh", *where, "--device-memory-limit", "10MB", **env),
-        distributed.Client(address_in(file), security=credentials(tmp_path / "tls")) as client,
+        distributed.Client(address_in(file), security=member_of(tmp_path / "tls")) as client,
     ):
         client.wait_for_workers(1)
         client.run(limit_gpu_memory, 1)

@@ -30,6 +30,7 @@ def test_submit_without_a_cluster_says_how_to_get_one():
         ({"workers": 0}, ValueError, "at least 1"),
         ({"workers": 1.5}, TypeError, "integer"),
         ({"device": "tpu"}, ValueError, "auto, cpu, cuda"),
+        ({"security": None}, TypeError, "True or False"),
     ],
 )
 def test_bad_cluster_arguments(arguments, kind, words):
