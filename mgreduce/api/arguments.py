@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from mgreduce.api.inputs import as_array, is_lazy
+from mgreduce.api.inputs.lossless import filled
 from mgreduce.backends.arrays import to_host
 from mgreduce.options import DEVICES, STRATEGIES
 
@@ -62,9 +63,9 @@ def where_mask(where: Any, array: Any) -> Any:
     """None to keep everything, or booleans that broadcast to the array's shape."""
     if where is True:
         return None
-    mask = as_array(where)
+    mask = filled(as_array(where), False)  # A gap is not true.
     if mask.dtype != bool:
-        if hasattr(where, "dtype"):
+        if not isinstance(where, list | tuple | int | None):
             raise TypeError(f"where must hold booleans, not {mask.dtype}; use a comparison")
         mask = mask.astype(bool)
     if not broadcasts(mask.shape, array.shape):

@@ -13,7 +13,14 @@ from mgreduce.api.inputs import as_array, is_lazy, unboxed
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.dispatch import Settings
 from mgreduce.reductions.dtypes import element_dtype, kind_of, result_dtype
-from mgreduce.reductions.edges import Recipe, equal_edges, given_edges, seen_as, spanning_edges
+from mgreduce.reductions.edges import (
+    Recipe,
+    equal_edges,
+    given_edges,
+    rough_bin_count,
+    seen_as,
+    spanning_edges,
+)
 from mgreduce.reductions.request import Output, Request
 
 MOST_BINS = 1 << 24
@@ -21,6 +28,8 @@ MOST_BINS = 1 << 24
 
 def recipe_for(array: Any, bins: Any, limits: Any, settings: Settings, skipna: bool) -> Recipe:
     element = element_dtype(array.dtype)
+    if isinstance(bins, range):
+        _check_count(len(bins) - 1)  # before it is written out
     if not isinstance(bins, str | int) and (edges := as_array(bins)).ndim:
         return _given(element, edges)
     if element.kind in "mM":
@@ -41,6 +50,8 @@ def _given(element: np.dtype, edges: Any) -> Recipe:
     if math.isnan(edges.size):
         raise ValueError("`bins` has an unknown size; call its compute_chunk_sizes()")
     _check_count(edges.size - 1)
+    if not is_lazy(edges) and np.ma.is_masked(edges):
+        raise ValueError("`bins` has an edge that is missing; remove it")
     times = element.kind in "mM"
     if times and edges.dtype == object and not is_lazy(edges):
         edges = np.array([unboxed(edge) for edge in edges])
@@ -114,4 +125,7 @@ def _estimate(name: str, array: Any, ends: tuple[Any, ...], skipna: bool) -> int
     if skipna:
         values = values[values == values]
     limits = [to_host(end.compute()) if is_lazy(end) else end for end in ends] or None
+    # NumPy makes the edges before it tells how many they are.
+    if (count := rough_bin_count(values, name, limits, MOST_BINS)) > 2 * MOST_BINS:
+        _check_count(count)
     return len(np.histogram_bin_edges(values, name, limits)) - 1  # type: ignore[arg-type]

@@ -9,9 +9,10 @@ from numpy.typing import DTypeLike
 from mgreduce.api import arguments
 from mgreduce.api.arguments import Axis, SplitEvery
 from mgreduce.api.call import run
-from mgreduce.api.inputs import as_array, is_masked
+from mgreduce.api.inputs import as_array, is_masked, takes_values
 from mgreduce.api.out import check_out, check_storable, rounding_dtype, store
 from mgreduce.backends.dispatch import Settings
+from mgreduce.reductions.custom.agreement import disagreement
 from mgreduce.reductions.custom.definition import Definition, Traced
 from mgreduce.reductions.custom.expressions import TYPES
 from mgreduce.reductions.custom.laws import broken_law
@@ -51,6 +52,7 @@ class Reduction:
             raise self._by_kind["i"]  # type: ignore[misc]
         self._by_kind |= {kind: self._trace(definition, kind) for kind in "buc"}
 
+    @takes_values
     def __call__(
         self,
         a: Any,
@@ -94,6 +96,8 @@ class Reduction:
             traced = definition.trace(kind)
         except TypeError as error:
             return TypeError(str(error))  # without its frames, which cannot be pickled
+        if differing := disagreement(definition, traced, kind):
+            raise TypeError(definition.blame(*differing))
         broken = broken_law(traced, kind, as_bool=self._dtype == "bool")
         return ValueError(definition.blame(*broken)) if broken else traced
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from mgreduce.api import arguments
 from mgreduce.api.arguments import SplitEvery
-from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, is_masked, unboxed
-from mgreduce.api.labels import as_groups, as_labels
+from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, is_masked, takes_values, unboxed
+from mgreduce.api.labels import as_groups, as_labels, groups_of
 from mgreduce.api.weights import (
     common_dtype,
     same_shape,
@@ -24,7 +24,7 @@ from mgreduce.backends.cpu.threads import core_count
 from mgreduce.backends.cuda.runtime import placed
 from mgreduce.backends.dispatch import Settings
 from mgreduce.backends.groups import Fill, Grouping
-from mgreduce.backends.labels import codes_of, distinct
+from mgreduce.backends.labels import codes_of
 from mgreduce.backends.piece import Piece
 from mgreduce.options import GROUP_STATS
 from mgreduce.reductions.dtypes import can_be_missing, element_dtype, missing_value, result_dtype
@@ -34,6 +34,7 @@ _NAMES = (*GROUP_STATS, *(f"nan{stat}" for stat in GROUP_STATS if stat != "count
 _EXACT = ("count", "min", "max")
 
 
+@takes_values
 def groupby(
     a: Any,
     by: Any,
@@ -104,7 +105,7 @@ def by_groups(
         )
     if is_lazy(labels) and not is_lazy(array):
         labels = labels.compute()
-    groups = _groups(groups, labels)
+    groups = _groups(groups, labels, by)
     weights = None if weights is None else weights_for(weights, array, (axis,))
 
     request = _request(stats, array, weights, skipna, ddof)
@@ -126,15 +127,12 @@ def by_groups(
     return results, placed(groups, like=labels)
 
 
-def _groups(given: Any, labels: Any) -> np.ndarray:
+def _groups(given: Any, labels: Any, by: Any) -> np.ndarray:
     if given is None and is_lazy(labels):
         raise ValueError("a Dask by needs groups=, since the result's shape must be known")
     if labels.dtype.kind in "cV":
         raise TypeError(f"labels cannot have dtype {labels.dtype}; use numbers, times or text")
-    groups = distinct(labels) if given is None else as_groups(given, labels.dtype)
-    if len(groups) > grouped.MOST_GROUPS:
-        raise ValueError(f"there are {len(groups)} groups, and the limit is {grouped.MOST_GROUPS}")
-    return groups
+    return groups_of(labels, by) if given is None else as_groups(given, labels.dtype)
 
 
 def _codes(labels: Any, groups: np.ndarray) -> np.ndarray:

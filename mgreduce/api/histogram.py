@@ -4,7 +4,7 @@ from typing import Any
 
 from mgreduce.api import arguments
 from mgreduce.api.bins import recipe_for
-from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy
+from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, takes_values
 from mgreduce.api.weights import weights_for
 from mgreduce.backends import histogram as binned
 from mgreduce.backends.arrays import to_host
@@ -17,6 +17,7 @@ from mgreduce.reductions.finalize import warn
 from mgreduce.reductions.request import Request
 
 
+@takes_values
 def histogram(
     a: Any,
     bins: Any = 10,

@@ -1,28 +1,47 @@
 """Labels and groups as people give them: in lists, with gaps, and as pandas' or Python's times."""
 
+import operator
 from typing import Any
 
 import numpy as np
 
 from mgreduce.api.inputs import as_array, is_lazy, unboxed
+from mgreduce.api.inputs.columns import ordered_categories
+from mgreduce.api.inputs.kinds import has, is_xarray
+from mgreduce.api.inputs.lossless import EVERY_INTEGER
+from mgreduce.api.inputs.stored import loaded
 from mgreduce.backends.arrays import to_host
-from mgreduce.backends.labels import check_groups
+from mgreduce.backends.groups import MOST_GROUPS
+from mgreduce.backends.labels import check_groups, codes_of, distinct
 
 
 def as_labels(given: Any) -> Any:
-    """In a list that has text, NumPy would turn NaN into the label "nan", and 1 into "1"."""
-    labels = as_array(given)
-    listed_text = isinstance(given, list | tuple) and labels.dtype.kind in "SU"
-    if listed_text and not all(isinstance(each, str | bytes) for each in given):
-        return np.array(given, object)
-    return labels
+    """As data is converted, but pandas' times keep their zone, since labels are handed back."""
+    if is_xarray(given):
+        return as_labels(given.data)
+    dtype = given.dtype if has(given, "dtype") else None
+    if getattr(getattr(getattr(dtype, "categories", None), "dtype", dtype), "tz", None):
+        return np.asarray(given, object)
+    return as_array(loaded(given))
+
+
+def groups_of(labels: Any, given: Any) -> np.ndarray:
+    """The labels that occur: sorted, or in the order of the categories that were `given`."""
+    groups = distinct(labels)
+    _check_count(len(groups))
+    categories = ordered_categories(given.data if is_xarray(given) else given)
+    return groups if categories is None else groups[np.argsort(codes_of(groups, categories))]
 
 
 def as_groups(given: Any, labels: np.dtype) -> np.ndarray:
     """A copy on the host. Groups that no label could equal are refused, not left empty."""
+    if not is_lazy(given):
+        _check_count(operator.length_hint(given))  # before a range is written out
     groups = as_labels(given)
     if is_lazy(groups):
         raise TypeError("groups cannot be a Dask array; compute it first")
+    if np.ma.is_masked(groups):
+        raise ValueError("groups has a missing label, which nothing can equal; remove it")
     groups = np.array(to_host(groups))
     groups = groups if groups.dtype.isnative else groups.astype(groups.dtype.newbyteorder())
     check_groups(groups, labels)
@@ -31,6 +50,9 @@ def as_groups(given: Any, labels: np.dtype) -> np.ndarray:
             f"groups of dtype {groups.dtype} cannot match labels that are objects; "
             "give both as NumPy's times, or both as objects"
         )
+    kinds = {groups.dtype.kind, labels.kind}
+    if "f" in kinds and kinds & set("iu") and (abs(groups.astype(float)) >= EVERY_INTEGER).any():
+        return groups.astype(object)  # NumPy would compare them as floats; Python is exact.
     if groups.dtype.kind != "O" or labels.kind in "OT" or not groups.size:
         return groups
     values = [unboxed(each) for each in groups]
@@ -42,3 +64,8 @@ def as_groups(given: Any, labels: np.dtype) -> np.ndarray:
     typed = np.array(values)
     check_groups(typed, labels)
     return typed if labels.kind in "mM" else groups
+
+
+def _check_count(count: int) -> None:
+    if count > MOST_GROUPS:
+        raise ValueError(f"there are {count} groups, and the limit is {MOST_GROUPS}")

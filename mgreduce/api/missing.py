@@ -6,8 +6,10 @@ from numpy.typing import DTypeLike
 
 from mgreduce.api.arguments import Axis, SplitEvery
 from mgreduce.api.call import reduce_one
+from mgreduce.api.inputs import takes_values
 
 
+@takes_values
 def count(
     a: Any,
     axis: Axis = None,
@@ -23,6 +25,7 @@ def count(
     return reduce_one("count", skipna=True, **locals())
 
 
+@takes_values
 def nansum(
     a: Any,
     axis: Axis = None,
@@ -41,6 +44,7 @@ def nansum(
     return reduce_one("sum", skipna=True, **locals())
 
 
+@takes_values
 def nanprod(
     a: Any,
     axis: Axis = None,
@@ -59,6 +63,7 @@ def nanprod(
     return reduce_one("prod", skipna=True, **locals())
 
 
+@takes_values
 def nanmean(
     a: Any,
     axis: Axis = None,
@@ -75,6 +80,7 @@ def nanmean(
     return reduce_one("mean", skipna=True, **locals())
 
 
+@takes_values
 def nanvar(
     a: Any,
     axis: Axis = None,
@@ -93,6 +99,7 @@ def nanvar(
     return reduce_one("var", skipna=True, **locals())
 
 
+@takes_values
 def nanstd(
     a: Any,
     axis: Axis = None,
@@ -111,6 +118,7 @@ def nanstd(
     return reduce_one("std", skipna=True, **locals())
 
 
+@takes_values
 def nanmin(
     a: Any,
     axis: Axis = None,
@@ -127,6 +135,7 @@ def nanmin(
     return reduce_one("min", skipna=True, **locals())
 
 
+@takes_values
 def nanmax(
     a: Any,
     axis: Axis = None,
@@ -143,6 +152,7 @@ def nanmax(
     return reduce_one("max", skipna=True, **locals())
 
 
+@takes_values
 def nanargmin(
     a: Any,
     axis: int | None = None,
@@ -157,6 +167,7 @@ def nanargmin(
     return reduce_one("argmin", skipna=True, **locals())
 
 
+@takes_values
 def nanargmax(
     a: Any,
     axis: int | None = None,

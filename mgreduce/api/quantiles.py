@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 
 from mgreduce.api import arguments
 from mgreduce.api.arguments import Axis, SplitEvery
-from mgreduce.api.inputs import as_array, is_lazy, is_masked
+from mgreduce.api.inputs import as_array, is_lazy, is_masked, takes_values
+from mgreduce.api.inputs.lossless import with_nan
 from mgreduce.backends import quantiles as backend
 from mgreduce.backends.arrays import as_result, to_host
 from mgreduce.backends.cpu.threads import core_count
@@ -19,6 +20,7 @@ from mgreduce.reductions.ranks import METHODS
 from mgreduce.reductions.request import Output, Request
 
 
+@takes_values
 def quantile(
     a: Any,
     q: ArrayLike,
@@ -37,6 +39,7 @@ def quantile(
     return find_quantiles("quantile", **locals())
 
 
+@takes_values
 def percentile(
     a: Any,
     q: ArrayLike,
@@ -51,6 +54,7 @@ def percentile(
     return find_quantiles("percentile", **locals())
 
 
+@takes_values
 def median(
     a: Any,
     axis: Axis = None,
@@ -63,6 +67,7 @@ def median(
     return find_quantiles("median", q=0.5, **locals())
 
 
+@takes_values
 def nanquantile(
     a: Any,
     q: ArrayLike,
@@ -77,6 +82,7 @@ def nanquantile(
     return find_quantiles("quantile", skipna=True, **locals())
 
 
+@takes_values
 def nanpercentile(
     a: Any,
     q: ArrayLike,
@@ -91,6 +97,7 @@ def nanpercentile(
     return find_quantiles("percentile", skipna=True, **locals())
 
 
+@takes_values
 def nanmedian(
     a: Any,
     axis: Axis = None,
@@ -158,7 +165,7 @@ def _fractions(stat: str, q: Any) -> np.ndarray:
     given = as_array(q)
     if is_lazy(given):
         raise TypeError("q cannot be a Dask array; compute it first")
-    given = np.asarray(to_host(given))
+    given = np.asarray(with_nan(to_host(given)))
     if given.dtype.kind not in "biuf" or given.itemsize > 8:
         raise TypeError(f"q must hold integers, or float16 to float64, not {given.dtype}")
     if given.ndim > 2:

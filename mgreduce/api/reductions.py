@@ -6,8 +6,10 @@ from numpy.typing import DTypeLike
 
 from mgreduce.api.arguments import Axis, SplitEvery
 from mgreduce.api.call import reduce_one
+from mgreduce.api.inputs import takes_values
 
 
+@takes_values
 def sum(
     a: Any,
     axis: Axis = None,
@@ -25,6 +27,7 @@ def sum(
     return reduce_one("sum", **locals())
 
 
+@takes_values
 def prod(
     a: Any,
     axis: Axis = None,
@@ -42,6 +45,7 @@ def prod(
     return reduce_one("prod", **locals())
 
 
+@takes_values
 def mean(
     a: Any,
     axis: Axis = None,
@@ -58,6 +62,7 @@ def mean(
     return reduce_one("mean", **locals())
 
 
+@takes_values
 def var(
     a: Any,
     axis: Axis = None,
@@ -76,6 +81,7 @@ def var(
     return reduce_one("var", **locals())
 
 
+@takes_values
 def std(
     a: Any,
     axis: Axis = None,
@@ -94,6 +100,7 @@ def std(
     return reduce_one("std", **locals())
 
 
+@takes_values
 def min(
     a: Any,
     axis: Axis = None,
@@ -110,6 +117,7 @@ def min(
     return reduce_one("min", **locals())
 
 
+@takes_values
 def max(
     a: Any,
     axis: Axis = None,
@@ -126,6 +134,7 @@ def max(
     return reduce_one("max", **locals())
 
 
+@takes_values
 def argmin(
     a: Any,
     axis: int | None = None,
@@ -140,6 +149,7 @@ def argmin(
     return reduce_one("argmin", **locals())
 
 
+@takes_values
 def argmax(
     a: Any,
     axis: int | None = None,
@@ -154,6 +164,7 @@ def argmax(
     return reduce_one("argmax", **locals())
 
 
+@takes_values
 def any(
     a: Any,
     axis: Axis = None,
@@ -169,6 +180,7 @@ def any(
     return reduce_one("any", **locals())
 
 
+@takes_values
 def all(
     a: Any,
     axis: Axis = None,
@@ -184,6 +196,7 @@ def all(
     return reduce_one("all", **locals())
 
 
+@takes_values
 def count_nonzero(
     a: Any,
     axis: Axis = None,

@@ -6,7 +6,7 @@ from numpy.typing import DTypeLike
 
 from mgreduce.api import arguments
 from mgreduce.api.casts import as_numpy_casts
-from mgreduce.api.inputs import as_array, is_lazy, is_masked
+from mgreduce.api.inputs import as_array, is_lazy, is_masked, takes_values
 from mgreduce.backends.cpu.threads import core_count
 from mgreduce.backends.dispatch import Settings
 from mgreduce.backends.piece import Piece
@@ -15,6 +15,7 @@ from mgreduce.reductions.dtypes import can_be_missing, element_dtype, result_dty
 from mgreduce.reductions.request import Output, Request
 
 
+@takes_values
 def cumsum(
     a: Any, axis: int | None = None, dtype: DTypeLike | None = None, *, device: str | None = None
 ) -> Any:
@@ -22,6 +23,7 @@ def cumsum(
     return accumulate("sum", **locals())
 
 
+@takes_values
 def nancumsum(
     a: Any, axis: int | None = None, dtype: DTypeLike | None = None, *, device: str | None = None
 ) -> Any:
@@ -29,11 +31,13 @@ def nancumsum(
     return accumulate("sum", **locals(), skipna=True)
 
 
+@takes_values
 def cummin(a: Any, axis: int | None = None, *, device: str | None = None) -> Any:
     """The least element so far, with -0.0 below 0.0. From the first NaN or NaT on, it is that."""
     return accumulate("min", **locals())
 
 
+@takes_values
 def cummax(a: Any, axis: int | None = None, *, device: str | None = None) -> Any:
     """The greatest element so far, as `cummin` is the least."""
     return accumulate("max", **locals())

@@ -7,10 +7,11 @@ from numpy.typing import DTypeLike
 
 from mgreduce.api.arguments import Axis, SplitEvery
 from mgreduce.api.call import reduce_all
-from mgreduce.api.inputs import as_array
+from mgreduce.api.inputs import as_array, takes_values
 from mgreduce.options import DEFAULT_STATS, STATS
 
 
+@takes_values
 def describe(
     a: Any,
     axis: Axis = None,

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from mgreduce.api import arguments
 from mgreduce.api.arguments import Axis, SplitEvery
 from mgreduce.api.call import reduce_all, run
-from mgreduce.api.inputs import as_array, is_lazy, is_masked
+from mgreduce.api.inputs import as_array, is_lazy, is_masked, takes_values
 from mgreduce.api.weights import (
     common_dtype,
     same_shape,
@@ -29,6 +29,7 @@ from mgreduce.reductions.request import Output, Request
 _NORMS = {1: AbsoluteSums, 2: Length, math.inf: Largest}
 
 
+@takes_values
 def average(
     a: Any,
     axis: Axis = None,
@@ -47,6 +48,7 @@ def average(
     return weighted_mean(**locals(), skipna=False)
 
 
+@takes_values
 def nanaverage(
     a: Any,
     axis: Axis = None,
@@ -94,6 +96,7 @@ def weighted_mean(
     return tuple(results) if returned else results[0]
 
 
+@takes_values
 def dot(
     a: Any,
     b: Any,
@@ -144,6 +147,7 @@ def weighted_stats(
     return run(request, array, axes, settings, weights=weights, **how)
 
 
+@takes_values
 def norm(
     a: Any,
     ord: float | str | None = None,

@@ -1,5 +1,7 @@
 """A histogram's edges, which are NumPy's, and the range of values that it takes."""
 
+import math
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -57,6 +59,34 @@ def given_edges(element: np.dtype, values: np.ndarray) -> Edges:
     common = np.result_type(seen_as(element), seen_as(values.dtype))
     low, high = values[[0, -1]].astype(common) if len(values) else (None, None)
     return Edges(np.array(values), low, high)
+
+
+def rough_bin_count(values: np.ndarray, name: str, limits: Any, enough: int) -> int:
+    """About how many bins NumPy's estimator asks for, or 0 if they cannot be over `enough`.
+
+    Only the interquartile range can be far less than the data's, and `limits` far more.
+    """
+    by_quartiles = name == "fd" or (
+        name == "auto" and np.lib.NumpyVersion(np.__version__) < "2.3.0"
+    )
+    if limits is not None:
+        values = values[(values >= limits[0]) & (values <= limits[1])]
+    if not values.size or not (by_quartiles or limits):
+        return 0
+    least, greatest = float(values.min()), float(values.max())
+    spread = greatest - least
+    span = spread if limits is None else float(limits[1]) - float(limits[0])
+    if not spread or not math.isfinite(span):
+        return 0
+    if by_quartiles:
+        lower, upper = map(float, np.percentile(values, [25, 75]))
+        width = 2 * (upper - lower) / values.size ** (1 / 3)
+    elif span / spread * values.size > enough:
+        width = spread / (len(np.histogram_bin_edges(values, name)) - 1)  # type: ignore[arg-type]
+    else:
+        return 0
+    width = max(width, 1) if width and values.dtype.kind in "iu" else width
+    return math.ceil(min(span / width, sys.float_info.max)) if width else 0
 
 
 class Recipe(NamedTuple):

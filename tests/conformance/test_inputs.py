@@ -136,8 +136,8 @@ def test_bfloat16_gives_what_float32_would(name):
 
 @pytest.mark.parametrize(
     "value",
-    [["a"], [b"a"], [None], [2**64], {1, 2}, iter([1]), np.zeros(2, "f4,f4"), np.ones(2, "g")],
-    ids=["text", "bytes", "None", "huge", "set", "iterator", "records", "long double"],
+    [["a"], [b"a"], [None], [2**64], np.zeros(2, "f4,f4"), np.ones(2, "g")],
+    ids=["text", "bytes", "None", "huge", "records", "long double"],
 )
 def test_other_dtypes_are_refused_by_name(value):
     if np.asarray(value).dtype == np.float64:

@@ -92,7 +92,7 @@ for _name in ("and", "or", "xor"):
     RULES[getattr(np, f"bitwise_{_name}")] = functools.partial(_bitwise, _name)
 RULES[np.greater] = lambda a, b: _compare("less", b, a)
 RULES[np.greater_equal] = lambda a, b: _compare("less_equal", b, a)
-RULES[np.not_equal] = lambda a, b: ~_compare("equal", a, b)
+RULES[np.not_equal] = lambda a, b: RULES[np.invert](_compare("equal", a, b))
 RULES[np.divide] = functools.partial(on_floats, "divide")
 RULES[np.positive] = lambda x: alike(x)[0]
 RULES[np.negative] = lambda x: apply("negative", x) if x.kind == "f" else 0 - x

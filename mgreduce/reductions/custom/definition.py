@@ -1,5 +1,6 @@
 """From a user's functions to expressions, or to an error that says where they went wrong."""
 
+import functools
 import linecache
 import os
 import traceback
@@ -20,7 +21,14 @@ from mgreduce.reductions.custom.expressions import (
     to_word,
     widest,
 )
-from mgreduce.reductions.custom.symbols import Refusal, Symbol, explore, is_number, symbol
+from mgreduce.reductions.custom.symbols import (
+    Refusal,
+    Symbol,
+    explore,
+    inverted_a_bool,
+    is_number,
+    symbol,
+)
 
 # A GPU block keeps 128 states in its 48 KiB of shared memory.
 MOST_NUMBERS = 32
@@ -60,6 +68,8 @@ _Complex.__name__ = "complex"
 class Definition:
     def __init__(self, identity: Any, **functions: Any) -> None:
         self._functions = functions
+        # For each kind of element, the functions that take ~ of a bool.
+        self.inverting: dict[str, set[str]] = {}
         self._place = _last_of_user(traceback.extract_stack())
         self._is_tuple = isinstance(identity, tuple | list)
         self._pack = getattr(identity, "_make", tuple)  # A named tuple keeps its names.
@@ -78,15 +88,16 @@ class Definition:
 
     def trace(self, kind: str) -> Traced:
         """For elements of this kind. Each number of the state widens until it holds all it gets."""
+        run = functools.partial(self._run, self.inverting.setdefault(kind, set()))
         parts = _inputs("ff" if kind == "c" else kind)
-        mapped = self._run("map", _Complex(*parts) if kind == "c" else parts[0])
+        mapped = run("map", _Complex(*parts) if kind == "c" else parts[0])
         kinds, wider = "", _widened(self._identity, mapped)
         while kinds != wider:
             kinds, both = wider, _inputs(2 * wider)
             ours, theirs = both[: len(kinds)], both[len(kinds) :]
-            combined = self._run("combine", self._state(ours), self._state(theirs))
+            combined = run("combine", self._state(ours), self._state(theirs))
             wider = _widened([x.node for x in ours], combined)
-        [result] = self._run("finalize", self._state(ours))
+        [result] = run("finalize", self._state(ours))
         return Traced(
             tuple(cast(x, to).value for x, to in zip(self._identity, kinds, strict=True)),
             self._function("map", mapped, kinds),
@@ -95,6 +106,20 @@ class Definition:
             kinds,
             result.kind,
         )
+
+    def on_numbers(self, role: str) -> Callable[[tuple[Any, ...]], tuple[Any, ...] | None]:
+        """The function as written, on flat tuples. It gives None where Python has no real value."""
+        function, size = self._adapted(role), len(self._identity)
+
+        def call(numbers: tuple[Any, ...]) -> tuple[Any, ...] | None:
+            states = (self._state(numbers[at : at + size]) for at in range(0, len(numbers), size))
+            try:
+                value = function(*(numbers if role == "map" else states))
+                return tuple(np.array(value, np.float64).ravel().tolist())
+            except (Exception, Refusal):
+                return None
+
+        return call
 
     def blame(self, role: str, problem: str, place: Place | None = None) -> str:
         """A message that points at the place, or else at the function or at the definition."""
@@ -109,17 +134,24 @@ class Definition:
     def _state(self, numbers: Sequence[Symbol]) -> Any:
         return self._pack(numbers) if self._is_tuple else numbers[0]
 
-    def _run(self, role: str, *args: Any) -> list[Node]:
+    def _adapted(self, role: str) -> Callable[..., Any]:
         given = self._functions[role]
-        function: Callable[..., Any] = (lambda x: x) if given is None else adapted_callable(given)
+        return (lambda x: x) if given is None else adapted_callable(given)
+
+    def _run(self, inverting: set[str], role: str, *args: Any) -> list[Node]:
+        function = self._adapted(role)
+        inverted_a_bool.set(False)
         try:
-            return explore(lambda: self._numbers(role, function(*args)))
+            results = explore(lambda: self._numbers(role, function(*args)))
         except (Exception, Refusal) as error:
             place = _last_of_user(traceback.extract_tb(error.__traceback__))
             problem = str(error)
             if not isinstance(error, Refusal):
                 problem = f"given {_TAKES[role]}, it raised {type(error).__name__}: {error}"
             raise TypeError(self.blame(role, problem, place)) from None
+        if inverted_a_bool.get():
+            inverting.add(role)
+        return results
 
     def _numbers(self, role: str, value: Any) -> list[Node]:
         """What a function returned, if that has the right shape."""

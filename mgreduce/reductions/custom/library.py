@@ -83,7 +83,7 @@ RULES.update(
         np.logical_and: lambda a, b: truth(a) & truth(b),
         np.logical_or: lambda a, b: truth(a) | truth(b),
         np.logical_xor: lambda a, b: truth(a) ^ truth(b),
-        np.logical_not: lambda x: ~truth(x),
+        np.logical_not: lambda x: RULES[np.invert](truth(x)),
         np.fmax: lambda a, b: where(a != a, b, where(b != b, a, np.maximum(a, b))),
         np.fmin: lambda a, b: where(a != a, b, where(b != b, a, np.minimum(a, b))),
     }
@@ -101,8 +101,10 @@ def _extreme(greatest: bool, a: Any, b: Any) -> Symbol:
 
 def _builtin_extreme(builtin: Any, *args: Any, **options: Any) -> Any:
     values = list(args[0]) if len(args) == 1 else args
-    if options or not all(map(is_number, values)) or Symbol not in map(type, values):
+    if options or not all(map(is_number, values)):
         return builtin(values, **options)
+    if Symbol not in map(type, values):
+        return next((x for x in values if x != x), builtin(values))
     return functools.reduce(functools.partial(_extreme, builtin is max), values)
 
 

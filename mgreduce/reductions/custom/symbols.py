@@ -37,6 +37,7 @@ class _Path(NamedTuple):
 
 
 _path: contextvars.ContextVar[_Path] = contextvars.ContextVar("path")
+inverted_a_bool = contextvars.ContextVar("inverted_a_bool", default=False)  # with ~
 
 
 def _method(function: Any) -> Callable[..., Any]:
@@ -77,7 +78,7 @@ class Symbol:
     __le__, __ge__ = _methods(np.less_equal)
     __eq__, __ne__ = _method(np.equal), _method(np.not_equal)
     __neg__, __pos__ = _method(np.negative), _method(np.positive)
-    __abs__, __invert__ = _method(np.absolute), _method(np.invert)
+    __abs__ = _method(np.absolute)
     __round__, bit_count = _method(round), _method(np.bitwise_count)
     bit_length, is_integer = _method(int.bit_length), _method(float.is_integer)
     real, imag = property(lambda self: self), 0
@@ -98,6 +99,11 @@ class Symbol:
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(f"the attribute {name!r} of a number is not supported")
+
+    def __invert__(self) -> Any:
+        if self.kind == "b":
+            inverted_a_bool.set(True)
+        return RULES[np.invert](self)
 
     def __bool__(self) -> bool:
         condition = RULES[bool](self).node

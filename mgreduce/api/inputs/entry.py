@@ -1,0 +1,117 @@
+"""The decorator of every public function that takes values.
+
+It does, once for all of them, what converting each argument by itself cannot.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from mgreduce.api.inputs import frames, rationals, stored
+from mgreduce.api.inputs.columns import Frame, is_tabular
+from mgreduce.api.inputs.convert import as_array, as_array_or_frame
+from mgreduce.api.inputs.kinds import is_lazy, is_xarray
+from mgreduce.api.inputs.lossless import are_real_numbers, unmasked
+from mgreduce.api.inputs.pairing import check_pairing
+from mgreduce.backends.arrays import on_gpu
+from mgreduce.backends.cuda import runtime
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPERANDS = ("a", "b", "by", "weights", "where")
+_ORDINARY = frozenset({np.ndarray, type(None), bool})
+# What a gap counts as, where even gaps alone have a result.
+_NEUTRAL = {"nansum": 0, "nancumsum": 0, "nanprod": 1}
+
+
+def takes_values(function: Function) -> Function:
+    signature = inspect.signature(function)
+    places = [(at, name) for at, name in enumerate(signature.parameters) if name in _OPERANDS]
+
+    @functools.wraps(function)
+    def public(*args: Any, **kwargs: Any) -> Any:
+        for at, name in places:
+            value = args[at] if at < len(args) else kwargs.get(name)
+            if type(value) not in _ORDINARY and not on_gpu(value) and not is_lazy(value):
+                bound = signature.bind(*args, **kwargs)
+                bound.apply_defaults()
+                return _with_other_types(function, bound.arguments)
+        return function(*args, **kwargs)
+
+    return cast(Function, public)
+
+
+def _with_other_types(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    labelled = {role: arguments[role] for role in _OPERANDS if role in arguments}
+    # Asking for `data` reads a file that is not behind Dask, so ask only once.
+    given = {role: each.data if is_xarray(each) else each for role, each in labelled.items()}
+    data = [given["a"], given.get("b")]
+    # NumPy estimates named bins from the whole array.
+    from_store = any(map(stored.is_stored, data)) and not isinstance(arguments.get("bins"), str)
+    lazy = any(map(is_lazy, data))
+    for role, value in given.items():
+        value = value if role != "by" and (from_store or lazy) else stored.loaded(value)
+        arguments[role] = _converted(role, value)
+    a = arguments["a"]
+    shape = (len(a.columns[0]), len(a.columns)) if isinstance(a, Frame) else a.shape
+    check_pairing(labelled, shape, arguments.get("axis"))
+
+    if from_store and not lazy:
+        return stored.computed(function, arguments)
+    call = functools.partial(_call, function, given["a"])
+    if not isinstance(a, Frame):
+        result = call(arguments)
+    elif frames.is_by_column(a, arguments):
+        result = frames.by_column(call, a, arguments)
+    else:
+        result = call(arguments | {"a": frames.as_one_array(a)})
+    for role, value in given.items():
+        if on_gpu(arguments[role]) and not on_gpu(value):
+            _wait_for(arguments[role])
+    has_own_mask = any(map(np.ma.isMaskedArray, given.values())) or arguments.get("out") is not None
+    return (
+        _unmasked(result) if any(map(is_tabular, given.values())) and not has_own_mask else result
+    )
+
+
+def _converted(role: str, value: Any) -> Any:
+    if role in ("by", "where") and (isinstance(value, bool | list | tuple) or is_tabular(value)):
+        return value  # What these mean depends on their type, so they are converted where used.
+    if role == "weights" and value is None:
+        return None
+    found = as_array_or_frame(value) if role == "a" else as_array(value)
+    if role in ("b", "weights") and _needs_fractions(value, found):
+        raise rationals.no_dtype(role)
+    return found
+
+
+def _call(function: Callable[..., Any], given: Any, arguments: dict[str, Any]) -> Any:
+    array, name = arguments["a"], arguments.get("stat", function.__name__)
+    has_gaps = is_tabular(given) and np.ma.isMaskedArray(array) and array.dtype.kind != "O"
+    if has_gaps and str(name) in _NEUTRAL and not arguments.get("min_count"):
+        arguments = arguments | {"a": array.filled(_NEUTRAL[name])}
+    if _needs_fractions(given, array):
+        return rationals.in_fractions(function, arguments)
+    return function(**arguments)
+
+
+def _needs_fractions(given: Any, array: Any) -> bool:
+    """An array that came as objects is left to be refused, as one of any other dtype is."""
+    converted = isinstance(array, np.ndarray) and not isinstance(given, np.ndarray)
+    return converted and array.dtype.kind == "O" and array.size > 0 and are_real_numbers(array)
+
+
+def _unmasked(result: Any) -> Any:
+    if isinstance(result, dict):
+        return {stat: unmasked(values) for stat, values in result.items()}
+    return tuple(map(unmasked, result)) if isinstance(result, tuple) else unmasked(result)
+
+
+def _wait_for(array: Any) -> None:
+    """Another library may free or change its array at once, on a stream of its own."""
+    gpu = runtime.current()
+    with gpu.device_of(array):
+        gpu.cupy.cuda.get_current_stream().synchronize()
