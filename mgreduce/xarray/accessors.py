@@ -9,7 +9,7 @@ from mgreduce.api.custom import Reduction
 from mgreduce.api.summary import statistic_names
 from mgreduce.options import DEFAULT_STATS
 from mgreduce.reductions.dtypes import has_statistic
-from mgreduce.xarray import base
+from mgreduce.xarray import base, gaps
 from mgreduce.xarray.base import OPTIONS, Dims, Labelled
 from mgreduce.xarray.groups import GroupBy
 from mgreduce.xarray.histogram import Histograms
@@ -73,7 +73,8 @@ class DataArrayAccessor(_Accessor[xr.DataArray]):
         names, dims = statistic_names(stats), base.named_dims(dim, self._labelled)
         options = base.checked("describe", options, ("dtype", *OPTIONS))
         labels = {"keep_attrs": keep_attrs, "keepdims": options.pop("keepdims")}
-        data = self._labelled.data  # reads a file that is not behind Dask, so ask only once
+        # `data` reads a file that is not behind Dask, so ask only once.
+        data = gaps.for_skipna(self._labelled.data, skipna)
         array = self._labelled.copy(deep=False, data=data)
         axes = array.get_axis_num(dims)
         values = statistics(names, data, axes, skipna=skipna, ddof=ddof, summary=True, **options)
@@ -97,7 +98,7 @@ class DatasetAccessor(_Accessor[xr.Dataset]):
         **options: Any,
     ) -> dict[str, xr.Dataset]:
         """For each statistic, a Dataset of the variables that have it. Each is read once."""
-        dataset, names = self._labelled, statistic_names(stats)
+        dataset, names = gaps.with_numpy_dtypes(self._labelled), statistic_names(stats)
         dims = base.named_dims(dim, dataset)
         options = base.checked("describe", options, ("dtype", *OPTIONS))
         options |= {"skipna": skipna, "ddof": ddof, "keep_attrs": keep_attrs}

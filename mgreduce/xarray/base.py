@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 import xarray as xr
 
 from mgreduce.reductions.dtypes import has_statistic, kind_of
+from mgreduce.xarray import gaps
 
 Dims = Hashable | Iterable[Hashable] | EllipsisType | None
 Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset)
@@ -88,7 +89,7 @@ def each_variable(
     In a Dataset, a variable whose dtype does not suit is dropped if it has one of `dims`, and is
     otherwise kept as it is. For a DataArray, the function is left to raise.
     """
-    keep = keeps_attrs(keep_attrs)
+    labelled, keep = gaps.with_numpy_dtypes(labelled), keeps_attrs(keep_attrs)
 
     def result(variable: xr.Variable, apply: bool = True) -> xr.Variable:
         found = function(variable) if apply else variable
@@ -114,12 +115,13 @@ def reduce_numbers(
     keep_attrs: bool | None,
     **options: Any,
 ) -> Labelled:
-    """By `function(data, axes, **options)`. The options include `keepdims`."""
+    """By `function(data, axes, **options)`. The options include `keepdims` and `skipna`."""
     dims = named_dims(dim, labelled)
 
     def reduced(variable: xr.Variable) -> xr.Variable:
-        values = function(variable.data, axes_of(variable, dims), **options)
-        return xr.Variable(dims_left(variable, dims, options["keepdims"]), values)
+        data = gaps.for_skipna(variable.data, options["skipna"])
+        values = function(data, axes_of(variable, dims), **options)
+        return gaps.result(dims_left(variable, dims, options["keepdims"]), values)
 
     coords = coords_without(labelled.coords, dims)
     return each_variable(

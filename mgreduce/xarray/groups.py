@@ -9,11 +9,10 @@ import xarray as xr
 
 from mgreduce.api import arguments
 from mgreduce.api.groups import groupby
-from mgreduce.api.inputs import as_array
-from mgreduce.api.labels import as_groups
-from mgreduce.backends.labels import distinct
+from mgreduce.api.inputs.lossless import EVERY_INTEGER, filled
+from mgreduce.api.labels import as_groups, as_labels, groups_of
 from mgreduce.reductions.dtypes import can_be_missing, has_statistic
-from mgreduce.xarray import base, operands
+from mgreduce.xarray import base, gaps, operands
 from mgreduce.xarray.base import Dims, Labelled
 from mgreduce.xarray.operands import Operand
 from mgreduce.xarray.reductions import Reductions
@@ -32,8 +31,8 @@ class GroupBy(Statistics[Labelled]):
                 f"by must have some of the dimensions {tuple(labelled.dims)}, not {by.dims}"
             )
         self._name = "group" if by.name is None else by.name
-        self._by = xr.Variable(by.dims, as_array(by), by.attrs)
-        self._groups = _groups(groups, self._by)
+        self._by = gaps.holding(by.dims, as_labels(by), by.attrs)
+        self._groups = _groups(groups, self._by, by)
         self._may_be_empty = groups is not None
         is_variable = isinstance(labelled, xr.Dataset) and self._name in labelled.data_vars
         labelled = labelled.drop_vars([self._name] if is_variable else [])
@@ -56,7 +55,8 @@ class GroupBy(Statistics[Labelled]):
         coords: xr.Coordinates = labelled.coords
         if weights is not None:
             labelled, weights = operands.paired(labelled, weights, "weights")
-            # The data may have lost positions, or changed their order.
+            weights = gaps.with_numpy_dtypes(weights)
+            # The data may have changed its order.
             before = xr.DataArray(by, base.coords_without(coords, set(coords.dims) - set(by.dims)))
             by = xr.align(labelled, before, join="left", copy=False)[1].variable
             coords, factors = operands.shared_coords(labelled, weights), weights.variable
@@ -123,14 +123,21 @@ class GroupBy(Statistics[Labelled]):
         axis = variable.dims.index(own[0])
         dtypes = [each.dtype for each in (variable, weights) if each is not None]
         skipped = stat != "count" and base.skips(skipna, *dtypes, stat=stat)
-        if self._may_be_empty and stat in ("min", "max") and not can_be_missing(variable.dtype):
+        widened = (
+            self._may_be_empty and stat in ("min", "max") and not can_be_missing(variable.dtype)
+        )
+        if widened:
             options["fill_value"] = np.nan
-        data = variable.data
+        data = gaps.for_skipna(variable.data, skipna)
         options |= {"axis": axis, "groups": self._groups}
         options["weights"] = None if weights is None else operands.beside(weights, variable)
         names = [self._name if name == own[0] else name for name in variable.dims]
-        found = xr.Variable(names, groupby(data, by.data, "nan" * skipped + stat, **options)[0])
-        if skipped and min_count is not None:
+        values = groupby(data, by.data, "nan" * skipped + stat, **options)[0]
+        whole_sums = stat == "sum" and values.dtype.kind in "iu"
+        found = gaps.result(names, filled(values, 0) if whole_sums else values)
+        if widened and variable.dtype.itemsize == 8:
+            found = xr.apply_ufunc(_unrounded, found, dask="parallelized", output_dtypes=[float])
+        if (skipped or np.ma.isMaskedArray(data)) and min_count is not None:
             counts = xr.Variable(names, groupby(data, by.data, "count", **options)[0])
             found = found.where(counts >= arguments.least_count(min_count))
         return found.transpose(*order)
@@ -147,6 +154,15 @@ class GroupBy(Statistics[Labelled]):
         return [self._name if name == grouped else name for name in kept]
 
 
+def _unrounded(extremes: Any) -> Any:
+    if (abs(extremes) >= EVERY_INTEGER).any():
+        raise OverflowError(
+            "with groups=, extremes are float64, which would round these integers; "
+            "leave groups= out, or convert the data to floats"
+        )
+    return extremes
+
+
 def _flat(variable: xr.Variable, like: xr.Variable, dims: list[Hashable]) -> xr.Variable:
     """With `dims` as one last dimension, which takes the name of the first."""
     whole = operands.broadcast(variable, like, dims).transpose(..., *dims)
@@ -154,10 +170,10 @@ def _flat(variable: xr.Variable, like: xr.Variable, dims: list[Hashable]) -> xr.
     shape = (*whole.shape[: len(left)], math.prod(whole.shape[len(left) :]))
     if whole.chunks is not None and not whole.size:  # Dask reshapes that only in one chunk.
         whole = whole.chunk(-1)
-    return xr.Variable((*left, dims[0]), whole.data.reshape(shape))
+    return gaps.holding((*left, dims[0]), whole.data.reshape(shape))
 
 
-def _groups(given: Any, by: xr.Variable) -> np.ndarray:
+def _groups(given: Any, by: xr.Variable, original: xr.DataArray) -> np.ndarray:
     if given is None and by.chunks is not None:
         raise ValueError("by is lazy, so the result's shape is unknown; give groups=, or load it")
-    return distinct(by.data.ravel()) if given is None else as_groups(given, by.dtype)
+    return groups_of(by.data.ravel(), original) if given is None else as_groups(given, by.dtype)

@@ -8,7 +8,7 @@ import xarray as xr
 from mgreduce.api.histogram import histogram_of
 from mgreduce.api.missing import count
 from mgreduce.reductions.dtypes import can_be_missing
-from mgreduce.xarray import base, operands
+from mgreduce.xarray import base, gaps, operands
 from mgreduce.xarray.base import Accessor, Labelled
 from mgreduce.xarray.operands import Operand
 
@@ -30,9 +30,10 @@ class Histograms(Accessor[Labelled]):
         For a variable `x` the dimension is `x_bin`, and the coordinates `x_lower` and `x_upper`
         are the edges. They get the variable's attributes, since they have its units.
         """
-        labelled, keep = self._labelled, base.keeps_attrs(keep_attrs)
+        labelled, keep = gaps.with_numpy_dtypes(self._labelled), base.keeps_attrs(keep_attrs)
         if weights is not None:
             labelled, weights = operands.paired(labelled, weights, "weights")
+            weights = gaps.with_numpy_dtypes(weights)
 
         def counted(array: xr.DataArray) -> xr.DataArray:
             variable, factors, skipped = array.variable, None, skipna is None or bool(skipna)
@@ -41,7 +42,9 @@ class Histograms(Accessor[Labelled]):
                 variable = operands.broadcast(variable, own)
                 factors = operands.beside(own, variable)
             how: dict[str, Any] = {"density": density, "device": device, "skipna": skipped}
-            counts, edges = histogram_of(variable.data, bins, range, weights=factors, **how)
+            counts, edges = histogram_of(
+                gaps.for_skipna(variable.data, skipna), bins, range, weights=factors, **how
+            )
             prefix = "" if array.name is None else f"{array.name}_"
             dim, attrs = f"{prefix}bin", array.attrs if keep else None
             ends = {"lower": edges[:-1], "upper": edges[1:]}

@@ -1,12 +1,14 @@
 """A second array, such as weights or labels, matched with the data by name and coordinate."""
 
+import functools
 from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from mgreduce.reductions.finalize import warn
+from mgreduce.api.inputs import as_array, is_masked
+from mgreduce.xarray import gaps
 from mgreduce.xarray.base import Labelled
 
 Operand = xr.DataArray | Hashable
@@ -15,7 +17,7 @@ Operand = xr.DataArray | Hashable
 def paired(
     labelled: Labelled, given: Operand, role: str, *, exact: bool = False
 ) -> tuple[Labelled, xr.DataArray]:
-    """Both, at the labels that they share. With `exact`, their indexes must be equal."""
+    """Both, at the labels of the data. With `exact`, their indexes must be equal."""
     labelled = _without_empty_chunks(labelled)
     if isinstance(given, str):
         return labelled, _named(labelled, given, role)
@@ -34,8 +36,10 @@ def paired(
         raise ValueError(f"{role} and the data do not align: {error}") from None
     for name, size in labelled.sizes.items():
         if lost := size - ours.sizes[name]:
-            problem = f"{lost} of the data's {size} labels along {name!r} are not in {role}"
-            warn(f"{problem}, and are left out", UserWarning)
+            raise ValueError(
+                f"{lost} of the data's {size} labels along {name!r} are not in {role}; "
+                f"select the data that you want, or give {role} those labels with reindex"
+            )
     # It looks only at indexes, and would pair a grid of 2-D latitudes with its mirror image.
     _check_equal(ours, other, set(other.coords) - set(other.xindexes), role)
     return ours, other
@@ -98,14 +102,24 @@ def broadcast(
     new = [name for name in (other.dims if dims is None else dims) if name not in variable.dims]
     if not new:
         return variable
-    data: Any = variable.data[(..., *[None] * len(new))]
+    data = as_array(variable.data)[(..., *[None] * len(new))]
     shape = (*variable.shape, *(other.sizes[name] for name in new))
+    if np.ma.isMaskedArray(data):
+        values, mask = (np.broadcast_to(x, shape) for x in (data.data, data.mask))
+        return gaps.holding((*variable.dims, *new), np.ma.MaskedArray(values, mask))
     if variable.chunks is None:
         return xr.Variable((*variable.dims, *new), np.broadcast_to(data, shape))
     import dask.array as da
 
     sizes = (*variable.chunks, *(chunks.get(name, (other.sizes[name],)) for name in new))
-    return xr.Variable((*variable.dims, *new), da.broadcast_to(data, shape, sizes))
+    dims, spread = (
+        (*variable.dims, *new),
+        functools.partial(da.broadcast_to, shape=shape, chunks=sizes),
+    )
+    if is_masked(data):
+        masked = da.ma.masked_array(spread(da.ma.getdata(data)), spread(da.ma.getmaskarray(data)))
+        return gaps.holding(dims, masked)
+    return xr.Variable(dims, spread(data))
 
 
 def _chunked_like(variable: xr.Variable, other: xr.Variable) -> xr.Variable:
@@ -122,4 +136,4 @@ def beside(other: xr.Variable, variable: xr.Variable) -> Any:
     """The other's data, with the variable's axes; those that it lacks have length 1."""
     ordered = other.transpose(*variable.dims, missing_dims="ignore")
     index = (slice(None) if name in other.dims else None for name in variable.dims)
-    return ordered.data[(*index, ...)]
+    return as_array(ordered.data)[(*index, ...)]

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from mgreduce.api.quantiles import find_quantiles
 from mgreduce.reductions.dtypes import has_statistic
-from mgreduce.xarray import base
+from mgreduce.xarray import base, gaps
 from mgreduce.xarray.base import Accessor, Dims, Labelled
 
 _OPTIONS = ("keepdims", "device", "split_every")
@@ -91,10 +91,11 @@ def _find(
         axes = base.axes_of(variable, dims)
         if variable.ndim and not axes and isinstance(labelled, xr.Dataset):
             return variable
-        skipped = base.skips(skipna, variable.dtype)
-        values = find_quantiles(stat, variable.data, q, axes, skipna=skipped, quiet=True, **options)
+        data = gaps.for_skipna(variable.data, skipna)
+        skipped = base.skips(skipna, data.dtype)
+        values = find_quantiles(stat, data, q, axes, skipna=skipped, quiet=True, **options)
         left = base.dims_left(variable, dims, options["keepdims"])
-        return xr.Variable([stat] * np.ndim(q) + left, values)
+        return gaps.result([stat] * np.ndim(q) + left, values)
 
     def suits(dtype: Any) -> bool:
         ordered = "iufmMVb" if stat == "median" else "iufmMV"  # bfloat16 is of kind V

@@ -9,7 +9,7 @@ from typing import Any
 
 import xarray as xr
 
-from mgreduce.xarray import base
+from mgreduce.xarray import base, gaps
 from mgreduce.xarray.base import OPTIONS, Dims, Labelled
 from mgreduce.xarray.operands import Operand
 from mgreduce.xarray.statistics import Statistics
@@ -84,7 +84,7 @@ class Reductions(Statistics[Labelled]):
         if isinstance(self._labelled, xr.Dataset):
             labels["numeric_only"] = stat in ARITHMETIC
         function = functools.partial(statistic, stat, **options)
-        return self._labelled.reduce(function, base.listed(dim), **labels)
+        return gaps.with_numpy_dtypes(self._labelled).reduce(function, base.listed(dim), **labels)
 
     def _locate(
         self,

@@ -2,12 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import xarray as xr
 from numpy.typing import DTypeLike
 
 from mgreduce.api.scans import accumulate
 from mgreduce.reductions.dtypes import has_statistic
-from mgreduce.xarray import base
+from mgreduce.xarray import base, gaps
 from mgreduce.xarray.base import Accessor, Dims, Labelled
 
 
@@ -55,7 +56,8 @@ class Scans(Accessor[Labelled]):
             axes = base.axes_of(variable, dims)
             if not axes:
                 return variable
-            data, skipped = variable.data, base.skips(skipna, variable.dtype)
+            data = _bridged(stat, gaps.for_skipna(variable.data, skipna))
+            skipped = base.skips(skipna, data.dtype)
             for axis in axes:
                 data = accumulate(stat, data, axis, skipna=skipped, **options)
                 if len(axes) > 1 and stat == "sum" and data.dtype.kind in "fc":
@@ -63,7 +65,7 @@ class Scans(Accessor[Labelled]):
                         "a cumsum of floats over several dimensions would round more than once; "
                         f"name one of {tuple(variable.dims[each] for each in axes)}"
                     )
-            return xr.Variable(variable.dims, data)
+            return gaps.result(variable.dims, data)
 
         return base.each_variable(
             self._labelled,
@@ -73,3 +75,12 @@ class Scans(Accessor[Labelled]):
             coords=self._labelled.coords,
             keep_attrs=keep_attrs,
         )
+
+
+def _bridged(stat: str, data: Any) -> Any:
+    """A column in which each gap has a value that repeats the result so far."""
+    if not np.ma.isMaskedArray(data):
+        return data
+    if stat == "sum":
+        return data.filled(0)
+    return data[np.maximum.accumulate(np.where(data.mask, 0, np.arange(len(data))))]

@@ -7,10 +7,12 @@ import xarray as xr
 
 from mgreduce.api.call import reduce_all
 from mgreduce.api.inputs import as_array
+from mgreduce.api.inputs.lossless import with_nan
 from mgreduce.reductions.dtypes import has_statistic
 from mgreduce.xarray.base import skips
 
 ARITHMETIC = ("sum", "prod", "mean", "var", "std")
+_IGNORE_SKIPNA = ("count_nonzero", "any", "all")
 _KEEP_SINGLE_VALUES = ("sum", "prod", "mean", "min", "max")
 
 
@@ -24,13 +26,19 @@ def statistic(
     **options: Any,
 ) -> Any:
     if axis == () and stat in _KEEP_SINGLE_VALUES:
-        return data
+        return with_nan(data)
     if not has_statistic(data.dtype, stat):
         if stat in ARITHMETIC and data.dtype.kind in "OSTU" and (axis == () or data.ndim == 0):
             return data  # a label beside the numbers, such as the name of a map projection
         if stat not in ARITHMETIC or (stat == "mean" and _holds_cftime(data)):
             return _by_xarray(stat, data, axis, skipna)
         return statistics((stat,), data, axis, **options)[0]  # raises, and names the dtype
+    if np.ma.isMaskedArray(data) and stat not in _IGNORE_SKIPNA:
+        if skipna is not None and not skipna:  # Each output has a gap, so no digit is lost.
+            data = np.ma.filled(data.astype(np.float64), np.nan)
+        elif stat in ("sum", "prod") and not min_count:
+            data = data.filled(int(stat == "prod"))
+        skipna = skipna is None or skipna
     skipna = skips(skipna, data.dtype, stat=stat)
     if skipna and min_count is not None:
         options["min_count"] = min_count
@@ -44,7 +52,8 @@ def statistics(
 ) -> list[Any]:
     unused: dict[str, Any] = {"out": {}, "initial": {}, "keepdims": False}
     # Cells that are always missing, such as land in a map of the sea, are no news in xarray.
-    return reduce_all(stats, as_array(data), axis, dtype, quiet=True, **unused, **options)
+    results = reduce_all(stats, as_array(data), axis, dtype, quiet=True, **unused, **options)
+    return list(map(with_nan, results))
 
 
 def _holds_cftime(data: Any) -> bool:

@@ -6,9 +6,10 @@ from typing import Any
 import xarray as xr
 
 from mgreduce.api import arguments
+from mgreduce.api.inputs.lossless import filled
 from mgreduce.api.weighted import sum_of_products, vector_norm, weighted_stats
 from mgreduce.backends.dispatch import Settings
-from mgreduce.xarray import base, operands
+from mgreduce.xarray import base, gaps, operands
 from mgreduce.xarray.base import OPTIONS, Accessor, Dims, Labelled
 from mgreduce.xarray.operands import Operand
 
@@ -59,13 +60,16 @@ def _with_operand(
     **options: Any,
 ) -> Labelled:
     dims: list[Hashable] = base.named_dims(dim, labelled, other)
-    factors = other.variable
+    factors = gaps.with_numpy_dtypes(other).variable
 
     def reduced(variable: xr.Variable) -> xr.Variable:
         variable = operands.broadcast(variable, factors)
         axes = base.axes_of(variable, dims)
-        values = function(variable.data, operands.beside(factors, variable), axes, **options)
-        return xr.Variable(base.dims_left(variable, dims, options["keepdims"]), values)
+        both = variable.data, operands.beside(factors, variable)
+        values = function(
+            *(gaps.for_skipna(x, options.get("skipna")) for x in both), axes, **options
+        )
+        return gaps.result(base.dims_left(variable, dims, options["keepdims"]), values)
 
     coords = base.coords_without(operands.shared_coords(labelled, other), dims)
     return base.each_variable(
@@ -89,7 +93,8 @@ def _weighted(
     settings = Settings(*arguments.device_and_strategy(device, strategy))
     skipna = base.skips(skipna, data.dtype, weights.dtype)
     how |= {"skipna": skipna, "ddof": arguments.degrees_of_freedom(ddof, None)}
-    return weighted_stats([stat], data, weights, axes, settings, dtype, **how)[0]
+    (values,) = weighted_stats([stat], data, weights, axes, settings, dtype, **how)
+    return filled(values, 0) if stat == "sum" else values
 
 
 def _dot(
@@ -102,7 +107,7 @@ def _dot(
     **how: Any,
 ) -> Any:
     settings = Settings(*arguments.device_and_strategy(device, strategy))
-    return sum_of_products(data, other, axes, settings, **how)
+    return filled(sum_of_products(data, other, axes, settings, **how), 0)
 
 
 def _norm(

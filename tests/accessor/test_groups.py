@@ -92,9 +92,8 @@ def test_weights_and_labels_are_matched_by_coordinate():
     weights = array.time.copy(data=[0.1, 0.2, 0.3, 0.7])
     groups = array.mg.groupby(PHASE)
     xr.testing.assert_identical(groups.mean(weights=weights[::-1]), groups.mean(weights=weights))
-    with pytest.warns(UserWarning, match="1 of the data's 4 labels"):
-        ours = groups.mean(weights=weights[:0:-1])
-    assert_exact(ours, "nanmean", array[1:], PHASE[1:], ["time"], weights[1:])
+    with pytest.raises(ValueError, match="1 of the data's 4 labels"):
+        groups.mean(weights=weights[:0:-1])
     bare = array.drop_vars("time").mg.groupby(PHASE.assign_coords(time=array.time))
     xr.testing.assert_identical(bare.mean(weights=weights[::-1]), groups.mean(weights=weights))
     with pytest.raises(ValueError, match="by and the data do not align"):

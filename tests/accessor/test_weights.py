@@ -84,9 +84,8 @@ def test_operands_are_matched_by_label(call):
     right = call(array, weights)
     xr.testing.assert_identical(call(array, weights[::-1]), right)
     xr.testing.assert_identical(call(array, weights.reindex(y=[30, 5, 10, 20.0])), right)
-    with pytest.warns(UserWarning, match="1 of the data's 3 labels along 'y'") as caught:
-        xr.testing.assert_identical(call(array, weights[:0:-1]), call(array[:, 1:], weights[1:]))
-    assert caught[0].filename == __file__
+    with pytest.raises(ValueError, match="1 of the data's 3 labels along 'y'"):
+        call(array, weights[:0:-1])
     with xr.set_options(arithmetic_join="exact"), pytest.raises(ValueError, match="do not align"):
         call(array, weights[::-1])
     with pytest.raises(ValueError, match="do not align"):
