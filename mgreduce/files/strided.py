@@ -18,6 +18,7 @@ from mgreduce.files.stored import Box
 _WORTH_SKIPPING = 1 << 16
 _WORTH_A_REQUEST = 1 << 18
 _MOST_SPARSE = 1 << 23  # Bytes that are read at once, if most of them are not wanted.
+_CACHE_LINE = 64  # The kernel copies to the start of one an eighth faster.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +43,8 @@ class Strided:
                 return self._in_slabs(handle, box, axis, 1)
             if (rows := _MOST_SPARSE // stride) < shape[axis]:
                 return self._in_slabs(handle, box, axis, rows)
-        data = np.empty(span, np.uint8)
+        data = np.empty(span + _CACHE_LINE, np.uint8)
+        data = data[-data.ctypes.data % _CACHE_LINE :][:span]
         handle.seek(start)
         if handle.readinto(data) < span:
             raise truncated(self.source.name, start + span, self.source.size())

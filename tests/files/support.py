@@ -78,6 +78,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 class Server(http.server.ThreadingHTTPServer):
     """Serves a folder. Each request takes one of `faults`: a status, "drop" or None."""
 
+    request_queue_size = 128
+
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.folder, self.ranges, self.faults = folder, True, []

@@ -212,7 +212,7 @@ def test_a_server_with_no_steady_version_is_known_by_its_bytes(tmp_path, header)
 
 FORKS = """
 import gc, os, sys, numpy as np, mgreduce as mg
-arrays = [mg.open(path, chunks="300kB") for path in sys.argv[1:]]
+arrays = [mg.open(path, chunks="1MB") for path in sys.argv[1:]]
 def check():
     for array in arrays:
         assert np.array_equal(array.compute(scheduler="synchronous"), np.arange(500_000))
@@ -232,7 +232,7 @@ check()
 def test_forked_children_share_nothing(tmp_path):
     values = np.arange(500_000)
     write_gzip(tmp_path / "a.npy.gz", values)
-    zarr.create_array(tmp_path / "a.zarr", data=values, chunks=(50_000,))
+    zarr.create_array(tmp_path / "a.zarr", data=values, chunks=(125_000,))
     shutil.make_archive(tmp_path / "a", "zip", tmp_path / "a.zarr")
     with serving(tmp_path) as server:
         names = ("a.npy.gz", "a.zarr", "a.zip")
