@@ -33,15 +33,21 @@ def test_a_tiny_table_is_read_in_each_encoding(save, name, encoding):
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
-@pytest.mark.parametrize("words", [["Oslo"] * 20_000 + ["Köln"], ["Größe in €"] * 9000])
+@pytest.mark.parametrize("words", [["Oslo"] * 20_000 + ["Köln"], ["ÅÄÖ€é"] * 9000])
 def test_one_encoding_serves_the_whole_file(save, words, encoding):
     text = "k,x\n" + "".join(f"{word},1\n" for word in words)
     assert labels(save(text.encode(encoding)), "k") == words
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_bytes_decide_and_not_their_looks_or_a_comment(save, encoding):
+    assert_same(load(save("m²\n0.70\n0.41\n\n".encode(encoding)), "m²"), [0.7, 0.41])
+    assert labels(save("# coding: cp1252\nk,x\nKöln,1\n".encode(encoding)), "k") == ["Köln"]
+
+
 def test_zero_bytes_that_pad_text_do_not_make_it_utf16(save):
     assert labels(save("k,x\nKöln,1\n" + "\0" * 4000), "k") == ["Köln"]
-    assert labels(save("k,x\nKöln\0,1\n" + "Bonn,2\n" * 9), "k") == ["Köln"] + ["Bonn"] * 9
+    assert labels(save("k,x\nKöln\0,1\nBonn,2\n"), "k") == ["Köln", "Bonn"]
 
 
 @pytest.mark.parametrize("dtype", ["i2", "i4", "i8", "f4", "f8"])

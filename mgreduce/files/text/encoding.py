@@ -13,14 +13,7 @@ from mgreduce.files.errors import FileError, require
 from mgreduce.files.source import Source
 
 UTF_8, WINDOWS_1252 = "utf_8", "cp1252"
-
-# charset_normalizer ranks encodings by how much the text looks like prose, and a table does not:
-# left to itself it reads "£5\n59\n0.36\n" as UTF-16 in Chinese. So it has one byte to rank by,
-# which leaves the choice to which encodings can decode the sample. Only UTF-16 and UTF-32, whose
-# digits and line ends have zero bytes, need the ranking.
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
-_WITHOUT_ZEROS = {"cp_isolation": [UTF_8, WINDOWS_1252], "chunk_size": 1}
-_WITH_ZEROS = {"cp_isolation": [UTF_8, WINDOWS_1252, *_WIDE], "chunk_size": 4096}
 
 _STEP = 1 << 16
 _MOST_SEARCHED = 64 << 20  # For a byte beyond ASCII. A later one has to be UTF-8.
@@ -92,24 +85,28 @@ def count_lines(data: bytes) -> int:
 
 
 def _detect(source: Source) -> str:
-    sample = _sample(source)
-    settings = _WITH_ZEROS if b"\0" in sample.rstrip(b"\0") else _WITHOUT_ZEROS
-    best = (
-        require("charset_normalizer", source.name)
-        .from_bytes(sample, steps=1, threshold=math.inf, preemptive_behaviour=False, **settings)
-        .best()
+    matches = require("charset_normalizer", source.name).from_bytes(
+        _sample(source),
+        cp_isolation=[UTF_8, WINDOWS_1252, *_WIDE],
+        threshold=math.inf,  # A table's signs and symbols would count as garbled text.
+        preemptive_behaviour=False,  # A comment may name the encoding that it once had.
     )
-    if best is None or _is_binary(str(best)):
+    # Its ranking is for prose: alone, it takes some short tables in UTF-8 for Chinese in UTF-16.
+    fitting = (each for match in matches for each in (match, *match.submatch))
+    tables = [match.encoding for match in fitting if _may_be_table(str(match))]
+    if not tables:
         raise FileError(
             f"{source.name}: line {_first_line_beyond_utf8(source)} is not text in UTF-8, UTF-16, "
             "UTF-32 or Windows-1252, nor is this .npy, .npz, Zarr, netCDF, HDF5 or Parquet; "
             f"if it is text, {_ADVICE}"
         )
-    return best.encoding
+    return UTF_8 if UTF_8 in tables else tables[0]
 
 
-def _is_binary(text: str) -> bool:
-    return len(_CONTROL.findall(text.rstrip("\0"))) > 2 + _MOST_CONTROLS * len(text)
+def _may_be_table(text: str) -> bool:
+    """Binary data decodes to control characters, and the wrong byte order to no ASCII at all."""
+    controls = len(_CONTROL.findall(text.rstrip("\0")))
+    return controls <= 2 + _MOST_CONTROLS * len(text) and bool(re.search(r"[ -~]|^$", text))
 
 
 def _sample(source: Source) -> bytes:
