@@ -39,6 +39,9 @@ class Groups:
         if not len(found):
             raise ValueError(f"{labels.name}: every label is missing, so there are no groups")
         _check_count(found)
+        if labels.categories:
+            order = np.argsort(codes_of(found, np.array(labels.categories, object)), kind="stable")
+            found, sizes = found[order], sizes[order]
         meta = np.zeros((0,) * array.ndim, np.min_scalar_type(len(found)))
         codes = array.map_blocks(functools.partial(_codes, found, meta.dtype), meta=meta)
         return cls(labels, found, sizes, codes)

@@ -1,5 +1,6 @@
 """`mgreduce reduce`: its flags. The work is imported only once they have been checked."""
 
+import atexit
 import contextlib
 import gc
 import sys
@@ -162,6 +163,7 @@ def _uncollected() -> Iterator[None]:
     if "dask" in sys.modules:  # Called from within another program, whose memory this is not.
         yield
         return
+    atexit.register(gc.freeze)  # Nor is what Numba has loaded worth searching at the end.
     gc.disable()
     try:
         yield

@@ -165,6 +165,13 @@ class _Convert:
                     f"{self.file}: {self.name!r} holds {chunk[changed][0]}, which {self.dtype}, "
                     "the type that all the files share, would round; reduce them separately"
                 )
+        if chunk.dtype.kind in "mM":  # A finer unit has a shorter range, and wraps round.
+            lost = (values.astype(chunk.dtype) != chunk) & ~np.isnat(chunk)
+            if lost.any():
+                raise FileError(
+                    f"{self.file}: {self.name!r} holds {chunk[lost][0]}, which {self.dtype}, "
+                    "the type that all the files share, cannot hold; reduce them separately"
+                )
         if self.masked:
             return np.ma.masked_array(values)
         values = values.filled(np.nan) if isinstance(values, np.ma.MaskedArray) else values

@@ -55,7 +55,12 @@ class By:
             for key, part in read.items():
                 found = dates.field_of(part.dataset.name, part.variable, self.field, spelling)
                 read[key] = Part(part.dataset, found)
-        return companions.as_one(dataset, variable, [read[id(part)] for part in parts])
+        labels = companions.as_one(dataset, variable, [read[id(part)] for part in parts])
+        # A file may list only the categories that it holds, so the fullest list leads.
+        orders = sorted((part.variable.categories for part in parts), key=len, reverse=True)
+        listed = np.array([word for order in orders for word in order], object)
+        categories = dict.fromkeys(filter(None, _cleaned(self.missing, listed)))
+        return dataclasses.replace(labels, categories=() if self.field else tuple(categories))
 
     def _read(self, part: Part, labelled: Variable, is_text: bool) -> Part:
         file, variable = part.dataset.name, part.variable

@@ -50,6 +50,7 @@ class Variable:
     notes: tuple[str, ...] = ()  # What the user should know of how it is read.
     text: Callable[[Chunking], da.Array] | None = None  # Its cells as written, to label groups.
     is_code: bool = False  # Whether its numbers have leading zeros, which a label must keep.
+    categories: tuple[str, ...] = ()  # Its words, if they have an order of their own.
     joined: str | None = None  # The dimension along which it continues from file to file.
 
     @property

@@ -100,6 +100,8 @@ def _variables(
     for variable in variables_of(stored, options.missing):
         if pa.types.is_decimal(kind) and dtype.kind == "f":
             variable = dataclasses.replace(variable, notes=(f"{kind} is rounded to float64",))
+        if dtype == _WORDS and getattr(field.type, "ordered", False):
+            variable = dataclasses.replace(variable, categories=column.categories())
         if pa.types.is_null(kind):
             variable = dataclasses.replace(variable, skip="empty")
         yield variable
@@ -173,6 +175,11 @@ class _Column:
         if self.is_int96:
             return self._exact_times(*self._times(start, stop))
         return self._values(start, stop)
+
+    def categories(self) -> tuple[str, ...]:
+        """Writers put the whole of an ordered dictionary in each row group."""
+        first = self._batches(0, 1) if _footer(self.source).num_rows else ()
+        return tuple(word for array in first for word in array.dictionary.to_pylist())
 
     def in_its_own_unit(self) -> "_Column":
         """INT96 has no statistics, so its first rows tell whether it uses its nanoseconds."""

@@ -152,3 +152,19 @@ def test_partitions_group_in_their_own_order(tmp_path, keys):
     arguments = ["reduce", str(tmp_path), "--by", "k", "--stat", "sum", "--json", "--device", "cpu"]
     sums = json.loads(CliRunner().invoke(main, arguments).stdout)["x"]["sum"]
     assert list(sums.items()) == [(str(key), place) for place, key in enumerate(keys)]
+
+
+def test_ordered_categories_group_in_their_own_order(tmp_path):
+    pd = pytest.importorskip("pandas")
+    for part, words in enumerate([["hi", None, "very low"], ["mid", "hi", "hi"]]):
+        labels = pd.Categorical(words, ["very low", "unused", "mid", "hi"], ordered=True)
+        pd.DataFrame({"k": labels, "x": [1, 2, 4]}).to_parquet(tmp_path / f"{part}.parquet")
+    arguments = ["reduce", str(tmp_path), "--by", "k", "--stat", "sum", "--json", "--device", "cpu"]
+    sums = json.loads(CliRunner().invoke(main, arguments).stdout)["x"]["sum"]
+    assert list(sums.items()) == [("very low", 4), ("mid", 1), ("hi", 7)]
+
+
+def test_a_far_date_does_not_wrap_to_another_file_s_nanoseconds(tmp_path):
+    write_int96(tmp_path / "a.parquet", pa.array([1], pa.timestamp("ns")))
+    write_int96(tmp_path / "b.parquet", pa.array(np.array(["9999-12-31"], "M8[us]")))
+    assert "b.parquet: 't' holds 9999-12-31" in refusal(tmp_path, "t")
