@@ -43,9 +43,8 @@ class Operands:
         others = (_cut_like(values, other) for other in (self.weights, self.codes))
         return Operands(values, self.axes, *others)
 
-    def stacked(self, others: list["Operands"]) -> "Operands":
-        """With more values that have the same weights and codes, along a new first axis."""
-        values = da.stack([each.values for each in (self, *others)])
+    def stacked(self, values: da.Array) -> "Operands":
+        """For `values`, which add others with the same weights and codes along a new first axis."""
         shared = (None if each is None else each[None] for each in (self.weights, self.codes))
         return Operands(values, tuple(axis + 1 for axis in self.axes), *shared)
 

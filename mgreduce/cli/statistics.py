@@ -6,6 +6,7 @@ import warnings
 from collections import defaultdict
 from typing import Any
 
+import dask.array as da
 import numpy as np
 
 from mgreduce.cli import formulas, quantiles
@@ -15,6 +16,7 @@ from mgreduce.cli.messages import naming
 from mgreduce.cli.operands import Operands
 from mgreduce.cli.question import Question, Task
 from mgreduce.files.results import Result, coordinates_of, unused
+from mgreduce.files.stackable import Stackable
 
 Values = dict[str, Any]  # By statistic.
 
@@ -63,24 +65,26 @@ class _Work:
 
     def _together(self, tasks: list[Task]) -> list[Values]:
         """Like columns are reduced as the rows of one array, or a wide table would swamp Dask."""
-        operands = list(map(self._operands, tasks))
+        operands: dict[int, Operands] = {}
         alike: dict[Any, list[int]] = defaultdict(list)
-        for index, (task, each) in enumerate(zip(tasks, operands, strict=True)):
-            array, companions = each.values, (id(task.labels), id(task.weights))
-            kind = (
-                task.stats,
-                task.needed,
-                companions,
-                array.dtype,
-                array.chunks,
-                type(array._meta),
-            )
-            alike[kind if array.ndim == 1 and task.axes else index].append(index)
+        for index, task in enumerate(tasks):
+            if isinstance(build := task.variable.build, Stackable):
+                form = build.kind
+            else:
+                operands[index] = self._operands(task)
+                array = operands[index].values
+                form = (array.dtype, array.chunks, type(array._meta))
+            kind = (task.stats, task.needed, id(task.labels), id(task.weights), form)
+            alike[kind if len(task.variable.dims) == 1 and task.axes else index].append(index)
         lazy = []
         with tempfile.TemporaryDirectory(prefix="mgreduce-") as folder:
             for first, *others in alike.values():
-                each = operands[first]
-                each = each.stacked([operands[n] for n in others]) if others else each
+                each = operands.get(first) or self._operands(tasks[first])
+                if others and first in operands:
+                    each = each.stacked(da.stack([operands[n].values for n in (first, *others)]))
+                elif others:
+                    builds: Any = [tasks[n].variable.build for n in (first, *others)]
+                    each = each.stacked(builds[0].stacked(builds[1:]))
                 with naming(tasks[first].variable.name):
                     lazy.append(self._lazy(tasks[first], each, folder))
             computed = self.session.compute(lazy, progress=True)
