@@ -35,7 +35,14 @@ class _Compiled:
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         if self.dispatcher is None:
             self._load()
-        return self.dispatcher(*arguments, **named)
+        try:
+            return self.dispatcher(*arguments, **named)
+        except SystemError as error:
+            # Numba calls Python to return an array, and buries what Ctrl-C raises there.
+            cause: BaseException = error
+            while isinstance(cause, SystemError) and cause.__cause__:
+                cause = cause.__cause__
+            raise cause from None
 
     def _load(self) -> None:
         from mgreduce.exact import jit

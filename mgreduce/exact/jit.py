@@ -1,21 +1,23 @@
 """Numba as the whole package uses it: no GIL, no fast math, cached on disk."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import numba
 from numba.extending import lower_builtin, register_jitable, type_callable
 
+from mgreduce.exact.cache import ForgivingCache
 from mgreduce.exact.compiled import bit_length, fma
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def dispatcher(function: Callable[..., Any]) -> Any:
-    try:
-        return numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # no folder can be written, as in a read-only container
-        return numba.njit(nogil=True, **_OPTIONS)(function)
+    compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # No folder can be written, as in some containers.
+        compiled._cache = ForgivingCache(function)
+    return compiled
 
 
 def register(function: Callable[..., Any], options: dict[str, bool]) -> None:
