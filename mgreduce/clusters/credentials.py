@@ -41,9 +41,10 @@ def key_file(address: str) -> Path | None:
 def stored(address: str, security: Security) -> Iterator[None]:
     """Keep the key in a file for the length of a `with` block."""
     path = _folder() / f"{get_address_host_port(address)[1]}-{os.getpid()}.pem"
+    pem = security.get_tls_config_for_role("client")
     try:
         try:
-            _write(path, security.tls_client_key + security.tls_client_cert)
+            _write(path, pem["key"] + pem["cert"])
         except OSError as error:  # As in a read-only container. This process needs no file.
             warnings.warn(
                 f"no other process can join the cluster, since its key cannot be saved ({error}); "

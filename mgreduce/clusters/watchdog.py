@@ -21,6 +21,9 @@ from mgreduce.clusters.workers import frozen_message, silent_workers
 REASON = "cluster-unusable"
 DESERTED = "every worker has left the cluster; start workers and run again"
 
+# A host that is cut off is silent too. Within this many, Dask drops it and makes its chunks again.
+TCP_TIMEOUTS = 2
+
 # One watcher for each client with work in hand. Touched only on that client's event loop.
 _watched: dict[Client, weakref.WeakSet[Future]] = {}
 
@@ -64,7 +67,9 @@ def _pending(futures: weakref.WeakSet[Future]) -> list[Future]:
 
 
 async def _stalls(client: Client, seconds: float) -> set[str]:
-    silent = await client.run_on_scheduler(silent_workers, 2 * seconds / 3)
+    tcp_seconds = parse_timedelta(dask.config.get("distributed.comm.timeouts.tcp"))
+    allowed = max(seconds, TCP_TIMEOUTS * tcp_seconds - 2 * seconds)  # Two more checks follow.
+    silent = await client.run_on_scheduler(silent_workers, allowed)
     if awaited := [worker for worker, is_awaited in silent.items() if is_awaited]:
         return set(map(frozen_message, awaited))
     others = [worker for worker in await client.nthreads() if worker not in silent]

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.clusters import workers
+from mgreduce.clusters import watchdog, workers
 from mgreduce.clusters.credentials import key_file
 from mgreduce.clusters.run import run_on_cluster
 from tests.cluster.processes import DASK, ON_LOOPBACK, PATIENCE, address_in, running, wait_until
@@ -89,7 +89,8 @@ def frozen(client, worker):
         os.kill(process, signal.SIGCONT)
 
 
-def test_a_frozen_worker_is_named(client, gate):
+def test_a_frozen_worker_is_named(client, gate, monkeypatch):
+    monkeypatch.setattr(watchdog, "TCP_TIMEOUTS", 0)
     total = mg.sum(gate.hold(lazy()))
     worker = min(client.nthreads())
     with (
