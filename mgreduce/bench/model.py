@@ -4,7 +4,6 @@ Each part of the time is a sum of costs that cannot be negative. The scheduler h
 and every worker in turn, the devices share the kernel's work, and a tree merges their partials.
 """
 
-import itertools
 import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -131,13 +130,12 @@ def _costs(points: dict[Shape, Row]) -> Costs:
 def _least_deviation(terms: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """The costs, none negative, with the least sum of errors. Squares would let one stray point
     set them all.
-
-    For each cost, the best fit either passes through a point or leaves a cost at zero. With three
-    costs at most, every such choice can be tried.
     """
-    count = terms.shape[1]
-    planes, values = np.vstack([terms, np.eye(count)]), np.concatenate([wanted, np.zeros(count)])
-    chosen = np.array(list(itertools.combinations(range(len(planes)), count)))
-    found = np.einsum("nij,nj->ni", np.linalg.pinv(planes[chosen]), values[chosen])
-    found[found * terms.max(axis=0) < 1e-9] = 0  # negative, or only rounding
-    return np.asarray(found[np.abs(found @ terms.T - wanted).sum(axis=1).argmin()])
+    from scipy.optimize import linprog
+
+    points, count = terms.shape
+    scale = 2.0 ** np.frexp(terms.max(axis=0))[1]  # Terms span many magnitudes.
+    # The unknowns are the costs, and how far each point lies above and below the fit.
+    equations = np.hstack([terms / scale, np.eye(points), -np.eye(points)])
+    solved = linprog([0] * count + [1] * 2 * points, A_eq=equations, b_eq=wanted)
+    return np.asarray(solved.x[:count].round(12).clip(0) / scale)  # without the solver's noise

@@ -44,12 +44,13 @@ def test_known_costs_are_found_and_predict(devices):
 
 def test_no_cost_is_negative_and_a_poor_fit_is_reported():
     rows = scaling_rows(4)
-    for row in rows:
-        row["scheduling"] += 40 / row["workers"]
-        row["ours"] += 40 / row["workers"]
+    for number, row in enumerate(rows):
+        extra = (40 + number) / row["workers"]  # Unequal, so that every point matters.
+        row["scheduling"] += extra
+        row["ours"] += extra
     fitted = model.fit(rows)
     assert fitted.costs["scheduling"]["a worker"] == 0
-    assert sum(fitted.left_out_errors) > sum(fitted.errors)
+    assert sum(fitted.left_out_errors) > 1.01 * sum(fitted.errors)
     assert max(fitted.left_out_errors) >= max(fitted.errors) > 0.1
     assert f"{max(fitted.errors):.0%} at worst" in text("cuda", rows)
 
