@@ -1,5 +1,27 @@
-# A cluster of two GPU workers for the Dask operator, and the policy that closes it to other pods.
-# Set `image` to your build of deploy/Dockerfile, and `claimName` to the volume with your data.
+# A TLS cluster of two GPU workers for the Dask operator. Only a pod with the Secret can use it.
+# Make the Secret `mgreduce-tls` as docs/deployment.md shows. Set `image` to your build of
+# deploy/Dockerfile, and `claimName` to the volume with your data.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: mgreduce
+data:
+  # The HTTP ports have no login, so they serve only the health check.
+  dask.yaml: |
+    distributed:
+      comm:
+        require-encryption: true
+        tls:
+          ca-file: /tls/ca.pem
+          scheduler: &member {cert: /tls/member.pem, key: /tls/member.key}
+          worker: *member
+          client: *member
+      scheduler:
+        no-workers-timeout: 15m
+        http: {routes: [distributed.http.health]}
+      worker:
+        http: {routes: [distributed.http.health]}
+---
 apiVersion: kubernetes.dask.org/v1
 kind: DaskCluster
 metadata:
@@ -10,10 +32,8 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: scheduler
-          image: &image registry.example.com/mgreduce:0.1.0
-          args: [dask, scheduler]
-          env:
-            - {name: DASK_DISTRIBUTED__SCHEDULER__NO_WORKERS_TIMEOUT, value: 15m}
+          image: &image registry.example.com/mgreduce:0.2.0
+          args: [dask, scheduler, --protocol, tls, --no-dashboard]
           ports:
             - {name: tcp-comm, containerPort: 8786, protocol: TCP}
             - {name: http-dashboard, containerPort: 8787, protocol: TCP}
@@ -23,9 +43,15 @@ spec:
             requests: {cpu: "1", memory: 2Gi}
           volumeMounts: &mounts
             - {name: data, mountPath: /data, readOnly: true}
+            - {name: settings, mountPath: /etc/dask, readOnly: true}
+            - {name: tls, mountPath: /tls, readOnly: true}
       volumes: &volumes
         - name: data
           persistentVolumeClaim: {claimName: data, readOnly: true}
+        - name: settings
+          configMap: {name: mgreduce}
+        - name: tls
+          secret: {secretName: mgreduce-tls}
     service:
       type: ClusterIP
       selector: {dask.org/cluster-name: mgreduce, dask.org/component: scheduler}
@@ -39,16 +65,17 @@ spec:
       containers:
         - name: worker
           image: *image
-          # The operator sets both variables.
-          args: [dask, cuda, worker, $(DASK_SCHEDULER_ADDRESS), --name, $(DASK_WORKER_NAME)]
+          # The operator sets the name. The address that it would set begins tcp://.
+          args: [dask, cuda, worker, $(DASK_SCHEDULER_ADDRESS), --name, $(DASK_WORKER_NAME), --no-dashboard]
+          env:
+            - {name: DASK_SCHEDULER_ADDRESS, value: "tls://mgreduce-scheduler:8786"}
           resources:
             requests: {cpu: "4", memory: 32Gi}
             limits: {nvidia.com/gpu: "1", memory: 32Gi}
           volumeMounts: *mounts
       volumes: *volumes
 ---
-# Whoever reaches the scheduler can run code on it. This needs a network plugin that enforces
-# policies; with one that does not, every pod can reach the cluster.
+# A second barrier, where the network plugin enforces policies.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -61,7 +88,7 @@ spec:
     - from: # The cluster's own pods.
         - podSelector:
             matchLabels: {dask.org/cluster-name: mgreduce}
-    - from: # Clients in this namespace, and the operator, which retires workers.
+    - from: # Clients in this namespace, and the operator, which would otherwise wait to be refused.
         - podSelector:
             matchLabels: {mgreduce/client: "true"}
         - namespaceSelector:

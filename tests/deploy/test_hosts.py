@@ -80,6 +80,16 @@ def test_only_tls_ports_face_the_network(site):
         assert len(exposed) <= tls_ports, lines
 
 
+def test_the_schedulers_http_port_serves_no_page(site):
+    program = (
+        "from tests.cluster.processes import get\n"
+        "for path in 'health status metrics info/main/logs.html json/identity.json'.split():\n"
+        "    print(get(8787, '/' + path)[0])"
+    )
+    result = run(*site.head.prefix, sys.executable, "-c", program)
+    assert result.stdout.split() == ["200", *["404"] * 4], result.stderr
+
+
 def test_clients_without_the_certificate_are_refused(site, tmp_path):
     # It trusts the scheduler, so it is the scheduler that does the refusing.
     stranger = certificates(tmp_path)

@@ -1,14 +1,28 @@
 """The recipes that cannot be run here are checked against their schemas and linters."""
 
 import importlib.util
+import json
 from pathlib import Path
 
 import pytest
 import yaml
+from distributed import Client
 
-from tests.cluster.processes import DEPLOY, ROOT, need, run
+from mgreduce.clusters.remote import attach
+from tests.cluster.processes import (
+    DEPLOY,
+    ON_LOOPBACK,
+    ROOT,
+    address_in,
+    certificates,
+    get,
+    member_of,
+    need,
+    run,
+    running,
+)
 
-CLUSTER, POLICY = yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())
+SETTINGS, CLUSTER, POLICY = yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())
 
 
 def strict(schema):
@@ -45,7 +59,39 @@ def test_the_cluster_fits_the_operators_schema(operator_schema):
 
 def test_the_policy_fits_kubernetes_schema():
     validator = pytest.importorskip("kubernetes_validate")
-    assert validator.validate(POLICY, "1.33", strict=True).startswith("1.33")
+    for resource in (POLICY, SETTINGS):
+        assert validator.validate(resource, "1.33", strict=True).startswith("1.33")
+
+
+def test_the_pods_commands_admit_only_holders_of_the_secret(tmp_path):
+    """On loopback, with a CPU worker, and with a folder in place of the two mounts."""
+    env, file = certificates(tmp_path), tmp_path / "scheduler.json"
+    settings = SETTINGS["data"]["dask.yaml"].replace("/tls/", f"{tmp_path}/")
+    (tmp_path / "dask.yaml").write_text(settings)
+    head, worker = (
+        CLUSTER["spec"][pod]["spec"]["containers"][0] for pod in ("scheduler", "worker")
+    )
+    for container in (head, worker):
+        assert {"/etc/dask", "/tls"} <= {mount["mountPath"] for mount in container["volumeMounts"]}
+    assert worker["env"][0]["value"].startswith("tls://")
+    place = ("--scheduler-file", file, *ON_LOOPBACK)
+    with (
+        running(*head["args"], "--port", "0", *place, **env),
+        running("dask", "worker", *worker["args"][4:], "--no-nanny", *place, **env),
+    ):
+        assert address_in(file).startswith("tls://")
+        with Client(address_in(file), security=member_of(tmp_path)) as client:
+            client.wait_for_workers(1)
+            scheduler = client.scheduler_info()
+        with pytest.raises(ConnectionError, match="closed the connection"):
+            attach(address_in(file).replace("tls:", "tcp:"))
+        for server in (scheduler, *scheduler["workers"].values()):
+            port = server["services"]["dashboard"]
+            assert get(port, "/health")[0] == 200
+            assert set(json.loads(get(port, "/sitemap.json")[1])["paths"]) <= {
+                "/health",
+                "/sitemap.json",
+            }
 
 
 def test_the_policy_covers_the_cluster_and_admits_only_named_pods():
