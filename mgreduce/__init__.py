@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from mgreduce.api.custom import Reduction
@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from mgreduce.api.scans import cummax, cummin, cumsum, nancumsum
     from mgreduce.api.summary import describe
     from mgreduce.api.weighted import average, dot, nanaverage, norm
+    from mgreduce.clusters.credentials import credentials
     from mgreduce.clusters.local import cluster
     from mgreduce.clusters.submit import submit
     from mgreduce.files import open
@@ -60,6 +61,7 @@ __all__ = [
     "cluster",
     "count",
     "count_nonzero",
+    "credentials",
     "cummax",
     "cummin",
     "cumsum",
@@ -114,6 +116,7 @@ _HOMES = {
     "api.summary": ("describe",),
     "api.weighted": ("average", "dot", "nanaverage", "norm"),
     "files": ("open",),
+    "clusters.credentials": ("credentials",),
     "clusters.local": ("cluster",),
     "clusters.submit": ("submit",),
 }

@@ -184,7 +184,7 @@ def test_with_query_planning(client):
     program = (
         "import sys, distributed, mgreduce as mg, dask.array as da\n"
         "from tests.cluster.samples import VALUES\n"
-        "with distributed.Client(sys.argv[1]):\n"
+        "with distributed.Client(sys.argv[1], security=mg.credentials(sys.argv[1])):\n"
         "    distributed.wait(x := (da.from_array(VALUES, chunks=100) + 0).persist())\n"
         "    print(len(mg.sum(x).__dask_graph__()) < 10, mg.sum(x).compute(), end=' ')\n"
         "    print(mg.submit(mg.sum, x * 2).result())"
