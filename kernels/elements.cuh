@@ -23,7 +23,7 @@ template <class T> struct Misaligned {
 
 constexpr u64 SIGN = 1ull << 63, NOT_A_TIME = SIGN;
 
-// Values that a sum flags rather than adds, as in reductions/moments.py.
+// Values that a sum flags rather than adds, as in operators/moments.py.
 enum Special : u32 { HAS_NAN = 1, HAS_PLUS_INFINITY = 2, HAS_MINUS_INFINITY = 4 };
 
 // For an x that is not finite.

@@ -1,7 +1,7 @@
 // What the kernels ask of an operator, and how several become one.
 //
 // An operator is its own state: plain data, a multiple of 8 bytes, all zero before the first
-// element. Its declaration in reductions/ gives the same layout. It has:
+// element. Its declaration in operators/ gives the same layout. It has:
 //
 //   add(tile, scratch)    takes in a tile; in total.cuh, a warp calls it together
 //   merge(other)          associative and commutative
@@ -22,6 +22,8 @@ struct Operator {
   template <class Scratch> static INLINE void prepare(Scratch&) {}
   // Called after a thread's last tile; in total.cuh, by the whole block.
   template <class Scratch> INLINE void settle(Scratch&) {}
+  // Calls use(window, number of its accumulator) for each sum.
+  template <class Use> INLINE void for_each_window(Use) {}
 };
 
 template <class State, bool IS_WIDE> struct Scratch {
@@ -66,6 +68,7 @@ template <class First, class Rest> struct Join {
     first.add(tile, scratch), rest.add(tile, scratch);
   }
   template <class Scratch> INLINE void settle(Scratch& scratch) { rest.settle(scratch); }
+  template <class Use> INLINE void for_each_window(Use use) { rest.for_each_window(use); }
   INLINE void merge(const Join& other) { first.merge(other.first), rest.merge(other.rest); }
   INLINE void add_to(Join& total, u32* lock) const {
     first.add_to(total.first, lock), rest.add_to(total.rest, lock);
@@ -73,16 +76,21 @@ template <class First, class Rest> struct Join {
   INLINE void finish(Job& job) const { first.finish(job), rest.finish(job); }
 };
 
+// How many elements a state has kept. Every state starts with that.
+template <class State> INLINE u64 count_of(const State& state) {
+  u64 count;
+  memcpy(&count, &state, sizeof(count));
+  return count;
+}
+
 // Writes one statistic of output `index`, and ORs what went wrong into `status`. Returns false, and
-// leaves `status` alone, if a window was lost or the arena too small. A state starts with its
-// count.
+// leaves `status` alone, if a window was lost or the arena too small.
 template <class State>
 INLINE bool finish_statistic(State state, const LimbRange* sums, const Outputs& outputs, int which,
                              i64 index, Arena arena, u32* status) {
   const Output& output = outputs.output[which];
   if (output.initial) state.merge(*static_cast<const State*>(output.initial));
-  Job job = {outputs, output, index, 0, sums, arena};
-  memcpy(&job.count, &state, sizeof(job.count));
+  Job job = {outputs, output, index, count_of(state), sums, arena};
   if (output.parts == 2) job.slot(1).write_bits(0);
   if (i64(job.count) < outputs.min_count) job.write_missing(0);
   else state.finish(job);

@@ -6,7 +6,7 @@
 enum Stat { COUNT, SUM, MEAN, VAR, STD, MIN, MAX, ARGMIN, ARGMAX, PROD, ANY, ALL, COUNT_NONZERO };
 enum { OWN = -1 };
 
-// As in exact/status.py, which says what each means. As in CuPy, overflow to infinity is silent.
+// As in exact/status.py, which says what each means.
 enum Status : u32 {
   EMPTY_MEAN = 1,
   NO_FREEDOM = 2,
@@ -14,6 +14,7 @@ enum Status : u32 {
   NO_INDEX = 8,
   UNFIT = 16,
   NO_VALUE = 32,
+  OVERFLOWED = 64,
   INVALID = 128,
 };
 
@@ -52,9 +53,12 @@ struct Slot {
                       : write_bits(0) | UNFIT;
   }
 
+  INLINE u32 write_overflow(bool negative) const { return write_infinite(negative) | OVERFLOWED; }
+
   // For a sum that met these Special values.
   INLINE u32 write_special(u32 special, bool negated = false) const {
-    if (special != HAS_PLUS_INFINITY && special != HAS_MINUS_INFINITY) return write_missing();
+    if (special != HAS_PLUS_INFINITY && special != HAS_MINUS_INFINITY)
+      return write_missing() | (special & HAS_NAN ? 0 : INVALID);
     return write_infinite((special == HAS_MINUS_INFINITY) != negated);
   }
 
@@ -62,13 +66,13 @@ struct Slot {
   INLINE u32 write_units(bool negative, u64 units, int place) const {
     if (is_float()) {
       const u64 bits = (u64(smaller(place - finest(), 2047)) << (precision() - 1)) + units;
-      if (bits >= infinity()) return write_infinite(negative);
+      if (bits >= infinity()) return write_overflow(negative);
       return write_bits(bits | (negative ? sign_bit() : 0));
     }
     const u64 half = sign_bit() - 1;
     const u64 limit =
         kind == 'u' ? (negative ? 0 : 2 * half + 1) : half + (negative && kind == 'i');
-    return units > limit ? write_infinite(negative) : write_bits(negative ? 0 - units : units);
+    return units > limit ? write_overflow(negative) : write_bits(negative ? 0 - units : units);
   }
 };
 

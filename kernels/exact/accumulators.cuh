@@ -71,6 +71,23 @@ template <int DIGITS> struct Window {
     else if (!other.is_zero()) add_nonzero(other);
   }
 
+  // What it has for this limb of the grid. Its last digit carries the sign.
+  INLINE i64 at(int limb) const {
+    const int k = limb - base;
+    return u32(k) >= DIGITS ? 0 : k == DIGITS - 1 ? i64(int(digit[k])) : i64(digit[k]);
+  }
+
+  // Moves the sum to a full accumulator. A window may reach past the grid, but only with its sign.
+  INLINE void pour_into(i64* limbs) {
+    i64 carry = 0;
+    ROLLED for (int k = base; k < smaller(base + DIGITS + 1, LIMBS); ++k) {
+      carry += at(k);
+      limbs[k] += int(carry);
+      carry = (carry - int(carry)) >> 32;
+    }
+    *this = {};
+  }
+
  private:
   INLINE bool is_zero() const {
     u32 any = 0;

@@ -7,7 +7,7 @@
 // Writes (bits + a little, if `more`) * 2^(top - 63). The top bit of `bits` is set.
 INLINE u32 round_bits(const Slot& slot, bool negative, u64 bits, bool more, int top) {
   const int place = slot.quantum(top), dropped = place - (top - 63);
-  if (dropped < 0) return slot.write_infinite(negative);
+  if (dropped < 0) return slot.write_overflow(negative);
   if (dropped > 64) return slot.write_units(negative, 0, place);
   const u64 units = dropped == 64 ? 0 : bits >> dropped,
             rest = dropped ? bits << (64 - dropped) : 0;
@@ -98,7 +98,7 @@ INLINE u32 round_estimate(const Slot& slot, bool negative, Pair estimate, int sc
   const bool just_below = frexp(estimate.high, &top) == 0.5 && estimate.low < 0;
   top += scale - 1 - just_below;
   const int place = slot.quantum(top);
-  if (top - place > 63) return slot.write_infinite(negative);
+  if (top - place > 63) return slot.write_overflow(negative);
   if (top - place < -2) return slot.write_units(negative, 0, place);
 
   // Halving keeps 2^64, less a little, within the conversion's range.
@@ -108,7 +108,7 @@ INLINE u32 round_estimate(const Slot& slot, bool negative, Pair estimate, int sc
   const double excess = rest - floor(rest) - 0.5;
   const int sign = fabs(excess) > power_of_two(-20) ? (excess > 0 ? 1 : -1) : side(units, place);
   const bool up = sign > 0 || (sign == 0 && units & 1);
-  return up && units == ~0ull ? slot.write_infinite(negative)
+  return up && units == ~0ull ? slot.write_overflow(negative)
                               : slot.write_units(negative, units + up, place);
 }
 

@@ -1,4 +1,4 @@
-// A user's own reduction. reductions/custom/ writes its Definition: functions from words to words,
+// A user's own reduction. operators/custom/ writes its Definition: functions from words to words,
 // each the bits of a double or an integer. With floats, the result depends on the order of merges.
 #pragma once
 #include "operator.cuh"

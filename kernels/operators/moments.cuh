@@ -52,6 +52,13 @@ template <class Value, bool SQUARES> struct Moments {
     });
   }
 
+  template <class Use> INLINE void for_each_window(Use use) {
+    UNROLL for (int p = 0; p < PARTS<Value>; ++p) {
+      use(parts[p].sum, p * POWERS);
+      if constexpr (SQUARES) use(parts[p].squares, p * POWERS + 1);
+    }
+  }
+
   INLINE void merge(const Moments& other) {
     UNROLL for (int p = 0; p < PARTS<Value>; ++p) {
       parts[p].special |= other.parts[p].special;
@@ -117,7 +124,8 @@ template <class Value, bool SQUARES> struct Moments {
     const u32 unfree = freedom.sign() > 0 ? 0 : NO_FREEDOM;
     u32 special = 0;
     UNROLL for (int p = 0; p < PARTS<Value>; ++p) special |= parts[p].special;
-    if (special || !job.count) return job.slot().write_missing() | unfree;
+    if (special || !job.count)
+      return job.slot().write_missing() | unfree | (special && !(special & HAS_NAN) ? INVALID : 0);
 
     Big scatter = {};
     UNROLL for (int p = 0; p < PARTS<Value>; ++p) {

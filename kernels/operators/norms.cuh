@@ -32,7 +32,7 @@ template <class Value> struct Length : Moments<Value, true> {
     }
     if (special & HAS_NAN) job.slot().write_missing();
     else if (special) job.slot().write_infinite(false);
-    else round_ratio(job.slot(), squares, job.arena.from(1, 0), true, job.arena);
+    else job.status |= round_ratio(job.slot(), squares, job.arena.from(1, 0), true, job.arena);
   }
 };
 

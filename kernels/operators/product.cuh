@@ -34,7 +34,7 @@ template <class Value> struct Product : Operator {
   INLINE void finish(Job& job) const {
     if (job.output.stat != PROD) return;
     if (flags & UNDEFINED || (flags & INFINITE && (flags & ZERO || PARTS<Value> == 2)))
-      return job.write_missing(0);
+      return job.write_missing(flags & UNDEFINED ? 0 : INVALID);
     UNROLL for (int p = 0; p < PARTS<Value>; ++p)
       job.status |= write_part(job.slot(p), flags ? fraction[p] : Pair{p ? 0.0 : 1.0, 0});
   }

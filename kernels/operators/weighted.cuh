@@ -85,6 +85,12 @@ template <int LEVEL> struct alignas(8) Weighted : WeightedSums<LEVEL, COMPONENTS
     if constexpr (Scratch::WIDE) carry_limbs(scratch.limbs, SUMS * LIMBS);
   }
 
+  template <class Use> INLINE void for_each_window(Use use) {
+    UNROLL for (int c = 0; c < COMPONENTS; ++c) use(this->products[c], c);
+    if constexpr (LEVEL > 0) use(this->weights, WEIGHTS);
+    if constexpr (LEVEL > 1) use(this->cubes, CUBES);
+  }
+
   INLINE void merge(const Weighted& other) {
     UNROLL for (int k = 0; k < 3; ++k) this->special[k] |= other.special[k];
     UNROLL for (int c = 0; c < COMPONENTS; ++c) this->products[c].merge(other.products[c]);
@@ -98,7 +104,7 @@ template <int LEVEL> struct alignas(8) Weighted : WeightedSums<LEVEL, COMPONENTS
       if (this->special[k]) atomicOr(&total.special[k], this->special[k]);
   }
 
-  // As reductions/weighted.py does.
+  // As operators/weighted.py does.
   INLINE void finish(Job& job) const {
     const int stat = job.output.stat;
     if (stat == SUM) {

@@ -1,4 +1,4 @@
-// A block's count of one digit of the keys. See reductions/radix.py.
+// A block's count of one digit of the keys. See operators/radix.py.
 #pragma once
 #include "quantiles/keys.cuh"
 #include "warp.cuh"

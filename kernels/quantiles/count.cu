@@ -3,7 +3,7 @@
 // Counts are integers, so the result does not depend on the grid or on the order of blocks.
 #include "quantiles/buckets.cuh"
 
-// `table` is Buckets.bounds and then Buckets.starts of reductions/radix.py. `totals`, which is
+// `table` is Buckets.bounds and then Buckets.starts of operators/radix.py. `totals`, which is
 // added to, is Histogram.present and then Histogram.bins. A block must meet under 2^32 elements.
 extern "C" __global__ void __launch_bounds__(BLOCK, 3)
     count_digits(const Input input, const __grid_constant__ Layout layout, const Keys keys,

@@ -16,7 +16,7 @@ constexpr int KEY_BITS = 8 * sizeof(Stored);
 // The lowest `bits` bits, of which there is at least one.
 INLINE Key low_bits(int bits) { return ~Key(0) >> (8 * sizeof(Key) - bits); }
 
-// Built by reductions/keys.py.
+// Built by operators/keys.py.
 struct Keys {
   u64 flip_positive, flip_negative;
   u64 least, greatest;  // NaN and NaT lie outside these

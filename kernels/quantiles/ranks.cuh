@@ -1,4 +1,4 @@
-// Where NumPy's methods put a quantile among sorted elements, as reductions/ranks.py does.
+// Where NumPy's methods put a quantile among sorted elements, as operators/ranks.py does.
 #pragma once
 #include "base.cuh"
 

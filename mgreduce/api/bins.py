@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.api import repeats
 from mgreduce.api.call import run
 from mgreduce.api.inputs import as_array, is_lazy, unboxed
 from mgreduce.backends.arrays import to_host
-from mgreduce.backends.dispatch import Settings
-from mgreduce.reductions.dtypes import element_dtype, kind_of, result_dtype
-from mgreduce.reductions.edges import (
+from mgreduce.backends.settings import Settings
+from mgreduce.execute import plan_cache
+from mgreduce.operators.dtypes import element_dtype, kind_of, result_dtype
+from mgreduce.operators.edges import (
     Recipe,
     equal_edges,
     given_edges,
@@ -21,7 +21,7 @@ from mgreduce.reductions.edges import (
     seen_as,
     spanning_edges,
 )
-from mgreduce.reductions.request import Output, Request
+from mgreduce.operators.request import Output, Request
 
 MOST_BINS = 1 << 24
 
@@ -102,8 +102,8 @@ def _end(given: Any) -> Any:
 
 
 def _span(array: Any, element: np.dtype, settings: Settings, skipna: bool) -> list[Any]:
-    key = repeats.key_of(array, ("span", *settings, skipna))
-    if repeat := repeats.recall(key):
+    key = plan_cache.key_of(array, ("span", *settings, skipna))
+    if repeat := plan_cache.recall(key):
         return repeat(array)
     axes, request = tuple(range(array.ndim)), _span_request(element, skipna)
     return run(request, array, axes, settings, keepdims=False, split_every=None, key=key)

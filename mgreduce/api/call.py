@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mgreduce.api import arguments, repeats
+from mgreduce.aggregations.reduction import Reduce
+from mgreduce.api import arguments
 from mgreduce.api.arguments import Axis
 from mgreduce.api.casts import as_numpy_casts
 from mgreduce.api.inputs import as_array, is_lazy, is_masked
 from mgreduce.api.out import check_out, check_storable, rounding_dtype, store
-from mgreduce.backends import dispatch
-from mgreduce.backends.arrays import as_result, on_gpu
-from mgreduce.backends.cpu.threads import core_count
-from mgreduce.backends.dispatch import Settings
-from mgreduce.backends.piece import Piece
-from mgreduce.reductions.dtypes import can_be_missing, element_dtype, result_dtype
-from mgreduce.reductions.request import Output, Request
+from mgreduce.backends.settings import Settings
+from mgreduce.execute import plan_cache
+from mgreduce.execute import run as execute
+from mgreduce.operators.dtypes import can_be_missing, element_dtype, result_dtype
+from mgreduce.operators.request import Output, Request
 
 _NO_IDENTITY = ("min", "max", "argmin", "argmax")
 
@@ -71,8 +70,8 @@ def reduce_all(
         given = axis, dtype, keepdims, skipna, ddof, correction, min_count, summary, quiet
         each_axis = axis if isinstance(axis, tuple) else ()  # so that their types count too
         call = stats, device, strategy, *given, *each_axis
-        key = repeats.host_key_of(array, call) or repeats.key_of(array, call)
-        if repeat := repeats.recall(key):
+        key = plan_cache.host_key_of(array, call) or plan_cache.key_of(array, call)
+        if repeat := plan_cache.recall(key):
             return repeat(array)
 
     ddof = arguments.degrees_of_freedom(ddof, correction)
@@ -115,19 +114,8 @@ def run(
     """The request's outputs, for checked arguments. With a `key`, the call is remembered."""
     if split_every is not None or is_lazy(array):
         split_every = arguments.fan_in(split_every, array.ndim)
-    if is_lazy(array):
-        from mgreduce.graph.plan import reduce_lazily
-
-        how = {"keepdims": bool(keepdims), "split_every": split_every}
-        return reduce_lazily(array, axes, where, weights, request, settings, **how)
-    piece, restored = Piece.of(array, axes, where, weights), axes if keepdims else ()
-    prepare = dispatch.prepare if on_gpu(array) else dispatch.prepare_small
-    if key and (prepared := prepare(piece, request, settings)):
-        repeats.remember(key, prepared, restored)
-        values = prepared(piece.data)
-    else:
-        values = dispatch.reduce(piece, request, settings._replace(threads=core_count()))
-    return [as_result(each, restored) for each in values]
+    how = {"keepdims": keepdims, "split_every": split_every, "key": key}
+    return execute.run(Reduce(request, settings), array, axes, where=where, weights=weights, **how)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mgreduce.api.out import rounding_dtype
-from mgreduce.reductions.finalize import warn
+from mgreduce.operators.finalize import warn
 
 
 def as_numpy_casts(

@@ -11,14 +11,14 @@ from mgreduce.api.arguments import Axis, SplitEvery
 from mgreduce.api.call import run
 from mgreduce.api.inputs import as_array, is_masked, takes_values
 from mgreduce.api.out import check_out, check_storable, rounding_dtype, store
-from mgreduce.backends.dispatch import Settings
-from mgreduce.reductions.custom.agreement import disagreement
-from mgreduce.reductions.custom.definition import Definition, Traced
-from mgreduce.reductions.custom.expressions import TYPES
-from mgreduce.reductions.custom.laws import broken_law
-from mgreduce.reductions.custom.operator import STAT, Custom, traced_kind
-from mgreduce.reductions.dtypes import can_be_missing, element_dtype, kind_of, result_dtype
-from mgreduce.reductions.request import Output, Request
+from mgreduce.backends.settings import Settings
+from mgreduce.operators.custom.agreement import disagreement
+from mgreduce.operators.custom.definition import Definition, Traced
+from mgreduce.operators.custom.expressions import TYPES
+from mgreduce.operators.custom.laws import broken_law
+from mgreduce.operators.custom.operator import STAT, Custom, traced_kind
+from mgreduce.operators.dtypes import can_be_missing, element_dtype, kind_of, result_dtype
+from mgreduce.operators.request import Output, Request
 
 
 class Reduction:

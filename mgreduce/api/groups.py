@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.aggregations.group_quantiles import GroupQuantiles
+from mgreduce.aggregations.groups import ByGroups, Fill
+from mgreduce.aggregations.quantiles import Select
 from mgreduce.api import arguments
 from mgreduce.api.arguments import SplitEvery
 from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, is_masked, takes_values, unboxed
-from mgreduce.api.labels import as_groups, as_labels, groups_of
+from mgreduce.api.labels import as_groups, as_labels, coded, groups_of
 from mgreduce.api.weights import (
     common_dtype,
     same_shape,
@@ -18,17 +21,13 @@ from mgreduce.api.weights import (
     weighted_request,
     weights_for,
 )
-from mgreduce.backends import groups as grouped
 from mgreduce.backends.arrays import to_host
-from mgreduce.backends.cpu.threads import core_count
 from mgreduce.backends.cuda.runtime import placed
-from mgreduce.backends.dispatch import Settings
-from mgreduce.backends.groups import Fill, Grouping
-from mgreduce.backends.labels import codes_of
-from mgreduce.backends.piece import Piece
+from mgreduce.backends.settings import Settings
+from mgreduce.execute.run import run
+from mgreduce.operators.dtypes import can_be_missing, element_dtype, missing_value, result_dtype
+from mgreduce.operators.request import Output, Request
 from mgreduce.options import GROUP_STATS
-from mgreduce.reductions.dtypes import can_be_missing, element_dtype, missing_value, result_dtype
-from mgreduce.reductions.request import Output, Request
 
 _NAMES = (*GROUP_STATS, *(f"nan{stat}" for stat in GROUP_STATS if stat != "count"))
 _EXACT = ("count", "min", "max")
@@ -57,47 +56,10 @@ def groupby(
     if stat not in _NAMES:
         choices = f"{', '.join(GROUP_STATS)} and their nan* forms"
         raise ValueError(f"unknown statistic {stat!r} for groups; choose from {choices}")
-    name = stat.removeprefix("nan")
-    (result,), found = by_groups(
-        a,
-        by,
-        (name,),
-        axis=axis,
-        groups=groups,
-        weights=weights,
-        skipna=name != stat or name == "count",
-        ddof=ddof,
-        fill_value=fill_value,
-        device=device,
-        strategy=strategy,
-        split_every=split_every,
-    )
-    return result, found
-
-
-def by_groups(
-    a: Any,
-    by: Any,
-    stats: Sequence[str],
-    *,
-    axis: int,
-    groups: Any,
-    weights: Any,
-    skipna: bool,
-    ddof: float,
-    fill_value: Any = None,
-    device: str | None = None,
-    strategy: str | None = None,
-    split_every: SplitEvery = None,
-) -> tuple[list[Any], Any]:
-    """Several statistics in one pass. With weights, `min` and `max` cannot go with the others."""
-    settings = Settings(*arguments.device_and_strategy(device, strategy))
     if axis is None or isinstance(axis, tuple | list):
         raise TypeError(f"groupby takes one axis, not {axis!r}")
-    array, labels = as_array(a), as_labels(by)
-    (axis,) = arguments.reduced_axes(axis, array, lenient=False)
-    ddof = arguments.degrees_of_freedom(ddof, None)
-    split_every = arguments.fan_in(split_every, array.ndim)
+    array, labels, name = as_array(a), as_labels(by), stat.removeprefix("nan")
+    (axis,) = axes = arguments.reduced_axes(axis, array, lenient=False)
     if not same_shape(labels.shape, array.shape[axis : axis + 1]):
         raise ValueError(
             f"by must have one label for each of the {array.shape[axis]} positions along axis "
@@ -106,25 +68,70 @@ def by_groups(
     if is_lazy(labels) and not is_lazy(array):
         labels = labels.compute()
     groups = _groups(groups, labels, by)
-    weights = None if weights is None else weights_for(weights, array, (axis,))
+    (result,) = by_groups(
+        array,
+        labels[(slice(None), *(None,) * (array.ndim - axis - 1))],
+        (name,),
+        axes,
+        groups,
+        weights=None if weights is None else weights_for(weights, array, axes),
+        skipna=name != stat or name == "count",
+        ddof=ddof,
+        fill_value=fill_value,
+        device=device,
+        strategy=strategy,
+        split_every=split_every,
+    )
+    return result, groups if is_lazy(array) else placed(groups, like=labels)
 
-    request = _request(stats, array, weights, skipna, ddof)
+
+def by_groups(
+    array: Any,
+    labels: Any,
+    stats: Sequence[str],
+    axes: tuple[int, ...],
+    groups: np.ndarray | int,
+    *,
+    weights: Any = None,
+    skipna: bool,
+    ddof: float = 0,
+    fill_value: Any = None,
+    device: str | None = None,
+    strategy: str | None = None,
+    split_every: SplitEvery = None,
+) -> list[Any]:
+    """Several statistics in one pass. With weights, `min` and `max` cannot go with the others.
+
+    The labels broadcast against the array, and vary only along `axes`. The groups take the place of
+    the first of those. If `groups` is a number, the labels are codes from 0 to below it.
+    """
+    settings = Settings(*arguments.device_and_strategy(device, strategy))
+    request = _request(stats, array, weights, skipna, arguments.degrees_of_freedom(ddof, None))
     fills = tuple(Fill(*_fill(fill_value, output, request.masked)) for output in request.outputs)
     outputs = tuple(  # A sum is rounded straight to the wider dtype, so that it cannot overflow.
         output if output.stat in _EXACT else output._replace(dtype=fill.dtype)
         for output, fill in zip(request.outputs, fills, strict=True)
     )
-    grouping = Grouping(replace(request, outputs=outputs), axis, len(groups), groups, fills)
+    count, named = (groups, None) if isinstance(groups, int) else (len(groups), groups)
+    if named is not None and not is_lazy(labels) and (is_lazy(array) or len(axes) > 1):
+        labels, named = coded(labels, named), None  # Codes are smaller to send, and to repeat.
+    aggregation = ByGroups(
+        replace(request, outputs=outputs), settings, axes[0], count, named, fills
+    )
+    split_every = arguments.fan_in(split_every, array.ndim)
+    return run(aggregation, array, axes, weights=weights, labels=labels, split_every=split_every)
 
-    if is_lazy(array):
-        from mgreduce.graph.groups import group_lazily
 
-        if not is_lazy(labels):  # Codes are smaller to send than labels and groups.
-            labels, grouping = _codes(labels, groups), grouping._replace(groups=None)
-        return group_lazily(array, labels, weights, grouping, settings, split_every), groups
-    piece = Piece.of(array, (axis,), None, weights)
-    results = grouped.reduce(piece, labels, grouping, settings._replace(threads=core_count()))
-    return results, placed(groups, like=labels)
+def quantiles_by_groups(
+    array: Any, codes: Any, select: Select, axes: tuple[int, ...], count: int
+) -> Any:
+    """What `select` gives for each of `count` groups, with `codes` as for `by_groups`."""
+    fills = (Fill(*_fill(None, select.request.outputs[0], select.request.masked)),)
+    grouping = axes[0], count, None, fills
+    aggregation = GroupQuantiles(
+        select.request, select.settings, *grouping, select.q, select.method
+    )
+    return run(aggregation, array, axes, labels=codes)[0]
 
 
 def _groups(given: Any, labels: Any, by: Any) -> np.ndarray:
@@ -133,15 +140,6 @@ def _groups(given: Any, labels: Any, by: Any) -> np.ndarray:
     if labels.dtype.kind in "cV":
         raise TypeError(f"labels cannot have dtype {labels.dtype}; use numbers, times or text")
     return groups_of(labels, by) if given is None else as_groups(given, labels.dtype)
-
-
-def _codes(labels: Any, groups: np.ndarray) -> np.ndarray:
-    """On the host, in the narrowest dtype. A slab at a time, since they are found as int64."""
-    codes = np.empty(len(labels), np.min_scalar_type(len(groups)))
-    step = max(grouped.HOST_LABELS, 4 * len(groups))
-    for start in range(0, len(labels), step):
-        codes[start : start + step] = to_host(codes_of(labels[start : start + step], groups))
-    return codes
 
 
 def _request(stats: Sequence[str], array: Any, weights: Any, skipna: bool, ddof: float) -> Request:

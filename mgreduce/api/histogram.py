@@ -1,20 +1,24 @@
 """Histograms with NumPy's edges and counts, and exact sums of weights."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from mgreduce.aggregations.contract import Result
+from mgreduce.aggregations.histogram import Histogram
 from mgreduce.api import arguments
 from mgreduce.api.bins import recipe_for
 from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, takes_values
 from mgreduce.api.weights import weights_for
-from mgreduce.backends import histogram as binned
-from mgreduce.backends.arrays import to_host
-from mgreduce.backends.cpu.threads import core_count
 from mgreduce.backends.cuda.runtime import placed
-from mgreduce.backends.dispatch import Settings
-from mgreduce.backends.piece import Piece
-from mgreduce.reductions.dtypes import element_dtype
-from mgreduce.reductions.finalize import warn
-from mgreduce.reductions.request import Request
+from mgreduce.backends.settings import Settings
+from mgreduce.execute.run import run
+from mgreduce.operators.dtypes import element_dtype
+from mgreduce.operators.edges import Edges
+from mgreduce.operators.finalize import warn
+from mgreduce.operators.request import Request
 
 
 @takes_values
@@ -60,17 +64,29 @@ def histogram_of(
     if isinstance(bins, str) and weights is not None:
         raise TypeError(f"bins={bins!r} does not suit weighted data; give a number or edges")
     recipe = recipe_for(array, bins, limits, settings, skipna)
-    if is_lazy(array):
-        from mgreduce.graph.histogram import histogram_lazily
+    aggregation = Histogram(request, settings, recipe._replace(inputs=()), bool(density))
+    axes = tuple(range(array.ndim))
+    if not is_lazy(array):
+        aggregation = aggregation.given(*(x.compute() if is_lazy(x) else x for x in recipe.inputs))
+        assert aggregation.edges is not None
+        return run(aggregation, array, axes, weights=weights)[0], placed(
+            aggregation.edges.values, like=array
+        )
 
-        arguments.fan_in(None, array.ndim)  # checks the one in Dask's configuration
-        return histogram_lazily(array, weights, recipe, request, settings, bool(density))
+    from mgreduce.execute.plan import derived
 
-    edges = recipe.make(*(to_host(x.compute() if is_lazy(x) else x) for x in recipe.inputs))
-    piece = Piece.of(array, tuple(range(array.ndim)), weights=weights)
-    settings = settings._replace(threads=core_count())
-    counts = binned.histogram(piece, request, edges, settings, density=bool(density))
-    return counts, placed(edges.values, like=array)
+    arguments.fan_in(None, array.ndim)  # checks the one in Dask's configuration
+    if not any(map(is_lazy, recipe.inputs)):
+        recipe.make(*recipe.inputs)  # raises now what a task would raise later
+    if weights is not None and 0 in array.shape:
+        weights = np.zeros((), weights.dtype)
+    (counts,) = run(aggregation, array, axes, weights=weights, given=recipe.inputs)
+    edges = Result("edges", recipe.dtype, leading=(recipe.size,))
+    return counts, derived(functools.partial(_edges, recipe.make), recipe.inputs, edges, array)
+
+
+def _edges(make: Callable[..., Edges], *inputs: Any) -> np.ndarray:
+    return make(*inputs).values
 
 
 def _weights(given: Any, array: Any) -> Any:

@@ -1,18 +1,23 @@
 """Labels and groups as people give them: in lists, with gaps, and as pandas' or Python's times."""
 
+import functools
 import operator
 from typing import Any
 
 import numpy as np
 
+from mgreduce.aggregations.groups import HOST_LABELS, MOST_GROUPS
+from mgreduce.aggregations.labels import Labels
 from mgreduce.api.inputs import as_array, is_lazy, unboxed
 from mgreduce.api.inputs.columns import ordered_categories
 from mgreduce.api.inputs.kinds import has, is_xarray
 from mgreduce.api.inputs.lossless import EVERY_INTEGER
 from mgreduce.api.inputs.stored import loaded
 from mgreduce.backends.arrays import to_host
-from mgreduce.backends.groups import MOST_GROUPS
 from mgreduce.backends.labels import check_groups, codes_of, distinct
+from mgreduce.backends.settings import Settings
+from mgreduce.execute.run import run
+from mgreduce.operators.request import Request
 
 
 def as_labels(given: Any) -> Any:
@@ -31,6 +36,25 @@ def groups_of(labels: Any, given: Any) -> np.ndarray:
     _check_count(len(groups))
     categories = ordered_categories(given.data if is_xarray(given) else given)
     return groups if categories is None else groups[np.argsort(codes_of(groups, categories))]
+
+
+def tally(labels: Any, most: int = MOST_GROUPS) -> list[Any]:
+    """The labels that occur, sorted, and how often each does. For a Dask array, both are lazy."""
+    aggregation = Labels(Request(labels.dtype, ()), Settings("cpu"), most)
+    return run(aggregation, labels, tuple(range(labels.ndim)))
+
+
+def coded(labels: Any, groups: np.ndarray) -> Any:
+    """Each label's place among the groups, or else their number, in the narrowest dtype."""
+    dtype = np.min_scalar_type(len(groups))
+    if is_lazy(labels):
+        meta = np.zeros((0,) * labels.ndim, dtype)
+        return labels.map_blocks(functools.partial(coded, groups=groups), meta=meta)
+    flat, codes = labels.ravel(), np.empty(labels.size, dtype)
+    step = max(HOST_LABELS, 4 * len(groups))  # They are found as int64.
+    for start in range(0, len(flat), step):
+        codes[start : start + step] = to_host(codes_of(flat[start : start + step], groups))
+    return codes.reshape(labels.shape)
 
 
 def as_groups(given: Any, labels: np.dtype) -> np.ndarray:

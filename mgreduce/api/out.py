@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from mgreduce.api.inputs import is_lazy
 from mgreduce.backends.arrays import on_gpu, to_host
 from mgreduce.backends.cuda import runtime
-from mgreduce.reductions.request import Output
+from mgreduce.operators.request import Output
 
 # For each kind of result, the kinds of `out` that may hold it.
 _HOLDERS = {"b": "biufc", "i": "iufc", "u": "iufc", "f": "fc", "c": "fc", "m": "m", "M": "M"}

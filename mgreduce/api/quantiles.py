@@ -1,23 +1,23 @@
 """Exact quantiles, percentiles and medians."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mgreduce.aggregations.quantiles import Select
 from mgreduce.api import arguments
 from mgreduce.api.arguments import Axis, SplitEvery
 from mgreduce.api.inputs import as_array, is_lazy, is_masked, takes_values
 from mgreduce.api.inputs.lossless import with_nan
-from mgreduce.backends import quantiles as backend
-from mgreduce.backends.arrays import as_result, to_host
-from mgreduce.backends.cpu.threads import core_count
-from mgreduce.backends.dispatch import Settings
-from mgreduce.backends.piece import Piece
-from mgreduce.reductions.dtypes import can_be_missing, element_dtype, result_dtype
-from mgreduce.reductions.quantiles import NO_ELEMENTS, Quantiles
-from mgreduce.reductions.ranks import METHODS
-from mgreduce.reductions.request import Output, Request
+from mgreduce.backends.arrays import to_host
+from mgreduce.backends.settings import Settings
+from mgreduce.execute.run import run
+from mgreduce.operators.dtypes import can_be_missing, element_dtype, result_dtype
+from mgreduce.operators.quantiles import NO_ELEMENTS, Quantiles
+from mgreduce.operators.ranks import METHODS
+from mgreduce.operators.request import Output, Request
 
 
 @takes_values
@@ -136,13 +136,17 @@ def find_quantiles(
         raise IndexError(NO_ELEMENTS)
     if split_every is not None or is_lazy(array):
         split_every = arguments.fan_in(split_every, array.ndim)
-    if is_lazy(array):
-        from mgreduce.graph.quantiles import quantiles_lazily
+    select = Select(quantiles.request, settings, quantiles.q, quantiles.method)
+    return run(select, array, axes, keepdims=keepdims, split_every=split_every)[0]
 
-        return quantiles_lazily(array, axes, quantiles, settings, bool(keepdims), split_every)
-    settings = settings._replace(threads=core_count())
-    values = backend.reduce(Piece.of(array, axes), quantiles, settings)
-    return as_result(values, tuple(quantiles.q.ndim + each for each in axes if keepdims))
+
+def nanpercentiles(array: Any, percents: Sequence[Any], device: str | None) -> Select:
+    """As `nanpercentile` for each in turn, but quiet. An array of them would widen float32."""
+    element = element_dtype(array.dtype)
+    output = Output("percentile", element if element.kind in "fmM" else np.dtype(np.float64))
+    request = Request(element, (output,), True, masked=is_masked(array), quiet=True)
+    settings = Settings(*arguments.device_and_strategy(device, "auto"))
+    return Select(request, settings, np.array(percents) / 100, METHODS["linear"])
 
 
 def _declared(stat: str, array: Any, q: Any, method: str, skipna: bool, quiet: bool) -> Quantiles:

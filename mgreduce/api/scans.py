@@ -4,15 +4,14 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
+from mgreduce.aggregations.scan import Scan
 from mgreduce.api import arguments
 from mgreduce.api.casts import as_numpy_casts
-from mgreduce.api.inputs import as_array, is_lazy, is_masked, takes_values
-from mgreduce.backends.cpu.threads import core_count
-from mgreduce.backends.dispatch import Settings
-from mgreduce.backends.piece import Piece
-from mgreduce.backends.scan import scan
-from mgreduce.reductions.dtypes import can_be_missing, element_dtype, result_dtype
-from mgreduce.reductions.request import Output, Request
+from mgreduce.api.inputs import as_array, is_masked, takes_values
+from mgreduce.backends.settings import Settings
+from mgreduce.execute.run import run
+from mgreduce.operators.dtypes import can_be_missing, element_dtype, result_dtype
+from mgreduce.operators.request import Output, Request
 
 
 @takes_values
@@ -64,10 +63,4 @@ def accumulate(
     skipna = bool(skipna) and can_be_missing(element)
     request = Request(element, (output,), skipna, masked=is_masked(array))
     axes = arguments.reduced_axes(axis, array, lenient=True)
-    if is_lazy(array):
-        from mgreduce.graph.scan import scan_lazily
-
-        return scan_lazily(array, axes, request, settings)
-    piece = Piece.of(array, axes)
-    results = scan(piece, None, request, settings._replace(threads=core_count()))
-    return results if piece.kept_axes else results.reshape(-1)
+    return run(Scan(request, settings), array, axes)[0]

@@ -21,10 +21,10 @@ from mgreduce.api.weights import (
     weights_for,
 )
 from mgreduce.backends.arrays import on_gpu
-from mgreduce.backends.dispatch import Settings
-from mgreduce.reductions.dtypes import can_be_missing, element_dtype
-from mgreduce.reductions.norms import AbsoluteSums, Largest, Length
-from mgreduce.reductions.request import Output, Request
+from mgreduce.backends.settings import Settings
+from mgreduce.operators.dtypes import can_be_missing, element_dtype
+from mgreduce.operators.norms import AbsoluteSums, Largest, Length
+from mgreduce.operators.request import Output, Request
 
 _NORMS = {1: AbsoluteSums, 2: Length, math.inf: Largest}
 

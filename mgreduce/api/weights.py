@@ -9,15 +9,15 @@ from numpy.typing import DTypeLike
 
 from mgreduce.api import arguments
 from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, is_masked
-from mgreduce.reductions.dtypes import (
+from mgreduce.operators.dtypes import (
     can_be_missing,
     element_dtype,
     is_bfloat16,
     kind_of,
     result_dtype,
 )
-from mgreduce.reductions.request import Output, Request
-from mgreduce.reductions.weighted import LEVELS, Weighted
+from mgreduce.operators.request import Output, Request
+from mgreduce.operators.weighted import LEVELS, Weighted
 
 
 def weights_for(weights: Any, array: Any, axis: tuple[int, ...] | None) -> Any:

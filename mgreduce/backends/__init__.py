@@ -1,4 +1,4 @@
-"""A chunk to a partial, on the CPU or on a GPU. `dispatch` is the way in."""
+"""The loops and the launches: pieces of arrays into states, on the CPU or on a GPU."""
 
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cuda.probe import gpu_available

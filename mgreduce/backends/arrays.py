@@ -1,10 +1,19 @@
-"""Telling arrays on a GPU from arrays on the host."""
+"""Telling the kinds of array apart, and the few operations that must serve them all."""
 
+import sys
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 
 def on_gpu(value: Any) -> bool:
     return hasattr(type(value), "__cuda_array_interface__") and hasattr(value, "get")
+
+
+def is_lazy(value: Any) -> bool:
+    module = sys.modules.get("dask.array")
+    return module is not None and isinstance(value, module.Array)
 
 
 def to_host(value: Any) -> Any:
@@ -15,6 +24,24 @@ def to_host(value: Any) -> Any:
 def without_repeats(array: Any) -> Any:
     """A view in which broadcast axes have length 1, so that copying it does not expand them."""
     return array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
+
+
+def broadcast(array: Any, shape: tuple[int, ...]) -> Any:
+    """As `np.broadcast_to`, which drops a mask."""
+    if array.shape == shape:
+        return array
+    if np.ma.isMaskedArray(array):
+        return np.ma.MaskedArray(
+            *(broadcast(a, shape) for a in (array.data, np.ma.getmaskarray(array)))
+        )
+    return np.broadcast_to(array, shape)
+
+
+def concatenated(arrays: Sequence[Any], axis: int) -> Any:
+    """As `np.concatenate`, which drops masks. A single array is not copied."""
+    if len(arrays) == 1:
+        return arrays[0]
+    return (np.ma if any(map(np.ma.isMaskedArray, arrays)) else np).concatenate(arrays, axis)
 
 
 def as_result(values: Any, restored: tuple[int, ...]) -> Any:

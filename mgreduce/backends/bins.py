@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mgreduce.backends.cpu.rows import working_dtype
-from mgreduce.reductions.edges import Edges, seen_as
+from mgreduce.operators.edges import Edges, seen_as
 
 _RUN = 1 << 16  # bins to check at a time, which bounds the temporaries
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mgreduce.backends.arrays import on_gpu, to_host, without_repeats
+from mgreduce.backends.arrays import broadcast, concatenated, on_gpu, to_host, without_repeats
 from mgreduce.backends.cuda import runtime
-from mgreduce.reductions.partial import Shape
+from mgreduce.operators.partial import Shape
 
 Box = tuple[slice, ...]
 
@@ -35,10 +35,16 @@ class Piece(NamedTuple):
     hidden: Any = None  # a masked array's mask: True for the elements to leave out
     weights: Any = None  # of data's shape and place
     groups: Groups | None = None
+    labels: Any = None  # one for each position along the one reduced axis, wherever they are
 
     @classmethod
-    def of(cls, chunk: Any, axes: Shape, where: Any = None, weights: Any = None) -> "Piece":
-        """A chunk by itself. `where` and `weights` need only broadcast against it."""
+    def of(
+        cls, chunk: Any, axes: Shape, where: Any = None, weights: Any = None, labels: Any = None
+    ) -> "Piece":
+        """A chunk by itself. The others need only broadcast against it.
+
+        Labels vary only along the reduced axes, which become one: the first of them.
+        """
         hidden = None
         if not on_gpu(chunk):
             if np.ma.getmask(chunk) is not np.ma.nomask:
@@ -50,7 +56,33 @@ class Piece(NamedTuple):
             where = ~weights.mask if where is None else ~weights.mask & to_host(where)
         where, weights = (None if a is None else _beside(chunk, a) for a in (where, weights))
         extent = tuple(map(chunk.shape.__getitem__, axes))
-        return cls(chunk, axes, (0,) * len(axes), extent, where, hidden, weights)
+        piece = cls(chunk, axes, (0,) * len(axes), extent, where, hidden, weights)
+        return piece if labels is None else piece._labelled(labels)
+
+    @classmethod
+    def joined(cls, pieces: Sequence["Piece"]) -> "Piece":
+        """A copy of pieces of one `form`, one after another along the first reduced axis."""
+        first = pieces[0]
+        if len(pieces) == 1:
+            return first
+        names = "data", "where", "hidden", "weights", "labels"
+        joined = {
+            name: concatenated(arrays, 0 if name == "labels" else first.axes[0])
+            for name in names
+            if (arrays := [getattr(piece, name) for piece in pieces])[0] is not None
+        }
+        return first._replace(**joined)
+
+    @property
+    def form(self) -> tuple[Any, ...]:
+        """What must be the same for pieces to be joined."""
+        shape, axis = self.data.shape, self.axes[0]
+        kinds = map(type, (self.data, self.where, self.hidden, self.weights, self.labels))
+        return shape[:axis], shape[axis + 1 :], *kinds
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.data.itemsize
 
     @property
     def is_plain(self) -> bool:
@@ -88,6 +120,17 @@ class Piece(NamedTuple):
         """Whether an output's elements lie closer together than neighbouring outputs do."""
         return self.by_stride(range(self.data.ndim))[-1] in self.axes
 
+    def row_steps(self, slots: Any = None) -> tuple[int | None, ...]:
+        """For each kept axis, how far apart its outputs lie in a table.
+
+        With `slots`, the axis that counts groups has None: each group's rows start at its slot.
+        """
+        slotted = None if slots is None else self.axes[0] - 1
+        sizes = [1 if at == slotted else size for at, size in enumerate(self.output_shape)]
+        return tuple(
+            None if at == slotted else math.prod(sizes[at + 1 :]) for at in range(len(sizes))
+        )
+
     def by_stride(self, axes: Sequence[int]) -> list[int]:
         """The axes from slowest to fastest in memory. Repeated and single elements are slowest."""
         shape, strides = self.data.shape, self.data.strides
@@ -122,7 +165,9 @@ class Piece(NamedTuple):
             bounds = np.stack([starts + skipped, np.clip(sizes - skipped, 0, longest)], axis=1)
             groups = Groups(bounds, groups.members, longest)
             box = (*box[:axis], slice(None), *box[axis + 1 :])
-        return self.mapped(lambda array: array[box])._replace(origin=origin, groups=groups)
+        labels = None if self.labels is None else self.labels[box[self.axes[0]]]
+        cut = self.mapped(lambda array: array[box])
+        return cut._replace(origin=origin, groups=groups, labels=labels)
 
     def mapped(self, change: Callable[[Any], Any]) -> "Piece":
         """With the data, and each array of its shape, changed alike."""
@@ -150,6 +195,19 @@ class Piece(NamedTuple):
             return self.where
         return ~self.hidden if self.where is None else self.where & ~self.hidden
 
+    def _labelled(self, labels: Any) -> "Piece":
+        axes, first = self.axes, self.axes[0]
+        sizes = (1,) * (self.data.ndim - labels.ndim) + labels.shape
+        labels = broadcast(labels.reshape([sizes[axis] for axis in axes]), self.reduced_shape)
+        piece, length = self, (self.elements,)
+        if len(axes) > 1:
+            kept, shape = self.kept_axes, self.output_shape
+            order = *kept[:first], *axes, *kept[first:]
+            piece = self.mapped(
+                lambda array: array.transpose(order).reshape(shape[:first] + length + shape[first:])
+            )
+        return piece._replace(axes=(first,), origin=(0,), extent=length, labels=labels.reshape(-1))
+
 
 def _beside(data: Any, other: Any) -> Any:
     """`other` on the same device as the data, and of its shape."""
@@ -160,4 +218,4 @@ def _beside(data: Any, other: Any) -> Any:
         other = other.astype(other.dtype.newbyteorder())
     gpu = runtime.current()
     with gpu.device_of(data):
-        return gpu.broadcast(gpu.upload(other), data.shape)
+        return np.broadcast_to(gpu.upload(other), data.shape)

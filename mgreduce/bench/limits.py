@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mgreduce.backends import dispatch
+from mgreduce.aggregations.reduction import Reduce
 from mgreduce.backends.piece import Piece
+from mgreduce.backends.settings import Settings
 from mgreduce.bench import calls
 from mgreduce.bench.answers import check
 from mgreduce.bench.cases import CASES, Case
@@ -19,8 +20,8 @@ from mgreduce.bench.options import MIB, Options
 from mgreduce.bench.results import Suite
 from mgreduce.bench.rows import Row, figure
 from mgreduce.bench.timing import Call, Timing, time_calls
+from mgreduce.operators.request import Output, Request
 from mgreduce.options import STATS
-from mgreduce.reductions.request import Output, Request
 
 # The array, and with it CuPy and the CUDA context, is the user's and is there before the call.
 FIRST_CALL = """
@@ -124,8 +125,8 @@ def _partial_bytes(dtype: str, options: Options) -> tuple[float, Row]:
     """A variance's partial holds a mean's."""
     array = Dataset((512, -1), "normal", dtype, 4 * MIB, options.device).array
     request = Request(array.dtype, (Output("var", array.dtype),))
-    partial = dispatch.partial([Piece.of(array, (0,))], request, dispatch.Settings())
-    return partial.nbytes / array.shape[1], {}
+    state = Reduce(request, Settings()).state_of([Piece.of(array, (0,))])
+    return state.store.nbytes / array.shape[1], {}
 
 
 def _slower(case: Case, **bound: float) -> tuple[Limit, Measure]:

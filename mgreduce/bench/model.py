@@ -12,7 +12,7 @@ import numpy as np
 
 from mgreduce.bench.options import GIB
 from mgreduce.bench.rows import Row
-from mgreduce.graph.plan import FAN_IN
+from mgreduce.execute.plan import FAN_IN
 
 DEVICES = tuple(2**power for power in range(3, 11))  # 8 to 1,024
 LEAST_POINTS = 5

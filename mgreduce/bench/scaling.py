@@ -17,7 +17,7 @@ from mgreduce.bench.readings import Readings
 from mgreduce.bench.results import Suite
 from mgreduce.bench.rows import Row, comparison
 from mgreduce.bench.timing import Timing
-from mgreduce.graph.placement import BATCH
+from mgreduce.execute.placement import BATCH
 
 CHUNKS_EACH = 8  # for each worker, unless it is the chunks that vary
 REPEATS = 7

@@ -17,8 +17,8 @@ from mgreduce.bench.options import GIB, KIB, MIB, Options, in_bytes
 from mgreduce.bench.results import Suite
 from mgreduce.bench.rows import Row, comparison
 from mgreduce.bench.timing import ROUNDS, time_calls
+from mgreduce.operators.request import Output, Request
 from mgreduce.options import STRATEGIES
-from mgreduce.reductions.request import Output, Request
 
 # One whose blocks add with plain atomics, and two whose blocks take a lock: few of argmax's need
 # it, and all of a product's do.

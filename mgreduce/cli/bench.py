@@ -151,7 +151,6 @@ def _measured(
     """The run, and the name of each suite as it is added."""
     from mgreduce.bench import machine
     from mgreduce.bench.results import Run, Suite
-    from mgreduce.files.errors import require
 
     nbytes, on_cluster = _parse_size(size), bool(workers or scheduler)
     suites = list(dict.fromkeys(suites or [ON_A_CLUSTER[0] if on_cluster else SUITES[0]]))
@@ -159,8 +158,6 @@ def _measured(
     if local and (scheduler or (workers and local == suites)):
         flag = "--scheduler" if scheduler else "--workers"
         raise click.UsageError(f"{flag} is for scaling and cluster; {local[0]} uses no cluster.")
-    if "scaling" in suites:
-        require("scipy", "the scaling suite", "bench")
     with contextlib.ExitStack() as stack:
         client = None
         if scheduler:

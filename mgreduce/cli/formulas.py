@@ -10,7 +10,7 @@ from mgreduce.api import arguments
 from mgreduce.api.groups import by_groups
 from mgreduce.api.summary import describe
 from mgreduce.api.weighted import weighted_stats
-from mgreduce.backends.dispatch import Settings
+from mgreduce.backends.settings import Settings
 from mgreduce.cli.operands import Operands
 from mgreduce.cli.question import Question
 
@@ -59,23 +59,15 @@ def weighted(operands: Operands, stats: Sequence[str], question: Question) -> di
 def grouped(
     operands: Operands, stats: Sequence[str], question: Question, count: int
 ) -> dict[str, Any]:
-    """The operands have one reduced axis, and `count` groups take its place."""
-    assert operands.codes is not None
-    (axis,), groups = operands.axes, np.arange(count)
-    codes = operands.codes[
-        tuple(slice(None) if n == axis else 0 for n in range(operands.codes.ndim))
-    ]
-    how: dict[str, Any] = {
-        "axis": axis,
-        "groups": groups,
-        "ddof": question.ddof,
-        **question.settings,
-    }
+    """`count` groups take the place of the first reduced axis."""
+    how = {"skipna": True, "ddof": question.ddof, **question.settings}
 
     def together(array: da.Array, some: Sequence[str], weights: Any) -> dict[str, da.Array]:
         if not some:
             return {}
-        results, _ = by_groups(array, codes, some, weights=weights, skipna=True, **how)
+        results = by_groups(
+            array, operands.codes, some, operands.axes, count, weights=weights, **how
+        )
         return dict(zip(some, results, strict=True))
 
     array, weights = operands.values, operands.weights

@@ -1,24 +1,19 @@
-"""Finding the groups: one pass over the labels, which may be larger than memory."""
+"""The groups of `--by`, and what the user is told of them."""
 
 import dataclasses
-import functools
 import unicodedata
-from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 
-from mgreduce.backends.labels import codes_of, distinct
+from mgreduce.api.labels import coded, tally
+from mgreduce.backends.labels import codes_of
 from mgreduce.cli.connect import Session
 from mgreduce.files.chunking import Chunking
 from mgreduce.files.model import Variable
 from mgreduce.files.results import Coordinate
-from mgreduce.graph.plan import FAN_IN
 
 MOST_GROUPS = 10_000_000
-
-Tally = tuple[np.ndarray, np.ndarray]  # Distinct labels in order, and how often each occurs.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,20 +26,13 @@ class Groups:
     @classmethod
     def of(cls, labels: Variable, chunks: str | None, session: Session) -> "Groups":
         array = labels.array(Chunking(chunks))
-        parts = [dask.delayed(_tally)(block) for block in array.to_delayed().flat]
-        while len(parts) > 1:
-            some = (parts[at : at + FAN_IN] for at in range(0, len(parts), FAN_IN))
-            parts = [dask.delayed(_merge)(few) for few in some]
-        found, sizes = session.compute(parts[0], progress=True)
+        found, sizes = session.compute(tally(array, MOST_GROUPS), progress=True)
         if not len(found):
             raise ValueError(f"{labels.name}: every label is missing, so there are no groups")
-        _check_count(found)
         if labels.categories:
             order = np.argsort(codes_of(found, np.array(labels.categories, object)), kind="stable")
             found, sizes = found[order], sizes[order]
-        meta = np.zeros((0,) * array.ndim, np.min_scalar_type(len(found)))
-        codes = array.map_blocks(functools.partial(_codes, found, meta.dtype), meta=meta)
-        return cls(labels, found, sizes, codes)
+        return cls(labels, found, sizes, coded(array, found))
 
     @property
     def notes(self) -> list[str]:
@@ -73,26 +61,3 @@ def _near_twins(words: np.ndarray) -> tuple[str, str] | None:
         if seen.setdefault(loose, word) != word:
             return seen[loose], word
     return None
-
-
-def _tally(chunk: np.ndarray) -> Tally:
-    found = distinct(chunk.ravel())
-    return found, np.bincount(codes_of(chunk.ravel(), found), minlength=len(found))[: len(found)]
-
-
-def _merge(parts: list[Tally]) -> Tally:
-    labels, counts = (np.concatenate(each) for each in zip(*parts, strict=True))
-    found = distinct(labels)
-    _check_count(found)
-    sizes = np.zeros(len(found), np.int64)
-    np.add.at(sizes, codes_of(labels, found), counts)
-    return found, sizes
-
-
-def _check_count(found: np.ndarray) -> None:
-    if len(found) > MOST_GROUPS:
-        raise ValueError(f"--by makes more than the limit of {MOST_GROUPS:,} groups")
-
-
-def _codes(found: np.ndarray, dtype: Any, chunk: np.ndarray) -> np.ndarray:
-    return codes_of(chunk.ravel(), found).astype(dtype).reshape(chunk.shape)

@@ -13,7 +13,7 @@ from mgreduce.cli.messages import naming
 from mgreduce.cli.operands import Operands
 from mgreduce.cli.question import Binning, Question, Task
 from mgreduce.files.results import Histogram
-from mgreduce.reductions.edges import equal_edges, seen_as
+from mgreduce.operators.edges import equal_edges, seen_as
 
 DEFAULT_BINS = 20
 

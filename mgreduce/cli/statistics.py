@@ -69,7 +69,7 @@ class _Work:
         alike: dict[Any, list[int]] = defaultdict(list)
         for index, task in enumerate(tasks):
             if isinstance(build := task.variable.build, Stackable):
-                form = build.kind
+                form: Any = build.kind
             else:
                 operands[index] = self._operands(task)
                 array = operands[index].values
@@ -103,7 +103,7 @@ class _Work:
         if task.quantiles:
             operands = quantiles.arranged(operands, question, self.session, folder)
         if groups := self.groups.get(id(task.labels)):
-            operands, count = operands.along_one_axis(), len(groups.found)
+            count = len(groups.found)
             values = formulas.grouped(operands, task.needed, question, count)
         else:
             formula = formulas.weighted if task.weights else formulas.plain

@@ -15,7 +15,7 @@ _unregistered: list[tuple[Callable[..., Any], dict[str, bool]]] = []  # with Num
 @functools.cache
 def _source_digest() -> str:
     digest = hashlib.sha256()
-    for folder in ("exact", "reductions", "backends/cpu"):
+    for folder in ("exact", "operators", "backends/cpu"):
         for path in sorted((_PACKAGE / folder).glob("*.py")):
             source = path.read_bytes()
             if folder == "exact" or b"exact.compiled" in source:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from mgreduce.exact.grid import LIMBS, ORIGIN
 
 @dataclass(frozen=True, eq=False)
 class ExactSums:
-    """Stored as `accumulator` describes, so equal sums have equal bytes."""
+    """Stored as `accumulator` describes."""
 
     rows: np.ndarray
     pool: np.ndarray
@@ -53,10 +54,26 @@ class ExactSums:
         used = int(pool[0]) | int(pool[1]) << 32
         return ExactSums(self.rows, pool if used == pool.size else pool[:used].copy())
 
-    def take(self, indices: np.ndarray) -> "ExactSums":
+    def take(self, indices: np.ndarray, axis: int = 0) -> "ExactSums":
         taken = self.zeros(len(indices), self.rows.shape[1] - 1)
         places = np.arange(len(indices))
         return taken.filled(_copy(*self.arrays, indices, taken.rows, taken.pool, places))
+
+    def __getitem__(self, rows: Any) -> "ExactSums":
+        """These rows as they lie, with the whole pool. `take` makes them canonical."""
+        return ExactSums(self.rows[rows], self.pool)
+
+    def put(self, places: np.ndarray, new: "ExactSums") -> "ExactSums":
+        """With these rows overwritten in place. The pool may have room, and sums no longer used."""
+        if new.pool.size == accumulator.POOL_HEADER:
+            self.rows[places] = new.rows
+            return self
+        self.rows[places] = 0
+        pool = _copy(*new.arrays, np.arange(len(places)), self.rows, self.pool, places)
+        if pool is self.pool:
+            return self
+        kept = ExactSums(self.rows, pool).take(np.arange(len(self)))  # without the unused ones
+        return ExactSums(kept.rows, np.pad(kept.pool, (0, kept.pool.size + len(self))))
 
     def shifted(self, limbs: int) -> "ExactSums":
         """Times 2**(32 * limbs), which must leave every sum on the grid."""

@@ -7,8 +7,8 @@ import xarray as xr
 
 from mgreduce.api.custom import Reduction
 from mgreduce.api.summary import statistic_names
+from mgreduce.operators.dtypes import has_statistic
 from mgreduce.options import DEFAULT_STATS
-from mgreduce.reductions.dtypes import has_statistic
 from mgreduce.xarray import base, gaps
 from mgreduce.xarray.base import OPTIONS, Dims, Labelled
 from mgreduce.xarray.groups import GroupBy

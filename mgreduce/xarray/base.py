@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 import xarray as xr
 
-from mgreduce.reductions.dtypes import has_statistic, kind_of
+from mgreduce.operators.dtypes import has_statistic, kind_of
 from mgreduce.xarray import gaps
 
 Dims = Hashable | Iterable[Hashable] | EllipsisType | None

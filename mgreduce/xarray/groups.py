@@ -1,6 +1,5 @@
 """Statistics for each group of positions that have the same label."""
 
-import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -8,10 +7,12 @@ import numpy as np
 import xarray as xr
 
 from mgreduce.api import arguments
-from mgreduce.api.groups import groupby
+from mgreduce.api.groups import by_groups
+from mgreduce.api.inputs import as_array
 from mgreduce.api.inputs.lossless import EVERY_INTEGER, filled
 from mgreduce.api.labels import as_groups, as_labels, groups_of
-from mgreduce.reductions.dtypes import can_be_missing, has_statistic
+from mgreduce.api.weights import weights_for
+from mgreduce.operators.dtypes import can_be_missing, has_statistic
 from mgreduce.xarray import base, gaps, operands
 from mgreduce.xarray.base import Dims, Labelled
 from mgreduce.xarray.operands import Operand
@@ -116,11 +117,7 @@ class GroupBy(Statistics[Labelled]):
         variable = operands.broadcast(variable, by)
         order = self._order(variable, dims)
         own = [name for name in variable.dims if name in dims]
-        if len(own) > 1:
-            if weights is not None and base.axes_of(weights, own):
-                weights = _flat(weights, variable, own)
-            by, variable = _flat(by, variable, own), _flat(variable, variable, own)
-        axis = variable.dims.index(own[0])
+        axes = tuple(map(variable.dims.index, own))
         dtypes = [each.dtype for each in (variable, weights) if each is not None]
         skipped = stat != "count" and base.skips(skipna, *dtypes, stat=stat)
         widened = (
@@ -129,16 +126,24 @@ class GroupBy(Statistics[Labelled]):
         if widened:
             options["fill_value"] = np.nan
         data = gaps.for_skipna(variable.data, skipna)
-        options |= {"axis": axis, "groups": self._groups}
-        options["weights"] = None if weights is None else operands.beside(weights, variable)
-        names = [self._name if name == own[0] else name for name in variable.dims]
-        values = groupby(data, by.data, "nan" * skipped + stat, **options)[0]
+        data, labels = as_array(data), operands.beside(by, variable)
+        if weights is not None:
+            options["weights"] = weights_for(operands.beside(weights, variable), data, None)
+        names = [
+            self._name if name == own[0] else name for name in variable.dims if name not in own[1:]
+        ]
+
+        def reduced(stat: str) -> Any:
+            skipna = skipped or stat == "count"
+            return by_groups(data, labels, [stat], axes, self._groups, skipna=skipna, **options)[0]
+
+        values = reduced(stat)
         whole_sums = stat == "sum" and values.dtype.kind in "iu"
         found = gaps.result(names, filled(values, 0) if whole_sums else values)
         if widened and variable.dtype.itemsize == 8:
             found = xr.apply_ufunc(_unrounded, found, dask="parallelized", output_dtypes=[float])
         if (skipped or np.ma.isMaskedArray(data)) and min_count is not None:
-            counts = xr.Variable(names, groupby(data, by.data, "count", **options)[0])
+            counts = xr.Variable(names, reduced("count"))
             found = found.where(counts >= arguments.least_count(min_count))
         return found.transpose(*order)
 
@@ -161,16 +166,6 @@ def _unrounded(extremes: Any) -> Any:
             "leave groups= out, or convert the data to floats"
         )
     return extremes
-
-
-def _flat(variable: xr.Variable, like: xr.Variable, dims: list[Hashable]) -> xr.Variable:
-    """With `dims` as one last dimension, which takes the name of the first."""
-    whole = operands.broadcast(variable, like, dims).transpose(..., *dims)
-    left = whole.dims[: -len(dims)]
-    shape = (*whole.shape[: len(left)], math.prod(whole.shape[len(left) :]))
-    if whole.chunks is not None and not whole.size:  # Dask reshapes that only in one chunk.
-        whole = whole.chunk(-1)
-    return gaps.holding((*left, dims[0]), whole.data.reshape(shape))
 
 
 def _groups(given: Any, by: xr.Variable, original: xr.DataArray) -> np.ndarray:

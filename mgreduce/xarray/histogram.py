@@ -7,7 +7,7 @@ import xarray as xr
 
 from mgreduce.api.histogram import histogram_of
 from mgreduce.api.missing import count
-from mgreduce.reductions.dtypes import can_be_missing
+from mgreduce.operators.dtypes import can_be_missing
 from mgreduce.xarray import base, gaps, operands
 from mgreduce.xarray.base import Accessor, Labelled
 from mgreduce.xarray.operands import Operand

@@ -63,7 +63,7 @@ def _without_empty_chunks(labelled: Labelled) -> Labelled:
     for variable in variables:
         chunks = enumerate(variable.chunks or ())
         if filled := {at: tuple(filter(None, sizes)) or (0,) for at, sizes in chunks if 0 in sizes}:
-            from mgreduce.graph.align import rechunked
+            from mgreduce.execute.align import rechunked
 
             variable.data = rechunked(variable.data, filled)
     return labelled
@@ -123,7 +123,7 @@ def broadcast(
 
 
 def _chunked_like(variable: xr.Variable, other: xr.Variable) -> xr.Variable:
-    from mgreduce.graph.mapped import from_mapped, map_behind
+    from mgreduce.execute.mapped import from_mapped, map_behind
 
     chunks = {name: other.chunksizes.get(name, -1) for name in variable.dims}
     # Asking for `data` would load a file that xarray has opened.

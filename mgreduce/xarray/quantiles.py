@@ -7,7 +7,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from mgreduce.api.quantiles import find_quantiles
-from mgreduce.reductions.dtypes import has_statistic
+from mgreduce.operators.dtypes import has_statistic
 from mgreduce.xarray import base, gaps
 from mgreduce.xarray.base import Accessor, Dims, Labelled
 

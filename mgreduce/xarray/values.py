@@ -8,7 +8,7 @@ import xarray as xr
 from mgreduce.api.call import reduce_all
 from mgreduce.api.inputs import as_array
 from mgreduce.api.inputs.lossless import with_nan
-from mgreduce.reductions.dtypes import has_statistic
+from mgreduce.operators.dtypes import has_statistic
 from mgreduce.xarray.base import skips
 
 ARITHMETIC = ("sum", "prod", "mean", "var", "std")

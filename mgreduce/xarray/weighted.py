@@ -8,7 +8,7 @@ import xarray as xr
 from mgreduce.api import arguments
 from mgreduce.api.inputs.lossless import filled
 from mgreduce.api.weighted import sum_of_products, vector_norm, weighted_stats
-from mgreduce.backends.dispatch import Settings
+from mgreduce.backends.settings import Settings
 from mgreduce.xarray import base, gaps, operands
 from mgreduce.xarray.base import OPTIONS, Accessor, Dims, Labelled
 from mgreduce.xarray.operands import Operand

@@ -21,7 +21,7 @@ from tests.cluster.processes import run
 GIB = 2**30
 COLUMNS = {  # with a unit, and the values for a large kernel and a small one
     "ID": ("", "0", "1"),
-    "Kernel Name": ("", "reduce_wide", "finish_wide"),
+    "Kernel Name": ("", "reduce_one", "finish_one"),
     "Grid Size": ("", "(100, 1, 1)", "(1, 1, 1)"),
     "gpu__time_duration.sum": ("ns", "1,998,000", "2000"),
     "dram__bytes.sum.per_second": ("byte/s", "800000000000", "1000000"),
@@ -99,7 +99,7 @@ def test_json(ncu):
         "dram_peak_gb_per_second": 1000,
     }
     assert large == {
-        "name": "reduce_wide",
+        "name": "reduce_one",
         "microseconds": 1998,
         "dram_gb_per_second": 800,
         "dram_percent_of_peak": 80,
@@ -240,7 +240,7 @@ def test_only_the_second_call_is_profiled(emulator, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=SimpleNamespace(runtime=calls)))
     monkeypatch.setenv(profiled._VARIABLE, repr(("sum", (99,), "float32", "C", {})))
     profiled.main()
-    call = ["reduce_wide", "finish_wide", "deviceSynchronize"]
+    call = ["reduce_one", "finish_one", "deviceSynchronize"]
     assert emulator.log == [*call, "profilerStart", *call, "profilerStop"]
 
     monkeypatch.setenv(profiled._VARIABLE, repr(("sum", (9,), "float32", "C", {"axis": (0, 0)})))
@@ -256,7 +256,7 @@ def test_the_real_profiler():
         pytest.skip(result.stderr)
     assert result.exit_code == 0, result.stderr
     kernels = json.loads(result.stdout)["kernels"]
-    assert [each["name"] for each in kernels] == ["reduce_wide", "merge_wide", "finish_wide"]
+    assert [each["name"] for each in kernels] == ["reduce_one", "merge_one", "finish_one"]
     assert None not in kernels[0].values()
     assert 15 < kernels[0]["sectors_per_request"] < 17
     assert [each["coalescing"] for each in kernels[::2]] == ["coalesced", "too small to judge"]
@@ -283,7 +283,8 @@ def test_a_range_ends_on_an_error_and_needs_no_cupy(monkeypatch):
 
 LISTENED_TO = """
 import sys, types
-from mgreduce.backends import dispatch, nvtx
+from mgreduce.aggregations import reduction
+from mgreduce.backends import nvtx
 assert "cupy" not in sys.modules
 nvtx._bindings = lambda: types.SimpleNamespace(RangePush=print, RangePop=lambda: print("end"))
 import dask.array as da, mgreduce as mg

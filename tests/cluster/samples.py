@@ -7,8 +7,11 @@ import dask
 import dask.array as da
 import distributed
 import numpy as np
+from dask.core import flatten
+from dask.optimization import cull
+from dask.task_spec import Alias
 
-from mgreduce.graph import placement
+from mgreduce.execute import placement
 from tests.cluster.processes import PATIENCE
 
 
@@ -78,6 +81,13 @@ def holdings(client, x):
         for worker in workers:
             held.setdefault(worker, set()).add(key)
     return held
+
+
+def tasks(result):
+    """The keys of the tasks that computing a result would run."""
+    graph = dict(result.__dask_graph__())
+    needed = cull(graph, list(flatten(result.__dask_keys__())))[0]
+    return [key for key, task in needed.items() if not isinstance(task, distributed.Future | Alias)]
 
 
 def batches(result):

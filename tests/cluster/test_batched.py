@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import uuid
 from fractions import Fraction
 
 import dask
@@ -9,11 +10,12 @@ import dask.array as da
 import distributed
 import numpy as np
 import pytest
+from dask.base import unpack_collections
 
 import mgreduce as mg
-from mgreduce.graph import batched, placement
+from mgreduce.execute import placement, plan
 from tests.cluster.processes import run
-from tests.cluster.samples import SUM, VALUES, batches, holdings, lazy, spread, true_sum
+from tests.cluster.samples import SUM, VALUES, batches, holdings, lazy, spread, tasks, true_sum
 from tests.oracle import assert_same
 
 CUBE = VALUES.reshape(10, 20, 30)
@@ -29,7 +31,7 @@ def assert_equals_reference(function, x, values, **options):
     assert batches(result)
     reference = function(da.from_array(values, chunks=x.chunks, asarray=False), **options)
     assert not batches(reference)
-    assert (result.chunks, result.dtype) == (reference.chunks, reference.dtype)
+    assert (result.shape, result.dtype) == (reference.shape, reference.dtype)
     found, expected = result.compute(), reference.compute(scheduler="sync")
     assert_same(np.ma.filled(found, 0), np.ma.filled(expected, 0))
     assert_same(np.ma.getmaskarray(found), np.ma.getmaskarray(expected))
@@ -45,7 +47,7 @@ def test_one_task_for_each_worker(client):
     x = spread(client, lambda: lazy(300))
     total = mg.sum(x)
     assert len(batches(total)) == 2
-    assert len(total.__dask_graph__()) == 4
+    assert len(tasks(total)) == 3
     assert_same(total.compute(), SUM)
 
 
@@ -115,11 +117,79 @@ def test_an_array_assigned_to_gives_its_own_answer(client):
     assert_same(mg.sum(x).compute(), true_sum([2.0**80, *VALUES[1:]]))
 
 
-def test_cases_left_to_the_reference_plan(client, cube):
+def test_chunks_of_unknown_size(client):
     positive = spread(client, lambda: (x := lazy())[x > 0])
-    for result in (mg.sum(positive), mg.sum(cube, where=cube > 0)):
-        assert_same(result.compute(), true_sum(VALUES[VALUES > 0]))
-    assert not batches(mg.prod(cube))
+    assert len(batches(mg.sum(positive))) == 2
+    assert_same(mg.sum(positive).compute(), true_sum(VALUES[VALUES > 0]))
+    assert mg.argmin(positive).compute() == VALUES[VALUES > 0].argmin()
+
+
+MAPS = VALUES[:5120].reshape(256, 4, 5)
+AREA, MONTHS = np.abs(VALUES[:20]).reshape(4, 5), np.arange(256) // 3 % 12
+POSITIVES = mg.Reduction(identity=0, map=lambda x: int(x > 0), combine=lambda a, b: a + b)
+CALLS = {
+    "expression": lambda x: mg.sum(abs(x * x - 1).astype("f4")),
+    "where": lambda x: mg.sum(x, where=x > 0),
+    "host where": lambda x: mg.nanmean(x, 0, where=MAPS > -1e9),
+    "slice": lambda x: mg.sum(x[3:-9:2, ::-1, 1]),
+    "anomaly": lambda x: mg.std(x - mg.mean(x, 0), 0),
+    "dot": lambda x: mg.dot(x[:, 0, 0], x[:, 1, 1]),
+    "series": lambda x: mg.average(x, (1, 2), weights=AREA),
+    "positions": lambda x: mg.describe(x, 1, stats=("argmax", "sum"), keepdims=True),
+    "groups": lambda x: mg.groupby(x, MONTHS, "mean", axis=0, weights=x * x)[0],
+    "lazy labels": lambda x: mg.groupby(x, x[:, 0, 0] > 0, "max", axis=0, groups=[True])[0],
+    "histogram": lambda x: mg.histogram(x, 7, (-1, 1), weights=x),
+    "range": lambda x: mg.histogram(x + 1),
+    "median": lambda x: mg.median(-x),
+    "row medians": lambda x: mg.quantile(x, [0.1, 0.5], 2),
+    "scan": lambda x: mg.cumsum(x * 3, 0),
+    "flat scan": lambda x: mg.cummax(x),
+    "product": lambda x: mg.prod(np.sign(x), 0),
+    "custom": lambda x: POSITIVES(x, 0),
+}
+
+
+@pytest.fixture(scope="module")
+def maps(client):
+    return persisted(client, MAPS, (1, 4, 5))
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_every_family_takes_few_tasks(maps, name):
+    results, expected = (unpack_collections(CALLS[name](maps))[0], CALLS[name](MAPS))
+    expected = expected.values() if isinstance(expected, dict) else expected
+    assert len({key for result in results for key in tasks(result)}) <= 32
+    for result in results:
+        result.dask.validate()
+    expected = [expected] if len(results) == 1 else expected
+    for found, right in zip(dask.compute(*results), expected, strict=True):
+        assert_same(found, right)
+
+
+def test_a_users_function_runs_once_for_each_chunk(client, tmp_path):
+    def noted(chunk):
+        (tmp_path / uuid.uuid4().hex).touch()
+        return chunk
+
+    x = spread(client).map_blocks(noted, meta=VALUES[:0])
+    found = dask.compute(mg.sum(x * 2), mg.max(x, where=x > 0, initial=0), mg.cumsum(x), x.min())
+    assert_same(found[0], 2 * SUM)
+    assert len(list(tmp_path.iterdir())) == x.npartitions
+
+
+def test_steps_with_annotations_or_a_users_function_inside_are_left_to_dask(client):
+    x = spread(client)
+    with dask.annotate(retries=2):
+        annotated = x + 0
+    wrapped = da.core.elemwise(lambda chunk: chunk, x, dtype=float)
+    for derived in (annotated, wrapped):
+        assert not batches(mg.sum(derived))
+        assert_same(mg.sum(derived).compute(), SUM)
+
+
+def test_a_small_persisted_operand_does_not_draw_lazy_chunks_to_its_worker(client):
+    distributed.wait(factor := da.ones(1).persist())
+    assert not batches(mg.sum(lazy() * factor))
 
 
 def test_chunks_that_are_still_being_made(client, gate):
@@ -155,8 +225,8 @@ def test_no_chunk_moves_even_if_one_worker_has_them_all(client):
 def test_batches_are_capped_and_merged_by_a_tree(client, monkeypatch, axis, split_every):
     values = VALUES.reshape(600, 10)
     x = persisted(client, values, (10, 10))
-    monkeypatch.setitem(placement._budgets, client, dict.fromkeys(client.nthreads(), 2000))
-    monkeypatch.setattr(batched, "SMALL_PARTIAL_BYTES", 200)
+    monkeypatch.setitem(placement._budgets, client, dict.fromkeys(client.nthreads(), (2000, 2000)))
+    monkeypatch.setattr(plan, "SMALL_STATE_BYTES", 200)
     options = {"axis": axis, "split_every": split_every}
     assert max(len(task.dependencies) for task in batches(mg.sum(x, **options))) == 2
     assert_equals_reference(mg.sum, x, values, **options)
@@ -183,10 +253,10 @@ def test_a_task_refuses_another_version(client, cube, monkeypatch):
 def test_with_query_planning(client):
     program = (
         "import sys, distributed, mgreduce as mg, dask.array as da\n"
-        "from tests.cluster.samples import VALUES\n"
+        "from tests.cluster.samples import VALUES, tasks\n"
         "with distributed.Client(sys.argv[1], security=mg.credentials(sys.argv[1])):\n"
         "    distributed.wait(x := (da.from_array(VALUES, chunks=100) + 0).persist())\n"
-        "    print(len(mg.sum(x).__dask_graph__()) < 10, mg.sum(x).compute(), end=' ')\n"
+        "    print(len(tasks(mg.sum(x * 2))) < 10, mg.sum(x).compute(), end=' ')\n"
         "    print(mg.submit(mg.sum, x * 2).result())"
     )
     address = client.scheduler.address

@@ -148,7 +148,7 @@ def test_other_dtypes_are_refused_by_name(value):
 
 @pytest.mark.parametrize("layout", [*LAYOUTS, "masked"])
 def test_no_layout_is_copied_whole(layout, monkeypatch):
-    monkeypatch.setattr("mgreduce.api.call.core_count", lambda: 1)  # each thread has its scratch
+    monkeypatch.setattr("mgreduce.execute.run.core_count", lambda: 1)  # each thread has its scratch
     array = np.ones((64, 128, 256))
     array = np.ma.MaskedArray(array, False) if layout == "masked" else LAYOUTS[layout](array)
     mg.nanmean(array[:, :2], (0, 2))  # compiling allocates too

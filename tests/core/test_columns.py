@@ -23,7 +23,7 @@ def check_columns(array, stats, **options):
     request = request_for(array.dtype, stats, options.get("skipna", False))
     assert columns.as_matrix(Piece.of(array, (0,)), request) is not None
     by_rows = partial_of(np.asfortranarray(array), request)
-    assert partial_of(array, request).tobytes() == by_rows.tobytes()
+    assert partial_of(array, request).canonical() == by_rows.canonical()
     check(cpu, array, 0, stats=stats, dtype="f8", **options)
 
 

@@ -13,7 +13,7 @@ from tests.core.nvrtc import compile_source, installed
 from tests.core.test_partials import request_for
 from tests.samples import DTYPES, stats_of
 
-FILES = ["wide.cu", "narrow.cu"]
+FILES = ["one_output.cu", "many_outputs.cu"]
 
 # Testing for NaN is all that may be done with a float32 whose subnormals read as zero.
 HARMLESS = re.compile(r"(add|fma)\.rn\.ftz\.f32|setp\.(nan|num)\.ftz\.f32")
@@ -22,7 +22,7 @@ HARMLESS = re.compile(r"(add|fma)\.rn\.ftz\.f32|setp\.(nan|num)\.ftz\.f32")
 def assert_compiles(file, dtype, stats, target, general=False, misaligned=False, compiler=None):
     source = kernel_source(file, request_for(dtype, stats).operators, Variant(general, misaligned))
     ptx = assert_source_compiles(source, target, compiler)
-    assert f".entry reduce_{file.removesuffix('.cu')}" in ptx
+    assert ".entry reduce_" in ptx
 
 
 def assert_source_compiles(source, target, compiler=None):
@@ -58,10 +58,24 @@ def test_each_cuda_release(file, compiler):
     assert_compiles(file, np.float64, STATS, "compute_80", general=True, compiler=compiler)
 
 
-@pytest.mark.parametrize(("file", "dtype"), [("narrow.cu", "c8"), ("redo.cu", "c16")])
+@pytest.mark.parametrize(("file", "dtype"), [("many_outputs.cu", "c8"), ("redo.cu", "c16")])
 def test_the_largest_state_fits_in_shared_memory(file, dtype):
     """The limit is checked when machine code is built. Doubles add the table of scatter.cuh."""
     assert_compiles(file, dtype, STATS, "sm_75")
+
+
+@pytest.mark.parametrize(
+    ("file", "dtype", "stats"),
+    [
+        ("table.cu", "c8", STATS),
+        ("table.cu", "f4", ("min",)),
+        ("bin_sums.cu", "c8", ("sum",)),
+        ("scan/seeds.cu", "f4", ("sum",)),
+    ],
+)
+def test_the_kernels_of_tables(file, dtype, stats):
+    source = kernel_source(file, request_for(dtype, stats).operators, Variant(False, False))
+    assert ".entry" in assert_source_compiles(source, "compute_75")
 
 
 def test_the_kernels_number_things_as_python_does():

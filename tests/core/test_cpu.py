@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.api import call
 from mgreduce.backends import gpu_available
 from mgreduce.backends.cpu.threads import in_threads
 from mgreduce.exact import compiled
@@ -24,7 +23,7 @@ LARGE = np.tile(BLOCK, (512, 1))
 @pytest.mark.parametrize("threads", [1, 3, 16])
 @pytest.mark.parametrize("axis", [None, 0, 1])
 def test_any_thread_count(monkeypatch, threads, axis):
-    monkeypatch.setattr(call, "core_count", lambda: threads)
+    monkeypatch.setattr("mgreduce.execute.run.core_count", lambda: threads)
     found = mg.describe(LARGE, axis, stats=("mean", "std", "argmin"))
     for stat, values in found.items():
         right = exact(stat, BLOCK, axis)

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.api import repeats
-from mgreduce.backends import dispatch
-from mgreduce.backends.cuda import backend as gpu
-from mgreduce.backends.cuda import narrow, runtime, tuning, wide
-from mgreduce.backends.dispatch import Settings
+from mgreduce.aggregations.reduction import Reduce
+from mgreduce.backends.cuda import many_outputs, one_output, runtime, table, tuning, whole
+from mgreduce.backends.settings import Settings
+from mgreduce.execute import plan_cache
 from tests.conftest import Backend
 from tests.core.checks import check
 from tests.core.test_partials import pieces_of, request_for
@@ -26,23 +25,23 @@ def test_each_strategy_merges_in_its_own_way_and_never_waits(
     emulator, monkeypatch, strategy, merges
 ):
     monkeypatch.setattr(tuning, "FAN_IN", 2)
-    wide._launch.cache_clear()
+    one_output._launch.cache_clear()
     array = sample("f8", 7 * 4096 - 5)
     assert_same(emulated(mg.sum, array, strategy=strategy), exact("sum", array))
-    assert emulator.log == ["reduce_wide", *["merge_wide"] * merges, "finish_wide"]
-    wide._launch.cache_clear()
+    assert emulator.log == ["reduce_one", *["merge_one"] * merges, "finish_one"]
+    one_output._launch.cache_clear()
 
 
 @pytest.mark.parametrize("stat", ["sum", "var"])
 def test_atomic_blocks_in_several_waves(cuda, monkeypatch, stat):
-    def launch(operators, geometry, strategy, outputs, _):
-        found = plan(operators, geometry, strategy, outputs, 2)
+    def launch(operators, geometry, strategy, _):
+        found = plan(operators, geometry, strategy, 2)
         assert (found.blocks, found.steps_each) == (6, 2)
         return found
 
-    plan = wide._launch.__wrapped__
+    plan = one_output._launch.__wrapped__
     monkeypatch.setattr(tuning, "LEAST_STRETCH", 1)
-    monkeypatch.setattr(wide, "_launch", launch)
+    monkeypatch.setattr(one_output, "_launch", launch)
     array = sample("f4", 11 * 4096 - 5, "wide")
     assert_same(cuda(getattr(mg, stat), array, strategy="atomic"), exact(stat, array))
 
@@ -60,21 +59,22 @@ def test_blocks_with_equal_extremes_leave_the_first_index(cuda, dtype):
 @pytest.mark.parametrize("axes", [(0,), (0, 1)])
 def test_the_host_waits_only_after_the_last_chunk(emulator, axes):
     pieces = pieces_of(emulated.put(sample("f8", (60, 5))), [10, 20, 40], axes)
-    dispatch.partial(pieces, request_for("f8"), Settings())
-    assert emulator.log[-1] == "wait"
+    Reduce(request_for("f8"), Settings()).state_of(pieces)
+    assert [name for name in emulator.log if name != "carry_totals"][-1] == "wait"
     assert [name.split("_")[0] for name in emulator.log].count("reduce") == 4
     assert emulator.log.count("wait") == 1
 
 
 @pytest.mark.parametrize("dtype", [">f8", "f8"], ids=["from the host", "resident"])
 def test_a_long_total_is_carried_on_the_way(emulator, monkeypatch, dtype):
-    monkeypatch.setattr(gpu, "MOST_ELEMENTS", 100)
+    for module in (tuning, table):
+        monkeypatch.setattr(module, "MOST_ELEMENTS", 100)
     check(emulated, sample(dtype, (5, 50), "wide"))
-    assert emulator.log.count("wait") == 3
+    assert emulator.log.count("carry_totals") == 3
 
 
 def test_outputs_are_done_again_only_if_one_is_wild(emulator, monkeypatch):
-    monkeypatch.setattr(narrow, "MOST_OUTPUTS", 4)
+    monkeypatch.setattr(many_outputs, "MOST_REDONE", 4)
     array = sample("f8", (20, 300))
     check(emulated, array, 0)
     assert "reduce_redo" not in emulator.log
@@ -88,8 +88,8 @@ def test_outputs_are_done_again_only_if_one_is_wild(emulator, monkeypatch):
 @pytest.fixture
 def long_calls(monkeypatch):
     """Every array counts as one that keeps the GPU busy for long."""
-    monkeypatch.setattr(gpu, "LONG_BYTES", 0)
-    monkeypatch.setattr(repeats, "_known", {})
+    monkeypatch.setattr(whole, "LONG_BYTES", 0)
+    monkeypatch.setattr(plan_cache, "_known", {})
 
 
 @pytest.mark.parametrize(
@@ -99,8 +99,8 @@ def long_calls(monkeypatch):
 )
 @pytest.mark.parametrize("flavour", ["wide", "any bits"])
 def test_wild_outputs_are_redone(cuda, monkeypatch, flavour, shape, most_outputs, most_reported):
-    monkeypatch.setattr(narrow, "MOST_OUTPUTS", most_outputs)
-    monkeypatch.setattr(narrow, "MOST_REPORTED", most_reported)
+    monkeypatch.setattr(many_outputs, "MOST_REDONE", most_outputs)
+    monkeypatch.setattr(many_outputs, "MOST_REPORTED", most_reported)
     array = np.asfortranarray(sample("f8", shape, flavour))
     array[:, 0, 0] = sample("f8", len(array))
     check(cuda, array, 0)
@@ -114,7 +114,7 @@ def test_a_long_call_along_an_axis_needs_no_wait(cuda, request, flavour, stat):
     assert_same(cuda(getattr(mg, stat), array, 0), exact(stat, array, 0))
     if cuda.name == "emulator":
         redo = ["reduce_redo"] * (stat != "max")
-        assert request.getfixturevalue("emulator").log == ["reduce_narrow", *redo]
+        assert request.getfixturevalue("emulator").log == ["reduce_many", *redo]
 
 
 @pytest.mark.usefixtures("long_calls")
@@ -132,7 +132,7 @@ def test_a_long_call_waits_only_if_its_first_elements_are_missing(cuda, request,
     array[:missing] = np.nan
     assert_same(cuda(mg.nanmean, array), exact("mean", array[missing:]))
     if cuda.name == "emulator":
-        log = ["reduce_wide", "inbox", "reduce_wide", "finish_wide", *["wait"] * waits]
+        log = ["reduce_one", "inbox", "reduce_one", "finish_one", *["wait"] * waits]
         assert request.getfixturevalue("emulator").log == log
 
 

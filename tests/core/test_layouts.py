@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.api import repeats
+from mgreduce.aggregations import reduction
 from mgreduce.backends.cpu import backend as cpu
-from mgreduce.backends.cuda import backend as gpu
 from mgreduce.backends.cuda import views
+from mgreduce.execute import plan_cache
 from tests.core.checks import check
 from tests.oracle import assert_same, exact
 from tests.samples import sample, stats_of
@@ -72,7 +72,7 @@ def test_boxes_on_the_cpu(monkeypatch, layout):
     limits = {"COPIED_BYTES": 256, "IN_PLACE_BYTES": 512, "LEAST_COLUMNS": 4, "MOST_OUTPUTS": 8}
     for name, value in limits.items():
         monkeypatch.setattr(cpu, name, value)
-    monkeypatch.setattr(repeats, "_known", {})
+    monkeypatch.setattr(plan_cache, "_known", {})
     for flavour, axis in itertools.product(("few", "any bits"), AXES[:-1]):
         array = LAYOUTS[layout](sample("f8", (4, 7, 11), flavour))
         check(lambda function, *args, **options: function(*args, **options), array, axis)
@@ -80,8 +80,8 @@ def test_boxes_on_the_cpu(monkeypatch, layout):
 
 @pytest.mark.parametrize("layout", ["C", "Fortran", "reversed", "big-endian"])
 def test_host_arrays_stream_to_the_gpu(cuda, monkeypatch, layout):
-    monkeypatch.setattr(views, "CONVEYOR_BYTES", 9 * 64)
-    monkeypatch.setattr(gpu, "STREAMED_OUTPUTS", 16)
+    monkeypatch.setattr(views, "BUFFER_BYTES", 9 * 64)
+    monkeypatch.setattr(reduction, "STREAMED_OUTPUTS", 16)
 
     def from_host(function, array, *args, **options):
         found = function(array, *args, device="cuda", **options)

@@ -9,14 +9,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mgreduce.backends import dispatch
-from mgreduce.backends.dispatch import Settings
+from mgreduce.aggregations.reduction import Reduce
 from mgreduce.backends.piece import Piece
+from mgreduce.backends.settings import Settings
 from mgreduce.exact.grid import LIMBS, ORIGIN, SUM_DIGITS
 from mgreduce.exact.sums import ExactSums
-from mgreduce.reductions.dtypes import result_dtype
-from mgreduce.reductions.partial import Partial, merge_grid
-from mgreduce.reductions.request import Output, Request
+from mgreduce.operators.dtypes import result_dtype
+from mgreduce.operators.finalize import finalize
+from mgreduce.operators.partial import Partial
+from mgreduce.operators.request import Output, Request
 from tests.oracle import assert_same, rounded
 from tests.samples import DTYPES, FLAVOURS, sample, stats_of
 
@@ -28,7 +29,11 @@ def request_for(dtype, stats=None, skipna=False):
 
 
 def partial_of(array, request, axes=(0,), device="cpu"):
-    return dispatch.partial([Piece.of(array, axes)], request, Settings(device))
+    return partial_of_pieces([Piece.of(array, axes)], request, device)
+
+
+def partial_of_pieces(pieces, request, device="cpu"):
+    return Reduce(request, Settings(device)).state_of(pieces).store.on(None).partial()
 
 
 def pieces_of(array, cuts, axes=(0,)):
@@ -49,23 +54,13 @@ def pieces_of(array, cuts, axes=(0,)):
 )
 def test_merge_laws(dtype, flavour, cuts, seed, skipna):
     array, request = sample(dtype, (12, 3), flavour, seed), request_for(dtype, skipna=skipna)
-    a, b, c = (dispatch.partial([piece], request, Settings()) for piece in pieces_of(array, cuts))
+    a, b, c = (partial_of_pieces([piece], request) for piece in pieces_of(array, cuts))
     nothing = Partial.empty(request.operators, a.shape, a.extent)
     whole = partial_of(array, request)
 
-    assert a.merge(nothing).tobytes() == nothing.merge(a).tobytes() == a.tobytes()
-    assert a.merge(b).tobytes() == b.merge(a).tobytes()
-    assert a.merge(b).merge(c).tobytes() == a.merge(b.merge(c)).tobytes() == whole.tobytes()
-    assert a.merge(b).merge(c).seen == 12
-
-
-def test_a_grid_of_boxes_finds_its_own_positions():
-    array, request = sample("f8", (6, 9), "few"), request_for("f8")
-    grid = [
-        [partial_of(box, request, (0, 1)) for box in np.split(band, [0, 4], axis=1)]
-        for band in np.split(array, [1, 1])
-    ]
-    assert merge_grid(grid).tobytes() == partial_of(array, request, (0, 1)).tobytes()
+    assert a.merge(nothing).canonical() == nothing.merge(a).canonical() == a.canonical()
+    assert a.merge(b).canonical() == b.merge(a).canonical()
+    assert a.merge(b).merge(c).canonical() == a.merge(b.merge(c)).canonical() == whole.canonical()
 
 
 def far_apart(kind):
@@ -92,7 +87,7 @@ def test_sums_of_values_far_apart_keep_every_bit(cuda, dtype, kind):
     for stats, powers in ((["sum"], [1]), (["var"], [1, 2])):
         request = request_for(dtype, stats)
         found = partial_of(cuda.put(array), request, device="cuda")
-        assert found.tobytes() == partial_of(array, request).tobytes()
+        assert found.canonical() == partial_of(array, request).canonical()
         sums = [field.fraction(0) for field in found.states[-1][1:]]
         right = [sum(Fraction(x) ** power for x in part) for part in parts for power in powers]
         assert sorted(sums) == sorted(right)
@@ -119,22 +114,21 @@ def test_both_back_ends_give_the_same_bytes(cuda, dtype, axes):
         array = sample(dtype, (40, 5), flavour, seed)
         request = request_for(dtype, skipna=seed == 4)
         pieces = pieces_of(cuda.put(array), [7, 7, 30], axes)
-        found = dispatch.partial(pieces, request, Settings("cuda"))
-        assert found.tobytes() == partial_of(array, request, axes).tobytes(), flavour
-        assert found.seen == (40 if axes == (0,) else 200)
+        found = partial_of_pieces(pieces, request, "cuda")
+        assert found.canonical() == partial_of(array, request, axes).canonical(), flavour
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
 def test_an_ordinary_variance_takes_under_96_bytes_an_output(dtype):
     array = sample(dtype, (500, 1000), "any bits" if dtype == "i8" else "normal")
-    assert partial_of(array, request_for(dtype, ("mean", "var"))).nbytes <= 96 * 1000
+    assert len(partial_of(array, request_for(dtype, ("mean", "var"))).canonical()) <= 96 * 1000
 
 
 def test_a_wild_value_costs_only_its_own_output():
     array, request = sample("f8", (50, 1000)), request_for("f8", ("var",))
-    ordinary = partial_of(array, request).nbytes
+    ordinary = len(partial_of(array, request).canonical())
     array[3, 17] = 1e300
-    assert ordinary < partial_of(array, request).nbytes <= ordinary + 2 * 4 * LIMBS
+    assert ordinary < len(partial_of(array, request).canonical()) <= ordinary + 2 * 4 * LIMBS
 
 
 def test_windows_that_lie_far_apart_merge_exactly_and_shrink_again():
@@ -160,7 +154,7 @@ def test_a_partial_survives_the_network():
     buffers = []
     header = pickle.dumps(part, 5, buffer_callback=buffers.append)
     arrived = pickle.loads(header, buffers=[bytes(buffer) for buffer in buffers])
-    assert arrived.merge(arrived).tobytes() == part.merge(part).tobytes()
+    assert arrived.merge(arrived).canonical() == part.merge(part).canonical()
 
 
 @pytest.mark.parametrize("count", [3, 6, 2**31 + 1, 2**32 - 1, 2**32, 3 * 2**40])
@@ -172,5 +166,5 @@ def test_a_mean_next_to_a_tie(count):
             terms = np.array([2.0**53 * count, odd * count, count, nudge])
             partial = partial_of(terms, request)
             partial.states[0][0][:] = count
-            (mean,) = dispatch.finish(partial, request, like_gpu=False)
-            assert_same(mean, rounded(sum(map(Fraction, terms.tolist())) / count, "f8"))
+            (mean,), _ = finalize(partial, request, [None])
+            assert_same(mean[0], rounded(sum(map(Fraction, terms.tolist())) / count, "f8"))

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.api import call, repeats
+from mgreduce.api import call
+from mgreduce.execute import plan_cache
 from tests.conftest import Backend
 from tests.core.checks import check
 from tests.core.test_layouts import LAYOUTS
@@ -18,7 +19,7 @@ on_cpu = Backend("cpu")
 
 @pytest.fixture(autouse=True)
 def _nothing_remembered(monkeypatch):
-    monkeypatch.setattr(repeats, "_known", {})
+    monkeypatch.setattr(plan_cache, "_known", {})
 
 
 @pytest.mark.parametrize("dtype", ["f8", "i2", "c8", "m8[s]"])

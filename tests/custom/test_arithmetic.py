@@ -14,7 +14,7 @@ import pytest
 import mgreduce as mg
 from mgreduce.backends.cuda.layout import Variant
 from mgreduce.backends.cuda.source import kernel_source
-from mgreduce.reductions.tally import Count
+from mgreduce.operators.tally import Count
 from tests.core.nvrtc import compile_source
 from tests.oracle import assert_same
 
@@ -134,5 +134,5 @@ def test_nvrtc_has_every_operation():
     element = np.dtype("i8")
     for table, operands in ((OPERATORS + ON_FLOATS + INEXACT, FLOATS), (ON_INTEGERS, INTEGERS)):
         operators = Count(element), definition(table, operands, float)._operator(element)
-        source = kernel_source("wide.cu", operators, Variant(False, False))
+        source = kernel_source("one_output.cu", operators, Variant(False, False))
         assert compile_source(source, "compute_75")[1] == ""

@@ -11,8 +11,8 @@ import pytest
 import mgreduce as mg
 from mgreduce.backends.cuda.layout import Variant
 from mgreduce.backends.cuda.source import kernel_source
+from mgreduce.operators.tally import Count
 from mgreduce.options import STRATEGIES
-from mgreduce.reductions.tally import Count
 from tests.core.nvrtc import compile_source
 from tests.custom.samples import logsumexp, peaks, total, true_peaks
 from tests.oracle import assert_same
@@ -155,7 +155,9 @@ def test_equal_definitions_share_their_names_and_their_code():
     assert alike[0]._operator(x.dtype).loops is alike[1]._operator(x.dtype).loops
 
 
-@pytest.mark.parametrize(("file", "target"), [("wide.cu", "sm_90"), ("narrow.cu", "sm_75")])
+@pytest.mark.parametrize(
+    ("file", "target"), [("one_output.cu", "sm_90"), ("many_outputs.cu", "sm_75")]
+)
 def test_nvrtc_compiles_the_largest_state(file, target):
     largest = mg.Reduction(
         identity=(0.0,) * 32,

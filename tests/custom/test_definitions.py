@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.reductions.custom.code import python_function
+from mgreduce.operators.custom.code import python_function
 
 SCALE = 3
 FUNCTIONS = {"wave": math.sin, "both": [math.cos, lambda x: math.tan(x)]}

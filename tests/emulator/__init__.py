@@ -29,6 +29,9 @@ class EmulatedRuntime:
     def device_of(self, array):
         return contextlib.nullcontext()
 
+    def on_device(self, device):
+        return contextlib.nullcontext()
+
     def kernel(self, source, name):
         run = build.kernel(source, name, self.architecture)
 
@@ -69,11 +72,14 @@ class EmulatedRuntime:
         copy.memory[...] = array
         return copy
 
-    def broadcast(self, array, shape):
-        return EmulatedArray(np.broadcast_to(array.memory, shape))
+    def zeros(self, shape, dtype):
+        array = self.empty(shape, dtype)
+        array.memory[...] = 0
+        self.allocations.append(array.nbytes)
+        return array
 
-    def conveyor(self, size):
-        return EmulatedConveyor(self, size)
+    def pinned_buffer(self, size):
+        return EmulatedPinnedBuffer(self, size)
 
     def inbox(self, size):
         return EmulatedInbox(self, size)
@@ -92,7 +98,7 @@ class EmulatedInbox:
         return self.word
 
 
-class EmulatedConveyor:
+class EmulatedPinnedBuffer:
     def __init__(self, gpu, size):
         self.pinned, self.buffer = _poisoned(size), gpu.allocate(size)
 

@@ -7,7 +7,7 @@ import pytest
 
 from mgreduce.api.histogram import histogram_of
 from mgreduce.backends.bins import bins_of
-from mgreduce.reductions.edges import equal_edges, seen_as
+from mgreduce.operators.edges import equal_edges, seen_as
 from tests.histogram.support import assert_both, of_numpy, on
 from tests.samples import DTYPES, FLAVOURS, sample
 

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.api import histogram as api
 from mgreduce.backends import to_host
 from mgreduce.backends.cpu import histogram as cpu
 from mgreduce.backends.cuda import histogram, views
@@ -62,7 +61,7 @@ def test_layouts(backend, arrange):
 
 
 def test_many_boxes_on_several_threads(monkeypatch):
-    monkeypatch.setattr(api, "core_count", lambda: 3)
+    monkeypatch.setattr("mgreduce.execute.run.core_count", lambda: 3)
     monkeypatch.setattr(cpu, "COPIED_ELEMENTS", 1500)
     assert_both(mg.histogram(VALUES), of_numpy(VALUES))
     sums, edges = mg.histogram(VALUES, weights=WEIGHTS)
@@ -70,7 +69,7 @@ def test_many_boxes_on_several_threads(monkeypatch):
 
 
 def test_data_may_cross_between_host_and_gpu(cuda, monkeypatch):
-    monkeypatch.setattr(views, "CONVEYOR_BYTES", 30_000)
+    monkeypatch.setattr(views, "BUFFER_BYTES", 30_000)
     edges = np.arange(-2.0, 3)
     for values, device in (VALUES, "cuda"), (cuda.put(VALUES), "cpu"):
         sums, _ = mg.histogram(values, cuda.put(edges), weights=WEIGHTS, device=device)
@@ -81,7 +80,7 @@ def test_data_may_cross_between_host_and_gpu(cuda, monkeypatch):
 def test_the_grid_grows_before_a_counter_can_overflow(emulator, monkeypatch):
     grids = []
     monkeypatch.setattr(histogram, "kernel", lambda *_: (lambda grid, *_: grids.append(grid), 3))
-    vast = emulator.broadcast(emulator.upload(VALUES[:1]), (2**40,))
+    vast = np.broadcast_to(emulator.upload(VALUES[:1]), (2**40,))
     mg.histogram(vast, 4, (0, 1))
     assert grids == [(2**9,)]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.backends import histogram
+from mgreduce.aggregations import histogram
 from mgreduce.backends.cpu import histogram as cpu
 from tests.histogram.support import exact_densities, exact_sums, on
 from tests.oracle import assert_same

@@ -54,6 +54,22 @@ def test_describe_reads_each_chunk_once(axis):
         assert_same(found["std"], exact("std", VALUES, axis))
 
 
+def test_every_graph_is_valid():
+    array, labels = ARRAY + 1, np.arange(12) % 3
+    for result in (
+        mg.sum(array, where=array > 0),
+        *mg.describe(array, 0).values(),
+        mg.median(abs(array - mg.median(array))),
+        mg.median(array, 0),
+        mg.cumsum(array),
+        mg.cumsum(array, 1),
+        *mg.histogram(array, weights=array),
+        *mg.histogram(array, [0, 1]),
+        mg.groupby(array, labels, "std", axis=0, weights=labels)[0],
+    ):
+        result.dask.validate()
+
+
 def test_results_compose():
     anomaly = ARRAY - mg.mean(ARRAY, 0)
     right = VALUES - exact("mean", VALUES, 0)
@@ -171,7 +187,7 @@ def peak_bytes(action):
 
 
 def test_a_memory_mapped_file_is_not_copied(tmp_path, monkeypatch):
-    monkeypatch.setattr("mgreduce.api.call.core_count", lambda: 1)  # each thread has its scratch
+    monkeypatch.setattr("mgreduce.execute.run.core_count", lambda: 1)  # each thread has its scratch
     np.save(tmp_path / "ones.npy", np.ones((2048, 1024), "f4"))
     mapped = np.load(tmp_path / "ones.npy", mmap_mode="r")
     mg.sum(mapped[:2], where=da.ones(1024, dtype=bool))  # compiling allocates too

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.backends import dispatch
-from mgreduce.backends.dispatch import Settings
+from mgreduce.aggregations.reduction import Reduce
 from mgreduce.backends.piece import Piece
-from mgreduce.graph import thin
-from mgreduce.reductions.request import Output, Request
+from mgreduce.backends.settings import Settings
+from mgreduce.execute import rechunk
+from mgreduce.execute.coalesce import coalesced
+from mgreduce.operators.request import Output, Request
 from tests.core.checks import check
 from tests.oracle import assert_same, exact
 from tests.samples import sample
@@ -18,7 +19,7 @@ from tests.samples import sample
 
 @pytest.fixture
 def few_outputs_are_many(monkeypatch):
-    monkeypatch.setattr(thin, "MANY_OUTPUTS", 1)
+    monkeypatch.setattr(rechunk, "MANY_OUTPUTS", 1)
 
 
 def task_counts(result, prefix):
@@ -62,9 +63,10 @@ def test_thin_pieces_of_a_batch():
     request = Request(array.dtype, (Output("std", array.dtype),))
     boxes = np.s_[:1], np.s_[1:4, :, :2], np.s_[1:4, :, 2:], np.s_[4:]
     pieces = [Piece.of(array[box], (0, 2))._replace(extent=(9, 3)) for box in boxes]
-    total = dispatch.partial(pieces, request, Settings())
-    assert (total.seen, total.extent) == (27, (9, 3))
-    assert_same(dispatch.finish(total, request, like_gpu=False)[0], exact("std", array, (0, 2)))
+    joined = list(coalesced(pieces, 0, in_order=False))
+    assert [piece.elements for piece in joined] == [18, 6, 3]
+    (found,) = Reduce(request, Settings()).over(lambda: joined, False)
+    assert_same(found, exact("std", array, (0, 2)))
 
 
 @pytest.mark.gpu

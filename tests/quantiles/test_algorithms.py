@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.backends import quantiles as dispatch
+from mgreduce.aggregations import quantiles as dispatch
 from mgreduce.backends.cpu import quantiles as cpu
 from mgreduce.backends.cuda import quantiles as launch
 from mgreduce.backends.cuda import views
 from mgreduce.backends.cuda.layout import Variant
 from mgreduce.backends.piece import Piece
-from mgreduce.reductions.radix import Buckets
+from mgreduce.operators.radix import Buckets
 from tests.core.nvrtc import compile_source, installed
 from tests.oracle import assert_same
 from tests.quantiles.oracle import check
@@ -48,8 +48,8 @@ def test_layouts(backend, algorithm, size):
 def test_outputs_and_elements_are_taken_in_boxes(backend, algorithm, monkeypatch):
     for module, name in [
         (cpu, "COPIED_BYTES"),
-        (views, "CONVEYOR_BYTES"),
-        (launch, "CONVEYOR_BYTES"),
+        (views, "BUFFER_BYTES"),
+        (launch, "BUFFER_BYTES"),
     ]:
         monkeypatch.setattr(module, name, 400)
     monkeypatch.setattr(cpu, "SORTED_RESULTS", 10)
@@ -66,14 +66,14 @@ def test_both_back_ends_give_the_same_histogram(cuda, buckets, digit):
     rows = (np.bincount(row, minlength=2 * buckets << digit) for row in values)
     first, second = (row.reshape(-1, 1 << digit)[::2] for row in rows)
     on_cpu = cpu.count(Piece.of(values, (1,)), values.dtype, wanted, 2)
-    on_gpu = launch.count(Piece.of(cuda.put(values), (1,)), values.dtype, wanted)
-    for found in (on_cpu, on_gpu):
-        assert_same(found.bins, np.r_[first[:1], second])
-        assert (found.present.tolist(), found.seen) == ([5000, 5000], 5000)
+    counts = cuda.put(np.zeros(2 + on_cpu.bins.size, np.int64))
+    launch.count(Piece.of(cuda.put(values), (1,)), values.dtype, wanted, counts)
+    for found in (np.r_[on_cpu.present, on_cpu.bins.ravel()], counts.get()):
+        assert_same(found, np.r_[5000, 5000, first[0], second.ravel()])
 
 
 def test_a_whole_array_is_not_copied(monkeypatch):
-    monkeypatch.setattr("mgreduce.api.quantiles.core_count", lambda: 2)
+    monkeypatch.setattr("mgreduce.execute.run.core_count", lambda: 2)
     values = np.random.default_rng(0).permutation(1 << 22).astype("f8").reshape(1024, -1)
     for array in (values, values.astype(">f8").T):
         mg.median(array[:80])  # compiles

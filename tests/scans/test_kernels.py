@@ -9,8 +9,8 @@ import mgreduce as mg
 from mgreduce.backends.cuda import scan
 from mgreduce.backends.cuda.layout import Variant
 from mgreduce.backends.cuda.source import source_of
-from mgreduce.reductions.request import Output, Request
-from mgreduce.reductions.scan import rounds
+from mgreduce.operators.request import Output, Request
+from mgreduce.operators.scan import rounds
 from tests.core.nvrtc import compile_source, installed
 from tests.core.test_compilation import HARMLESS
 from tests.emulator import EmulatedArray

@@ -117,6 +117,14 @@ def test_no_scan_waits_for_another():
     assert max(depths.values()) <= 3 + 300 // 8
 
 
+def test_very_many_small_chunks_share_their_carries():
+    """Dask's ordering takes time and memory with the square of their number."""
+    sums = mg.cumsum(da.ones(4000, chunks=2))
+    assert sums.chunks == ((2,) * 2000,)
+    assert sum(key[0].startswith("mgreduce-carry") for key in sums.dask) <= 512 // 8
+    assert_same(sums[-9:].compute(), np.arange(3992.0, 4001))
+
+
 def test_few_chunks_are_held_at_a_time():
     held = []
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.backends import scan
+from mgreduce.aggregations import scan
 from tests.oracle import assert_same
 from tests.samples import FLAVOURS, sample
 from tests.scans.support import check
@@ -181,7 +181,7 @@ def test_host_data_goes_on_from_box_to_box(backend, monkeypatch, stat, element, 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_threads(monkeypatch, threads):
     monkeypatch.setattr(scan, "CPU_BOX", 100)
-    monkeypatch.setattr("mgreduce.api.scans.core_count", lambda: threads)
+    monkeypatch.setattr("mgreduce.execute.run.core_count", lambda: threads)
     for axis in (None, 0, 1):
         check(lambda f, *a, **k: f(*a, **k), "sum", sample("f8", (150, 11), "wide"), axis)
 

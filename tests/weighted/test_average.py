@@ -11,7 +11,7 @@ import pytest
 import mgreduce as mg
 from mgreduce.api.weighted import vector_norm
 from mgreduce.backends import to_host
-from mgreduce.backends.dispatch import Settings
+from mgreduce.backends.settings import Settings
 from tests.oracle import assert_same
 from tests.samples import FLAVOURS, sample
 from tests.weighted import oracle
@@ -53,7 +53,7 @@ def test_weights_in_any_layout(backend):
 
 
 def test_host_data_streams_with_its_weights(cuda, monkeypatch):
-    monkeypatch.setattr("mgreduce.backends.cuda.views.CONVEYOR_BYTES", 4000)
+    monkeypatch.setattr("mgreduce.backends.cuda.views.BUFFER_BYTES", 4000)
     a, w = sample("f8", (50, 21)), sample("f8", (50, 1), seed=1)
     for axis, axes in ((None, (0, 1)), (0, (0,))):
         found = mg.average(a, axis, w, device="cuda")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.backends.arrays import on_gpu
+from mgreduce.backends.arrays import is_lazy, on_gpu
 
 _DLPACK_CUDA = (2, 13)  # kDLCUDA and kDLCUDAManaged
 
@@ -25,11 +25,6 @@ def has(value: Any, *names: str) -> bool:
 def type_name(value: Any) -> str:
     kind = type(value)
     return f"{kind.__module__.partition('.')[0]}.{kind.__name__}".removeprefix("builtins.")
-
-
-def is_lazy(array: Any) -> bool:
-    module = sys.modules.get("dask.array")
-    return module is not None and isinstance(array, module.Array)
 
 
 def is_masked(array: Any) -> bool:

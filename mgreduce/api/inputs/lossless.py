@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mgreduce.api.inputs.kinds import is_lazy, is_masked
-from mgreduce.reductions.dtypes import can_be_missing, missing_value
+from mgreduce.operators.dtypes import can_be_missing, missing_value
 
 EVERY_INTEGER = 2**53  # float64 holds all up to here
 

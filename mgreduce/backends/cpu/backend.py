@@ -1,10 +1,8 @@
 """Pieces to a partial on the CPU."""
 
-import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,17 +20,17 @@ from mgreduce.backends.cpu.peel import BLOCK
 from mgreduce.backends.cpu.rows import Rows, as_rows, is_ready, row_reader, working_dtype
 from mgreduce.backends.cpu.threads import in_threads
 from mgreduce.backends.piece import Box, Piece
-from mgreduce.reductions.custom.operator import Custom
-from mgreduce.reductions.dtypes import parts_of
-from mgreduce.reductions.extremes import ArgExtremes, Extremes
-from mgreduce.reductions.moments import Moments, Sums
-from mgreduce.reductions.norms import AbsoluteSums, Largest, Length
-from mgreduce.reductions.operator import Operator, State
-from mgreduce.reductions.partial import Partial, assemble, merge_all
-from mgreduce.reductions.product import Product
-from mgreduce.reductions.request import Request
-from mgreduce.reductions.tally import Count, Nonzero
-from mgreduce.reductions.weighted import Weighted
+from mgreduce.operators.custom.operator import Custom
+from mgreduce.operators.dtypes import parts_of
+from mgreduce.operators.extremes import ArgExtremes, Extremes
+from mgreduce.operators.moments import Moments, Sums
+from mgreduce.operators.norms import AbsoluteSums, Largest, Length
+from mgreduce.operators.operator import Operator, State
+from mgreduce.operators.partial import Partial, assemble, merge_all
+from mgreduce.operators.product import Product
+from mgreduce.operators.request import Output, Request
+from mgreduce.operators.tally import Count, Nonzero
+from mgreduce.operators.weighted import Weighted
 
 LOOPS: dict[type[Operator], Callable[[Any, Rows], State]] = {
     Count: tally.count,
@@ -60,31 +58,36 @@ MOST_OUTPUTS = 4096
 LEAST_COLUMNS = 512  # adjacent outputs taken together, so that whole cache lines and pages are used
 LEFT_COLUMNS = 128  # copied at a time, of those that `columns` leaves
 BOXES_IN_A_JOB = 8
-THIN_ELEMENTS = 16  # for each output
+
+T = TypeVar("T")
 
 
-def output_limit(piece: Piece, request: Request, threads: int) -> int:
-    """How many outputs to take at a time."""
+def by_output_boxes(
+    piece: Piece, request: Request, threads: int, use: Callable[[Box, Partial], T]
+) -> list[T]:
+    """Make the partial of each box of outputs, and collect what `use` makes of it."""
     fitting = _box_elements(piece, request, threads) // max(piece.elements, 1)
-    return min(max(fitting, 1 if piece.reduces_fastest_axis else LEAST_COLUMNS), MOST_OUTPUTS)
+    limit = min(max(fitting, 1 if piece.reduces_fastest_axis else LEAST_COLUMNS), MOST_OUTPUTS)
+    boxes = list(piece.boxes(piece.kept_axes, limit))
+    outer = threads if len(boxes) >= threads else 1
+
+    def one(box: Box) -> T:
+        part = partial(piece.cut(box), request, threads, share=outer == 1)
+        return use(tuple(box[axis] for axis in piece.kept_axes), part)
+
+    return in_threads(one, boxes, outer)
 
 
-def partial(pieces: Sequence[Piece], request: Request, threads: int, *, share: bool) -> Partial:
+def partial(piece: Piece, request: Request, threads: int = 1, *, share: bool = False) -> Partial:
     """`threads` are at work in all; with `share`, they are all this call's to use."""
-    if len(pieces) > 1 and not request.indexed and all(map(_is_thin, pieces)):
-        parts = (partial([piece], request, threads, share=share) for piece in _joined(pieces))
-        return replace(functools.reduce(Partial.merge, parts), extent=pieces[0].extent)
-    boxes = [(piece, box) for piece in pieces for box in _boxes(piece, request, threads, share)]
-    if len(boxes) == 1:
-        return _box_partial(*boxes[0], request)
+    if not piece.data.size:
+        return Partial.empty(request.operators, piece.output_shape, piece.extent)
+    boxes = _boxes(piece, request, threads, share)
 
-    def fold(job: Sequence[tuple[Piece, Box]]) -> Partial:
-        total = _box_partial(*job[0], request)
-        for piece, box in job[1:]:
-            total = total.merge(_box_partial(piece, box, request))
-        return total
+    def fold(job: Sequence[Box]) -> Partial:
+        return merge_all(_box_partial(piece, box, request) for box in job)
 
-    if not share or threads == 1:
+    if not share or threads == 1 or len(boxes) == 1:
         return fold(boxes)
     # Rounds keep the waiting partials few, and let Ctrl-C through.
     totals: list[Partial] = []
@@ -108,25 +111,22 @@ def is_small(piece: Piece, request: Request) -> bool:
 def prepare(piece: Piece, request: Request) -> Callable[[np.ndarray], Partial]:
     """`partial` for a small piece, as a function of its data or of any array laid out alike."""
     read, operators = row_reader(piece, request.skipna, request.indexed), request.operators
-    form = piece.output_shape, piece.extent, piece.elements
+    form = piece.output_shape, piece.extent
     return lambda data: Partial(operators, _states(operators, read(data)), *form)
 
 
-def _is_thin(piece: Piece) -> bool:
-    """Whether a copy would cost less than a partial of its own."""
-    return piece.is_plain and piece.elements <= THIN_ELEMENTS
+def initial_partials(request: Request) -> list[Partial | None]:
+    """Each `initial` as one element's partial. States are laid out alike for every real dtype."""
+    return [None if each.initial is None else _initial(each, request) for each in request.outputs]
 
 
-def _joined(pieces: Sequence[Piece]) -> Iterator[Piece]:
-    """One copy at a time, with the elements in no particular order."""
-    step = max(1, COPIED_BYTES // max(piece.data.nbytes for piece in pieces))
-    for start in range(0, len(pieces), step):
-        stacks = [
-            piece.data.transpose(*piece.axes, *piece.kept_axes).reshape(-1, *piece.output_shape)
-            for piece in pieces[start : start + step]
-        ]
-        data = np.concatenate(stacks)
-        yield Piece(data, (0,), (0,), data.shape[:1])
+def _initial(output: Output, request: Request) -> Partial:
+    compares = output.stat in ("min", "max")
+    alone = Request(output.initial.dtype, request.outputs, skipna=request.skipna and compares)
+    seed = partial(Piece.of(np.array([output.initial]), (0,)), alone)
+    if output.stat in ("sum", "prod"):
+        seed.states[0][0][:] = 0  # min_count does not count it
+    return seed
 
 
 def _copied_elements(piece: Piece, threads: int) -> int:
@@ -168,7 +168,7 @@ def _box_partial(piece: Piece, box: Box, request: Request) -> Partial:
     if matrix is None:
         return _by_rows(piece, request).placed(piece.origin, piece.extent)
     states, left = columns.column_states(matrix, request)
-    most = Partial(request.operators, states, piece.output_shape, piece.extent, piece.elements)
+    most = Partial(request.operators, states, piece.output_shape, piece.extent)
     parts = [(np.arange(matrix.shape[1]), most)]
     for start in range(0, len(left), LEFT_COLUMNS):
         some = left[start : start + LEFT_COLUMNS]
@@ -179,7 +179,7 @@ def _box_partial(piece: Piece, box: Box, request: Request) -> Partial:
 def _by_rows(piece: Piece, request: Request) -> Partial:
     rows, operators = as_rows(piece, request.skipna, request.indexed), request.operators
     states = _states(operators, rows)
-    return Partial(operators, states, piece.output_shape, piece.reduced_shape, piece.elements)
+    return Partial(operators, states, piece.output_shape, piece.reduced_shape)
 
 
 def _states(operators: tuple[Operator, ...], rows: Rows) -> tuple[State, ...]:

@@ -25,9 +25,9 @@ from mgreduce.exact.accumulator import deposit, new_accumulator, store
 from mgreduce.exact.compiled import borrowing, compiled, fma, inner
 from mgreduce.exact.grid import DIGIT, SQUARE_DIGITS, SUM_DIGITS
 from mgreduce.exact.sums import ExactSums
-from mgreduce.reductions.moments import HAS_NAN, Moments, Stored, Sums
-from mgreduce.reductions.operator import State
-from mgreduce.reductions.request import Request
+from mgreduce.operators.moments import HAS_NAN, Moments, Stored, Sums
+from mgreduce.operators.operator import State
+from mgreduce.operators.request import Request
 
 LEAST_WIDTH = 64
 

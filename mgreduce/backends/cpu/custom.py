@@ -3,8 +3,8 @@
 import numpy as np
 
 from mgreduce.backends.cpu.rows import Rows
-from mgreduce.reductions.custom.operator import Custom
-from mgreduce.reductions.operator import State
+from mgreduce.operators.custom.operator import Custom
+from mgreduce.operators.operator import State
 
 
 def fold(operator: Custom, rows: Rows) -> State:

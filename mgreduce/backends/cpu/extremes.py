@@ -7,9 +7,9 @@ import numpy as np
 
 from mgreduce.backends.cpu.rows import Rows
 from mgreduce.exact.compiled import compiled, inner
-from mgreduce.reductions.dtypes import kind_of
-from mgreduce.reductions.extremes import Extremes
-from mgreduce.reductions.operator import State
+from mgreduce.operators.dtypes import kind_of
+from mgreduce.operators.extremes import Extremes
+from mgreduce.operators.operator import State
 
 BLOCK = 2048
 

@@ -15,9 +15,9 @@ from mgreduce.backends.piece import Box, Piece
 from mgreduce.exact.compiled import compiled, inner
 from mgreduce.exact.formats import FLOAT, SIGNED, TIME, UNSIGNED
 from mgreduce.exact.grid import DIGIT
-from mgreduce.reductions.dtypes import NOT_A_TIME, kind_of
-from mgreduce.reductions.histogram import Window
-from mgreduce.reductions.moments import HAS_MINUS_INFINITY, HAS_NAN, HAS_PLUS_INFINITY
+from mgreduce.operators.dtypes import NOT_A_TIME, kind_of
+from mgreduce.operators.histogram import Window
+from mgreduce.operators.moments import HAS_MINUS_INFINITY, HAS_NAN, HAS_PLUS_INFINITY
 
 SCRATCH_BYTES = 256 << 20  # for the tables of all threads
 COPIED_ELEMENTS = 1 << 17

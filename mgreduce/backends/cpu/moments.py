@@ -11,15 +11,15 @@ from mgreduce.exact.compiled import borrowing, compiled
 from mgreduce.exact.formats import UNSIGNED_OF
 from mgreduce.exact.grid import DIGIT
 from mgreduce.exact.sums import ExactSums
-from mgreduce.reductions.dtypes import NOT_A_TIME
-from mgreduce.reductions.moments import (
+from mgreduce.operators.dtypes import NOT_A_TIME
+from mgreduce.operators.moments import (
     HAS_MINUS_INFINITY,
     HAS_NAN,
     HAS_PLUS_INFINITY,
     Stored,
     Sums,
 )
-from mgreduce.reductions.operator import State
+from mgreduce.operators.operator import State
 
 _LOW, _HALF = np.uint64(DIGIT), np.uint64(32)
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from mgreduce.backends.cpu.moments import moments
 from mgreduce.backends.cpu.rows import Rows, read_only
-from mgreduce.reductions.norms import AbsoluteSums, Largest
-from mgreduce.reductions.operator import State
+from mgreduce.operators.norms import AbsoluteSums, Largest
+from mgreduce.operators.operator import State
 
 
 def absolute_sums(operator: AbsoluteSums, rows: Rows) -> State:

@@ -8,8 +8,8 @@ from mgreduce.backends.cpu.rows import Rows
 from mgreduce.exact import pair
 from mgreduce.exact.compiled import borrowing, compiled, inner
 from mgreduce.exact.grid import DIGIT
-from mgreduce.reductions.operator import State
-from mgreduce.reductions.product import (
+from mgreduce.operators.operator import State
+from mgreduce.operators.product import (
     INFINITE,
     NO_FACTORS,
     STARTED,

@@ -1,5 +1,6 @@
 """Quantiles on the CPU: short outputs are sorted, a box at a time, and long ones are counted."""
 
+import functools
 import math
 import threading
 from typing import Any
@@ -12,10 +13,9 @@ from mgreduce.backends.cpu.rows import as_rows, is_ready
 from mgreduce.backends.cpu.threads import in_threads
 from mgreduce.backends.piece import Box, Piece
 from mgreduce.exact.compiled import bit_length, compiled, inner
-from mgreduce.reductions import radix
-from mgreduce.reductions.keys import Keys, carrier, keys_of
-from mgreduce.reductions.quantiles import Found, Quantiles
-from mgreduce.reductions.radix import Buckets, Histogram
+from mgreduce.operators.keys import Keys, carrier, keys_of
+from mgreduce.operators.quantiles import Found, Quantiles
+from mgreduce.operators.radix import Buckets, DigitCounts
 
 SORTED_ELEMENTS = 1 << 18  # in a box
 SORTED_RESULTS = 1 << 14  # likewise; each has a dozen temporary words
@@ -44,24 +44,29 @@ def select(piece: Piece, quantiles: Quantiles) -> Found:
     return quantiles.finish(chosen, weights, counts, _present(values, keep))
 
 
-def count(piece: Piece, element: np.dtype, buckets: Buckets, threads: int) -> Histogram:
+def count(piece: Piece, element: np.dtype, buckets: Buckets, threads: int) -> DigitCounts:
     places = np.arange(math.prod(piece.output_shape)).reshape(piece.output_shape)
     in_place = piece.is_plain and is_ready(_as_carried(piece), False)
     limit = (IN_PLACE_BYTES if in_place else COPIED_BYTES) // max(element.itemsize, 4)
-    by_thread: dict[int, Histogram] = {}
+    shape = len(buckets.starts), 1 << buckets.digit
+    by_thread: dict[int, DigitCounts] = {}
 
     def add(box: Box) -> None:
         thread = threading.get_ident()
         if thread not in by_thread:
-            by_thread[thread] = Histogram.empty(buckets, places.shape, 0)
-        bins, present, _ = by_thread[thread]
+            by_thread[thread] = DigitCounts(
+                np.zeros(shape, np.int64), np.zeros(places.size, np.int64)
+            )
+        bins, present = by_thread[thread]
         outputs = np.ravel(places[tuple(box[axis] for axis in piece.kept_axes)])
         values, keep = _rows(piece.cut(box))
         _count_digits(values, keep, keys_of(element), outputs, *buckets, bins)
-        present.flat[outputs] += _present(values, keep)
+        present[outputs] += _present(values, keep)
 
     in_threads(add, list(piece.boxes(tuple(range(piece.data.ndim)), limit)), threads)
-    return radix.merged(*by_thread.values())._replace(seen=piece.elements)
+    return DigitCounts(
+        *(functools.reduce(np.add, each) for each in zip(*by_thread.values(), strict=True))
+    )
 
 
 def _as_carried(piece: Piece) -> Piece:

@@ -9,7 +9,7 @@ import numpy as np
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.piece import Piece
 from mgreduce.exact.compiled import compiled
-from mgreduce.reductions.dtypes import NOT_A_TIME, kind_of
+from mgreduce.operators.dtypes import NOT_A_TIME, kind_of
 
 
 class Rows(NamedTuple):

@@ -10,10 +10,10 @@ from mgreduce.backends.cpu.scan_arrays import filled, ready
 from mgreduce.backends.cpu.scan_floats import running_sums
 from mgreduce.exact.compiled import compiled, inner
 from mgreduce.exact.status import UNFIT
-from mgreduce.reductions.dtypes import NOT_A_TIME
-from mgreduce.reductions.partial import Partial
-from mgreduce.reductions.request import Request
-from mgreduce.reductions.scan import last_results, neutral, rounds
+from mgreduce.operators.dtypes import NOT_A_TIME
+from mgreduce.operators.partial import Partial
+from mgreduce.operators.request import Request
+from mgreduce.operators.scan import last_results, neutral, rounds
 
 _INT64 = np.dtype(np.int64)
 

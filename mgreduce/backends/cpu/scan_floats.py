@@ -17,15 +17,15 @@ from mgreduce.exact.grid import LIMBS, SUM_DIGITS
 from mgreduce.exact.pair import two_sum
 from mgreduce.exact.rounding import round_big
 from mgreduce.exact.sums import ExactSums
-from mgreduce.reductions.moments import (
+from mgreduce.operators.moments import (
     HAS_MINUS_INFINITY,
     HAS_NAN,
     HAS_PLUS_INFINITY,
     Stored,
     not_finite,
 )
-from mgreduce.reductions.partial import Partial
-from mgreduce.reductions.scan import estimates
+from mgreduce.operators.partial import Partial
+from mgreduce.operators.scan import estimates
 
 BLOCK = 512
 SHORTEST_ROW = 32  # that is worth taking in blocks

@@ -4,7 +4,7 @@ import numpy as np
 
 from mgreduce.backends.cpu.rows import Rows
 from mgreduce.exact.compiled import compiled
-from mgreduce.reductions.operator import Operator, State
+from mgreduce.operators.operator import Operator, State
 
 
 def count(_: Operator, rows: Rows) -> State:

@@ -16,8 +16,8 @@ from mgreduce.backends.cpu.rows import Rows, read_only
 from mgreduce.exact.compiled import compiled, fma
 from mgreduce.exact.grid import NEAR, ORDINARY, ORIGIN
 from mgreduce.exact.sums import ExactSums
-from mgreduce.reductions.operator import State
-from mgreduce.reductions.weighted import OF_WEIGHTS, Weighted
+from mgreduce.operators.operator import State
+from mgreduce.operators.weighted import OF_WEIGHTS, Weighted
 
 # Exponents taken at a time. A multiple of a limb's 32 bits, and a divisor of NEAR.
 BAND = 512

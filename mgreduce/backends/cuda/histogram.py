@@ -13,11 +13,13 @@ from mgreduce.backends.cuda.layout import Variant, layout_of
 from mgreduce.backends.cuda.outputs import by_value
 from mgreduce.backends.cuda.runtime import Runtime
 from mgreduce.backends.cuda.source import source_of
+from mgreduce.backends.cuda.table import GpuTable
 from mgreduce.backends.cuda.tuning import BLOCK, TILE, WARP, power_below
 from mgreduce.backends.cuda.views import View, views
 from mgreduce.backends.piece import Piece
-from mgreduce.reductions.histogram import Window
-from mgreduce.reductions.request import Request
+from mgreduce.operators.dtypes import parts_of
+from mgreduce.operators.histogram import Window
+from mgreduce.operators.request import Request
 
 # Elements for each block, with room for one more step within its 32-bit counters.
 MOST_IN_A_BLOCK = 1 << 31
@@ -36,52 +38,30 @@ TIERS = Shared(1024, 264 * WARP), Shared(0, 12280)
 NOT_SHARED = Shared(0, 0)
 
 
-def count(piece: Piece, request: Request, bins: Bins) -> np.ndarray:
-    size = len(bins.starts)
-    return _totals(piece, request, bins, Window(0, 0), size + 1, size)
+def count(piece: Piece, request: Request, bins: Bins, counts: Any) -> None:
+    """Add to the counts of the whole histogram, without waiting."""
+    gpu, words = runtime.current(), len(bins.starts) + 1
+    _add(gpu, piece, request, bins, Window(0, 0), words, gpu.address(counts) + 8 * bins.first)
 
 
-def resident_counts(piece: Piece, request: Request, bins: Bins) -> Any:
-    """The whole histogram of a piece on a GPU, as an array there. It does not wait."""
-    gpu = runtime.current()
-    with gpu.device_of(piece.data):
-        counts = gpu.empty((bins.total,), np.dtype(np.int64))
-        address = gpu.address(counts)
-        gpu.clear(address, counts.nbytes)
-        if piece.elements and bins.numbers:
-            words, first = len(bins.starts) + 1, address + 8 * bins.first
-            _add(gpu, piece, request, bins, Window(0, 0), words, first)
-        return counts
-
-
-def weigh(piece: Piece, request: Request, bins: Bins, window: Window, rows: np.ndarray) -> None:
-    """Set the rows, of shape (bins, parts, 1 + digits), to the sums of the weights."""
-    words = _totals(piece, request, bins, window, rows.size, -(-rows.size // 2))
-    digits = words.view(np.uint32)[: rows.size].reshape(rows.shape)
-    rows[:] = digits
-    rows[:, :, -1] = digits[:, :, -1].view(np.int32)
+def weigh(piece: Piece, request: Request, bins: Bins, window: Window, table: GpuTable) -> None:
+    """Add the weights to a table of sums, which has a row for each bin of the whole histogram."""
+    gpu, count = runtime.current(), len(bins.starts)
+    words = count * parts_of(table.request.element) * (1 + window.digits)
+    sums = gpu.allocate(4 * words, zeroed=4 * words)
+    _add(gpu, piece, request, bins, window, words, sums.address)
+    arguments = sums.address, count, *window
+    table.add_rows("bin_sums.cu", "add_bin_sums", count, *arguments, first=bins.first)
 
 
 def exponent_fields(piece: Piece, dtype: np.dtype) -> tuple[int, int]:
     """The least and the greatest, as float64, among the parts that are finite and not zero."""
     gpu = runtime.current()
-    with gpu.device_of(piece.data):
-        found = gpu.allocate(8, zeroed=8)
-        for view in views(gpu, [piece], Request(dtype, ())):
-            _launch(gpu, "exponents", dtype, view, NOT_SHARED, found.address)
-        below_top, greatest = gpu.read(found.address, 1).view(np.uint32).tolist()
+    found = gpu.allocate(8, zeroed=8)
+    for view in views(gpu, piece, Request(dtype, ())):
+        _launch(gpu, "exponents", dtype, view, NOT_SHARED, found.address)
+    below_top, greatest = gpu.read(found.address, 1).view(np.uint32).tolist()
     return 2047 - below_top, greatest
-
-
-def _totals(
-    piece: Piece, request: Request, bins: Bins, window: Window, shared_words: int, size: int
-) -> np.ndarray:
-    """`size` uint64."""
-    gpu = runtime.current()
-    with gpu.device_of(piece.data):
-        totals = gpu.allocate(8 * size, zeroed=8 * size)
-        _add(gpu, piece, request, bins, window, shared_words, totals.address)
-        return gpu.read(totals.address, size)
 
 
 def _add(
@@ -101,7 +81,7 @@ def _add(
     table, keys = gpu.upload(ends), (int(bins.starts[0]) % 2**64, int(ends[-1]))
     fields = gpu.address(table), *keys, *(bins.line or Line(0, 0)), bins.first, len(ends)
     arguments = by_value(struct.pack("3Q2d2i", *fields)), copies, *window, totals
-    for view in views(gpu, [piece], request):
+    for view in views(gpu, piece, request):
         _launch(gpu, "histogram", request.element, view, shared, *arguments)
 
 

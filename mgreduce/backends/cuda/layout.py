@@ -9,7 +9,7 @@ import numpy as np
 
 from mgreduce.backends.cuda.outputs import by_value
 from mgreduce.backends.cuda.tuning import TILE, WARP, Walk, power_above
-from mgreduce.reductions.dtypes import parts_of
+from mgreduce.operators.dtypes import parts_of
 
 MAX_DIMENSIONS = 48  # each but three has two elements or more
 PACK_BYTES = 16
@@ -34,6 +34,7 @@ class Geometry(NamedTuple):
     misalignment: int  # the address modulo PACK_BYTES
     weights: Weights | None = None
     grouped: bool = False  # whether the axis before the reduced one counts groups
+    rows: tuple[int | None, ...] | None = None  # `Piece.row_steps`, if outputs go to a table
 
 
 class Variant(NamedTuple):
@@ -135,7 +136,8 @@ def layout_of(geometry: Geometry, team: int, c_order: bool) -> Layout:
 def _dimensions(geometry: Geometry, c_order: bool) -> Dimensions:
     shape, axes = geometry.shape, geometry.axes
     kept_axes = tuple(axis for axis in range(len(shape)) if axis not in axes)
-    places = dict(zip(kept_axes, c_weights(tuple(shape[axis] for axis in kept_axes)), strict=True))
+    rows = geometry.rows or c_weights(tuple(shape[axis] for axis in kept_axes))
+    places = {axis: step or 0 for axis, step in zip(kept_axes, rows, strict=True)}
     if geometry.extent is not None:
         places.update(zip(axes, c_weights(geometry.extent), strict=True))
     unused, weights = (0,) * len(shape), geometry.weights
@@ -144,7 +146,7 @@ def _dimensions(geometry: Geometry, c_order: bool) -> Dimensions:
         geometry.mask_strides or unused,
         weights.strides if weights else unused,
     )
-    groups = axes[0] - 1 if geometry.grouped else None
+    groups = axes[0] - 1 if geometry.grouped or None in rows else None
     kept, reduced = (
         [
             Dimension(*(shape[a], *(each[a] for each in steps), places.get(a, 0), a == groups))

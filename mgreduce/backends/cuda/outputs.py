@@ -6,13 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mgreduce.backends.cuda.runtime import Runtime
+from mgreduce.operators.dtypes import kind_of, parts_of
+from mgreduce.operators.partial import Partial, Shape
+from mgreduce.operators.request import Request
 from mgreduce.options import STATS
-from mgreduce.reductions.dtypes import kind_of, parts_of
-from mgreduce.reductions.request import Request
 
 MAX_OUTPUTS = len(STATS)
 _HEAD, _OUTPUT = struct.Struct("dqii"), struct.Struct("QQiiii")
 _SIZE = _HEAD.size + MAX_OUTPUTS * _OUTPUT.size
+_TICKS = np.dtype(np.int64)  # CuPy has no times.
 
 
 def by_value(packed: bytes) -> np.ndarray:
@@ -26,12 +29,22 @@ def pack_teams(across: int, size: int) -> np.ndarray:
     return by_value(struct.pack("2i", across.bit_length() - 1, size.bit_length() - 1))
 
 
-def pack_outputs(request: Request, addresses: Sequence[int], initials: Sequence[int]) -> np.ndarray:
-    """`struct Outputs` of kernels/output.cuh."""
-    packed = _HEAD.pack(request.ddof, request.min_count, request.skipna, len(addresses))
-    for address, initial, output in zip(addresses, initials, request.outputs, strict=True):
-        packed += _OUTPUT.pack(address, initial, *_format(output.stat, output.dtype))
-    return by_value(packed.ljust(_SIZE, b"\0"))
+class Results:
+    """New arrays for a request's outputs, and their `struct Outputs` of kernels/output.cuh."""
+
+    __slots__ = ("_initials", "struct", "values")
+
+    def __init__(
+        self, gpu: Runtime, request: Request, shape: Shape, initials: Sequence[Partial | None]
+    ) -> None:
+        packed = _HEAD.pack(request.ddof, request.min_count, request.skipna, len(request.outputs))
+        self.values, self._initials = [], []  # The states must last until the launch.
+        for (stat, dtype, _), initial in zip(request.outputs, initials, strict=True):
+            self.values.append(values := gpu.empty(shape, _TICKS if dtype.kind in "mM" else dtype))
+            self._initials.append(state := initial and gpu.upload(initial.encoded()))
+            seed = 0 if initial is None else gpu.address(state)
+            packed += _OUTPUT.pack(gpu.address(values), seed, *_format(stat, dtype))
+        self.struct = by_value(packed.ljust(_SIZE, b"\0"))
 
 
 @functools.cache

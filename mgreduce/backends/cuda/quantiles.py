@@ -3,6 +3,7 @@
 import functools
 import math
 import struct
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +15,13 @@ from mgreduce.backends.cuda.outputs import by_value, pack_teams
 from mgreduce.backends.cuda.runtime import Runtime
 from mgreduce.backends.cuda.source import source_of
 from mgreduce.backends.cuda.tuning import BLOCK, TILE
-from mgreduce.backends.cuda.views import CONVEYOR_BYTES, View, views
+from mgreduce.backends.cuda.views import BUFFER_BYTES, View, views
 from mgreduce.backends.piece import Piece
-from mgreduce.reductions.dtypes import can_be_missing, kind_of
-from mgreduce.reductions.keys import carrier, element_format, keys_of
-from mgreduce.reductions.quantiles import Found, Quantiles
-from mgreduce.reductions.radix import LEAST_DIGIT, Buckets, Histogram
-from mgreduce.reductions.request import Request
+from mgreduce.operators.dtypes import can_be_missing, kind_of
+from mgreduce.operators.keys import carrier, element_format, keys_of
+from mgreduce.operators.quantiles import Found, Quantiles
+from mgreduce.operators.radix import LEAST_DIGIT, Buckets
+from mgreduce.operators.request import Request
 
 # A block counts this many bins, in shared memory. Each further such window reads the data again.
 WINDOW_BITS = 13
@@ -39,7 +40,7 @@ def selected_outputs(piece: Piece, quantiles: Quantiles) -> int:
         return 0
     if on_gpu(piece.data):
         return outputs
-    fitting = CONVEYOR_BYTES // (piece.data.itemsize + 1) // piece.elements  # so there is one view
+    fitting = BUFFER_BYTES // (piece.data.itemsize + 1) // piece.elements  # so there is one view
     return min(fitting, max(STREAMED_RESULTS // quantiles.q.size, 1))
 
 
@@ -53,7 +54,7 @@ def select(piece: Piece, quantiles: Quantiles) -> Found:
     status, q = gpu.allocate(8, zeroed=8), gpu.upload(quantiles.q.astype(np.float64).ravel())
     addresses = (0 if each is None else gpu.address(each) for each in (q, values, empty))
     wanted = _wanted(quantiles, outputs, *addresses, status.address)
-    for view in views(gpu, [piece], Request(request.element, ())):
+    for view in views(gpu, piece, Request(request.element, ())):
         _launch_selection(gpu, view, request.element, outputs, wanted)
     may_be_empty = request.skipna and can_be_missing(request.element)
     may_warn = not resident or (may_be_empty and not request.quiet)
@@ -100,14 +101,13 @@ def _sorting_team(geometry: Geometry) -> int:
     return next((size for size in sizes if layout_of(geometry, size, False).tiles <= size), 0)
 
 
-def count(piece: Piece, element: np.dtype, buckets: Buckets) -> Histogram:
+def count(piece: Piece, element: np.dtype, buckets: Buckets, counts: Any) -> None:
+    """Add to the counts, without waiting: how many each output has unmasked, and then the bins."""
     gpu, outputs = runtime.current(), len(buckets.bounds) - 1
     starts, bounds, shift, digit = _within_windows(buckets)
     windows = -(-int(np.diff(bounds).max()) // (WINDOW >> max(digit, LEAST_DIGIT)))
     table = gpu.upload(np.concatenate([bounds.astype(np.uint64), starts]))
-    words = outputs + (len(starts) << digit)
-    totals = gpu.allocate(8 * words, zeroed=8 * words)
-    for view in views(gpu, [piece], Request(element, ())):
+    for view in views(gpu, piece, Request(element, ())):
         launch, resident = _kernel(gpu, "count.cu", "count_digits", element, view.variant)
         layout = layout_of(view.geometry, BLOCK, True)
         shares = max(
@@ -115,11 +115,8 @@ def count(piece: Piece, element: np.dtype, buckets: Buckets) -> Histogram:
             -(-layout.tiles * TILE // BLOCK_ELEMENTS),
         )
         source = view.input(layout, False), layout.struct, _keys(element)
-        rest = gpu.address(table), shift, digit, totals.address
+        rest = gpu.address(table), shift, digit, gpu.address(counts)
         launch((outputs, shares, windows), (BLOCK,), (*source, *rest))
-    counts = gpu.read(totals.address, words).view(np.int64)
-    bins = counts[outputs:].reshape(len(buckets.starts), -1)
-    return Histogram(bins, counts[:outputs].reshape(piece.output_shape), piece.elements)
 
 
 def _within_windows(buckets: Buckets) -> Buckets:

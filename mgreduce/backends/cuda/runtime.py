@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mgreduce.backends.arrays import on_gpu
+from mgreduce.backends.arrays import on_gpu, to_host
 from mgreduce.backends.cuda.probe import gpu_problem
 from mgreduce.backends.nvtx import stage
 
@@ -39,6 +39,9 @@ class Runtime:
     def device_of(self, array: Any) -> "OnDevice":
         """A context that works on the array's GPU."""
         return OnDevice(self.cupy.cuda, self.device(array))
+
+    def on_device(self, device: int) -> "OnDevice":
+        return OnDevice(self.cupy.cuda, device)
 
     @stage("compile")
     def kernel(self, source: str, name: str) -> Any:
@@ -83,6 +86,9 @@ class Runtime:
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
         return self.cupy.ndarray(shape, dtype)
 
+    def zeros(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+        return self.cupy.zeros(shape, dtype)
+
     @stage("copy to the GPU")
     def upload(self, array: Any) -> Any:
         if on_gpu(array):
@@ -91,9 +97,6 @@ class Runtime:
         copy.set(np.asarray(array, order="C"))  # cupy.asarray drops the sign of a 0-d zero
         return copy
 
-    def broadcast(self, array: Any, shape: tuple[int, ...]) -> Any:
-        return self.cupy.broadcast_to(array, shape)
-
     def from_foreign(self, array: Any) -> Any:
         """Another library's GPU array, with no copy, ordered after its pending work."""
         if not hasattr(array, "__dlpack__"):
@@ -101,8 +104,8 @@ class Runtime:
         with self.cupy.cuda.Device(array.__dlpack_device__()[1]):
             return self.cupy.from_dlpack(array)
 
-    def conveyor(self, size: int) -> "Conveyor":
-        return Conveyor(self, size)
+    def pinned_buffer(self, size: int) -> "PinnedBuffer":
+        return PinnedBuffer(self, size)
 
     def inbox(self, size: int) -> "Inbox":
         return Inbox(self.cupy.cuda, size)
@@ -147,7 +150,7 @@ class Inbox:
         return int(np.frombuffer(self._pinned, np.uint64, 1)[0])
 
 
-class Conveyor:
+class PinnedBuffer:
     """A pinned buffer, its twin on the GPU, and a stream of their own for the copy between them."""
 
     def __init__(self, gpu: Runtime, size: int) -> None:
@@ -186,15 +189,27 @@ def current() -> Runtime:
     return _only()
 
 
-def device_of(array: Any, *, required: bool = False) -> Any:
-    """A context that works on the array's GPU. For a host array, none unless one is `required`."""
-    return current().device_of(array) if required or on_gpu(array) else contextlib.nullcontext()
+def available() -> bool:
+    try:
+        return bool(current())
+    except RuntimeError:
+        return False
 
 
-def placed(values: np.ndarray, *, like: Any) -> Any:
+def device_of(array: Any) -> Any:
+    """A context that works on the array's GPU, if it is on one."""
+    return current().device_of(array) if on_gpu(array) else contextlib.nullcontext()
+
+
+def on_device(device: int | None) -> Any:
+    """A context that works on this GPU, if it is one."""
+    return contextlib.nullcontext() if device is None else current().on_device(device)
+
+
+def placed(values: Any, *, like: Any) -> Any:
     """On the device of `like`."""
     if not on_gpu(like):
-        return values
+        return to_host(values)
     gpu = current()
     with gpu.device_of(like):
         return gpu.upload(values)

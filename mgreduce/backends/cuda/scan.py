@@ -3,10 +3,12 @@
 import functools
 import struct
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mgreduce.backends.cpu.backend import initial_partials
 from mgreduce.backends.cuda.kernels import kernel
 from mgreduce.backends.cuda.layout import (
     PACK_BYTES,
@@ -19,12 +21,13 @@ from mgreduce.backends.cuda.layout import (
 from mgreduce.backends.cuda.outputs import by_value
 from mgreduce.backends.cuda.runtime import Buffer, Runtime
 from mgreduce.backends.cuda.source import source_of, stored_type
+from mgreduce.backends.cuda.table import GpuTable
 from mgreduce.backends.cuda.tuning import BLOCK, WARP, power_above
 from mgreduce.exact.status import UNFIT
-from mgreduce.reductions.dtypes import kind_of, parts_of
-from mgreduce.reductions.partial import Partial
-from mgreduce.reductions.request import Request
-from mgreduce.reductions.scan import estimates, last_results, rounds, windows
+from mgreduce.operators.dtypes import kind_of, parts_of
+from mgreduce.operators.finalize import report
+from mgreduce.operators.request import Request
+from mgreduce.operators.scan import neutral, rounds
 
 # Of shared memory. A patch of 32 KiB leaves room for several blocks, and keeps look-backs short.
 BYTES_FOR_A_THREAD = 128
@@ -37,9 +40,6 @@ MOST_COLUMNS = BLOCK // WARP
 
 # With a thread for each of this many lines, 4 MiB of loads are in flight.
 MANY_LINES = 1 << 16
-
-# An estimate takes values below 2**ESTIMATE_TOP, since no sum of those can overflow.
-ESTIMATE_TOP = 960
 
 # The first limb and the number of limbs of each exact attempt. One holds every float32, and
 # float64 from 2**-172 to 2**128; the other holds anything.
@@ -75,7 +75,7 @@ def scan(
     data: Any,
     results: Any,
     lines: tuple[int, int, int],
-    before: Partial | None,
+    before: GpuTable | None,
     request: Request,
 ) -> int:
     """Fill the dense `results`, whose shape is `lines` when the scan runs along the middle axis.
@@ -90,40 +90,44 @@ def scan(
     geometry = Geometry(shape, (), strides, None, None, element.itemsize, address % PACK_BYTES)
     variant = _variant(geometry, element)
     layout = layout_of(geometry, 1, True).struct
-    for state, seeds in _attempts(before, request):
-        uploaded = None if seeds is None else gpu.upload(seeds.reshape(-1).view(np.uint8))
-        addresses = address, gpu.address(results), 0 if seeds is None else gpu.address(uploaded)
+    for state, seeds in _attempts(gpu, before, request):
+        addresses = address, gpu.address(results), 0 if seeds is None else gpu.address(seeds)
         scratch = _launch(gpu, request, state, variant, addresses, layout, lines)
         if request.outputs[0].stat != "sum" or not gpu.read(scratch.address, 1)[0]:
             return 0
     return UNFIT  # the last attempt at floats cannot fail
 
 
-def _attempts(before: Partial | None, request: Request) -> Iterator[tuple[State, Any]]:
+def _attempts(
+    gpu: Runtime, before: GpuTable | None, request: Request
+) -> Iterator[tuple[State, Any]]:
     """From the quickest state to one that holds anything, each with its seeds or None."""
     if not rounds(request):
-        yield unrounded(request), before and last_results(before, request)
+        yield unrounded(request), before and _last_results(before, request)
         return
-    seeds = None if before is None else _bounds(estimates(before))
-    if seeds is None or _far_from_overflow(seeds):
-        yield ESTIMATE, seeds
-    for window in WINDOWS:
-        seeds, fit = windows(before, *window) if before else (None, True)
-        if fit or window == WINDOWS[-1]:
-            yield fixed(*window), seeds
+    forms = [(ESTIMATE, "seed_estimates", ())]
+    forms += [(fixed(*window), "seed_digits", window) for window in WINDOWS]  # type: ignore[misc]
+    for state, name, window in forms:
+        if before is None:
+            yield state, None
+            continue
+        size = before.rows * parts_of(request.element) * state.size
+        seeds, failed = gpu.empty((size,), np.dtype(np.uint8)), gpu.allocate(8, zeroed=8)
+        arguments = before.struct(), before.rows, gpu.address(seeds), failed.address, *window
+        before.launch("scan/seeds.cu", name, before.rows, *arguments)
+        if window == WINDOWS[-1] or not gpu.read(failed.address, 1)[0]:
+            yield state, seeds
 
 
-def _bounds(estimated: np.ndarray) -> np.ndarray:
-    """As `struct Estimate`."""
-    high, low, slack = estimated.reshape(-1, 3).T
-    with np.errstate(under="ignore"):
-        ends = [np.nextafter(low + sign * slack, sign * np.inf) for sign in (-1, 1)]
-    return np.stack([high, *(np.where(slack == 0, low, end) for end in ends)], axis=1)
-
-
-def _far_from_overflow(bounds: np.ndarray) -> bool:
-    high, _, most = bounds.T
-    return not np.any(np.isinf(most) | (np.isfinite(high) & (abs(high) >= 2.0**ESTIMATE_TOP)))
+def _last_results(before: GpuTable, request: Request) -> Any:
+    """As `operators.scan.last_results`."""
+    (output,) = request.outputs
+    if output.stat in ("min", "max"):
+        output = output._replace(initial=neutral(request).astype(output.dtype)[()])
+    seeded = replace(request, outputs=(output,), masked=False)
+    (values,), status = before.finish(seeded, initial_partials(seeded), True)
+    report(status & UNFIT, request, 1)
+    return values
 
 
 def _launch(
@@ -195,7 +199,6 @@ def scan_source(request: Request, state: State, variant: Variant) -> str:
         MISSING_AS_ZERO=sums and request.skipna,
         PAIRED=element != request.element,
         PADDED=result != request.outputs[0].dtype and element == request.element,
-        ESTIMATE_TOP=ESTIMATE_TOP,
         SMALL_STATE=SMALL_STATE,
         RESIDENT_BLOCKS=5 if state.size <= SMALL_STATE else 2 if state.size <= 64 else 1,
     )

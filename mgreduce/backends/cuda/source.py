@@ -10,12 +10,15 @@ from mgreduce.backends.cuda import tuning
 from mgreduce.backends.cuda.layout import MAX_DIMENSIONS, Variant
 from mgreduce.backends.cuda.outputs import MAX_OUTPUTS
 from mgreduce.exact import grid
-from mgreduce.reductions.dtypes import is_bfloat16, kind_of
-from mgreduce.reductions.operator import Operator
+from mgreduce.operators.dtypes import is_bfloat16, kind_of
+from mgreduce.operators.operator import Operator
 
 _PACKAGE = Path(__file__).parent.parent.parent
 # Inside the package once installed; beside it in a checkout.
 KERNELS = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent / "kernels"
+
+# A scan's estimate takes values below 2**ESTIMATE_TOP, since no sum of those can overflow.
+ESTIMATE_TOP = 960
 
 STORED_TYPES = {
     "b1": "Bool",
@@ -44,17 +47,18 @@ def stored_type(dtype: np.dtype) -> str:
 
 @functools.cache
 def kernel_source(file: str, operators: tuple[Operator, ...], variant: Variant) -> str:
-    """For wide.cu, narrow.cu or redo.cu."""
+    """For a file that works on the operators' `State`."""
     types = [operator.cuda_type for operator in reversed(operators)]
     state = functools.reduce(lambda rest, first: f"Join<{first}, {rest}>", types)
     size = 8 * sum(operator.words for operator in operators)
-    weighted, plain = variant.weight is not None, file == "wide.cu" and not variant.general
+    weighted, plain = variant.weight is not None, file == "one_output.cu" and not variant.general
     return source_of(
         operators[0].element,
         variant,
         *(operator.cuda_source for operator in operators),
         f"using State = {state};",
-        f'static_assert(sizeof(State) == {size}, "reductions/ declares another layout");',
+        f'static_assert(sizeof(State) == {size}, "operators/ declares another layout");',
+        *(["#pragma nv_diag_suppress 177"] * file.startswith("scan/")),  # of unused constants
         f'#include "{file}"',
         RESIDENT_BLOCKS=tuning.resident_blocks(operators, weighted=weighted, plain=plain),
     )
@@ -81,6 +85,7 @@ def source_of(element: np.dtype, variant: Variant, *lines: str, **constants: int
         "FAR_DIGITS": grid.FAR_DIGITS,
         "ORDINARY": grid.ORDINARY,
         "NEAR": grid.NEAR,
+        "ESTIMATE_TOP": ESTIMATE_TOP,
         **constants,
     }
     form = "Misaligned<{}>" if variant.misaligned else "{}"

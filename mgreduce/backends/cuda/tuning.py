@@ -4,12 +4,15 @@ import functools
 import math
 from typing import NamedTuple
 
-from mgreduce.reductions.operator import Operator
+from mgreduce.operators.operator import Operator
 
 WARP = 32
 BLOCK = 256
 TILE = 16
 SECTOR_BYTES = 32
+
+# Before a total's limbs must carry. They take 2**31 additions; 512 elements make fewer than 16.
+MOST_ELEMENTS = 1 << 36
 
 # For `recursive`: bounds its scratch memory, and how many partials one block then merges.
 MOST_PARTIALS = 2048

@@ -3,7 +3,7 @@
 import itertools
 import math
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,15 +19,17 @@ from mgreduce.backends.cuda.layout import (
     variant_of,
 )
 from mgreduce.backends.cuda.outputs import by_value
-from mgreduce.backends.cuda.runtime import Conveyor, Runtime
+from mgreduce.backends.cuda.runtime import PinnedBuffer, Runtime
 from mgreduce.backends.nvtx import stage
 from mgreduce.backends.piece import Piece
-from mgreduce.reductions.dtypes import parts_of
-from mgreduce.reductions.request import Request
+from mgreduce.operators.dtypes import parts_of
+from mgreduce.operators.request import Request
 
 # One is filled while another crosses the bus and the kernel reads a third.
-CONVEYORS = 3
-CONVEYOR_BYTES = 3 << 20
+BUFFERS = 3
+BUFFER_BYTES = 3 << 20
+
+Rows = tuple[int | None, ...] | None  # as `Geometry.rows`
 
 
 class View(NamedTuple):
@@ -39,6 +41,8 @@ class View(NamedTuple):
     members: int
     first_index: int
     variant: Variant
+    outputs: int
+    piece: Any  # what it shows
 
     def input(self, layout: Layout, skipna: bool) -> np.ndarray:
         """`struct Input` of kernels/tile.cuh."""
@@ -48,21 +52,19 @@ class View(NamedTuple):
         return by_value(struct.pack("5Qqq", *starts, *rest))
 
 
-def views(gpu: Runtime, pieces: Sequence[Piece], request: Request) -> Iterator[View]:
+def views(gpu: Runtime, piece: Piece, request: Request, rows: Rows = None) -> Iterator[View]:
     """Each view has all the outputs, and lasts until the next is asked for."""
-    for piece in pieces:
-        if on_gpu(piece.data):
-            yield resident_view(gpu, piece, request)
-    on_host = [piece for piece in pieces if not on_gpu(piece.data)]
-    if on_host:
-        yield from _streamed(gpu, on_host, request)
+    if on_gpu(piece.data):
+        yield _view(piece, request, gpu.address, rows)
+    else:
+        yield from _streamed(gpu, piece, request, rows)
 
 
 def resident_view(gpu: Runtime, piece: Piece, request: Request) -> View:
-    return _view(piece, request, gpu.address)
+    return _view(piece, request, gpu.address, None)
 
 
-def _view(piece: Piece, request: Request, address: Callable[[Any], int]) -> View:
+def _view(piece: Piece, request: Request, address: Callable[[Any], int], rows: Rows) -> View:
     extent, first_index = None, 0
     if request.indexed:
         extent = piece.extent
@@ -82,32 +84,33 @@ def _view(piece: Piece, request: Request, address: Callable[[Any], int]) -> View
         data % PACK_BYTES,
         weights,
         piece.groups is not None,
+        rows,
     )
     variant = variant_of(geometry, itemsize // parts_of(request.element))
-    return View(geometry, data, mask, weight, groups, members, first_index, variant)
+    outputs = math.prod(piece.output_shape)
+    return View(geometry, data, mask, weight, groups, members, first_index, variant, outputs, piece)
 
 
-def _streamed(gpu: Runtime, pieces: Sequence[Piece], request: Request) -> Iterator[View]:
+def _streamed(gpu: Runtime, piece: Piece, request: Request, rows: Rows) -> Iterator[View]:
     width = request.element.itemsize + 1  # with its byte of mask
     width += 0 if request.weight is None else request.weight.itemsize
-    elements = min(CONVEYOR_BYTES // width, max(piece.data.size for piece in pieces))
-    limit = elements // math.prod(pieces[0].output_shape)
-    slabs = (each.cut(box).gathered() for each in pieces for box in each.boxes(each.axes, limit))
-    conveyors: list[Conveyor] = []
+    elements = min(BUFFER_BYTES // width, math.prod(piece.shape))
+    slabs = map(piece.cut, piece.boxes(piece.axes, elements // math.prod(piece.output_shape)))
+    buffers: list[PinnedBuffer] = []
     try:
-        for turn, slab in zip(itertools.cycle(range(CONVEYORS)), slabs):
-            if turn == len(conveyors):
-                conveyors.append(gpu.conveyor(elements * width + 2 * PACK_BYTES))
-            yield _sent(conveyors[turn], slab, request)
-            conveyors[turn].release()
+        for turn, slab in zip(itertools.cycle(range(BUFFERS)), slabs):
+            if turn == len(buffers):
+                buffers.append(gpu.pinned_buffer(elements * width + 2 * PACK_BYTES))
+            yield _sent(buffers[turn], slab.gathered(), request, rows)._replace(piece=slab)
+            buffers[turn].release()
     finally:
-        for conveyor in conveyors:
-            conveyor.claim()  # the pinned memory goes back to a pool
+        for buffer in buffers:
+            buffer.claim()  # the pinned memory goes back to a pool
 
 
 @stage("copy to the GPU")
-def _sent(conveyor: Conveyor, slab: Piece, request: Request) -> View:
-    space, order, used = conveyor.claim(), slab.by_stride(range(slab.data.ndim)), 0
+def _sent(buffer: PinnedBuffer, slab: Piece, request: Request, rows: Rows) -> View:
+    space, order, used = buffer.claim(), slab.by_stride(range(slab.data.ndim)), 0
 
     def copy(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
         """Densely, in the data's order of axes and in native byte order."""
@@ -124,6 +127,6 @@ def _sent(conveyor: Conveyor, slab: Piece, request: Request) -> View:
         weights = np.broadcast_to(copy(without_repeats(slab.weights), request.weight), data.shape)
     if keep is not None:
         keep = copy(keep, np.dtype(bool))
-    moved = conveyor.send(used) - space.ctypes.data
+    moved = buffer.send(used) - space.ctypes.data
     copied = slab._replace(data=data, where=keep, hidden=None, weights=weights)
-    return _view(copied, request, lambda array: array.ctypes.data + moved)
+    return _view(copied, request, lambda array: array.ctypes.data + moved, rows)

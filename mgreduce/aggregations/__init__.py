@@ -1,0 +1,1 @@
+"""One aggregation for each family of calls. `contract.py` says what they have in common."""

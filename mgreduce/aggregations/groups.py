@@ -1,0 +1,187 @@
+"""A statistic for each group along an axis, in one pass and with the ordinary operators.
+
+The positions along the axis are sorted by label, and each output reads its elements through that
+list. Groups of like size are taken together, so that none waits for a much larger one.
+"""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mgreduce.aggregations.contract import Aggregation, Result, State, Values
+from mgreduce.aggregations.reduction import Reduce, finished_table, new_table
+from mgreduce.backends.arrays import on_gpu, to_host, without_repeats
+from mgreduce.backends.cuda import runtime
+from mgreduce.backends.labels import codes_of, members_of
+from mgreduce.backends.piece import Groups, Piece
+from mgreduce.backends.settings import Device
+from mgreduce.operators.dtypes import kind_of
+from mgreduce.operators.partial import Shape
+
+# Labels sorted at a time, which bounds scratch memory and keeps a CPU's reads within its caches.
+HOST_LABELS = 1 << 20
+GPU_LABELS = 1 << 26
+# A slab costs a partial for each group, so with many groups it is longer.
+LABELS_FOR_A_GROUP = 64
+MOST_LABELS = 1 << 31
+MOST_GROUPS = 1 << 28
+
+# Groups are taken together if their sizes are within this factor.
+LIKE_SIZES = 4
+
+
+class Fill(NamedTuple):
+    dtype: np.dtype  # of the result, which may be wider than the request's to hold the value
+    value: Any  # for a group with no members; None if there is no such value
+
+
+@dataclass(frozen=True, eq=False)
+class ByGroups(Aggregation):
+    """A state has rows only for the groups that it has met, since a chunk often has few of them.
+
+    Its notes are their codes, in the order of the rows.
+    """
+
+    axis: int
+    count: int
+    groups: np.ndarray | None  # None if the labels are codes already
+    fills: tuple[Fill, ...]  # one for each of the request's outputs
+
+    @property
+    def results(self) -> list[Result]:
+        pairs = zip(super().results, self.fills, strict=True)
+        return [each._replace(dtype=fill.dtype, in_place=(self.count,)) for each, fill in pairs]
+
+    @property
+    def rows_each(self) -> int:
+        return self.count
+
+    def start(self, shape: Shape, device: Device) -> State:
+        return State(shape, new_table(self.request, 0, device), np.arange(0))
+
+    def add(self, state: State, piece: Piece) -> None:
+        step = self._slab_length(piece)
+        for start in range(0, piece.elements, step):
+            slab = piece.cut(_along(self.axis, slice(start, start + step), piece.data.ndim))
+            for codes, some in self._by_size(slab):
+                state.store.add(some, self.settings, _slots(state, codes))
+
+    def merge(self, state: State, other: State) -> None:
+        state.store.merge(other.store, _slots(state, other.notes))
+
+    def finish(self, state: State, resident: bool) -> Values:
+        flat = finished_table(state.store, self.request, state.seen, resident)
+        shape = len(state.notes), *state.shape
+        values = [np.moveaxis(each.reshape(shape), 0, self.axis) for each in flat]
+        return self.scattered([(state.notes, values)], state.shape, resident)
+
+    def whole(self, piece: Piece) -> Values:
+        if piece.elements > self._slab_length(piece):
+            return super().whole(piece)
+        reduce = Reduce(self.request, self.settings)
+        parts = [(codes, reduce.whole(some)) for codes, some in self._by_size(piece)]
+        return self.scattered(parts, piece.output_shape, on_gpu(piece.data))
+
+    def members(self, piece: Piece) -> tuple[Any, np.ndarray]:
+        """The positions of each group in turn, and how many each has."""
+        labels = piece.labels
+        if on_gpu(labels):
+            labels = runtime.placed(labels, like=self._stays_on_gpu(piece) and piece.data)
+        codes = labels if self.groups is None else codes_of(labels, self.groups)
+        return members_of(codes, self.count)
+
+    def scattered(
+        self, parts: Sequence[tuple[np.ndarray, Values]], outputs: Shape, resident: bool
+    ) -> Values:
+        """The results for all groups, from the codes and the values of some."""
+        place = runtime.current().upload if resident else np.asarray
+        met, results = sum(len(codes) for codes, _ in parts), []
+        in_order = len(parts) == 1 and met == self.count and not (np.diff(parts[0][0]) < 0).any()
+        for at, (declared, (_, fill)) in enumerate(zip(self.results, self.fills, strict=True)):
+            name, dtype, masked, leading, _ = declared
+            if in_order and (only := parts[0][1][at]).dtype == dtype and only.flags.c_contiguous:
+                results.append(only)
+                continue
+            shape: Any = *leading, *outputs[: self.axis], self.count, *outputs[self.axis :]
+            result = (runtime.current().empty if resident else np.zeros)(shape, dtype)
+            if masked:
+                result = np.ma.MaskedArray(result, fill is None)
+            if met < self.count and fill is not None:
+                result[...] = place(np.asarray(fill))
+            elif met < self.count and not masked:
+                raise ValueError(
+                    f"a group is empty, and a {name} of dtype {dtype} cannot be NaN; "
+                    "give a fill_value"
+                )
+            for codes, values in parts:
+                result[_along(len(leading) + self.axis, place(codes), len(shape))] = values[at]
+            results.append(result)
+        return results
+
+    def _stays_on_gpu(self, piece: Piece) -> bool:
+        return on_gpu(piece.data) and self.settings.device != "cpu"
+
+    def _slab_length(self, piece: Piece) -> int:
+        least = GPU_LABELS if self._stays_on_gpu(piece) else HOST_LABELS
+        return min(max(least, LABELS_FOR_A_GROUP * self.count), MOST_LABELS)
+
+    def _by_size(self, piece: Piece) -> Iterator[tuple[np.ndarray, Piece]]:
+        """The codes of some groups, in order, and a piece with an output for each of those."""
+        if not piece.elements:
+            return
+        axis, resident = self.axis, self._stays_on_gpu(piece)
+        place = runtime.current().upload if resident else to_host
+        members, sizes = self.members(piece)
+        members, bounds = place(members), np.stack([np.cumsum(sizes) - sizes, sizes], axis=1)
+        if piece.weights is not None and self.request.weight is None:
+            piece = _without_weightless(piece, self.request.skipna)
+
+        left = np.flatnonzero(sizes)
+        while len(left):
+            longest = int(sizes[left].max())
+            alike = sizes[left] * LIKE_SIZES >= longest
+            chosen, left = left[alike], left[~alike]
+            own = place(bounds[chosen].astype(np.uint32)) if resident else bounds[chosen]
+            repeated = piece.mapped(functools.partial(_repeated, axis=axis, count=len(chosen)))
+            groups = Groups(own, members, longest)
+            yield chosen, repeated._replace(axes=(axis + 1,), extent=(longest,), groups=groups)
+
+
+def _slots(state: State, codes: np.ndarray) -> np.ndarray:
+    """The first row of each of these groups. Those that are new to the state get rows now."""
+    state.notes = np.concatenate([state.notes, codes[~np.isin(codes, state.notes)]])
+    order, outputs = np.argsort(state.notes, kind="stable"), math.prod(state.shape)
+    state.store.grow(len(order) * outputs)
+    return order[state.notes.searchsorted(codes, sorter=order)] * outputs
+
+
+def _repeated(array: Any, axis: int, count: int) -> Any:
+    shape = (*array.shape[:axis], count, *array.shape[axis:])
+    return np.broadcast_to(array[(*(slice(None),) * axis, None)], shape)
+
+
+def _without_weightless(piece: Piece, skipna: bool) -> Piece:
+    """For the extremes, weights only say which elements count."""
+    weights = without_repeats(piece.weights)
+    keep = _nonzero(weights)
+    if skipna:
+        keep &= weights == weights
+    if piece.where is not None:
+        keep = keep & without_repeats(piece.where)
+    return piece._replace(where=np.broadcast_to(keep, piece.shape), weights=None)
+
+
+def _nonzero(array: Any) -> Any:
+    if array.dtype.kind == "c":
+        return _nonzero(array.real) | _nonzero(array.imag)
+    if on_gpu(array) and kind_of(array.dtype) == "f":  # CuPy would compare a subnormal as zero
+        return array.view(f"u{array.itemsize}") << 1 != 0
+    return array != 0
+
+
+def _along(axis: int, index: Any, ndim: int) -> tuple[Any, ...]:
+    return tuple(index if each == axis else slice(None) for each in range(ndim))

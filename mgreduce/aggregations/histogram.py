@@ -1,0 +1,142 @@
+"""Histograms: a count, or an exact sum of weights, for each bin."""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mgreduce.aggregations.contract import Aggregation, Result, State, Values
+from mgreduce.aggregations.reduction import finished_table, new_table
+from mgreduce.backends.arrays import on_gpu, to_host, without_repeats
+from mgreduce.backends.bins import Bins, bins_of
+from mgreduce.backends.counts import Counts
+from mgreduce.backends.cpu import histogram as cpu
+from mgreduce.backends.cuda import histogram as cuda
+from mgreduce.backends.cuda import runtime
+from mgreduce.backends.piece import Piece
+from mgreduce.backends.settings import Device
+from mgreduce.operators.density import densities
+from mgreduce.operators.dtypes import kind_of, parts_of
+from mgreduce.operators.edges import Edges, Recipe
+from mgreduce.operators.histogram import WHOLE_NUMBERS, Window, counts_dtype, sums_of
+from mgreduce.operators.partial import Partial, Shape
+from mgreduce.operators.request import Output, Request
+
+# An int64 digit takes 2**31 additions before it must carry.
+MOST_WEIGHTS = 1 << 30
+
+
+@dataclass(frozen=True, eq=False)
+class Histogram(Aggregation):
+    """Of all axes. It is `given` the inputs of its recipe, and then has its edges."""
+
+    recipe: Recipe  # without its inputs
+    density: bool
+    edges: Edges | None = None
+    bins: Bins | None = None
+
+    @property
+    def results(self) -> list[Result]:
+        dtype = counts_dtype(self.request.weight, self.density)
+        return [Result("histogram", dtype, leading=(self.rows_each,))]
+
+    @property
+    def row_bytes(self) -> int:
+        return 8 if self.request.weight is None else 8 * self._sums.words
+
+    @property
+    def rows_each(self) -> int:
+        return max(self.recipe.size - 1, 0)
+
+    def given(self, *inputs: Any) -> "Histogram":
+        edges = self.recipe.make(*map(to_host, inputs))
+        return replace(self, edges=edges, bins=bins_of(self.request.element, edges))
+
+    def start(self, shape: Shape, device: Device) -> State:
+        if self.request.weight is None:
+            return State(shape, Counts(self.rows_each, device))
+        return State(shape, new_table(self._sums, self.rows_each, device))
+
+    def add(self, state: State, piece: Piece) -> None:
+        bins, store = self.bins, state.store
+        assert bins is not None
+        if not piece.elements or not bins.numbers:
+            return
+        if self.request.weight is not None:
+            for box in piece.boxes(piece.axes, MOST_WEIGHTS):
+                self._weigh(store, piece.cut(box), bins)
+        elif store.device is None:
+            store.values[bins.first : bins.numbers.stop] += cpu.count(
+                piece, bins, self.settings.threads
+            )
+        else:
+            cuda.count(piece, self.request, bins, store.values)
+
+    def finish(self, state: State, resident: bool) -> Values:
+        assert self.edges is not None
+        store, weighted = state.store, self.request.weight is not None
+        spanned = None if weighted else self.edges.spanned
+        if spanned is not None and spanned != int(store.values.sum()):
+            raise RuntimeError(
+                "the array's values changed between finding their range and counting them; "
+                "persist it first, or give a range"
+            )
+        if self.density:
+            with np.errstate(all="ignore" if resident else None):
+                values = densities(self._exact(store), self.edges.values)
+        elif weighted:
+            try:
+                return finished_table(store, self._sums, state.seen, resident)
+            except OverflowError:
+                dtype = self.results[0].dtype
+                message = f"a bin's sum does not fit {dtype}; widen the weights' dtype"
+                raise OverflowError(message) from None
+        else:
+            values = store.values
+        return [runtime.current().upload(values) if resident else to_host(values)]
+
+    def whole(self, piece: Piece) -> Values:
+        """It does not check that the range still holds, which would wait for a GPU."""
+        assert self.edges is not None
+        trusting = replace(self, edges=self.edges._replace(spanned=None))
+        return trusting.over(lambda: [piece], on_gpu(piece.data))
+
+    @property
+    def _sums(self) -> Request:
+        """What each bin does with its weights."""
+        return _sum_of(self.request.weight)
+
+    def _exact(self, store: Any) -> Any:
+        """The bins as a state of `Sums`."""
+        if self.request.weight is not None:
+            return store.on(None).partial().states[1]
+        counts = to_host(store.values)
+        return sums_of(np.stack([np.zeros_like(counts), counts], axis=1)[:, None], 0)
+
+    def _weigh(self, table: Any, piece: Piece, bins: Bins) -> None:
+        """The data is read once for each run of bins whose rows fit the scratch memory."""
+        weight, threads, window = self._sums.element, self.settings.threads, WHOLE_NUMBERS
+        if kind_of(weight) in "fc":
+            weights = Piece.of(without_repeats(piece.weights), piece.axes)
+            if table.device is not None and on_gpu(weights.data):
+                window = Window.for_fields(*cuda.exponent_fields(weights, weight))
+            else:
+                window = Window.for_fields(*cpu.exponent_fields(weights, threads))
+        row = parts_of(weight), 1 + window.digits
+        # Half of the scratch memory is for the result, and half for at least one thread's own.
+        for some in map(bins.within, bins.runs(cpu.SCRATCH_BYTES // (2 * 8 * math.prod(row)))):
+            if some.numbers and table.device is not None:
+                cuda.weigh(piece, self.request, some, window, table)
+            elif some.numbers:
+                rows = np.zeros((len(some.numbers), *row), np.int64)
+                cpu.weigh(piece, some, window, rows, threads)
+                states = self._sums.operators[0].empty(len(rows)), sums_of(rows, window.low)
+                part = Partial(self._sums.operators, states, (len(rows),), ())
+                table.add_partial(np.arange(some.first, some.numbers.stop), part)
+
+
+@functools.cache
+def _sum_of(weight: np.dtype) -> Request:
+    return Request(weight, (Output("sum", counts_dtype(weight, False)),))

@@ -1,0 +1,233 @@
+"""The states of many outputs on a GPU, where they are added to, merged and rounded.
+
+kernels/table.cuh has the layout. The host does nothing for each output.
+"""
+
+import functools
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mgreduce.backends.arrays import on_gpu, to_host
+from mgreduce.backends.cpu.table import HostTable
+from mgreduce.backends.cuda import many_outputs, one_output, runtime
+from mgreduce.backends.cuda.kernels import kernel
+from mgreduce.backends.cuda.layout import Variant
+from mgreduce.backends.cuda.outputs import Results, by_value
+from mgreduce.backends.cuda.source import kernel_source
+from mgreduce.backends.cuda.tuning import BLOCK, MOST_ELEMENTS, WARP
+from mgreduce.backends.cuda.views import views
+from mgreduce.backends.piece import Piece
+from mgreduce.backends.settings import Device, Settings
+from mgreduce.operators.finalize import Finished, masked_where_empty
+from mgreduce.operators.partial import Partial
+from mgreduce.operators.request import Request
+
+# Of host data, whose every slab has all the outputs of a launch.
+STREAMED_OUTPUTS = 1 << 14
+# Pieces are kept until the host has learnt whether any output outgrew its windows. Waiting for that
+# idles the GPU, so it is done once for this many bytes.
+UNSETTLED_BYTES = 1 << 29
+
+_WORD = np.dtype(np.uint64)
+
+
+class PackedTable(NamedTuple):
+    """A GPU's table as it crosses the network: the same words, in host memory."""
+
+    request: Request
+    states: Any
+    tickets: Any
+    totals: Any
+
+    @property
+    def rows(self) -> int:
+        return len(self.states)
+
+    @property
+    def device(self) -> Device:
+        return runtime.current().device() if runtime.available() else None
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self[1:])
+
+    def on(self, device: Device) -> Any:
+        if device is not None:
+            return GpuTable(self.request, self.rows, self)
+        table, words = HostTable(self.request, self.rows), self.request.words
+        table.add_partial(np.arange(self.rows), Partial.decoded(self.request, self.states, None))
+        rows = np.flatnonzero(self.tickets)
+        totals = self.totals[self.tickets[rows] - 1]
+        limbs = totals[:, words + 1 :].view(np.int64)
+        table.add_partial(rows, Partial.decoded(self.request, totals[:, :words], limbs))
+        return table
+
+
+class GpuTable:
+    """A row for each output. Its GPU must be the current one while it is used."""
+
+    def __init__(self, request: Request, rows: int, packed: PackedTable | None = None) -> None:
+        self._gpu = gpu = runtime.current()
+        self.request, self.rows, self.device = request, rows, gpu.device()
+        self._unsettled: list[tuple[Piece, int, Any, list[Any]]] = []
+        self._bytes = self._elements = 0  # added since it was last settled
+        if packed is None:
+            self._states = gpu.zeros((rows, request.words), _WORD)
+            self._tickets = gpu.zeros((rows,), np.dtype(np.uint32))
+            self._totals = gpu.empty((0, one_output.total_words(request)), _WORD)
+        else:
+            self._states, self._tickets, self._totals = map(gpu.upload, packed[1:])
+        self._claims = gpu.zeros((2,), np.dtype(np.uint32))
+        self._claimed = len(self._totals)
+        if self._claimed:
+            self._claims[0] = self._claimed
+
+    @property
+    def nbytes(self) -> int:
+        return self._states.nbytes + self._tickets.nbytes + self._totals.nbytes
+
+    def grow(self, rows: int) -> None:
+        """Add empty rows, to have this many."""
+        self.rows = rows
+        self._states, self._tickets = (self._room(a, rows) for a in (self._states, self._tickets))
+
+    def add(self, piece: Piece, settings: Settings, slots: np.ndarray | None = None) -> None:
+        """Add each output to its row: in C order, or with `slots` as each group's first row."""
+        if not piece.data.size:
+            return
+        if piece.elements > MOST_ELEMENTS:
+            for box in piece.boxes(piece.axes, MOST_ELEMENTS):
+                self.add(piece.cut(box), settings, slots)
+            return
+        if self._elements + piece.elements > MOST_ELEMENTS:
+            self.settle()
+        self._elements += piece.elements
+        if self.rows == 1 and slots is None:
+            self._add_to_only_row(piece, settings.strategy)
+            return
+        steps = piece.row_steps(slots)
+        for box in piece.boxes(
+            piece.kept_axes, self.rows if on_gpu(piece.data) else STREAMED_OUTPUTS
+        ):
+            sides = list(zip(steps, (box[axis] for axis in piece.kept_axes), strict=True))
+            first = sum(step * (side.start or 0) for step, side in sides if step)
+            own = [self._gpu.upload(slots[side]) for step, side in sides if step is None]  # type: ignore[index]
+            for view in views(self._gpu, piece.cut(box), self.request, steps):
+                table = self.struct(first, *own)
+                reports = many_outputs.add_to_table(self._gpu, view, self.request, table)
+                if self.request.accumulators:
+                    self._unsettled.append((view.piece, first, steps, [reports, *own]))
+                    self._bytes += view.piece.nbytes
+            if self._bytes >= UNSETTLED_BYTES:
+                self.settle()
+
+    def merge(self, other: Any, slots: np.ndarray | None = None, first: int = 0) -> None:
+        """Add a settled table's rows: all of ours from its `first`, or each group's to its slot."""
+        other, count = other.on(self.device), self.rows if slots is None else other.rows
+        own = [] if slots is None else [self._gpu.upload(slots)]
+        rows_each = count // max(1 if slots is None else len(slots), 1)
+        self.add_rows(
+            "table.cu", "merge_rows", count, other.struct(first), count, rows_each, slots=own
+        )
+
+    def add_rows(
+        self, file: str, name: str, count: int, *arguments: Any, first: int = 0, slots: Any = ()
+    ) -> None:
+        """Run a kernel that calls `add_to_row` with a thread for each of `count` rows."""
+        for claiming in (1, 0) if count else ():
+            self.launch(file, name, count, self.struct(first, *slots), *arguments, claiming)
+            if claiming:
+                self._make_room()
+        self._carry()
+
+    def settle(self) -> None:
+        """Wait for the GPU, and complete what was added. Only then may the table be read."""
+        if self._make_room():
+            for piece, first, steps, (reports, *slots) in self._unsettled:
+                for view in views(self._gpu, piece, self.request, steps):
+                    table = self.struct(first, *slots)
+                    many_outputs.redo_into_table(self._gpu, view, self.request, table, reports)
+            self._gpu.clear(self._gpu.address(self._claims) + 4, 4)
+        self._carry()
+        self._unsettled, self._bytes, self._elements = [], 0, 0
+
+    def on(self, device: Device) -> Any:
+        """Itself or a copy. That GPU, if it is one, must be current."""
+        return self if device == self.device else self._packed().on(device)
+
+    def finish(
+        self, request: Request, initials: Sequence[Partial | None], resident: bool
+    ) -> Finished:
+        """Flat values, on the GPU if `resident`. `request` has the table's operators."""
+        gpu, rows, masks = self._gpu, self.rows, request.masked and not resident
+        results = Results(gpu, request, (rows,), initials)
+        counts = gpu.empty((rows * masks,), np.dtype(np.int64))
+        report, table = many_outputs.new_report(gpu, rows), self.struct()
+        if rows:
+            where = report.address, gpu.address(counts) if masks else 0
+            self.launch("table.cu", "finish_rows", rows, table, rows, *where, results.struct)
+            lost, resident_blocks = self._kernel("table.cu", "finish_lost_rows")
+            grid = (min(rows, resident_blocks * BLOCK // WARP),)
+            lost(grid, (WARP,), (table, rows, report.address, results.struct))
+        status, values = many_outputs.read_report(gpu, report)[0], results.values
+        if not resident:
+            values = [
+                to_host(a).view(o.dtype) for a, o in zip(values, request.outputs, strict=True)
+            ]
+        if masks:
+            mask = functools.partial(masked_where_empty, request, to_host(counts))
+            values = list(map(mask, request.outputs, values))
+        return Finished(values, status)
+
+    def struct(self, first: int = 0, slots: Any = None) -> np.ndarray:
+        """`struct Table`, from this row on."""
+        arrays = self._states, self._tickets, self._totals, self._claims, slots
+        states, tickets, *rest = (0 if a is None else self._gpu.address(a) for a in arrays)
+        starts = states + 8 * self.request.words * first, tickets + 4 * first
+        return by_value(struct.pack("5Q", *starts, *rest))
+
+    def launch(self, file: str, name: str, threads: int, *arguments: Any) -> None:
+        self._kernel(file, name).launch((-(-threads // BLOCK),), (BLOCK,), arguments)
+
+    def _kernel(self, file: str, name: str) -> Any:
+        variant = Variant(False, False, self.request.weight)
+        return kernel(self._gpu, name, kernel_source, file, self.request.operators, variant)
+
+    def _add_to_only_row(self, piece: Piece, strategy: str) -> None:
+        """All blocks share it, so it has a total from the start."""
+        if not self._claimed:
+            self._claimed, self._totals = 1, self._room(self._totals, 1)
+            self._claims[0] = self._tickets[0] = 1
+        for view in views(self._gpu, piece, self.request):
+            one_output.add(self._gpu, view, self.request, strategy, self._gpu.address(self._totals))
+
+    def _make_room(self) -> bool:
+        """Wait for the GPU, and give a total to each claim. Returns whether any has been made."""
+        words = self._gpu.read(self._gpu.address(self._claims), 1)
+        self._claimed, any_lost = words.view(np.uint32).tolist()
+        self._totals = self._room(self._totals, self._claimed)
+        return bool(any_lost)
+
+    def _carry(self) -> None:
+        if self._claimed and self.request.accumulators:
+            carry = self._kernel("table.cu", "carry_totals").launch
+            carry((self._claimed,), (WARP,), (self._gpu.address(self._totals),))
+
+    def _room(self, array: Any, rows: int) -> Any:
+        if rows <= len(array):
+            return array
+        grown = self._gpu.zeros((max(rows, len(array) * 3 // 2), *array.shape[1:]), array.dtype)
+        if len(array):
+            grown[: len(array)] = array
+        return grown
+
+    def _packed(self) -> PackedTable:
+        used = self._states[: self.rows], self._tickets[: self.rows], self._totals[: self._claimed]
+        with runtime.device_of(self._states):
+            return PackedTable(self.request, *map(to_host, used))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PackedTable, tuple(self._packed())

@@ -1,0 +1,1 @@
+"""Run any aggregation: in memory, or as a Dask graph of batches, merges and passes."""

@@ -1,0 +1,137 @@
+"""The batcher: which chunks one task takes.
+
+Dask spends about a millisecond on a task, in which a GPU reads gigabytes. So each worker takes the
+persisted chunks that it holds in one task or a few. A batch depends on its chunks in the ordinary
+way, and Dask runs a task where its inputs are. If they have moved or been lost since the plan was
+made, it is slower but not wrong.
+"""
+
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.core import flatten
+from dask.task_spec import TaskRef
+
+from mgreduce.backends.arrays import on_gpu
+from mgreduce.execute.graph import Graph
+from mgreduce.execute.placement import Placement, locate
+from mgreduce.execute.steps import MOST_DEPTH, Steps, as_step
+
+# A worker's chunks are shared among its threads only if each thread gets this much.
+LEAST_BYTES_FOR_A_THREAD = 8 << 20
+# A chunk belongs with its persisted inputs only if it is at most this many times their size.
+MOST_GROWTH = 8
+
+Keys = tuple[Any, ...]
+
+
+class Chunk(NamedTuple):
+    place: tuple[int, ...]  # its index along each axis
+    keys: Keys  # of its values and its operands, or None for those that it lacks
+    owner: str | None  # None unless it is made of chunks that a worker holds
+    inputs: dict[Any, int]  # the keys that its task needs, and about their bytes
+
+
+class Batcher:
+    """The chunks of an array with its aligned operands, and how they are made."""
+
+    def __init__(self, graph: Graph, arrays: Sequence[Any], client: Any) -> None:
+        array = arrays[0]
+        self._graph, self._steps = graph, Steps()
+        self._needs: dict[Any, frozenset[Any]] = {}
+        self.placement: Placement | None = None
+
+        every = list(zip(*(_keys_beside(array, each) for each in arrays), strict=True))
+        if client and graph.futures:
+            inputs = {key for keys in every for each in keys if each for key in self._trace(each)}
+            if stored := [key for key in graph.futures if key in inputs]:
+                self.placement = locate(client, stored, on_gpu(array._meta))
+        sizes = (
+            math.prod(shape) * array.dtype.itemsize for shape in itertools.product(*array.chunks)
+        )
+        indices = itertools.product(*map(range, array.numblocks))
+        self.chunks = list(map(self._chunk, indices, every, sizes))
+        self.owners = Counter(chunk.owner for chunk in self.chunks)
+        self._held: Counter[str | None] = Counter()
+        for chunk in self.chunks:
+            self._held[chunk.owner] += max(chunk.inputs.values())
+
+    @property
+    def is_placed(self) -> bool:
+        """Whether workers hold what some of the chunks are made of."""
+        return any(self.owners)
+
+    def batches(self, chunks: Sequence[Chunk], thick_bytes: int) -> Iterator[list[Chunk]]:
+        """Chunks of one owner go together. Others do only until they have `thick_bytes`."""
+        by_owner: dict[str | None, list[Chunk]] = defaultdict(list)
+        for chunk in chunks:
+            by_owner[chunk.owner].append(chunk)
+        for owner, own in by_owner.items():
+            enough, most = thick_bytes, math.inf
+            if owner and self.placement:
+                share = self._held[owner] // self.placement.threads[owner]
+                enough = max(share, LEAST_BYTES_FOR_A_THREAD, thick_bytes)
+                most = self.placement.batch_bytes
+            batch: list[Chunk] = []
+            taken, work, size = set[Any](), 0, 0
+            for chunk in own:
+                more = sum(nbytes for key, nbytes in chunk.inputs.items() if key not in taken)
+                if batch and (work >= enough or size + more > most):
+                    yield batch
+                    batch, taken, work, size = [], set(), 0, 0
+                    more = sum(chunk.inputs.values())
+                batch.append(chunk)
+                taken.update(chunk.inputs)
+                work, size = work + max(chunk.inputs.values()), size + more
+            yield batch
+
+    def reference(self, key: Any) -> TaskRef:
+        """A future stands for itself, which also keeps its chunk alive."""
+        return self._graph.futures.get(key) or TaskRef(key)
+
+    def steps(self, batch: Sequence[Chunk]) -> Steps:
+        """Those that make these chunks from their inputs."""
+        found: Steps = {}
+        waiting = [key for chunk in batch if chunk.owner for key in chunk.keys]
+        while waiting:
+            if (key := waiting.pop()) in self._steps and key not in found:
+                found[key] = self._steps[key]
+                waiting += found[key].dependencies
+        return found
+
+    def _chunk(self, index: tuple[int, ...], keys: Keys, declared: float) -> Chunk:
+        nbytes = 0 if math.isnan(declared) else int(declared)
+        if self.placement:
+            owners, sizes = self.placement[:2]
+            inputs = sorted({key for each in keys if each for key in self._needs[each]}, key=str)
+            largest = max(filter(owners.__contains__, inputs), key=sizes.__getitem__, default=None)
+            if largest and sizes[largest] * MOST_GROWTH >= nbytes:
+                guess = max(nbytes, sizes[largest])
+                return Chunk(
+                    index, keys, owners[largest], {k: sizes.get(k) or guess for k in inputs}
+                )
+        return Chunk(index, keys, None, {key: nbytes for key in keys if key})
+
+    def _trace(self, key: Any, depth: int = 0) -> frozenset[Any]:
+        """The keys from which Dask's own steps make this one."""
+        if key not in self._needs:
+            value = self._graph.movable(key) if depth < MOST_DEPTH else None
+            if value is None or (step := as_step(key, value, self._graph.source)) is None:
+                self._needs[key] = frozenset([key])
+            else:
+                self._steps[key] = step
+                needs = (self._trace(each, depth + 1) for each in step.dependencies)
+                self._needs[key] = frozenset().union(*needs)
+        return self._needs[key]
+
+
+def _keys_beside(array: Any, operand: Any) -> Iterator[Any]:
+    """The operand's key for each of the array's chunks, in C order."""
+    if operand is None:
+        return itertools.repeat(None, math.prod(array.numblocks))
+    keys = np.fromiter(flatten(operand.__dask_keys__()), object)
+    return np.broadcast_to(keys.reshape(operand.numblocks), array.numblocks).flat

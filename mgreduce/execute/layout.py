@@ -1,0 +1,126 @@
+"""One call's chunks, laid out as blocks, regions and batches."""
+
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from dask.task_spec import Task, TaskRef
+from dask.tokenize import tokenize
+
+from mgreduce.aggregations.contract import Aggregation
+from mgreduce.backends.arrays import on_gpu
+from mgreduce.execute import rechunk, tasks
+from mgreduce.execute.batches import Batcher, Chunk
+from mgreduce.execute.graph import Graph, Pinned
+from mgreduce.execute.placement import BATCH, GATHER
+from mgreduce.execute.regions import Regions, blocks_for_a_region
+from mgreduce.execute.tasks import Batch, Block, Call, Member
+from mgreduce.operators.partial import Shape
+
+Batches = list[list[Chunk]]
+
+
+class Layout:
+    """For a scan, each chunk is a block of its own."""
+
+    def __init__(
+        self, aggregation: Aggregation, batcher: Batcher, array: Any, axes: Shape, keepdims: bool
+    ) -> None:
+        self.batcher, resident, outputs = (
+            batcher,
+            on_gpu(array._meta),
+            rechunk.outputs_of(array, axes),
+        )
+        aggregation, self.passes = aggregation.planned(outputs, resident and batcher.is_placed)
+        self.state_bytes = max(aggregation.row_bytes * aggregation.rows_each * outputs, 1)
+        self._spans, extent = _spans([array.chunks[axis] for axis in axes])
+        elements = math.prod(array.shape[axis] for axis in axes)
+        thick = rechunk.thick_bytes(aggregation, outputs)
+        self.call = Call(aggregation, array.ndim, axes, extent, elements, resident, keepdims, thick)
+
+        self._spanned = () if aggregation.scans else axes
+        self.chunks: dict[Block, list[Chunk]] = defaultdict(list)
+        for chunk in batcher.chunks:
+            self.chunks[self.block_of(chunk)].append(chunk)
+        self.regions = Regions(array.chunks, self._spanned, self._region_size(array))
+        self.batches: list[Batches] = [  # those of each region
+            list(batcher.batches([c for block in blocks for c in self.chunks[block]], thick))
+            for blocks in self.regions.blocks()
+        ]
+
+    def block_of(self, chunk: Chunk) -> Block:
+        return tuple([0 if axis in self._spanned else at for axis, at in enumerate(chunk.place)])
+
+    def is_complete(self, batches: Batches) -> bool:
+        """Whether each of their blocks lies in one batch."""
+        counts = Counter(block for batch in batches for block in set(map(self.block_of, batch)))
+        return max(counts.values()) == 1
+
+    def prefix(self, stage: str) -> str:
+        """For the name of a task after the batches."""
+        return GATHER if self.batcher.is_placed else f"mgreduce-{stage}"
+
+    def task(
+        self,
+        chunks: Sequence[Chunk],
+        known: Sequence[TaskRef],
+        names: Mapping[Any, Any],
+        *,
+        finishes: bool,
+        function: Any = tasks.run_batch,
+    ) -> Task:
+        """A batch's. `names` has new keys for inputs that are made again."""
+        blocks: dict[Block, list[Member]] = {}
+        for chunk in chunks:
+            spans = [
+                at[chunk.place[axis]] for at, axis in zip(self._spans, self.call.axes, strict=True)
+            ]
+            blocks.setdefault(self.block_of(chunk), []).append(Member(chunk.keys, spans))
+        whole = [block for block, own in blocks.items() if len(own) == len(self.chunks[block])]
+        inputs = tuple({key: None for chunk in chunks for key in chunk.inputs})
+        batch = Batch(blocks, frozenset(whole * finishes), self.batcher.steps(chunks), inputs)
+        refs = (self.batcher.reference(names.get(key, key)) for key in inputs)
+        return (Pinned if chunks[0].owner else Task)(
+            None, function, self.call, batch, *refs, *known
+        )
+
+    def add(
+        self, graph: Graph, chunks: Sequence[Chunk], *arguments: Any, finishes: bool
+    ) -> TaskRef:
+        """Add a batch's `task` to the graph."""
+        prefix = BATCH if chunks[0].owner else "mgreduce-partial"
+        return graph.add(prefix, self.task(chunks, *arguments, finishes=finishes))
+
+    def __dask_tokenize__(self) -> tuple[Any, ...]:
+        """Persisting an array keeps its name, but changes the batches and their inputs."""
+        placed = itertools.chain(*self.batches) if self.batcher.is_placed else ()
+        return tokenize(self.call), repr(
+            [([c.place for c in batch], [*batch[0].inputs]) for batch in placed]
+        )
+
+    def _region_size(self, array: Any) -> int:
+        owners, results = self.batcher.owners, self.call.aggregation.results
+        if None in owners:
+            return 1
+        kept = (max(sizes) for axis, sizes in enumerate(array.chunks) if axis not in self._spanned)
+        each = sum(r.dtype.itemsize * math.prod(r.leading + r.in_place) for r in results)
+        states = self.state_bytes * (len(self.chunks) < len(self.batcher.chunks))
+        return blocks_for_a_region(math.prod(kept) * each, states, len(owners))
+
+
+def _spans(chunks: list[tuple[Any, ...]]) -> tuple[list[list[tuple[int, Any, int]]], Shape]:
+    """Each chunk's `Member.spans` along each of these axes, and the axes' extent.
+
+    Chunks of unknown size share the room that a position's 63 bits leave.
+    """
+    unknown = [math.isnan(sum(sizes)) for sizes in chunks]
+    known = math.prod(len(s) if nan else sum(s) for s, nan in zip(chunks, unknown, strict=True))
+    most = 1 << max(62 - known.bit_length(), 0) // max(sum(unknown), 1)
+    rooms = [[most if math.isnan(size) else size for size in sizes] for sizes in chunks]
+    spans = [
+        list(zip(itertools.accumulate(room, initial=0), sizes, room, strict=False))
+        for sizes, room in zip(chunks, rooms, strict=True)
+    ]
+    return spans, tuple(map(sum, rooms))

@@ -1,0 +1,54 @@
+"""Repeated calls on arrays of one form skip the checks and the planning.
+
+Those take as long as a GPU needs to read 200 MB, and are most of a call on a small NumPy array.
+"""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mgreduce.backends.arrays import as_result, on_gpu
+from mgreduce.backends.cuda.whole import signature
+
+Repeat = Callable[[Any], list[Any]]
+
+_MOST = 256
+_known: dict[Any, Repeat] = {}
+
+
+def key_of(array: Any, arguments: tuple[Any, ...]) -> Any:
+    """None if such a call is not remembered. Types count, since `axis=True` is not `axis=1`."""
+    if not on_gpu(array):
+        return None
+    return signature(array), arguments, tuple(map(type, arguments))
+
+
+def host_key_of(array: Any, arguments: tuple[Any, ...]) -> Any:
+    """As `key_of`, for a NumPy array. It holds all that `Reduce.prepared` assumes."""
+    if type(array) is not np.ndarray or not array.ndim:
+        return None
+    form = array.dtype, array.shape, array.strides, array.flags.aligned
+    return form, arguments, tuple(map(type, arguments))
+
+
+def recall(key: Any) -> Repeat | None:
+    try:
+        return _known.get(key)
+    except TypeError:  # an argument that cannot be hashed
+        return None
+
+
+def remember(key: Any, prepared: Repeat, restored: tuple[int, ...]) -> Repeat:
+    """`restored` are the axes that `keepdims` keeps."""
+
+    def with_axes(array: Any) -> list[Any]:
+        return [as_result(values, restored) for values in prepared(array)]
+
+    if len(_known) >= _MOST:
+        _known.clear()
+    repeat = with_axes if restored else prepared
+    with contextlib.suppress(TypeError):
+        _known[key] = repeat
+    return repeat

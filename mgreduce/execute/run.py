@@ -1,0 +1,58 @@
+"""The one way in: an aggregation and its arrays to results, in memory or lazily."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from mgreduce.aggregations.contract import Aggregation, Values
+from mgreduce.backends.arrays import as_result, is_lazy
+from mgreduce.backends.cpu.threads import core_count
+from mgreduce.backends.cuda import runtime
+from mgreduce.backends.piece import Piece
+from mgreduce.execute import plan_cache
+from mgreduce.operators.partial import Shape
+
+
+def run(
+    aggregation: Aggregation,
+    array: Any,
+    axes: Shape,
+    *,
+    where: Any = None,
+    weights: Any = None,
+    labels: Any = None,
+    given: Sequence[Any] | None = None,
+    keepdims: bool = False,
+    split_every: Any = None,
+    key: Any = None,
+) -> Values:
+    """An array for each result, of the same kind as `array`.
+
+    `where`, `weights` and `labels` broadcast against it. For a Dask array, `given` are small
+    arrays, perhaps lazy, for `Aggregation.given`. With a `key`, a call in memory is remembered.
+    """
+    if is_lazy(array):
+        from mgreduce.execute.plan import lazily
+
+        operands = {"where": None if 0 in array.shape else where, "weights": weights, "by": labels}
+        return lazily(aggregation, array, axes, operands, given, bool(keepdims), split_every)
+    piece, restored = Piece.of(array, axes, where, weights, labels), axes if keepdims else ()
+    if key and (prepared := aggregation.prepared(piece)):
+        return plan_cache.remember(key, prepared, restored)(piece.data)
+    if not aggregation.settings.uses_gpu(piece.data):
+        threaded = aggregation.settings._replace(threads=core_count())
+        aggregation = replace(aggregation, settings=threaded)
+    with runtime.device_of(piece.data):
+        return shaped(aggregation.whole(piece), aggregation, axes, bool(keepdims), array.ndim)
+
+
+def shaped(
+    values: Values, aggregation: Aggregation, axes: Shape, keepdims: bool, ndim: int
+) -> Values:
+    """As the caller gets them: with the reduced axes if they are kept, or flat for a flat scan."""
+    if aggregation.scans:
+        return [each.reshape(-1) for each in values] if len(axes) == ndim else values
+    if not keepdims:
+        return [as_result(each, ()) for each in values]
+    first = len(aggregation.results[0].leading)
+    return [as_result(each, tuple(first + axis for axis in axes)) for each in values]

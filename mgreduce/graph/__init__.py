@@ -1,1 +1,0 @@
-"""Dask: chunks to partials, the merge tree, clusters and submission. No arithmetic."""

@@ -1,0 +1,65 @@
+"""The sums of a histogram's weights while a back end adds to them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mgreduce.exact.accumulator import deposit, new_accumulator, store
+from mgreduce.exact.compiled import compiled
+from mgreduce.exact.grid import SUM_DIGITS
+from mgreduce.exact.sums import ExactSums
+from mgreduce.operators.dtypes import is_bfloat16
+from mgreduce.operators.operator import State
+
+
+class Window(NamedTuple):
+    """The 32-bit digits that hold any sum of some weights. The first weighs 2**(32 * low).
+
+    While weights are added, each part of each bin has a row: the flags of `Sums`, then these.
+    """
+
+    low: int
+    digits: int
+
+    @classmethod
+    def for_fields(cls, least: int, greatest: int) -> "Window":
+        """For float64 with exponent fields from `least` to `greatest`."""
+        low, high = ((max(field, 1) - 1075) >> 5 for field in (min(least, greatest), greatest))
+        return cls(low, high - low + WHOLE_NUMBERS.digits)
+
+
+# A weight takes up to three digits, and the sum of 2**63 of them two more.
+WHOLE_NUMBERS = Window(0, 5)
+
+
+def counts_dtype(weight: np.dtype | None, density: bool) -> np.dtype:
+    if density:
+        return np.dtype("c16" if weight is not None and weight.kind == "c" else "f8")
+    if weight is None or weight.kind == "b":
+        return np.dtype(np.intp)
+    return np.dtype("f4") if is_bfloat16(weight) else weight
+
+
+def sums_of(rows: np.ndarray, low: int) -> State:
+    """A state of `Sums`, from int64 rows of a `Window` that need not have been carried.
+
+    They have the shape (bins, parts, 1 + digits).
+    """
+    sums = [ExactSums.zeros(len(rows), SUM_DIGITS) for _ in range(rows.shape[1])]
+    filled = [
+        each.filled(_carry(rows, part, low, each.rows, each.pool)) for part, each in enumerate(sums)
+    ]
+    return (rows[:, :, 0].astype(np.uint8), *filled)
+
+
+@compiled
+def _carry(
+    source: np.ndarray, part: int, low: int, rows: np.ndarray, pool: np.ndarray
+) -> np.ndarray:
+    limbs = new_accumulator()
+    for row in range(len(rows)):
+        for k in range(1, source.shape[2]):
+            if source[row, part, k]:
+                deposit(limbs, source[row, part, k], 32 * (low + k - 1))
+        pool = store(limbs, rows, pool, row)
+    return pool

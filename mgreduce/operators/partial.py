@@ -1,0 +1,131 @@
+"""The operators' states for some outputs, as columns in host memory."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mgreduce.exact.sums import ExactSums
+from mgreduce.operators.operator import Operator, State
+from mgreduce.operators.request import Request
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Partial:
+    """What the CPU's loops make of a box, and what a host's table holds."""
+
+    operators: tuple[Operator, ...]
+    states: tuple[State, ...]  # one for each operator, with the outputs in C order
+    shape: Shape  # of the outputs
+    extent: Shape  # of the reduced axes; positions are C-order indices into this
+
+    @classmethod
+    def empty(cls, operators: tuple[Operator, ...], shape: Shape, extent: Shape) -> "Partial":
+        states = tuple(operator.empty(math.prod(shape)) for operator in operators)
+        return cls(operators, states, shape, extent)
+
+    @classmethod
+    def decoded(cls, request: Request, words: np.ndarray, limbs: np.ndarray | None) -> "Partial":
+        """From a GPU's states as (outputs, words), and their full accumulators if they have any."""
+        ends = np.cumsum([operator.words for operator in request.operators])
+        pairs = zip(request.operators, np.split(words, ends[:-1], axis=1), strict=True)
+        states = tuple(operator.decode(own, limbs) for operator, own in pairs)
+        return cls(request.operators, states, (len(words),), ())
+
+    def encoded(self) -> np.ndarray:
+        """As a GPU's states, which hold only sums that fit their windows."""
+        pairs = zip(self.operators, self.states, strict=True)
+        return np.hstack([operator.encode(state) for operator, state in pairs])
+
+    @property
+    def counts(self) -> np.ndarray:
+        """How many elements each output kept."""
+        return self.states[0][0][:, 0].astype(np.int64)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for state in self.states for column in state)
+
+    def canonical(self) -> bytes:
+        """The same bytes for the same elements, from either back end and in any order."""
+        states = self.take(np.arange(math.prod(self.shape)), self.shape).states
+        return b"".join(column.tobytes() for state in states for column in state)
+
+    def merge(self, other: "Partial") -> "Partial":
+        """Join a partial of other elements of the same outputs and extent."""
+        pairs = zip(self.operators, self.states, other.states, strict=True)
+        return replace(self, states=tuple(operator.merge(*both) for operator, *both in pairs))
+
+    def merged_at(self, rows: np.ndarray, other: "Partial") -> "Partial":
+        """With the other's outputs merged into these rows, in place: this one is spent."""
+        merged = self.rows(rows).merge(other)
+        return self._by_column(lambda ours, new: _put(ours, rows, new), merged)
+
+    def rows(self, rows: Any) -> "Partial":
+        """These outputs, flat. A slice shares its memory."""
+        found = self._by_column(lambda column: column[rows])
+        return replace(found, shape=(len(found.states[0][0]),))
+
+    def padded(self, count: int) -> "Partial":
+        """Flat, with empty outputs added to have this many."""
+        more = Partial.empty(self.operators, (count - math.prod(self.shape),), ())
+        return replace(self._by_column(lambda *both: _concatenate(both), more), shape=(count,))
+
+    def placed(self, origin: Shape, extent: Shape) -> "Partial":
+        """This partial as a box that starts at `origin` within a greater extent."""
+        if extent == self.extent:
+            return self
+
+        def move(places: np.ndarray) -> np.ndarray:
+            moved, weight = np.zeros_like(places), 1
+            for start, size, whole in zip(
+                origin[::-1], self.extent[::-1], extent[::-1], strict=True
+            ):
+                places, within = np.divmod(places, size)
+                moved += (within + start) * weight
+                weight *= whole
+            return moved
+
+        pairs = zip(self.operators, self.states, strict=True)
+        states = tuple(operator.reindex(state, move) for operator, state in pairs)
+        return Partial(self.operators, states, self.shape, extent)
+
+    def take(self, indices: np.ndarray, shape: Shape) -> "Partial":
+        """The outputs at these flat indices."""
+        return replace(self._by_column(lambda column: column.take(indices, axis=0)), shape=shape)
+
+    def _by_column(self, change: Callable[..., Any], *others: "Partial") -> "Partial":
+        alike = zip(self.states, *(other.states for other in others), strict=True)
+        return replace(self, states=tuple(tuple(map(change, *states)) for states in alike))
+
+
+def merge_all(partials: Iterable[Partial]) -> Partial:
+    return functools.reduce(Partial.merge, partials)
+
+
+def assemble(parts: Sequence[tuple[np.ndarray, Partial]], shape: Shape) -> Partial:
+    """One partial from several, each with the flat indices of its outputs. Later ones win."""
+    first, *others = (partial for _, partial in parts)
+    joined = replace(first._by_column(lambda *columns: _concatenate(columns), *others), shape=shape)
+    sources, start = np.empty(math.prod(shape), np.int64), 0
+    for places, _ in parts:
+        sources[places] = np.arange(start, start + len(places))
+        start += len(places)
+    return joined if np.array_equal(sources, np.arange(start)) else joined.take(sources, shape)
+
+
+def _put(column: Any, rows: np.ndarray, new: Any) -> Any:
+    if isinstance(column, ExactSums):
+        return column.put(rows, new)
+    column[rows] = new
+    return column
+
+
+def _concatenate(columns: Sequence[Any]) -> Any:
+    join = ExactSums.concatenate if isinstance(columns[0], ExactSums) else np.concatenate
+    return join(columns)

@@ -1,0 +1,98 @@
+"""Selection by radix histograms: each pass over the data finds one more digit of the wanted keys.
+
+A bucket is the keys of one output that share the digits found so far. A pass counts the next digit
+in each bucket that holds a wanted rank. Its partial is a histogram, which merges by addition.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mgreduce.operators.quantiles import Found, Quantiles
+
+LEAST_DIGIT, MOST_DIGIT = 4, 16  # bits
+MOST_BINS = 1 << 19  # in a histogram, unless the least digit needs more
+
+
+class Buckets(NamedTuple):
+    """What one pass counts."""
+
+    starts: np.ndarray  # the least key of each, as uint64; by output, and then increasing
+    bounds: np.ndarray  # output k has those from bounds[k] to below bounds[k + 1]
+    shift: int  # bits below the digit
+    digit: int  # its bits
+
+
+class DigitCounts(NamedTuple):
+    """What a pass finds."""
+
+    bins: np.ndarray  # (buckets, 2**digit)
+    present: np.ndarray  # for each output, how many elements are not masked
+
+
+def digit_for(bits: int, buckets: int, bins: int) -> int:
+    """The widest digit that gives about this many bins or fewer, where `bits` are left to find."""
+    fitting = (bins // max(buckets, 1)).bit_length() - 1
+    return min(max(fitting, LEAST_DIGIT), MOST_DIGIT, bits)
+
+
+def first_buckets(outputs: int, bits: int, digit: int) -> Buckets:
+    return Buckets(np.zeros(outputs, np.uint64), np.arange(outputs + 1), bits - digit, digit)
+
+
+class Search(NamedTuple):
+    """What is known after a pass."""
+
+    bits: int  # left to find
+    starts: np.ndarray  # of the buckets that hold wanted ranks, as in `Buckets`
+    bounds: np.ndarray
+    sizes: np.ndarray  # of those buckets
+    homes: np.ndarray  # (2, q, outputs): the bucket of each wanted rank ...
+    ranks: np.ndarray  # ... and the rank within it
+    weights: np.ndarray  # (q, outputs)
+    counts: np.ndarray  # for each output, of the elements that are neither masked nor missing
+    present: np.ndarray  # as in `DigitCounts`
+
+    @classmethod
+    def begin(cls, quantiles: Quantiles, total: DigitCounts) -> "Search":
+        """From the count of `first_buckets`, which also tells the ranks."""
+        counts = total.bins.sum(axis=1)
+        ranks, weights = quantiles.locate(counts)
+        homes = np.broadcast_to(np.arange(len(counts)), ranks.shape)
+        bits = 8 * quantiles.request.element.itemsize
+        starts, bounds, _, _ = first_buckets(len(counts), bits, 0)
+        whole = cls(bits, starts, bounds, counts, homes, ranks, weights, counts, total.present)
+        return whole.narrowed(total)
+
+    def buckets(self, digit: int) -> Buckets:
+        return Buckets(self.starts, self.bounds, self.bits - digit, digit)
+
+    def narrowed(self, total: DigitCounts) -> "Search":
+        """From the count of `buckets`."""
+        sizes = total.bins.sum(axis=1)
+        if not (np.array_equal(sizes, self.sizes) and np.array_equal(total.present, self.present)):
+            raise RuntimeError(
+                "the input changed between two of the passes that find its quantiles; it must give "
+                "the same values each time it is read, so persist or copy it first"
+            )
+        width = total.bins.shape[1]
+        bits = self.bits - (width.bit_length() - 1)
+        before = np.cumsum(sizes) - sizes
+        places, ends = before[self.homes] + self.ranks, total.bins.cumsum()
+        # An output with no elements stays in its own first bin.
+        found = np.where(self.counts > 0, ends.searchsorted(places, "right"), self.homes * width)
+        chosen, homes = np.unique(found, return_inverse=True)
+        parents, digits = np.divmod(chosen, width)
+        return self._replace(
+            bits=bits,
+            starts=self.starts[parents] + (digits.astype(np.uint64) << np.uint64(bits)),
+            bounds=parents.searchsorted(self.bounds),
+            sizes=total.bins.ravel()[chosen],
+            homes=homes.reshape(found.shape),
+            ranks=places - (ends[found] - total.bins.ravel()[found]),
+        )
+
+    def finish(self, quantiles: Quantiles) -> Found:
+        """Once no bits are left, each bucket is one key."""
+        keys = self.starts[self.homes]
+        return quantiles.finish(keys, self.weights, self.counts, self.present)

@@ -1,0 +1,135 @@
+"""The laws of merging, which every aggregation obeys on every back end."""
+
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+
+from mgreduce.aggregations.contract import Aggregation
+from mgreduce.aggregations.group_quantiles import GroupQuantiles
+from mgreduce.aggregations.groups import ByGroups, Fill
+from mgreduce.aggregations.histogram import Histogram
+from mgreduce.aggregations.labels import Labels
+from mgreduce.aggregations.quantiles import Select
+from mgreduce.aggregations.reduction import Reduce
+from mgreduce.aggregations.scan import Scan
+from mgreduce.api.custom import Reduction
+from mgreduce.backends.arrays import to_host
+from mgreduce.backends.cuda import runtime
+from mgreduce.backends.piece import Piece
+from mgreduce.backends.settings import Settings
+from mgreduce.operators.edges import Recipe, given_edges
+from mgreduce.operators.ranks import METHODS
+from mgreduce.operators.request import Output, Request
+from mgreduce.operators.weighted import Weighted
+from tests.core.test_partials import request_for
+from tests.oracle import assert_same, exact
+from tests.samples import sample
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+F8, EDGES, Q = np.dtype("f8"), np.array([-1e200, -1, 0, 0.5, 1e200]), np.array([0.25, 0.5])
+LABELS = np.array([3, 3, 3, 0, 1, 0, 3, 1, 0, 0, 4, 1])  # Group 2 is empty, and 4 is left out.
+GROUPING = 0, 4, None, (Fill(F8, np.float64("nan")),)
+QUANTILE = Request(F8, (Output("quantile", F8),), True)
+POSITIVES = Reduction(identity=0, map=lambda x: int(x > 0), combine=lambda a, b: a + b)
+
+
+def histogram(settings, weight):
+    recipe = Recipe(lambda edges: given_edges(F8, edges), (), len(EDGES), F8)
+    return Histogram(Request(F8, (), weight=weight), settings, recipe, False).given(EDGES)
+
+
+def weighted(stat):
+    return Request(F8, (Output(stat, F8),), weight=F8, operator=Weighted(F8, F8, 2))
+
+
+def custom():
+    operator = POSITIVES._operator(F8)
+    return Request(F8, (Output(operator.stats[0], np.dtype("i8")),), operator=operator)
+
+
+# Each family, and the axes that it reduces.
+FAMILIES = {
+    "plain": (lambda how: Reduce(request_for(F8, ("count", "std", "min", "argmax")), how), (0,)),
+    "one output": (
+        lambda how: Reduce(request_for(F8, ("count", "std", "min", "argmax")), how),
+        (0, 1),
+    ),
+    "weighted": (lambda how: Reduce(weighted("var"), how), (0,)),
+    "custom": (lambda how: Reduce(custom(), how), (0,)),
+    "scan": (lambda how: Scan(request_for(F8, ("sum",)), how), (0,)),
+    "groups": (lambda how: ByGroups(request_for(F8, ("std",)), how, *GROUPING), (0,)),
+    "quantiles": (lambda how: Select(QUANTILE, how, Q, METHODS["linear"], 1 << 13), (0,)),
+    "group quantiles": (
+        lambda how: GroupQuantiles(QUANTILE, how, *GROUPING, Q, METHODS["linear"]),
+        (0,),
+    ),
+    "histogram": (lambda how: histogram(how, None), (0, 1)),
+    "weighted histogram": (lambda how: histogram(how, F8), (0, 1)),
+    "labels": (lambda how: Labels(Request(F8, ()), how, 99), (0, 1)),
+}
+
+
+def pieces_for(aggregation, axes, array, put, cuts):
+    weights = None if aggregation.request.weight is None else put(abs(array[::-1]))
+    labels = LABELS[:, None] if isinstance(aggregation, ByGroups) else None
+    whole = Piece.of(put(array), axes, None, weights, labels)
+    ends = itertools.pairwise([0, *cuts, len(array)])
+    return whole, [whole.cut((slice(*each), slice(None))) for each in ends]
+
+
+def answer(aggregation, state_of):
+    """`state_of` makes each pass's state."""
+    while isinstance(aggregation, Aggregation):
+        aggregation = aggregation.finished(state_of(aggregation), False)
+    return aggregation
+
+
+def sent(state):
+    return pickle.loads(pickle.dumps(state))
+
+
+def test_every_aggregation_is_listed():
+    def below(kind):
+        return {each for child in kind.__subclasses__() for each in {child, *below(child)}}
+
+    assert {type(make(Settings())) for make, _ in FAMILIES.values()} == below(Aggregation)
+
+
+@pytest.mark.parametrize("flavour", ["normal", "any bits", "special"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_any_order_grouping_and_route_gives_the_same_bits(backend, family, flavour):
+    (make, axes), array = FAMILIES[family], sample("f8", (12, 3), flavour)
+    here, on_cpu = make(Settings(backend.device)), make(Settings("cpu"))
+    _, (a, nothing, b, c) = pieces_for(here, axes, array, backend.put, [3, 3, 7])
+    whole, _ = pieces_for(here, axes, array, np.asarray, [])
+    right = answer(on_cpu, lambda each: each.state_of([whole]))
+    if family not in ("scan", "labels"):
+        for found, expected in zip(on_cpu.whole(whole), right, strict=True):
+            assert_same(found, expected)
+
+    def routes(each):
+        x, y, z, empty = (each.state_of([piece]) for piece in (a, b, c, nothing))
+        elsewhere = type(each)(**vars(each) | {"settings": Settings("cpu")}).state_of([b])
+        merged = lambda *states: each.merged(states)  # noqa: E731
+        yield each.state_of([c, nothing, a, b])
+        yield merged(merged(x, y), z)
+        yield merged(x, merged(y, z))  # so the merges above changed none of these
+        yield merged(empty, z, y, empty, x)
+        yield sent(merged(sent(x), merged(y, sent(z))))
+        yield merged(x, elsewhere, sent(z))
+
+    for route in range(6):
+        found = answer(here, lambda each: next(itertools.islice(routes(each), route, None)))  # noqa: B023
+        for ours, expected in zip(found, right, strict=True):
+            assert_same(to_host(ours), expected, f"route {route}")
+
+
+def test_a_gpus_state_is_finished_where_there_is_no_gpu(cuda, monkeypatch):
+    array, reduce = sample("f8", (12, 3), "any bits"), FAMILIES["plain"][0](Settings())
+    state = sent(reduce.state_of([Piece.of(cuda.put(array), (0,))]))
+    monkeypatch.setattr(runtime, "available", lambda: False)
+    assert state.store.device is None
+    assert_same(reduce.finished(state, False)[1], exact("std", array, 0))
