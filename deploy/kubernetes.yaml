@@ -66,7 +66,8 @@ spec:
         - name: worker
           image: *image
           # The operator sets the name. The address that it would set begins tcp://.
-          args: [dask, cuda, worker, $(DASK_SCHEDULER_ADDRESS), --name, $(DASK_WORKER_NAME), --no-dashboard]
+          args: [dask, cuda, worker, $(DASK_SCHEDULER_ADDRESS), --name, $(DASK_WORKER_NAME), --no-dashboard,
+                 --preload, mgreduce.execute.spilling]
           env:
             - {name: DASK_SCHEDULER_ADDRESS, value: "tls://mgreduce-scheduler:8786"}
           resources:

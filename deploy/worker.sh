@@ -11,7 +11,8 @@ export TMPDIR
 chmod 700 "$TMPDIR" # Fails if the folder is another user's.
 
 if nvidia-smi --list-gpus >/dev/null 2>&1 && [ -n "${CUDA_VISIBLE_DEVICES-all}" ]; then
-    set -- cuda worker "$@"
+    # Without the preload, a spilled chunk cannot return to a full GPU before mgreduce's first call.
+    set -- cuda worker --preload mgreduce.execute.spilling "$@"
 else
     set -- worker "$@"
 fi

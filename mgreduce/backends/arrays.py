@@ -18,7 +18,27 @@ def is_lazy(value: Any) -> bool:
 
 def to_host(value: Any) -> Any:
     """A NumPy copy of a CuPy array. Anything else is returned as it is."""
-    return value.get() if on_gpu(value) else value
+    if not on_gpu(value):
+        return value
+    with value.device:  # or CuPy would copy on the stream of another GPU
+        return value.get()
+
+
+def widened(array: Any, dtype: np.dtype) -> Any:
+    """As `astype` to a dtype that holds every value. CuPy's reads a subnormal float32 as zero."""
+    if not on_gpu(array) or not array.size:
+        return array.astype(dtype)
+    if array.dtype.name == "bfloat16":
+        array = (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    wide = array.astype(dtype)
+    for side in {"f": ["real"], "F": ["real", "imag"]}.get(array.dtype.char, ()):
+        bits, part = getattr(array, side).view(np.uint32), getattr(wide, side)
+        if part.itemsize == 4:
+            part.view(np.uint32)[...] = bits
+        else:
+            subnormal = np.copysign((bits & 0x007FFFFF) * 2.0**-149, part)
+            part[...] = np.where((bits & 0x7F800000) == 0, subnormal, part)
+    return wide
 
 
 def without_repeats(array: Any) -> Any:

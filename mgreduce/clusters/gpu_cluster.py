@@ -6,9 +6,9 @@ from typing import Any
 
 from dask_cuda import LocalCUDACluster
 
+from mgreduce.backends.cuda import probe
 from mgreduce.clusters.private_http import PrivateHTTP
-
-SPILL_AT = 0.8  # Of a GPU's memory: dask-cuda's default.
+from mgreduce.clusters.workers import SPILL_AT
 
 
 class GPUCluster(LocalCUDACluster, PrivateHTTP):
@@ -17,8 +17,9 @@ class GPUCluster(LocalCUDACluster, PrivateHTTP):
     def __init__(self, workers: int, gpus: int, **options: Any) -> None:
         self._extra_workers = itertools.count()
         if workers > gpus:
-            options["device_memory_limit"] = SPILL_AT / math.ceil(workers / gpus)
-        super().__init__(n_workers=workers, **options)
+            share = SPILL_AT / math.ceil(workers / gpus)
+            options["device_memory_limit"] = int(share * probe.device_memory())
+        super().__init__(n_workers=workers, preload=["mgreduce.execute.spilling"], **options)
 
     def new_worker_spec(self) -> dict[Any, Any]:
         gpus = self.cuda_visible_devices

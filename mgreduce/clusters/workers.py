@@ -3,7 +3,6 @@
 import os
 import pkgutil
 import platform
-import socket
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,6 +23,8 @@ VERSION_QUERY = (pkgutil.resolve_name, "mgreduce:__version__")
 
 GRACE_SECONDS = 30  # For a worker's answer, once it has been reached.
 
+SPILL_AT = 0.8  # Of a GPU's memory: dask-cuda's default.
+
 _approved: weakref.WeakSet[Client] = weakref.WeakSet()
 
 
@@ -32,7 +33,7 @@ class Worker:
     """What one worker has."""
 
     gpu: str | None
-    gpu_id: tuple[str, str] | None  # Equal for workers that share a GPU.
+    gpu_id: str | None  # The UUID of its GPU or MIG slice.
     gpu_problem: str | None
     threads: int
     memory_limit: int | None
@@ -155,11 +156,9 @@ def frozen_message(worker: str) -> str:
 
 
 def _describe(dask_worker: Any) -> Worker:
-    # dask-cuda puts each worker's own GPU first.
-    first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     return Worker(
         gpu=probe.device_name(),
-        gpu_id=(socket.gethostname(), first_gpu) if probe.gpu_available() else None,
+        gpu_id=probe.device_uuid(),  # dask-cuda puts each worker's own GPU first.
         gpu_problem=probe.gpu_problem(),
         threads=dask_worker.state.nthreads,
         memory_limit=dask_worker.memory_manager.memory_limit,

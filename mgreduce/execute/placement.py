@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import dask
 
 # Dask loads all of a task's inputs at once, even spilled ones. Spilling from the host begins at 0.6
-# of a worker's memory, and the worker pauses at 0.8. A GPU spills to make room for each in turn.
+# of a worker's memory, and the worker pauses at 0.8. A GPU spills to make room for each in turn,
+# so a chunk that comes from the disk pushes another onto the host: that share holds for both kinds.
 SHARE_OF_HOST = 0.2
-SHARE_FOR_GPU_CHUNKS = 0.4
+SHARE_OF_GPU = 0.4
 
 # The prefixes of the tasks that stay with their inputs.
 BATCH, GATHER = "mgreduce-batch", "mgreduce-gather"
@@ -50,8 +51,10 @@ def ready_client() -> Any:
     ):
         return None
     from mgreduce.clusters.workers import require_workers
+    from mgreduce.execute.spilling import prepare
 
     require_workers(client)
+    prepare(client)
     return client
 
 
@@ -93,8 +96,8 @@ def _owners(keys: list[Any], dask_scheduler: Any) -> tuple[list, list[int], dict
 
 def _budget(dask_worker: Any) -> tuple[int, int]:
     """Runs on a worker: the bytes of host chunks, or of GPU chunks, that each thread may take."""
-    on_host = dask_worker.memory_manager.memory_limit or math.inf
+    on_host = SHARE_OF_HOST * (dask_worker.memory_manager.memory_limit or math.inf)
     on_gpu = getattr(getattr(dask_worker.data, "device_buffer", None), "n", None)  # dask-cuda's
-    limits = SHARE_OF_HOST * on_host, SHARE_FOR_GPU_CHUNKS * min(on_host, on_gpu or math.inf)
+    limits = on_host, min(on_host, SHARE_OF_GPU * (on_gpu or math.inf))
     host, gpu = (int(min(limit, sys.maxsize) / dask_worker.state.nthreads) for limit in limits)
     return host, gpu

@@ -16,7 +16,7 @@ from dask.tokenize import tokenize
 
 import mgreduce
 from mgreduce.aggregations.contract import Aggregation, State, Values
-from mgreduce.backends.arrays import concatenated, on_gpu, to_host
+from mgreduce.backends.arrays import concatenated, on_gpu, to_host, widened
 from mgreduce.backends.cuda import runtime
 from mgreduce.backends.piece import Piece
 from mgreduce.execute.coalesce import coalesced
@@ -149,15 +149,17 @@ def deliver_merged(call: Call, *arguments: Any) -> Any:
 
 
 def _delivered(call: Call, found: dict[Block, Values]) -> Any:
-    """One chunk of each result from neighbouring blocks, as a list if there are several results."""
+    """One chunk of each result from neighbouring blocks, as a list if there are several results.
+
+    A GPU's chunk is on the current one, since that is where Dask will work on it.
+    """
     aggregation, values = call.aggregation, []
     for at, result in enumerate(aggregation.results):
         axes = [axis for axis in range(call.ndim) if aggregation.scans or axis not in call.axes]
         moved = [len(result.in_place) * (axis > min(call.axes, default=0)) for axis in axes]
         places = [len(result.leading) + rank + more for rank, more in enumerate(moved)]
-        arrays = {block: each[at] for block, each in sorted(found.items())}
-        with runtime.device_of(next(iter(arrays.values()))):
-            values.append(_assembled(arrays, list(zip(axes, places, strict=True))))
+        arrays = {block: runtime.here(each[at]) for block, each in sorted(found.items())}
+        values.append(_assembled(arrays, list(zip(axes, places, strict=True))))
     values = shaped(values, aggregation, call.axes, call.keepdims, call.ndim)
     return values if len(values) > 1 else values[0]
 
@@ -175,7 +177,8 @@ def as_declared(chunk: Any, declared: np.dtype) -> Any:
             f"a chunk has dtype {found} where the array declares {declared}; "
             "give the right dtype to the step that makes it"
         )
-    return array.astype(declared)
+    with runtime.device_of(array):
+        return widened(array, declared)
 
 
 class _Reader:
@@ -183,7 +186,7 @@ class _Reader:
 
     def __init__(self, call: Call, steps: Steps, inputs: dict[Any, Any], keys: list[Any]) -> None:
         self._call, self._make = call, Maker(steps, inputs, keys)
-        self._uploaded: dict[int, tuple[Any, Any]] = {}
+        self._uploaded: dict[Any, tuple[Any, Any]] = {}
 
     def pieces(self, members: Sequence[Member]) -> Iterator[Piece]:
         call = self._call
@@ -222,9 +225,10 @@ class _Reader:
         """An operand that many chunks on a GPU share, such as area weights, is sent there once."""
         if not on_gpu(chunk) or type(operand) is not np.ndarray or not operand.dtype.isnative:
             return operand
-        if slot not in self._uploaded or self._uploaded[slot][0] is not operand:
-            self._uploaded[slot] = operand, runtime.placed(operand, like=chunk)
-        return self._uploaded[slot][1]
+        key = slot, runtime.gpu_of(chunk)
+        if key not in self._uploaded or self._uploaded[key][0] is not operand:
+            self._uploaded[key] = operand, runtime.placed(operand, like=chunk)
+        return self._uploaded[key][1]
 
 
 def _whole(call: Call, aggregation: Aggregation, piece: Piece) -> Values:

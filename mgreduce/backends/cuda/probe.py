@@ -4,14 +4,20 @@ import ctypes
 import functools
 import importlib.util
 import sys
+import uuid
+from typing import Any
 
 OLDEST_ARCHITECTURE = (7, 5)
+
+
+def _driver() -> Any:
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 
 
 def driver_version() -> tuple[int, int] | None:
     """The newest CUDA release that the driver supports, or None without a driver."""
     try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        driver = _driver()
     except OSError:
         return None
     version = ctypes.c_int()
@@ -64,11 +70,30 @@ def device_count() -> int:
 
 
 def device_name(index: int = 0) -> str | None:
+    return _properties(index)["name"].decode() if gpu_available() else None
+
+
+def device_memory() -> int:
+    """The first GPU's bytes. For a MIG slice they are its own, where NVML's may be the card's."""
+    return int(_properties(0)["totalGlobalMem"])
+
+
+def device_uuid() -> str | None:
+    """The first GPU's. The driver's second version of the call tells MIG slices apart."""
     if not gpu_available():
         return None
+    driver, device, found = _driver(), ctypes.c_int(), ctypes.create_string_buffer(16)
+    if error := driver.cuDeviceGet(ctypes.byref(device), 0) or driver.cuDeviceGetUuid_v2(
+        found, device
+    ):
+        raise RuntimeError(f"the NVIDIA driver gave error {error} for the GPU's UUID")
+    return str(uuid.UUID(bytes=found.raw))
+
+
+def _properties(index: int) -> Any:
     import cupy
 
-    return str(cupy.cuda.runtime.getDeviceProperties(index)["name"].decode())
+    return cupy.cuda.runtime.getDeviceProperties(index)
 
 
 if __name__ == "__main__":  # for the Makefile, before anything is installed
