@@ -45,6 +45,23 @@ def test_the_bytes_decide_and_not_their_looks_or_a_comment(save, encoding):
     assert labels(save("# coding: cp1252\nk,x\nKöln,1\n".encode(encoding)), "k") == ["Köln"]
 
 
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [
+        ("Genève", "mac_roman"),
+        ("Zürich", "cp850"),
+        ("Příšťany", "cp1250"),
+        ("Вінниця", "cp1251"),
+        ("東京、大阪", "shift_jis"),
+        ("Å³ at 5 °C", "cp1252"),
+    ],
+)
+def test_the_numbers_of_any_code_page_are_read(save, word, encoding):
+    path = save(f"k,x\n{word},1\nb,2\n".encode(encoding))
+    assert dataset(path).variables["x"].values().tolist() == [1, 2]
+    assert labels(path, "k", encoding=encoding) == [word, "b"]
+
+
 def test_zero_bytes_that_pad_text_do_not_make_it_utf16(save):
     assert labels(save("k,x\nKöln,1\n" + "\0" * 4000), "k") == ["Köln"]
     assert labels(save("k,x\nKöln\0,1\nBonn,2\n"), "k") == ["Köln", "Bonn"]

@@ -10,7 +10,7 @@ from mgreduce.files.source import Source
 from mgreduce.files.text import extent, numbers
 from mgreduce.files.text.blocks import Block, cut
 from mgreduce.files.text.columns import decide
-from mgreduce.files.text.encoding import WINDOWS_1252, Text
+from mgreduce.files.text.encoding import LATIN_1, UTF_8, Text
 from mgreduce.files.text.header import Cells
 from mgreduce.files.text.layout import Layout, find_layout
 from mgreduce.files.text.survey import survey
@@ -62,8 +62,9 @@ def _find_table(source: Source, options: Options, cells: Cells) -> tuple[Layout,
     text.check(b"".join(lines), skipped)
     layout = find_layout(source.name, list(map(text.decode, lines)), skipped, cells, options)
     preamble = b"".join(lines[: layout.data_line - skipped])
-    if text.codec == WINDOWS_1252 and not "".join(layout.names).isascii():
-        note = f"{source.name}: names are read as Windows-1252; if they look wrong, pass --encoding"
+    if text.codec == LATIN_1 or (text.codec != UTF_8 and not "".join(layout.names).isascii()):
+        page = "Latin-1" if text.codec == LATIN_1 else "Windows-1252"
+        note = f"{source.name}: words are read as {page}; if they look wrong, pass --encoding"
         layout = dataclasses.replace(layout, notes=(*layout.notes, note))
     start += len(preamble)
     if options.skip_footer is None:

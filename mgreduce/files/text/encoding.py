@@ -12,7 +12,9 @@ from typing import IO, Any
 from mgreduce.files.errors import FileError, require
 from mgreduce.files.source import Source
 
-UTF_8, WINDOWS_1252 = "utf_8", "cp1252"
+UTF_8, LATIN_1 = "utf_8", "latin_1"
+# Latin-1 takes the five bytes that Windows-1252 lacks, so the numbers of any code page are read.
+SINGLE_BYTE = ["cp1252", LATIN_1]
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 
 _STEP = 1 << 16
@@ -20,7 +22,7 @@ _MOST_SEARCHED = 64 << 20  # For a byte beyond ASCII. A later one has to be UTF-
 _CONTROL = re.compile(r"[\0-\x08\x0e-\x19]")
 _MOST_CONTROLS = 0.04  # Random bytes have twice this share, and text has next to none.
 _ADVICE = "save the file in one encoding, or name it with --encoding"
-# Windows-1252 takes nearly any bytes, so it would read these of UTF-8 as Ã¼, â€™ or Ð²Ðµ.
+# A code page takes nearly any bytes, so it would read these of UTF-8 as Ã¼, â€™ or Ð²Ðµ.
 _UTF_8_LETTER = re.compile(
     rb"[\xc2-\xf4](?:(?<=[\xc2-\xc5])[\x80-\xbf]|(?<=\xe2)[\x80-\xbf]{2}"
     rb"|[\x80-\xbf]{1,3}[\xc6-\xf4][\x80-\xbf])"
@@ -34,14 +36,14 @@ codecs.register_error(_MARK_BAD_BYTES, lambda error: ("\udcff", error.end))  # t
 @dataclasses.dataclass(frozen=True)
 class Text:
     source: Source
-    codec: str  # Of the source's bytes: UTF-8, to which others are recoded, or Windows-1252.
+    codec: str  # Of the source's bytes: UTF-8, to which others are recoded, or SINGLE_BYTE.
     encoding: str  # Of the file.
 
     @classmethod
     def of(cls, source: Source, encoding: str | None) -> "Text":
         if not encoding:
             encoding = _detect(source)
-            if encoding in (UTF_8, WINDOWS_1252):
+            if encoding in (UTF_8, *SINGLE_BYTE):
                 return cls(source, encoding, encoding)
         try:
             "".encode(encoding)
@@ -59,11 +61,11 @@ class Text:
         if data.isascii():
             return
         file = self.source.name
-        if self.codec == WINDOWS_1252 and (letter := _UTF_8_LETTER.search(data)):
-            line += count_lines(data[: letter.start()]) + 1
-            other = _first_line_beyond_utf8(self.source)
-            rest = f"but line {line} is" if line != other else "nor in Windows-1252"
-            raise FileError(f"{file}: line {other} is not in UTF-8, {rest}; {_ADVICE}")
+        if self.codec != UTF_8 and _UTF_8_LETTER.search(data):
+            for number, row in enumerate(data.splitlines(), line + 1):
+                if _UTF_8_LETTER.search(row) and row.decode(errors="ignore").encode() == row:
+                    other = f"line {_first_line_beyond_utf8(self.source)} is not in UTF-8"
+                    raise FileError(f"{file}: {other}, but line {number} is; {_ADVICE}")
         try:
             data.decode(self.codec)
         except UnicodeDecodeError as error:
@@ -87,7 +89,7 @@ def count_lines(data: bytes) -> int:
 def _detect(source: Source) -> str:
     matches = require("charset_normalizer", source.name).from_bytes(
         _sample(source),
-        cp_isolation=[UTF_8, WINDOWS_1252, *_WIDE],
+        cp_isolation=[UTF_8, *SINGLE_BYTE, *_WIDE],
         threshold=math.inf,  # A table's signs and symbols would count as garbled text.
         preemptive_behaviour=False,  # A comment may name the encoding that it once had.
     )
@@ -96,11 +98,10 @@ def _detect(source: Source) -> str:
     tables = [match.encoding for match in fitting if _may_be_table(str(match))]
     if not tables:
         raise FileError(
-            f"{source.name}: line {_first_line_beyond_utf8(source)} is not text in UTF-8, UTF-16, "
-            "UTF-32 or Windows-1252, nor is this .npy, .npz, Zarr, netCDF, HDF5 or Parquet; "
+            f"{source.name}: not text, nor .npy, .npz, Zarr, netCDF, HDF5 or Parquet; "
             f"if it is text, {_ADVICE}"
         )
-    return UTF_8 if UTF_8 in tables else tables[0]
+    return min(tables, key=lambda encoding: (encoding != UTF_8, encoding == LATIN_1))
 
 
 def _may_be_table(text: str) -> bool:
