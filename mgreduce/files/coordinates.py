@@ -157,7 +157,9 @@ def _slack(coordinate: Variable, values: np.ndarray, is_mixed: bool) -> float:
     slack = 2 * _FLOAT32_EPSILON * largest
     if not (is_mixed and values.dtype.type is np.float32):
         # Times are large numbers with small steps; and no two whole numbers are one label.
-        slack = 4 * math.ulp(largest) if is_time(coordinate) else min(slack, 0.25)
+        # A lone value, such as a Julian day, shows no step, so it gets only what degrees need.
+        most = 0.25 if known.size > 1 else 1e-4
+        slack = 4 * math.ulp(largest) if is_time(coordinate) else min(slack, most)
     if len(coordinate.dims) != 1:
         return slack
     return min(slack, float(np.diff(np.unique(known)).min(initial=np.inf)) / 8)

@@ -211,3 +211,11 @@ def test_text_coordinates(tmp_path):
     first = write("a", both)
     assert dataset([first, write("b", both)]).variables["v"].dims == ("member", "city")
     assert "its city Zürich is also in" in refusal([first, write("a", one)], "v")
+
+
+def test_large_scalar_coordinates_that_are_close_still_differ(save):
+    paths = [
+        save(jd=("", 2460000 + hour / 24), v=("x", [hour, hour], {"coordinates": "jd"}))
+        for hour in (1, 2)
+    ]
+    assert_same(load(paths, "v"), [[1.0, 1.0], [2.0, 2.0]])
