@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mgreduce.api.out import rounding_dtype
+from mgreduce.backends.cuda import runtime
 from mgreduce.operators.finalize import warn
 
 
@@ -26,5 +27,5 @@ def _real_part(array: Any, skipna: bool) -> Any:
     warn("Casting complex values to real discards the imaginary part", np.exceptions.ComplexWarning)
     if not skipna:
         return array.real
-    # An element is missing if either part is.
-    return array.real * np.where(np.isnan(array.imag), np.nan, 1.0)
+    with runtime.device_of(array):  # An element is missing if either part is.
+        return array.real * np.where(np.isnan(array.imag), np.nan, 1.0)

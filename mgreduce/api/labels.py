@@ -14,6 +14,7 @@ from mgreduce.api.inputs.kinds import has, is_xarray
 from mgreduce.api.inputs.lossless import EVERY_INTEGER
 from mgreduce.api.inputs.stored import loaded
 from mgreduce.backends.arrays import to_host
+from mgreduce.backends.cuda import runtime
 from mgreduce.backends.labels import check_groups, codes_of, distinct
 from mgreduce.backends.settings import Settings
 from mgreduce.execute.run import run
@@ -50,7 +51,8 @@ def coded(labels: Any, groups: np.ndarray) -> Any:
     if is_lazy(labels):
         meta = np.zeros((0,) * labels.ndim, dtype)
         return labels.map_blocks(functools.partial(coded, groups=groups), meta=meta)
-    flat, codes = labels.ravel(), np.empty(labels.size, dtype)
+    with runtime.device_of(labels):
+        flat, codes = labels.ravel(), np.empty(labels.size, dtype)
     step = max(HOST_LABELS, 4 * len(groups))  # They are found as int64.
     for start in range(0, len(flat), step):
         codes[start : start + step] = to_host(codes_of(flat[start : start + step], groups))

@@ -54,12 +54,8 @@ def store(result: Any, out: Any, stat: str) -> Any:
         raise ValueError(f"the {stat} is masked in places, so out must be a masked array")
     if result is not np.ma.masked:
         result = _converted(result, out.dtype, stat)
-    if on_gpu(out):
-        gpu = runtime.current()
-        with gpu.device_of(out):
-            out[...] = gpu.upload(result)
-    else:
-        out[...] = to_host(result)
+    with runtime.device_of(out):
+        out[...] = runtime.placed(result, like=out)
     return out
 
 
@@ -70,4 +66,4 @@ def _converted(values: Any, dtype: np.dtype, stat: str) -> Any:
         limits, host = np.iinfo(dtype), to_host(values)
         if np.any((host < limits.min) | (host > limits.max)):
             raise OverflowError(f"the {stat} does not fit out's dtype, {dtype}; use a wider one")
-    return values.astype(dtype)
+    return runtime.cast(values, dtype)

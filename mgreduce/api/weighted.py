@@ -21,6 +21,7 @@ from mgreduce.api.weights import (
     weights_for,
 )
 from mgreduce.backends.arrays import on_gpu
+from mgreduce.backends.cuda import runtime
 from mgreduce.backends.settings import Settings
 from mgreduce.operators.dtypes import can_be_missing, element_dtype
 from mgreduce.operators.norms import AbsoluteSums, Largest, Length
@@ -83,7 +84,7 @@ def weighted_mean(
         how |= {"device": device, "strategy": strategy, "skipna": skipna, "quiet": quiet}
         mean, *count = reduce_all(stats, array, axis, None, out={}, initial={}, **how)
         as_weight = np.float64 if mean.dtype.kind in "mM" else mean.dtype
-        return (mean, count[0].astype(as_weight)) if returned else mean
+        return (mean, runtime.cast(count[0], as_weight)) if returned else mean
 
     settings = Settings(*arguments.device_and_strategy(device, strategy))
     axes = arguments.reduced_axes(axis, array, lenient=False)
@@ -126,7 +127,8 @@ def sum_of_products(
     wanted = common if dtype is None else np.dtype(dtype)
     logical = wanted.kind == common.kind == "b"
     (total,) = weighted_stats(["sum"], a, b, axes, settings, None if logical else wanted, **how)
-    return total > 0 if logical else total
+    with runtime.device_of(total):
+        return total > 0 if logical else total
 
 
 def weighted_stats(

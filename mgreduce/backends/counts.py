@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.backends.arrays import on_gpu, to_host
+from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cuda import runtime
 from mgreduce.backends.settings import Device
 
@@ -18,7 +18,7 @@ class Counts:
 
     @property
     def device(self) -> Device:
-        return runtime.current().device(self.values) if on_gpu(self.values) else None
+        return runtime.gpu_of(self.values)
 
     @property
     def nbytes(self) -> int:

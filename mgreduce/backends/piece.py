@@ -35,7 +35,7 @@ class Piece(NamedTuple):
     hidden: Any = None  # a masked array's mask: True for the elements to leave out
     weights: Any = None  # of data's shape and place
     groups: Groups | None = None
-    labels: Any = None  # one for each position along the one reduced axis, wherever they are
+    labels: Any = None  # one for each position along the one reduced axis, beside it or on the host
 
     @classmethod
     def of(
@@ -57,7 +57,10 @@ class Piece(NamedTuple):
         where, weights = (None if a is None else _beside(chunk, a) for a in (where, weights))
         extent = tuple(map(chunk.shape.__getitem__, axes))
         piece = cls(chunk, axes, (0,) * len(axes), extent, where, hidden, weights)
-        return piece if labels is None else piece._labelled(labels)
+        if labels is None:
+            return piece
+        with runtime.device_of(chunk):
+            return piece._labelled(runtime.placed(labels, like=chunk) if on_gpu(labels) else labels)
 
     @classmethod
     def joined(cls, pieces: Sequence["Piece"]) -> "Piece":
@@ -66,11 +69,12 @@ class Piece(NamedTuple):
         if len(pieces) == 1:
             return first
         names = "data", "where", "hidden", "weights", "labels"
-        joined = {
-            name: concatenated(arrays, 0 if name == "labels" else first.axes[0])
-            for name in names
-            if (arrays := [getattr(piece, name) for piece in pieces])[0] is not None
-        }
+        with runtime.device_of(first.data):
+            joined = {
+                name: concatenated(arrays, 0 if name == "labels" else first.axes[0])
+                for name in names
+                if (arrays := [getattr(piece, name) for piece in pieces])[0] is not None
+            }
         return first._replace(**joined)
 
     @property
@@ -78,7 +82,7 @@ class Piece(NamedTuple):
         """What must be the same for pieces to be joined."""
         shape, axis = self.data.shape, self.axes[0]
         kinds = map(type, (self.data, self.where, self.hidden, self.weights, self.labels))
-        return shape[:axis], shape[axis + 1 :], *kinds
+        return shape[:axis], shape[axis + 1 :], runtime.gpu_of(self.data), *kinds
 
     @property
     def nbytes(self) -> int:
@@ -212,10 +216,6 @@ class Piece(NamedTuple):
 def _beside(data: Any, other: Any) -> Any:
     """`other` on the same device as the data, and of its shape."""
     other = without_repeats(other if on_gpu(other) else np.asarray(other))
-    if not on_gpu(data):
-        return np.broadcast_to(to_host(other), data.shape)
-    if not other.dtype.isnative:
+    if on_gpu(data) and not other.dtype.isnative:
         other = other.astype(other.dtype.newbyteorder())
-    gpu = runtime.current()
-    with gpu.device_of(data):
-        return np.broadcast_to(gpu.upload(other), data.shape)
+    return np.broadcast_to(runtime.placed(other, like=data), data.shape)

@@ -12,6 +12,7 @@ import dask.array as da
 import numpy as np
 
 from mgreduce.backends.arrays import without_repeats
+from mgreduce.backends.cuda import runtime
 from mgreduce.execute.mapped import from_mapped, map_behind
 
 
@@ -28,7 +29,7 @@ def aligned(other: Any, array: Any, name: str) -> Any:
         return _checked_against(rechunked(other, changed), array, name)
     if map_behind(other) is not None:
         return from_mapped(other, chunks)
-    return da.from_array(other, chunks, asarray=False)
+    return da.from_array(runtime.here(other), chunks, asarray=False)  # Dask copies it
 
 
 def rechunked(array: Any, changed: dict[int, Any]) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 import xarray as xr
 
+from mgreduce.backends.cuda import runtime
 from mgreduce.operators.dtypes import has_statistic, kind_of
 from mgreduce.xarray import gaps
 
@@ -75,6 +76,11 @@ def dims_left(variable: xr.Variable, dims: Collection[Hashable], keepdims: bool)
     return [name for name in variable.dims if keepdims or name not in dims]
 
 
+def gpu_context(variable: xr.Variable) -> Any:
+    """For xarray's own work on it. Asking for `data` would load a file that xarray has opened."""
+    return runtime.device_of(variable._data)
+
+
 def each_variable(
     labelled: Labelled,
     function: Callable[[xr.Variable], xr.Variable],
@@ -92,7 +98,8 @@ def each_variable(
     labelled, keep = gaps.with_numpy_dtypes(labelled), keeps_attrs(keep_attrs)
 
     def result(variable: xr.Variable, apply: bool = True) -> xr.Variable:
-        found = function(variable) if apply else variable
+        with gpu_context(variable):
+            found = function(variable) if apply else variable
         found = found.copy(deep=False)
         found.attrs = variable.attrs if keep else {}
         return found

@@ -171,4 +171,5 @@ def _unrounded(extremes: Any) -> Any:
 def _groups(given: Any, by: xr.Variable, original: xr.DataArray) -> np.ndarray:
     if given is None and by.chunks is not None:
         raise ValueError("by is lazy, so the result's shape is unknown; give groups=, or load it")
-    return groups_of(by.data.ravel(), original) if given is None else as_groups(given, by.dtype)
+    with base.gpu_context(by):
+        return groups_of(by.data.ravel(), original) if given is None else as_groups(given, by.dtype)

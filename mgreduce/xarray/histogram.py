@@ -66,6 +66,7 @@ def _filled(weights: xr.Variable) -> xr.Variable:
     """With 0 for NaN. That is a copy, so weights in memory are first searched for one."""
     if not can_be_missing(weights.dtype):
         return weights
-    whole = weights.chunks is None and count(weights.data, device="auto") == weights.size
-    # xarray would make a plain 0 a host array, which chunks on a GPU refuse.
-    return weights if whole else weights.fillna(np.zeros((), weights.dtype)[()])
+    with base.gpu_context(weights):
+        whole = weights.chunks is None and count(weights.data, device="auto") == weights.size
+        # xarray would make a plain 0 a host array, which chunks on a GPU refuse.
+        return weights if whole else weights.fillna(np.zeros((), weights.dtype)[()])

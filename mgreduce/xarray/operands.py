@@ -9,7 +9,7 @@ import xarray as xr
 
 from mgreduce.api.inputs import as_array, is_masked
 from mgreduce.xarray import gaps
-from mgreduce.xarray.base import Labelled
+from mgreduce.xarray.base import Labelled, gpu_context
 
 Operand = xr.DataArray | Hashable
 
@@ -31,7 +31,8 @@ def paired(
     _check_equal(labelled, given, set(labelled.xindexes) ^ set(given.xindexes), role)
     exact = exact or xr.get_options()["arithmetic_join"] == "exact"
     try:
-        ours, other = xr.align(labelled, given, join="exact" if exact else "inner", copy=False)
+        with gpu_context(given.variable):  # Only its order may change.
+            ours, other = xr.align(labelled, given, join="exact" if exact else "inner", copy=False)
     except ValueError as error:
         raise ValueError(f"{role} and the data do not align: {error}") from None
     for name, size in labelled.sizes.items():
@@ -129,7 +130,8 @@ def _chunked_like(variable: xr.Variable, other: xr.Variable) -> xr.Variable:
     # Asking for `data` would load a file that xarray has opened.
     if map_behind(getattr(variable, "_data", None)) is not None:
         return xr.Variable(variable.dims, from_mapped(variable.data, tuple(chunks.values())))
-    return variable.to_base_variable().chunk(chunks)
+    with gpu_context(variable):  # Dask copies it
+        return variable.to_base_variable().chunk(chunks)
 
 
 def beside(other: xr.Variable, variable: xr.Variable) -> Any:

@@ -1,113 +1,138 @@
-"""A GPU made of host memory and g++, behind the interface of the product's `Runtime`."""
+"""GPUs made of host memory and g++, as the part of CuPy that the product's `Runtime` uses."""
 
-import contextlib
 import ctypes
+import math
+from types import SimpleNamespace
 
 import numpy as np
 
-from mgreduce.backends.cuda.runtime import Buffer
-from tests.emulator import build
+from mgreduce.backends.cuda.runtime import Inbox, PinnedBuffer, Runtime
+from tests.emulator import build, devices
 from tests.emulator.array import EmulatedArray
+
+_POISON = 0xA5
+
+
+class EmulatedRuntime(Runtime):
+    """The product's own, with logs."""
+
+    def __init__(self, architecture=900, resident_blocks=3):
+        self.log = []  # the name of each kernel launched, and "wait" for each read by the host
+        self.allocations = []
+        super().__init__(_cupy(architecture, resident_blocks, self.log))
+
+    def allocate(self, size, *, zeroed=0):
+        self.allocations.append(size)
+        return super().allocate(size, zeroed=zeroed)
+
+    def zeros(self, shape, dtype):
+        array = super().zeros(shape, dtype)
+        self.allocations.append(array.nbytes)
+        return array
+
+    def read(self, address, words):
+        self.log.append("wait")
+        return super().read(address, words)
+
+    def pinned_buffer(self, size):
+        return _PinnedBuffer(self, size)
+
+    def inbox(self, size):
+        inbox = _Inbox(self.cupy.cuda, size)
+        inbox.log = self.log
+        return inbox
+
+
+class _Inbox(Inbox):
+    def close(self):
+        super().close()
+        self.log.append("inbox")
+        self._pinned = self._pinned.copy()  # what later kernels write comes too late
+
+
+class _PinnedBuffer(PinnedBuffer):
+    def release(self):
+        super().release()
+        self._buffer.owner.memory.values[:] = _POISON
+
+
+class _Pinned(np.ndarray):
+    @property
+    def ptr(self):
+        return self.ctypes.data
+
+
+class _Kernel:
+    ptr = None
+
+    def __init__(self, source, name, architecture, log):
+        self._run, self._name, self._log = build.kernel(source, name, architecture), name, log
+        self._device = devices.get_device()
+
+    def __call__(self, grid, block, arguments):
+        """It is taken to change all memory to which any word of its arguments points."""
+        devices.require(self._device, "a kernel")
+        packed = map(build.as_bytes, arguments)
+        words = np.concatenate([np.frombuffer(each, np.uint64, len(each) // 8) for each in packed])
+        devices.submit(writes=devices.memories_at(set(words[words >> 16 > 0].tolist())))
+        self._log.append(self._name)
+        self._run(grid, block, arguments)
+
+
+def _cupy(architecture, resident_blocks, log):
+    def module(code, options):
+        def get_function(name):
+            return SimpleNamespace(kernel=_Kernel(code, name, architecture, log))
+
+        return SimpleNamespace(get_function=get_function)
+
+    cuda = SimpleNamespace(
+        Device=devices.Device,
+        Event=devices.Event,
+        Stream=devices.Stream,
+        get_current_stream=devices.get_current_stream,
+        alloc=lambda size: _empty((size,), np.uint8).data,
+        alloc_pinned_memory=lambda size: _poisoned(size).view(_Pinned),
+        memory=SimpleNamespace(OutOfMemoryError=type("OutOfMemoryError", (MemoryError,), {})),
+        driver=SimpleNamespace(
+            occupancyMaxActiveBlocksPerMultiprocessor=lambda *kernel: resident_blocks
+        ),
+        runtime=SimpleNamespace(
+            getDevice=devices.get_device,
+            setDevice=devices.set_device,
+            memsetAsync=_set,
+            memcpyAsync=_copy,
+            memcpyHostToDevice=1,
+            memcpyDeviceToHost=2,
+        ),
+    )
+    return SimpleNamespace(cuda=cuda, RawModule=module, ndarray=_empty, zeros=_zeros)
 
 
 def _poisoned(size):
     """Aligned as a GPU's allocations are, and not zero, so that nothing can count on that."""
-    space = np.full(size + 256, 0xA5, np.uint8)
+    space = np.full(size + 256, _POISON, np.uint8)
     start = -space.ctypes.data % 256
     return space[start : start + size]
 
 
-class EmulatedRuntime:
-    def __init__(self, architecture=900, resident_blocks=3):
-        self.architecture, self.resident = architecture, resident_blocks
-        self.log = []  # the name of each kernel launched, and "wait" for each read by the host
-        self.allocations = []
-
-    def device(self, array=None):
-        return 0
-
-    def device_of(self, array):
-        return contextlib.nullcontext()
-
-    def on_device(self, device):
-        return contextlib.nullcontext()
-
-    def kernel(self, source, name):
-        run = build.kernel(source, name, self.architecture)
-
-        def logged(*arguments):
-            self.log.append(name)
-            run(*arguments)
-
-        return logged
-
-    def resident_blocks(self, kernel, threads):
-        return self.resident
-
-    def allocate(self, size, *, zeroed=0):
-        self.allocations.append(size)
-        memory = _poisoned(size)
-        memory[:zeroed] = 0
-        return Buffer(memory.ctypes.data, memory)
-
-    def clear(self, address, size):
-        ctypes.memset(address, 0, size)
-
-    def read(self, address, words):
-        self.log.append("wait")
-        return np.frombuffer(ctypes.string_at(address, 8 * words), np.uint64).copy()
-
-    def address(self, array):
-        assert isinstance(array, EmulatedArray), "a kernel was given host memory"
-        return array.memory.ctypes.data
-
-    def empty(self, shape, dtype):
-        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-        return EmulatedArray(np.ndarray(shape, dtype, _poisoned(size)))
-
-    def upload(self, array):
-        if isinstance(array, EmulatedArray):
-            return array
-        copy = self.empty(array.shape, array.dtype)
-        copy.memory[...] = array
-        return copy
-
-    def zeros(self, shape, dtype):
-        array = self.empty(shape, dtype)
-        array.memory[...] = 0
-        self.allocations.append(array.nbytes)
-        return array
-
-    def pinned_buffer(self, size):
-        return EmulatedPinnedBuffer(self, size)
-
-    def inbox(self, size):
-        return EmulatedInbox(self, size)
+def _empty(shape, dtype):
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    return EmulatedArray(np.ndarray(shape, dtype, _poisoned(size)))
 
 
-class EmulatedInbox:
-    def __init__(self, gpu, size):
-        self.log, self.memory = gpu.log, _poisoned(size)
-        self.address = self.memory.ctypes.data
-
-    def close(self):
-        self.log.append("inbox")
-        self.word = int(self.memory[:8].view(np.uint64)[0])
-
-    def first_word(self):
-        return self.word
+def _zeros(shape, dtype):
+    array = _empty(shape, dtype)
+    array.memory[...] = 0
+    return array
 
 
-class EmulatedPinnedBuffer:
-    def __init__(self, gpu, size):
-        self.pinned, self.buffer = _poisoned(size), gpu.allocate(size)
+def _set(address, byte, size, stream):
+    devices.submit(writes=devices.memories_at([address]), stream=stream)
+    ctypes.memset(address, byte, size)
 
-    def claim(self):
-        return self.pinned
 
-    def send(self, size):
-        self.buffer.owner[:size] = self.pinned[:size]
-        return self.buffer.address
-
-    def release(self):
-        self.buffer.owner[:] = 0xA5
+def _copy(target, source, size, kind, stream):
+    reads, writes = devices.memories_at([source]), devices.memories_at([target])
+    devices.submit(reads=reads, writes=writes, stream=stream)
+    ctypes.memmove(target, source, size)

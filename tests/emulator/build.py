@@ -75,13 +75,18 @@ def _module(source, architecture):
     return ctypes.CDLL(_library(text, [*FOR_KERNELS, f"-D__CUDA_ARCH__={architecture}"]))
 
 
+def as_bytes(argument):
+    """As CuPy passes it: integers are 64 bits wide, and arrays go by value."""
+    return (np.int64(argument) if type(argument) is int else argument).tobytes()
+
+
 def kernel(source, name, architecture=900):
-    """Called as CuPy's RawKernel is: integers are 64 bits wide, and arrays go by value."""
+    """Called as CuPy's RawKernel is."""
     function = getattr(_module(source, architecture), f"launch_{name}")
     function.restype = ctypes.c_char_p
 
     def launch(grid, block, arguments):
-        packed = [(np.int64(a) if type(a) is int else a).tobytes() for a in arguments]
+        packed = list(map(as_bytes, arguments))
         pointers = (ctypes.c_char_p * len(packed))(*packed)
         sizes = (ctypes.c_uint * len(packed))(*map(len, packed))
         schedule = (*grid, 1, 1)[:3], block[0], next(_seeds), *_schedules[-1]

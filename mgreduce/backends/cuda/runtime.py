@@ -1,4 +1,4 @@
-"""All that the launch code needs of CuPy. The tests' emulator stands in for this class."""
+"""All that the launch code needs of CuPy. The tests' emulator stands in for CuPy itself."""
 
 import contextlib
 import functools
@@ -23,11 +23,7 @@ class Buffer(NamedTuple):
 class Runtime:
     """Works on CuPy's current device and stream."""
 
-    def __init__(self) -> None:
-        if problem := gpu_problem():
-            raise RuntimeError(f"device 'cuda' is not available: {problem}")
-        import cupy
-
+    def __init__(self, cupy: Any) -> None:
         self.cupy = cupy
         self._modules: dict[str, Any] = {}
         self._lock = threading.Lock()
@@ -91,10 +87,23 @@ class Runtime:
 
     @stage("copy to the GPU")
     def upload(self, array: Any) -> Any:
+        """On the current GPU, with no copy if it is there."""
         if on_gpu(array):
-            return self.cupy.asarray(array)
+            return array if array.device.id == self.device() else self._from_peer(array)
         copy = self.empty(array.shape, array.dtype)
         copy.set(np.asarray(array, order="C"))  # cupy.asarray drops the sign of a 0-d zero
+        return copy
+
+    def _from_peer(self, array: Any) -> Any:
+        """CuPy's copy waits for nothing on the array's GPU, and nothing there waits for it."""
+        stream = self.cupy.cuda.get_current_stream  # the default one means the current GPU's
+        with self.device_of(array):
+            dense = array.astype(array.dtype, order="A", copy=False)
+            written = stream().record()
+        stream().wait_event(written)
+        copy, copied = dense.copy(order="A"), stream().record()
+        with self.device_of(array):
+            stream().wait_event(copied)  # before it is changed, or its memory is used again
         return copy
 
     def from_foreign(self, array: Any) -> Any:
@@ -181,7 +190,11 @@ class PinnedBuffer:
 
 @functools.cache
 def _only() -> Runtime:
-    return Runtime()
+    if problem := gpu_problem():
+        raise RuntimeError(f"device 'cuda' is not available: {problem}")
+    import cupy
+
+    return Runtime(cupy)
 
 
 def current() -> Runtime:
@@ -196,14 +209,29 @@ def available() -> bool:
         return False
 
 
+def gpu_of(array: Any) -> int | None:
+    return current().device(array) if on_gpu(array) else None
+
+
 def device_of(array: Any) -> Any:
     """A context that works on the array's GPU, if it is on one."""
-    return current().device_of(array) if on_gpu(array) else contextlib.nullcontext()
+    return on_device(gpu_of(array))
 
 
 def on_device(device: int | None) -> Any:
     """A context that works on this GPU, if it is one."""
     return contextlib.nullcontext() if device is None else current().on_device(device)
+
+
+def here(values: Any) -> Any:
+    """On the current GPU, if it is on any."""
+    return current().upload(values) if on_gpu(values) else values
+
+
+def cast(values: Any, dtype: Any) -> Any:
+    """`astype`, where the values are."""
+    with device_of(values):
+        return values.astype(dtype)
 
 
 def placed(values: Any, *, like: Any) -> Any:

@@ -35,7 +35,7 @@ _WORD = np.dtype(np.uint64)
 
 
 class PackedTable(NamedTuple):
-    """A GPU's table as it crosses the network: the same words, in host memory."""
+    """A GPU's table on its way elsewhere: the same words, on the host or on another GPU."""
 
     request: Request
     states: Any
@@ -156,7 +156,9 @@ class GpuTable:
 
     def on(self, device: Device) -> Any:
         """Itself or a copy. That GPU, if it is one, must be current."""
-        return self if device == self.device else self._packed().on(device)
+        if device == self.device:
+            return self
+        return self._packed(to_host if device is None else self._gpu.upload).on(device)
 
     def finish(
         self, request: Request, initials: Sequence[Partial | None], resident: bool
@@ -224,10 +226,9 @@ class GpuTable:
             grown[: len(array)] = array
         return grown
 
-    def _packed(self) -> PackedTable:
+    def _packed(self, move: Any) -> PackedTable:
         used = self._states[: self.rows], self._tickets[: self.rows], self._totals[: self._claimed]
-        with runtime.device_of(self._states):
-            return PackedTable(self.request, *map(to_host, used))
+        return PackedTable(self.request, *map(move, used))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PackedTable, tuple(self._packed())
+        return PackedTable, tuple(self._packed(to_host))
