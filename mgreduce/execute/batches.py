@@ -23,8 +23,11 @@ from mgreduce.execute.steps import MOST_DEPTH, Steps, as_step
 
 # A worker's chunks are shared among its threads only if each thread gets this much.
 LEAST_BYTES_FOR_A_THREAD = 8 << 20
-# A chunk belongs with its persisted inputs only if it is at most this many times their size.
+# A chunk belongs with its persisted inputs only if it is at most this many times their size, and
+# if those that must come from other workers are at most this many times its own.
 MOST_GROWTH = 8
+# No step is taken on top of one with more inputs, as the stages of a rechunk would all be held.
+MOST_INPUTS = 8
 
 Keys = tuple[Any, ...]
 
@@ -34,6 +37,10 @@ class Chunk(NamedTuple):
     keys: Keys  # of its values and its operands, or None for those that it lacks
     owner: str | None  # None unless it is made of chunks that a worker holds
     inputs: dict[Any, int]  # the keys that its task needs, and about their bytes
+
+    @property
+    def work(self) -> int:
+        return max(self.inputs.values(), default=0)
 
 
 class Batcher:
@@ -58,7 +65,7 @@ class Batcher:
         self.owners = Counter(chunk.owner for chunk in self.chunks)
         self._held: Counter[str | None] = Counter()
         for chunk in self.chunks:
-            self._held[chunk.owner] += max(chunk.inputs.values())
+            self._held[chunk.owner] += chunk.work
 
     @property
     def is_placed(self) -> bool:
@@ -86,7 +93,7 @@ class Batcher:
                     more = sum(chunk.inputs.values())
                 batch.append(chunk)
                 taken.update(chunk.inputs)
-                work, size = work + max(chunk.inputs.values()), size + more
+                work, size = work + chunk.work, size + more
             yield batch
 
     def reference(self, key: Any) -> TaskRef:
@@ -106,26 +113,27 @@ class Batcher:
     def _chunk(self, index: tuple[int, ...], keys: Keys, declared: float) -> Chunk:
         nbytes = 0 if math.isnan(declared) else int(declared)
         if self.placement:
-            owners, sizes = self.placement[:2]
-            inputs = sorted({key for each in keys if each for key in self._needs[each]}, key=str)
-            largest = max(filter(owners.__contains__, inputs), key=sizes.__getitem__, default=None)
-            if largest and sizes[largest] * MOST_GROWTH >= nbytes:
-                guess = max(nbytes, sizes[largest])
-                return Chunk(
-                    index, keys, owners[largest], {k: sizes.get(k) or guess for k in inputs}
-                )
+            owners, sizes, _, most = self.placement
+            needs = {key for each in keys if each for key in self._needs[each]}
+            held = sorted(needs & owners.keys(), key=lambda key: (-sizes[key], str(key)))
+            if held and (total := sum(map(sizes.__getitem__, held))) * MOST_GROWTH >= nbytes:
+                owner, guess = owners[held[0]], max(nbytes, sizes[held[0]])
+                moved = sum(sizes[key] for key in held if owners[key] != owner)
+                if moved <= MOST_GROWTH * guess and (len(held) == 1 or total <= most):
+                    inputs = {key: sizes.get(key) or guess for key in sorted(needs, key=str)}
+                    return Chunk(index, keys, owner, inputs)
         return Chunk(index, keys, None, {key: nbytes for key in keys if key})
 
     def _trace(self, key: Any, depth: int = 0) -> frozenset[Any]:
         """The keys from which Dask's own steps make this one."""
         if key not in self._needs:
             value = self._graph.movable(key) if depth < MOST_DEPTH else None
-            if value is None or (step := as_step(key, value, self._graph.source)) is None:
+            step = None if value is None else as_step(key, value, self._graph.source)
+            needs = [self._trace(each, depth + 1) for each in getattr(step, "dependencies", ())]
+            if step is None or any(len(each) > MOST_INPUTS for each in needs):
                 self._needs[key] = frozenset([key])
             else:
-                self._steps[key] = step
-                needs = (self._trace(each, depth + 1) for each in step.dependencies)
-                self._needs[key] = frozenset().union(*needs)
+                self._steps[key], self._needs[key] = step, frozenset().union(*needs)
         return self._needs[key]
 
 

@@ -9,6 +9,7 @@ from dask.utils import parse_bytes
 
 from mgreduce.aggregations.contract import Aggregation
 from mgreduce.backends.arrays import on_gpu
+from mgreduce.backends.cuda import runtime
 from mgreduce.execute.tasks import as_declared
 from mgreduce.operators.partial import Shape
 
@@ -16,6 +17,9 @@ from mgreduce.operators.partial import Shape
 MANY_OUTPUTS = 1 << 13
 JOINED_BYTES = 32 << 20
 UNKNOWN_OUTPUTS = 1 << 10  # a guess for a chunk's axis of unknown size
+
+# For gathering persisted chunks: times Dask's chunk size, and the most slices for one stage.
+ROOM_ON_A_GPU, PIECES_FOR_A_CHUNK = 8, 32
 
 # Dask's ordering of a chain of carries takes time and memory with the square of its length.
 MOST_CARRIES = 512
@@ -43,12 +47,15 @@ def suited(aggregation: Aggregation, array: Any, axes: Shape, is_stored: bool) -
         return array
     # A single output is never gathered. Nor is one of unknown size, for which these are False.
     room = parse_bytes(dask.config.get("array.chunk-size")) // array.dtype.itemsize
+    room *= ROOM_ON_A_GPU if is_stored and on_gpu(array._meta) else 1
     elements = math.prod(array.shape[axis] for axis in axes)
     if aggregation.prefers_whole and 0 < elements <= room and not array.size <= elements:
         chunks = _cut(array, axes, room // elements) | {axis: (array.shape[axis],) for axis in axes}
         # A peer-to-peer rechunk carries only plain NumPy chunks, of known and nonzero sizes.
         regular = all(size > 0 for sizes in array.chunks for size in sizes)
         plain = regular and not (on_gpu(array._meta) or aggregation.request.masked)
+        if is_stored and (not plain or array.size <= room):  # A batch can run one stage itself.
+            return _rechunked(aggregation, array, chunks, threshold=PIECES_FOR_A_CHUNK)
         return _rechunked(aggregation, array, chunks, None if plain else "tasks")
     most = aggregation.most_outputs
     return array if most is None else _rechunked(aggregation, array, _cut(array, axes, most))
@@ -105,13 +112,17 @@ def _in_stretches(aggregation: Aggregation, array: Any, room: float) -> Any:
 
 
 def _rechunked(
-    aggregation: Aggregation, array: Any, chunks: dict[int, Any], method: Any = "tasks"
+    aggregation: Aggregation, array: Any, chunks: dict[int, Any], method: Any = "tasks", **how: Any
 ) -> Any:
     if all(sizes == array.chunks[axis] for axis, sizes in chunks.items()):
         return array
-    # Joining would cast a chunk of the wrong dtype in silence.
-    checked = functools.partial(as_declared, declared=aggregation.request.element)
-    return array.map_blocks(checked, meta=array._meta).rechunk(chunks, method=method)
+    checked = functools.partial(_joinable, declared=aggregation.request.element)
+    return array.map_blocks(checked, meta=array._meta).rechunk(chunks, method=method, **how)
+
+
+def _joinable(chunk: Any, declared: Any) -> Any:
+    """Joining would cast a chunk of the wrong dtype in silence, and works on the current GPU."""
+    return runtime.here(as_declared(chunk, declared))
 
 
 def _kept_chunks(array: Any, axes: Shape) -> dict[int, tuple[Any, ...]]:

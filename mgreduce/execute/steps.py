@@ -1,4 +1,4 @@
-"""Dask's own elementwise steps, slices and casts, which a batch runs to make its own chunks.
+"""Dask's own elementwise steps, slices, casts and joins, which a batch runs to make its own chunks.
 
 A user's function is never among them: another result may share it, and it would then run twice.
 """
@@ -14,6 +14,9 @@ from dask._task_spec import GraphNode, NestedContainer, _execute_subgraph, conve
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.utils import M
 
+from mgreduce.backends.arrays import on_gpu
+from mgreduce.backends.cuda import runtime
+
 Steps = dict[Any, GraphNode]
 
 # Longer chains are left to Dask, since making a chunk recurses through its steps.
@@ -24,8 +27,9 @@ _OWN = {
     "numpy": "angle around broadcast_to clip imag isclose nan_to_num real round transpose where",
     "numpy.ma.core": "filled getmaskarray masked_invalid masked_where",
     "dask.array.chunk": "astype getitem view",
-    "dask.array.core": "_elemwise_handle_where _enforce_dtype",
+    "dask.array.core": "_elemwise_handle_where _enforce_dtype concatenate_shaped",
     "dask.array.wrap": "_broadcast_trick_inner",
+    "mgreduce.execute.rechunk": "_joinable",
 }
 _NAMES = {(module, name) for module, names in _OWN.items() for name in names.split()}
 
@@ -53,7 +57,10 @@ class Maker:
             value, left = self._made.pop(key)
         else:
             step, left = self._steps[key], self._uses[key]
-            value = step({each: self(each) for each in step.dependencies})
+            made = {each: self(each) for each in step.dependencies}
+            largest = max(filter(on_gpu, made.values()), key=lambda a: a.nbytes, default=None)
+            with runtime.device_of(largest):
+                value = step({each: runtime.here(array) for each, array in made.items()})
         if left > 1:
             self._made[key] = value, left - 1
         return value

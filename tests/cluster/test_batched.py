@@ -142,6 +142,7 @@ CALLS = {
     "range": lambda x: mg.histogram(x + 1),
     "median": lambda x: mg.median(-x),
     "row medians": lambda x: mg.quantile(x, [0.1, 0.5], 2),
+    "column medians": lambda x: mg.median(x, 0),
     "scan": lambda x: mg.cumsum(x * 3, 0),
     "flat scan": lambda x: mg.cummax(x),
     "product": lambda x: mg.prod(np.sign(x), 0),
@@ -164,6 +165,15 @@ def test_every_family_takes_few_tasks(maps, name):
     expected = [expected] if len(results) == 1 else expected
     for found, right in zip(dask.compute(*results), expected, strict=True):
         assert_same(found, right)
+
+
+def test_a_batch_gathers_the_outputs_of_the_chunks_that_its_worker_holds(client):
+    x = client.persist(da.from_array(MAPS, (8, 4, 5)) + 0, workers=[min(client.nthreads())])
+    distributed.wait(x := da.ma.masked_invalid(x))
+    with dask.config.set({"array.chunk-size": 5 * 256 * 8}):
+        medians = mg.median(x, 0)
+    assert len(tasks(medians)) == 1
+    assert_same(medians.compute().data, mg.median(MAPS, 0))
 
 
 def test_a_users_function_runs_once_for_each_chunk(client, tmp_path):
