@@ -55,30 +55,38 @@ class Histogram(Aggregation):
         return replace(self, edges=edges, bins=bins_of(self.request.element, edges))
 
     def start(self, shape: Shape, device: Device) -> State:
+        """With weights, the notes are the counts, where those must show that the range holds."""
+        assert self.edges is not None
         if self.request.weight is None:
             return State(shape, Counts(self.rows_each, device))
-        return State(shape, new_table(self._sums, self.rows_each, device))
+        counts = None if self.edges.spanned is None else Counts(self.rows_each, device)
+        return State(shape, new_table(self._sums, self.rows_each, device), counts)
 
     def add(self, state: State, piece: Piece) -> None:
-        bins, store = self.bins, state.store
+        bins, counts = self.bins, state.store
         assert bins is not None
         if not piece.elements or not bins.numbers:
             return
         if self.request.weight is not None:
             for box in piece.boxes(piece.axes, MOST_WEIGHTS):
-                self._weigh(store, piece.cut(box), bins)
-        elif store.device is None:
-            store.values[bins.first : bins.numbers.stop] += cpu.count(
-                piece, bins, self.settings.threads
-            )
-        else:
-            cuda.count(piece, self.request, bins, store.values)
+                self._weigh(state.store, piece.cut(box), bins)
+            counts, piece = state.notes, piece._replace(where=None, weights=None)
+        if counts and counts.device is None:
+            found = cpu.count(piece, bins, self.settings.threads)
+            counts.values[bins.first : bins.numbers.stop] += found
+        elif counts:
+            cuda.count(piece, Request(self.request.element, ()), bins, counts.values)
+
+    def merge(self, state: State, other: State) -> None:
+        state.store.merge(other.store)
+        if state.notes:
+            state.notes.merge(other.notes)
 
     def finish(self, state: State, resident: bool) -> Values:
         assert self.edges is not None
         store, weighted = state.store, self.request.weight is not None
-        spanned = None if weighted else self.edges.spanned
-        if spanned is not None and spanned != int(store.values.sum()):
+        spanned = self.edges.spanned
+        if spanned is not None and spanned != int((state.notes or store).values.sum()):
             raise RuntimeError(
                 "the array's values changed between finding their range and counting them; "
                 "persist it first, or give a range"
@@ -96,12 +104,6 @@ class Histogram(Aggregation):
         else:
             values = store.values
         return [runtime.current().upload(values) if resident else to_host(values)]
-
-    def whole(self, piece: Piece) -> Values:
-        """It does not check that the range still holds, which would wait for a GPU."""
-        assert self.edges is not None
-        trusting = replace(self, edges=self.edges._replace(spanned=None))
-        return trusting.over(lambda: [piece], on_gpu(piece.data))
 
     @property
     def _sums(self) -> Request:

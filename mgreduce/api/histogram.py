@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -69,9 +70,9 @@ def histogram_of(
     if not is_lazy(array):
         aggregation = aggregation.given(*(x.compute() if is_lazy(x) else x for x in recipe.inputs))
         assert aggregation.edges is not None
-        return run(aggregation, array, axes, weights=weights)[0], placed(
-            aggregation.edges.values, like=array
-        )
+        edges = aggregation.edges._replace(spanned=None)  # Checking it would wait for a GPU.
+        (counts,) = run(replace(aggregation, edges=edges), array, axes, weights=weights)
+        return counts, placed(edges.values, like=array)
 
     from mgreduce.execute.plan import derived
 
@@ -81,8 +82,8 @@ def histogram_of(
     if weights is not None and 0 in array.shape:
         weights = np.zeros((), weights.dtype)
     (counts,) = run(aggregation, array, axes, weights=weights, given=recipe.inputs)
-    edges = Result("edges", recipe.dtype, leading=(recipe.size,))
-    return counts, derived(functools.partial(_edges, recipe.make), recipe.inputs, edges, array)
+    result = Result("edges", recipe.dtype, leading=(recipe.size,))
+    return counts, derived(functools.partial(_edges, recipe.make), recipe.inputs, result, array)
 
 
 def _edges(make: Callable[..., Edges], *inputs: Any) -> np.ndarray:

@@ -134,11 +134,13 @@ def test_chunks_of_the_wrong_size_are_an_error():
         computed(mg.histogram(short, 3, (0, 1)))
 
 
-def test_a_source_that_changes_between_the_passes_is_an_error():
+@pytest.mark.parametrize("weights", [None, 2.5])
+@pytest.mark.parametrize("chunks", [6, -1])
+def test_a_source_that_changes_between_the_passes_is_an_error(chunks, weights):
     shifts = itertools.count()
-    drifting = lazily(VALUES, 6).map_blocks(lambda block: block + next(shifts), meta=VALUES[:0, :0])
+    drifting = lazily(VALUES, chunks).map_blocks(lambda x: x + next(shifts), meta=VALUES[:0, :0])
     with pytest.raises(RuntimeError, match="changed between"):
-        computed(mg.histogram(drifting))
+        computed(mg.histogram(drifting, weights=weights))
 
 
 def test_chunks_on_a_gpu(cuda):
