@@ -53,6 +53,7 @@ def test_the_bytes_decide_and_not_their_looks_or_a_comment(save, encoding):
         ("Příšťany", "cp1250"),
         ("Вінниця", "cp1251"),
         ("東京、大阪", "shift_jis"),
+        ("CAFÉ…", "cp1252"),
         ("Å³ at 5 °C", "cp1252"),
     ],
 )
@@ -84,6 +85,12 @@ def test_a_line_in_another_encoding_is_named(save, word, usual, odd, place, chun
     message = refusal(save(b"k,x\n" + b"".join(rows)), "x", chunks=chunks)
     assert f"line {place + 2} is" in message
     assert "--encoding" in message
+
+
+@pytest.mark.parametrize("word", ["Iași", "Việt", "東", "😀", "Киев", "it\u2019s"])
+def test_a_line_of_utf8_in_any_script_is_named(save, word):
+    path = save("k,x\nKöln,1\n".encode("cp1252") + f"{word},2\n".encode())
+    assert "but line 3 is" in refusal(path, "x")
 
 
 def test_a_byte_that_does_not_fit_the_named_encoding_is_named(save):

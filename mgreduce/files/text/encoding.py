@@ -22,10 +22,10 @@ _MOST_SEARCHED = 64 << 20  # For a byte beyond ASCII. A later one has to be UTF-
 _CONTROL = re.compile(r"[\0-\x08\x0e-\x19]")
 _MOST_CONTROLS = 0.04  # Random bytes have twice this share, and text has next to none.
 _ADVICE = "save the file in one encoding, or name it with --encoding"
-# A code page takes nearly any bytes, so it would read these of UTF-8 as Ã¼, â€™ or Ð²Ðµ.
+# Some lines in a code page, such as `CAFÉ…`, are valid UTF-8 by chance, but hardly with these.
 _UTF_8_LETTER = re.compile(
-    rb"[\xc2-\xf4](?:(?<=[\xc2-\xc5])[\x80-\xbf]|(?<=\xe2)[\x80-\xbf]{2}"
-    rb"|[\x80-\xbf]{1,3}[\xc6-\xf4][\x80-\xbf])"
+    rb"[\xc2-\xf4](?:(?<=[\xc2-\xc5])|(?<=[a-z][\xc6-\xde])|(?=.[\x80-\xf4]))"
+    rb"[\x80-\xbf]"
 )
 
 # Recoding leaves a byte that UTF-8 never has, so that `Text.check` finds the line of a bad one.
