@@ -18,6 +18,8 @@ from mgreduce.files.version import Version, local_version
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray", ".zmetadata")
+# The names that writers give to Parquet parts. Hive's and Trino's have no suffix.
+_MAY_BE_PART = re.compile(r"(?i)(/[^/.?]+|\.(parq|parquet|pq|pqt)(\.(gz|gzip|snappy|zstd?))?)$")
 
 
 def locate(paths: Paths) -> list[Source]:
@@ -101,16 +103,25 @@ def _parts(source: Source) -> list[Source]:
         return [source]
     folder = source.path if source.is_url else source.name
     root = folder.partition("::")[0].rstrip("/")
-    names = _matches(_inside(folder, "**/*.parquet"))
-    if not names:
+    paths = {name: name.partition("::")[0] for name in _matches(_inside(folder, "**/*"))}
+    # A leading underscore or dot marks a writer's own files, such as its unfinished attempts.
+    names = [
+        name
+        for name, path in paths.items()
+        if _MAY_BE_PART.search(path) and not re.search("/[_.]", path.removeprefix(root))
+    ]
+    _refuse_logged(folder, root, names)
+    parts = [
+        part
+        for name, part in zip(names, map(_source, names), strict=True)
+        if not part.is_folder and (paths[name].endswith(".parquet") or part.head(4) == b"PAR1")
+    ]
+    if not parts:
         raise FileError(
             f"{source.name}: a folder that is neither Zarr nor Parquet; "
             f"name its files, as in '{source.name.rstrip('/')}/*.nc'"
         )
-    # A leading underscore marks a writer's own files, such as its unfinished attempts.
-    names = [name for name in names if "/_" not in name.partition("::")[0].removeprefix(root)]
-    _refuse_logged(folder, root, names)
-    return [part for part in map(_source, names) if not part.is_folder]
+    return parts
 
 
 def _refuse_logged(given: str, root: str, names: list[str]) -> None:

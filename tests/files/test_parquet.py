@@ -168,3 +168,13 @@ def test_a_far_date_does_not_wrap_to_another_file_s_nanoseconds(tmp_path):
     write_int96(tmp_path / "a.parquet", pa.array([1], pa.timestamp("ns")))
     write_int96(tmp_path / "b.parquet", pa.array(np.array(["9999-12-31"], "M8[us]")))
     assert "b.parquet: 't' holds 9999-12-31" in refusal(tmp_path, "t")
+
+
+@pytest.mark.parametrize("prefix", ["", "local://"])
+def test_a_folders_parts_count_whatever_their_suffix(tmp_path, prefix):
+    (tmp_path / ".staging").mkdir()
+    (tmp_path / "README").write_text("Sales")
+    names = ["000000_0", "a.parquet", "b.parq", "c.PARQUET", "d.parquet.gzip"]
+    for n, name in enumerate([*names, ".staging/a.parquet", "_metadata", "a.parquet.bak"]):
+        pq.write_table(pa.table({"x": [n]}), tmp_path / name)
+    assert_same(load(f"{prefix}{tmp_path}", "x"), np.arange(len(names)))
