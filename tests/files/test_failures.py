@@ -94,6 +94,10 @@ def test_what_is_hidden(url, shown):
     assert redacted_url(url) == shown
 
 
+def test_a_password_may_hold_spaces():
+    assert redacted_url("ftp://ann lee:open sesame@host/a b.nc") == "ftp://***@host/a b.nc"
+
+
 def test_a_file_that_its_writer_has_locked(tmp_path):
     with pytest.importorskip("h5py").File(tmp_path / "a.h5", "w") as file:
         file["x"] = VALUES
