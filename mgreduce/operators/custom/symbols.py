@@ -55,6 +55,15 @@ def _refusing(message: str) -> Callable[..., NoReturn]:
     return refuse
 
 
+class _Spelling(str):
+    """It can be printed, but not examined: samples would seldom hit the text that is sought."""
+
+    __eq__ = __ne__ = __contains__ = __getitem__ = __iter__ = __len__ = _refusing(
+        "it gives a value as text, which it cannot once compiled; compare it as a number"
+    )
+    startswith = endswith = count = find = __eq__
+
+
 class Symbol:
     """Stands for any value of one kind."""
 
@@ -95,7 +104,7 @@ class Symbol:
         return {"b": bool, "f": float}.get(self.kind, int)
 
     def __repr__(self) -> str:
-        return f"<any {self.__class__.__name__}>"
+        return _Spelling(f"<any {self.__class__.__name__}>")
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(f"the attribute {name!r} of a number is not supported")
