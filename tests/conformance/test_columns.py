@@ -169,6 +169,18 @@ def test_frames_and_named_dimensions_are_not_paired_wrongly():
         mg.average(square, weights=square.T)
 
 
+def test_a_column_of_integers_does_not_truncate_initial():
+    frame = pd.DataFrame({"n": [1, 3], "x": [1.0, 2]})
+    assert mg.sum(frame, 0, initial=0.5).tolist() == [4.5, 3.5]
+    assert mg.min(frame, 0, initial=0.5).tolist() == [0.5, 0.5]
+
+
+def test_polars_vectors_keep_their_float_type():
+    pl = polars()
+    total = mg.nansum(pl.Series([[1, None], None, [2, 4]], dtype=pl.Array(pl.Float32, 2)), 0)
+    assert (total.dtype, total.tolist()) == (np.float32, [3, 4])
+
+
 def test_a_lazy_frame_is_never_rounded():
     lazy = dd.from_pandas(pd.DataFrame({"n": [BIG + 1, -BIG], "x": [0.5, 1]}), 1)
     assert mg.sum(lazy.n).compute() == 1

@@ -137,6 +137,26 @@ def test_stored_arrays_are_read_in_chunks(kind, tmp_path, monkeypatch):
         assert out[:2].tolist() == [2, 1]
 
 
+def test_a_netcdf_variable_is_read_in_chunks_and_unpacked(tmp_path, monkeypatch):
+    monkeypatch.setattr("mgreduce.api.inputs.stored.CHUNK_SIZE", "32KiB")
+    with pytest.importorskip("netCDF4").Dataset(tmp_path / "a.nc", "w") as file:
+        file.createDimension("x", 1024)
+        variable = file.createVariable("a", "i2", ("x", "x"))
+        variable.scale_factor = 0.5
+        variable[1:] = 1.5
+        assert_same(mg.mean(variable), np.float64(1.5))
+        count, peak = peak_of(lambda: mg.count(variable))
+        assert count == 1023 * 1024
+        assert peak < 2**22
+        assert mg.max(variable, 1)[:2].tolist() == [None, 1.5]
+
+
+def test_a_lazy_result_outlives_the_file_of_its_weights(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        lazy = mg.average(da.arange(2), weights=file.create_dataset("w", data=[1, 3]))
+    assert_same(lazy.compute(), np.float64(0.75))
+
+
 def test_a_call_waits_for_another_librarys_gpu_array(monkeypatch):
     steps = []
     stream = types.SimpleNamespace(synchronize=lambda: steps.append("waited"))

@@ -101,7 +101,8 @@ def _from_pandas(column: Any) -> np.ndarray:
 def _from_polars(column: Any) -> np.ndarray:
     present = column.drop_nulls()
     # Polars gives NumPy floats for these, whatever they hold.
-    if column.dtype.is_nested() or str(column.dtype).endswith("Int128"):
+    is_tensor = is_a(column.dtype, "polars", "Array") and column.dtype.inner.is_float()
+    if (column.dtype.is_nested() and not is_tensor) or str(column.dtype).endswith("Int128"):
         values = typed(np.array(present.to_list(), object))
     else:
         values = present.to_numpy()

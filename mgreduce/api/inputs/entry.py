@@ -53,8 +53,8 @@ def _with_other_types(function: Callable[..., Any], arguments: dict[str, Any]) -
     from_store = any(map(stored.is_stored, data)) and not isinstance(arguments.get("bins"), str)
     lazy = any(map(is_lazy, data))
     for role, value in given.items():
-        value = value if role != "by" and (from_store or lazy) else stored.loaded(value)
-        arguments[role] = _converted(role, value)
+        stays = role != "by" and (stored.can_wait(value) if lazy else from_store)
+        arguments[role] = _converted(role, value if stays else stored.loaded(value))
     a = arguments["a"]
     shape = (len(a.columns[0]), len(a.columns)) if isinstance(a, Frame) else a.shape
     check_pairing(labelled, shape, arguments.get("axis"))

@@ -14,7 +14,11 @@ def is_by_column(frame: Frame, arguments: dict[str, Any]) -> bool:
     axis = arguments.get("axis")
     axis = axis[0] if isinstance(axis, tuple | list) and len(axis) == 1 else axis
     down = isinstance(axis, int | np.integer) and axis in (0, -2)
-    return down and arguments.get("out") is None and len({x.dtype for x in frame.columns}) > 1
+    initial = arguments.get("initial")
+    starts = initial.values() if isinstance(initial, dict) else [initial]
+    if arguments.get("out") is not None or any(np.asarray(x).dtype.kind == "f" for x in starts):
+        return False  # A column of integers would truncate such a start.
+    return down and len({x.dtype for x in frame.columns}) > 1
 
 
 def by_column(

@@ -95,10 +95,10 @@ def with_gaps(present: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     """The values spread around the gaps, which are NaN or NaT, or else masked."""
     if not gaps.any():
         return present
-    values = np.zeros(gaps.shape, present.dtype)
+    values = np.zeros(gaps.shape + present.shape[1:], present.dtype)
     values[~gaps] = present
     if not can_be_missing(values.dtype):
-        return np.ma.MaskedArray(values, gaps)
+        return np.ma.MaskedArray(values, np.broadcast_to(gaps, values.T.shape).T.copy())
     values[gaps] = missing_value(values.dtype)
     return values
 
