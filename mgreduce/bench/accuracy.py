@@ -13,10 +13,10 @@ import mgreduce as mg
 from mgreduce.bench import calls
 from mgreduce.bench.answers import check, error_in_ulps
 from mgreduce.bench.cases import Case
-from mgreduce.bench.dataset import Dataset
-from mgreduce.bench.isolation import Job, run_jobs
+from mgreduce.bench.dataset import RepeatedBlock
+from mgreduce.bench.isolation import IsolatedCase, run_jobs
 from mgreduce.bench.machine import namespace
-from mgreduce.bench.options import MIB, Options, in_bytes
+from mgreduce.bench.options import MIB, BenchOptions, in_bytes
 from mgreduce.bench.results import Suite, in_a_line
 
 CASES = (
@@ -28,10 +28,10 @@ CASES = (
 CHUNKINGS = (1, 2, 3, 5, 7, 16, 29, 64)
 
 
-def run(options: Options) -> Suite:
+def run(options: BenchOptions) -> Suite:
     size = options.size or (4 if options.quick else 32) * MIB
     jobs = [
-        Job(f"{case.label}, {dtype}", functools.partial(_measure, case, dtype))
+        IsolatedCase(f"{case.label}, {dtype}", functools.partial(_measure, case, dtype))
         for dtype in options.dtypes
         for case in CASES
     ]
@@ -40,7 +40,7 @@ def run(options: Options) -> Suite:
     return suite
 
 
-def _measure(case: Case, dtype: str, options: Options) -> Suite:
+def _measure(case: Case, dtype: str, options: BenchOptions) -> Suite:
     suite, data = Suite(), case.dataset(dtype, options)
 
     def add(library: str, values: list[float]) -> None:
@@ -66,7 +66,7 @@ def _measure(case: Case, dtype: str, options: Options) -> Suite:
     return suite
 
 
-def _peers(stat: str, data: Dataset) -> Iterator[tuple[str, Callable[[int], Any]]]:
+def _peers(stat: str, data: RepeatedBlock) -> Iterator[tuple[str, Callable[[int], Any]]]:
     """Each library, and its answer for a number of chunks."""
     yield "dask.array", functools.partial(_in_chunks, getattr(da, stat), data)
     for name in calls.peers(stat, data.device):
@@ -75,12 +75,12 @@ def _peers(stat: str, data: Dataset) -> Iterator[tuple[str, Callable[[int], Any]
         yield "flox", functools.partial(_in_chunks, functools.partial(_one_group, stat), data)
 
 
-def _in_chunks(function: Callable[[Any], Any], data: Dataset, count: int) -> Any:
+def _in_chunks(function: Callable[[Any], Any], data: RepeatedBlock, count: int) -> Any:
     chunked = da.from_array(data.array, -(-data.array.size // count), name=False, asarray=False)
     return function(chunked).compute(scheduler="sync")
 
 
-def _rotated(name: str, data: Dataset, count: int) -> Any:
+def _rotated(name: str, data: RepeatedBlock, count: int) -> Any:
     """A library without chunks gets the same values with the last chunk first."""
     rotated = copy.copy(data)
     rotated.array = namespace(data.device).roll(data.array, data.array.size // count + count - 1)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mgreduce.backends import to_host
-from mgreduce.bench.dataset import GROUPS, Dataset
+from mgreduce.bench.dataset import GROUPS, RepeatedBlock
 
 BINS = 256
 QUARTILES = (0.25, 0.5, 0.75)
@@ -19,7 +19,7 @@ SCAN_SAMPLES = 1000  # A scan's result is as large as its input, so it is checke
 _ROOTS = ("std", "norm")  # whose true values are kept as their squares
 
 
-def check(data: Dataset, stat: str, axis: int | None, result: Any) -> None:
+def check(data: RepeatedBlock, stat: str, axis: int | None, result: Any) -> None:
     """Raise unless the result is the exact value, rounded to nearest."""
     if isinstance(result, dict):
         for name, values in result.items():
@@ -42,7 +42,7 @@ def is_nearest(value: np.floating, truth: Fraction, *, squared: bool = False) ->
     return low < truth < high or (is_even and truth in (low, high))
 
 
-def error_in_ulps(data: Dataset, stat: str, value: Any) -> float:
+def error_in_ulps(data: RepeatedBlock, stat: str, value: Any) -> float:
     """For a statistic of the whole array. An ulp is the gap between floats at the true value."""
     if not np.isfinite(value):
         return math.inf
@@ -54,7 +54,7 @@ def error_in_ulps(data: Dataset, stat: str, value: Any) -> float:
     return float(abs(Fraction(float(value)) - truth) / Fraction(float(ulp)))
 
 
-def _is_right(data: Dataset, stat: str, axis: int | None, result: Any) -> bool:
+def _is_right(data: RepeatedBlock, stat: str, axis: int | None, result: Any) -> bool:
     name = stat.removeprefix("nan")
     if name.startswith("cum"):
         return _is_right_scan(data, name, result)
@@ -80,7 +80,7 @@ def _all_nearest(values: np.ndarray, truths: np.ndarray, *, squared: bool = Fals
     return values.shape == truths.shape and all(is_nearest(*p, squared=squared) for p in pairs)
 
 
-def _plain_values(data: Dataset, stat: str, axis: int | None) -> Any:
+def _plain_values(data: RepeatedBlock, stat: str, axis: int | None) -> Any:
     """For the statistics that involve no rounding; else None."""
     if stat.removeprefix("nan") in ("min", "max", "argmin", "argmax", "any", "all"):
         return getattr(np, stat)(data.block, axis)
@@ -90,11 +90,11 @@ def _plain_values(data: Dataset, stat: str, axis: int | None) -> Any:
     return np.abs(data.block).max(axis) if stat == "Reduction" else None
 
 
-def _true_values(data: Dataset, name: str, axis: int | None) -> np.ndarray:
+def _true_values(data: RepeatedBlock, name: str, axis: int | None) -> np.ndarray:
     """Fractions. NaN is left out."""
     if name in ("median", "quantile", "percentile"):
         return _quantiles(data, 0.5 if name == "median" else QUARTILES)
-    values, unit = _integers(data.block)
+    values, unit = as_integers(data.block)
     kept, repeats = ~np.isnan(data.block), _repeats(data, axis)
     if name == "groupby":
         values, kept = (each.reshape(-1, GROUPS, each.shape[1]) for each in (values, kept))
@@ -103,7 +103,7 @@ def _true_values(data: Dataset, name: str, axis: int | None) -> np.ndarray:
         return terms.sum(axis, object) * (scale * repeats)
 
     if name in ("dot", "average"):
-        weights, weight_unit = _integers(data.weight_block)
+        weights, weight_unit = as_integers(data.weight_block)
         true = total(values * weights, unit * weight_unit)
         true /= total(weights * kept, weight_unit) if name == "average" else 1
     elif name == "norm":
@@ -116,12 +116,12 @@ def _true_values(data: Dataset, name: str, axis: int | None) -> np.ndarray:
     return np.asarray(true, object)
 
 
-def _repeats(data: Dataset, axis: int | None) -> int:
+def _repeats(data: RepeatedBlock, axis: int | None) -> int:
     """How often an output meets each of its values in the block."""
     return data.repeats if axis in (None, data.grows) else 1
 
 
-def _integers(block: np.ndarray) -> tuple[np.ndarray, Fraction]:
+def as_integers(block: np.ndarray) -> tuple[np.ndarray, Fraction]:
     """The values as whole multiples of one unit, with zero for NaN."""
     return _integers_of(block.tobytes(), block.dtype, block.shape)
 
@@ -136,7 +136,7 @@ def _integers_of(
     return digits.astype(object) << (exponents - least).astype(object), Fraction(2) ** (least - 53)
 
 
-def _quantiles(data: Dataset, q: Any) -> np.ndarray:
+def _quantiles(data: RepeatedBlock, q: Any) -> np.ndarray:
     ordered = np.sort(data.block[~np.isnan(data.block)]).tolist()
     found = []
     for each in np.ravel(q).tolist():
@@ -146,7 +146,7 @@ def _quantiles(data: Dataset, q: Any) -> np.ndarray:
     return np.array(found, object).reshape(np.shape(q))
 
 
-def _is_right_scan(data: Dataset, name: str, result: Any) -> bool:
+def _is_right_scan(data: RepeatedBlock, name: str, result: Any) -> bool:
     size, period = data.array.size, data.block.size
     step = size // SCAN_SAMPLES | 1
     places = np.arange((size - 1) % step, size, step)
@@ -154,12 +154,12 @@ def _is_right_scan(data: Dataset, name: str, result: Any) -> bool:
     if name != "cumsum":
         running = (np.minimum if name == "cummin" else np.maximum).accumulate(data.block)
         return np.array_equal(values, running[np.minimum(places, period - 1)])
-    wholes, unit = _integers(data.block)
+    wholes, unit = as_integers(data.block)
     running, (laps, within) = np.cumsum(wholes), np.divmod(places, period)
     return _all_nearest(values, (laps.astype(object) * running[-1] + running[within]) * unit)
 
 
-def _is_near_product(data: Dataset, value: np.floating) -> bool:
+def _is_near_product(data: RepeatedBlock, value: np.floating) -> bool:
     """Within one ulp, as promised. The exact product would have billions of digits."""
     with decimal.localcontext(prec=60):
         true = math.prod(map(decimal.Decimal, data.block.tolist())) ** data.repeats

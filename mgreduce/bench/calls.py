@@ -11,7 +11,7 @@ import numpy as np
 
 import mgreduce as mg
 from mgreduce.bench.answers import BINS, QUARTILES
-from mgreduce.bench.dataset import GROUPS, Dataset
+from mgreduce.bench.dataset import GROUPS, RepeatedBlock
 from mgreduce.bench.machine import namespace
 from mgreduce.bench.timing import Call
 
@@ -39,7 +39,7 @@ _NAMES: dict[str, dict[str, str | None]] = {
 }
 
 
-def ours(stat: str, data: Dataset, axis: int | None) -> Call:
+def ours(stat: str, data: RepeatedBlock, axis: int | None) -> Call:
     if stat == "groupby":
         return functools.partial(mg.groupby, data.array, _labels(data), "mean", axis=0)
     function = _greatest_magnitude() if stat == "Reduction" else getattr(mg, stat)
@@ -63,7 +63,7 @@ def is_installed(name: str, device: str) -> bool:
     return usable and hasattr(module, path.split(".")[0])
 
 
-def theirs(name: str, data: Dataset, axis: int | None) -> Call:
+def theirs(name: str, data: RepeatedBlock, axis: int | None) -> Call:
     library, path = name.split(".", 1)
     if library == "mgreduce":
         return ours(path, data, axis)
@@ -89,7 +89,7 @@ def release_memory(device: str) -> None:
 def _bound(
     function: Callable[..., Any],
     stat: str,
-    data: Dataset,
+    data: RepeatedBlock,
     axis: int | None,
     convert: Callable[[Any], Any],
 ) -> Call:
@@ -107,7 +107,7 @@ def _bound(
     return functools.partial(function, *arguments)
 
 
-def _labels(data: Dataset) -> np.ndarray:
+def _labels(data: RepeatedBlock) -> np.ndarray:
     return np.arange(len(data.array)) % GROUPS
 
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from mgreduce.bench.answers import BINS
 from mgreduce.bench.calls import release_memory
-from mgreduce.bench.dataset import GROUPS, KINDS, Dataset
-from mgreduce.bench.options import GIB, MIB, Options
+from mgreduce.bench.dataset import GROUPS, KINDS, RepeatedBlock
+from mgreduce.bench.options import GIB, MIB, BenchOptions
 
 # The targets are set for at least this much data.
 TARGET_BYTES = {"cuda": 4 * GIB, "cpu": 256 * MIB}
@@ -26,10 +26,10 @@ class Case(NamedTuple):
         data = "" if self.data == "normal" else KINDS[self.data]
         return ", ".join(filter(None, (self.stat + where, data, self.remark)))
 
-    def dataset(self, dtype: str, options: Options) -> Dataset:
+    def dataset(self, dtype: str, options: BenchOptions) -> RepeatedBlock:
         assert options.size
         release_memory(options.device)
-        return Dataset(self.shape, self.data, dtype, options.size, options.device)
+        return RepeatedBlock(self.shape, self.data, dtype, options.size, options.device)
 
 
 _SUMS = (((512, -1), 0), ((512, -1), 1), ((-1, 4), 0), ((-1, 128), 1))

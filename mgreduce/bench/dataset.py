@@ -27,7 +27,7 @@ KINDS = {
 }
 
 
-class Dataset:
+class RepeatedBlock:
     def __init__(
         self, shape: tuple[int, ...], kind: str, dtype: str, size: int, device: str
     ) -> None:

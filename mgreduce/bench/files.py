@@ -14,7 +14,7 @@ import dask.array as da
 import numpy as np
 from dask.system import CPU_COUNT
 
-from mgreduce.bench.options import GIB, MIB, Options, in_bytes
+from mgreduce.bench.options import GIB, MIB, BenchOptions, in_bytes
 from mgreduce.bench.readings import PERIOD, Readings
 from mgreduce.bench.results import Suite
 from mgreduce.bench.rows import Row, comparison
@@ -55,7 +55,7 @@ print(json.dumps([seconds, peak * (1 if sys.platform == "darwin" else 1024), out
 
 
 @dataclass(frozen=True)
-class Format:
+class FileCase:
     suffix: str
     write: Callable[[Readings, Path], None]
     libraries: tuple[str, ...] = ()
@@ -69,16 +69,16 @@ class Usage:
     output: str
 
 
-def run(options: Options) -> Suite:
+def run(options: BenchOptions) -> Suite:
     """Files are written to the temporary folder, one at a time, and are read from the page cache.
 
     A format whose libraries are not installed is left out.
     """
     formats = [
-        Format(".npy", _write_npy, (), ("dask.array", DASK_JOB)),
-        Format(".zarr", _write_zarr, ("xarray", "zarr"), ("xarray", XARRAY_JOB)),
-        Format(".nc", _write_netcdf, ("xarray", "h5netcdf"), ("xarray", XARRAY_JOB)),
-        Format(".csv", _write_text, ("pyarrow",)),
+        FileCase(".npy", _write_npy, (), ("dask.array", DASK_JOB)),
+        FileCase(".zarr", _write_zarr, ("xarray", "zarr"), ("xarray", XARRAY_JOB)),
+        FileCase(".nc", _write_netcdf, ("xarray", "h5netcdf"), ("xarray", XARRAY_JOB)),
+        FileCase(".csv", _write_text, ("pyarrow",)),
     ]
     suite, size = Suite(), options.size or (64 * MIB if options.quick else 2 * GIB)
     for kind in formats[:1] if options.quick else formats:
@@ -90,7 +90,7 @@ def run(options: Options) -> Suite:
     return suite
 
 
-def _measure(kind: Format, size_bytes: int, repeats: int) -> Iterator[Row]:
+def _measure(kind: FileCase, size_bytes: int, repeats: int) -> Iterator[Row]:
     size_bytes //= 1 if kind.peer else TEXT_SHARE
     # Even the smaller file must keep every thread busy, or its peak would be low for that reason.
     chunks = f"--chunks={np.clip(size_bytes // (16 * CPU_COUNT), MIB, 16 * MIB)}"

@@ -18,7 +18,7 @@ import psutil
 from rich.console import Console
 
 from mgreduce.backends.cpu.threads import core_count
-from mgreduce.bench.options import MIB, Options
+from mgreduce.bench.options import MIB, BenchOptions
 from mgreduce.bench.results import Suite
 
 PATIENCE_SECONDS = {"cuda": 60, "cpu": 600}  # for one case
@@ -27,12 +27,12 @@ MOST_COMPILERS = 8
 _SPAWN = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
 
 
-class Job(NamedTuple):
+class IsolatedCase(NamedTuple):
     case: str
-    measure: Callable[[Options], Suite]  # must pickle
+    measure: Callable[[BenchOptions], Suite]  # must pickle
 
 
-def run_jobs(jobs: Sequence[Job], options: Options) -> Suite:
+def run_jobs(jobs: Sequence[IsolatedCase], options: BenchOptions) -> Suite:
     suite = Suite()
     # The status line shows only on a terminal.
     with Console(stderr=True).status("") as status, contextlib.closing(_Child()) as child:
@@ -43,7 +43,7 @@ def run_jobs(jobs: Sequence[Job], options: Options) -> Suite:
     return suite
 
 
-def compile_ahead(jobs: Sequence[Job], options: Options) -> None:
+def compile_ahead(jobs: Sequence[IsolatedCase], options: BenchOptions) -> None:
     """Fill CuPy's disk cache, several kernels at a time, by doing the jobs on a little data.
 
     What fails here will fail again, and be reported, when it is measured.
@@ -62,7 +62,7 @@ class _Child:
     def __init__(self) -> None:
         self._pool: ProcessPoolExecutor | None = None
 
-    def run(self, job: Job, options: Options) -> Suite:
+    def run(self, job: IsolatedCase, options: BenchOptions) -> Suite:
         if self._pool is None:
             pool = ProcessPoolExecutor(1, _SPAWN, _follow_parent)
             self._process, self._pool = psutil.Process(pool.submit(os.getpid).result()), pool

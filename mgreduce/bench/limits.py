@@ -14,9 +14,9 @@ from mgreduce.backends.settings import Settings
 from mgreduce.bench import calls
 from mgreduce.bench.answers import check
 from mgreduce.bench.cases import CASES, Case
-from mgreduce.bench.dataset import Dataset
-from mgreduce.bench.isolation import Job
-from mgreduce.bench.options import MIB, Options
+from mgreduce.bench.dataset import RepeatedBlock
+from mgreduce.bench.isolation import IsolatedCase
+from mgreduce.bench.options import MIB, BenchOptions
 from mgreduce.bench.results import Suite
 from mgreduce.bench.rows import Row, figure
 from mgreduce.bench.timing import Call, Timing, time_calls
@@ -45,7 +45,7 @@ class Limit(NamedTuple):
 
 
 # Of a dtype: the figure, and the row's other fields.
-Measure = Callable[[str, Options], tuple[float, Row]]
+Measure = Callable[[str, BenchOptions], tuple[float, Row]]
 
 SCRATCH = Limit("scratch memory of any basic statistic", "MiB", {"under": 16})
 SCRATCH_OF_MEDIAN = Limit("scratch memory of median", "% of the input", {"under": 2})
@@ -55,15 +55,15 @@ def targets() -> list[Limit]:
     return [limit for limit, _ in MEASURED if limit.bound] + [SCRATCH, SCRATCH_OF_MEDIAN]
 
 
-def jobs(options: Options) -> list[Job]:
+def jobs(options: BenchOptions) -> list[IsolatedCase]:
     return [
-        Job(f"{limit.case}, {dtype}", functools.partial(_measure, limit, measure, dtype))
+        IsolatedCase(f"{limit.case}, {dtype}", functools.partial(_measure, limit, measure, dtype))
         for dtype in options.dtypes
         for limit, measure in MEASURED
     ]
 
 
-def scratch_rows(rows: list[Row], size: int, options: Options) -> list[Row]:
+def scratch_rows(rows: list[Row], size: int, options: BenchOptions) -> list[Row]:
     """From the rows of speeds. Those along an axis have up to millions of outputs."""
     speeds = [row for row in rows if "scratch_mib" in row]
     basic = {
@@ -82,26 +82,26 @@ def scratch_rows(rows: list[Row], size: int, options: Options) -> list[Row]:
     return [row for dtype in options.dtypes for row in of(dtype)]
 
 
-def _measure(limit: Limit, measure: Measure, dtype: str, options: Options) -> Suite:
+def _measure(limit: Limit, measure: Measure, dtype: str, options: BenchOptions) -> Suite:
     value, fields = measure(dtype, options)
     return Suite([limit.row(dtype, value) | fields])
 
 
-def _checked(case: Case, data: Dataset) -> Call:
+def _checked(case: Case, data: RepeatedBlock) -> Call:
     call = calls.ours(case.stat, data, case.axis)
     check(data, case.stat, case.axis, call())
     return call
 
 
-def _small_call(dtype: str, options: Options) -> tuple[float, Row]:
+def _small_call(dtype: str, options: BenchOptions) -> tuple[float, Row]:
     """From idle, so that it counts all of the time until the result is there."""
-    data = Dataset((-1,), "normal", dtype, 1002 * np.dtype(dtype).itemsize, options.device)
+    data = RepeatedBlock((-1,), "normal", dtype, 1002 * np.dtype(dtype).itemsize, options.device)
     data.array, data.block = data.array[:1000], data.block[:1000]
     timing = time_calls({"ours": _checked(Case("sum"), data)}, options, from_idle=True)["ours"]
     return 1e6 * timing.seconds, timing.fields
 
 
-def _first_call(dtype: str, options: Options) -> tuple[float, Row]:
+def _first_call(dtype: str, options: BenchOptions) -> tuple[float, Row]:
     """In new processes, of which the first fills the disk cache."""
     command = [sys.executable, "-c", FIRST_CALL, "cupy" if options.on_gpu else "numpy", dtype]
     runs = []
@@ -114,16 +114,16 @@ def _first_call(dtype: str, options: Options) -> tuple[float, Row]:
     return timing.seconds, timing.fields
 
 
-def _slowdown(case: Case, dtype: str, options: Options) -> tuple[float, Row]:
+def _slowdown(case: Case, dtype: str, options: BenchOptions) -> tuple[float, Row]:
     kinds = (case, case._replace(data="normal"))
     both = {each.data: _checked(each, each.dataset(dtype, options)) for each in kinds}
     hard, normal = time_calls(both, options).values()
     return hard.seconds / normal.seconds, hard.fields
 
 
-def _partial_bytes(dtype: str, options: Options) -> tuple[float, Row]:
+def _partial_bytes(dtype: str, options: BenchOptions) -> tuple[float, Row]:
     """A variance's partial holds a mean's."""
-    array = Dataset((512, -1), "normal", dtype, 4 * MIB, options.device).array
+    array = RepeatedBlock((512, -1), "normal", dtype, 4 * MIB, options.device).array
     request = Request(array.dtype, (Output("var", array.dtype),))
     state = Reduce(request, Settings()).state_of([Piece.of(array, (0,))])
     return state.store.nbytes / array.shape[1], {}

@@ -13,7 +13,7 @@ import psutil
 import mgreduce
 from mgreduce.backends.cpu.threads import core_count
 from mgreduce.backends.cuda import probe
-from mgreduce.bench.options import Options, in_bytes
+from mgreduce.bench.options import BenchOptions, in_bytes
 
 _LIBRARIES = ("numpy", "numba", "dask", "dask-cuda", "torch", "flox", "xarray")
 
@@ -32,7 +32,7 @@ def memory(device: str) -> tuple[int, int]:
     return min(psutil.virtual_memory().available, MEMORY_LIMIT), MEMORY_LIMIT
 
 
-def describe(options: Options) -> tuple[dict[str, str], dict[str, str]]:
+def describe(options: BenchOptions) -> tuple[dict[str, str], dict[str, str]]:
     """The hardware and the versions. For a running cluster, they are one worker's."""
     if options.client is None:
         return _here(options.device)

@@ -2,6 +2,7 @@
 
 Each part of the time is a sum of costs that cannot be negative. The scheduler handles every chunk
 and every worker in turn, the devices share the kernel's work, and a tree merges their partials.
+Where one task takes all of the chunks, there is nothing to merge.
 """
 
 import statistics
@@ -16,13 +17,15 @@ from mgreduce.execute.plan import FAN_IN
 
 DEVICES = tuple(2**power for power in range(3, 11))  # 8 to 1,024
 LEAST_POINTS = 5
+MOST_ERROR = 0.3  # on any point left out of the fit; a model that misses by more predicts nothing
 
 
-class Shape(NamedTuple):
+class Setup(NamedTuple):
     workers: float
     devices: float  # fewer than the workers, where those share them
     chunks: float
     bytes: float
+    merges: bool = True
 
     @property
     def terms(self) -> dict[str, dict[str, float]]:
@@ -33,11 +36,14 @@ class Shape(NamedTuple):
                 "a GiB on one device": self.bytes / GIB / self.devices,
                 "a chunk on one device": self.chunks / self.devices,
             },
-            "merge": {"a call": 1, "a partial in a row": _in_a_row(self.workers)},
+            "merge": {
+                "a call": self.merges,
+                "a partial in a row": self.merges * _in_a_row(self.workers),
+            },
         }
 
 
-Costs = dict[str, dict[str, float]]  # milliseconds, named as in `Shape.terms`
+Costs = dict[str, dict[str, float]]  # milliseconds, named as in `Setup.terms`
 
 
 class Model(NamedTuple):
@@ -45,11 +51,15 @@ class Model(NamedTuple):
     errors: list[float]  # at each point, as a share of its time
     left_out_errors: list[float]  # the same, for a fit to all of the other points
 
-    def predict(self, shape: Shape) -> dict[str, float]:
-        return _parts(self.costs, shape)
+    def predict(self, setup: Setup) -> dict[str, float]:
+        return _parts(self.costs, setup)
 
-    def total(self, shape: Shape) -> float:
-        return sum(self.predict(shape).values())
+    def total(self, setup: Setup) -> float:
+        return sum(self.predict(setup).values())
+
+    @property
+    def can_predict(self) -> bool:
+        return max(self.left_out_errors) <= MOST_ERROR
 
     @property
     def accuracy(self) -> str:
@@ -69,25 +79,28 @@ class Workload(NamedTuple):
     bytes: int
     chunk_bytes: int
 
-    def on(self, devices: int) -> Shape:
-        return Shape(devices, devices, max(self.bytes / self.chunk_bytes, devices), self.bytes)
+    def on(self, devices: int) -> Setup:
+        return Setup(devices, devices, max(self.bytes / self.chunk_bytes, devices), self.bytes)
 
 
 def fit(rows: Sequence[Row]) -> Model | None:
     """None if there are too few points, or if they cannot show what a worker costs."""
-    points = {Shape(*(row[name] for name in Shape._fields)): row for row in rows}
-    if len(points) < LEAST_POINTS or len({shape.workers for shape in points}) < 2:
+    points = {
+        Setup(row["workers"], row["devices"], row["chunks"], row["bytes"], row["merge"] > 0): row
+        for row in rows
+    }
+    if len(points) < LEAST_POINTS or len({setup.workers for setup in points}) < 2:
         return None
 
-    def error(costs: Costs, shape: Shape) -> float:
-        return float(abs(sum(_parts(costs, shape).values()) / points[shape]["ours"] - 1))
+    def error(costs: Costs, setup: Setup) -> float:
+        return float(abs(sum(_parts(costs, setup).values()) / points[setup]["ours"] - 1))
 
     costs = _costs(points)
-    without = {shape: _costs({k: v for k, v in points.items() if k != shape}) for shape in points}
+    without = {setup: _costs({k: v for k, v in points.items() if k != setup}) for setup in points}
     return Model(
         costs,
-        [error(costs, shape) for shape in points],
-        [error(without[shape], shape) for shape in points],
+        [error(costs, setup) for setup in points],
+        [error(without[setup], setup) for setup in points],
     )
 
 
@@ -109,18 +122,18 @@ def _in_a_row(partials: float) -> float:
     return partials if partials <= FAN_IN else FAN_IN + _in_a_row(partials / FAN_IN) - 1
 
 
-def _parts(costs: Costs, shape: Shape) -> dict[str, float]:
+def _parts(costs: Costs, setup: Setup) -> dict[str, float]:
     return {
         part: sum(costs[part][name] * count for name, count in terms.items())
-        for part, terms in shape.terms.items()
+        for part, terms in setup.terms.items()
     }
 
 
-def _costs(points: dict[Shape, Row]) -> Costs:
+def _costs(points: dict[Setup, Row]) -> Costs:
     """Errors count relative to each point's whole time."""
     totals, costs = np.array([row["ours"] for row in points.values()], float), {}
     for part, names in next(iter(points)).terms.items():
-        terms = np.array([list(shape.terms[part].values()) for shape in points], float)
+        terms = np.array([list(setup.terms[part].values()) for setup in points], float)
         times = np.array([row[part] for row in points.values()], float)
         found = _least_deviation(terms / totals[:, None], times / totals)
         costs[part] = dict(zip(names, found.tolist(), strict=True))

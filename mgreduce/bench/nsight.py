@@ -53,7 +53,7 @@ _ADVICE = {
 }
 
 
-class Launch(NamedTuple):
+class KernelMetrics(NamedTuple):
     """A figure is None if the GPU does not give it."""
 
     kernel: str
@@ -79,7 +79,7 @@ def find() -> str | None:
 
 def measure(
     ncu: str, program: Sequence[str], variables: Mapping[str, str], keep: Path | None
-) -> list[Launch]:
+) -> list[KernelMetrics]:
     """The launches between the program's cudaProfilerStart and cudaProfilerStop."""
     ncu, report = os.path.abspath(ncu), f"report{SUFFIX}"
     collect = [
@@ -125,11 +125,13 @@ def _failure(output: str, otherwise: str) -> str:
     return advice or said(FAILURE) or general
 
 
-def _launches(text: str) -> list[Launch]:
+def _launches(text: str) -> list[KernelMetrics]:
     """From the raw page: a row of names, a row of units, and a row for each launch."""
     rows = csv.DictReader(line for line in text.splitlines() if line.startswith('"'))
     launches = [
-        Launch(row["Kernel Name"], **{key: _number(row.get(n)) for key, n in _METRICS.items()})
+        KernelMetrics(
+            row["Kernel Name"], **{key: _number(row.get(n)) for key, n in _METRICS.items()}
+        )
         for row in rows
         if row.get("Kernel Name")
     ]

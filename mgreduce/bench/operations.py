@@ -7,8 +7,8 @@ from mgreduce.backends.cuda.tuning import power_below
 from mgreduce.bench import bandwidth, calls, limits, machine
 from mgreduce.bench.answers import check
 from mgreduce.bench.cases import CASES, TARGET_BYTES, Case
-from mgreduce.bench.isolation import Job, compile_ahead, run_jobs
-from mgreduce.bench.options import GIB, MIB, Options, in_bytes
+from mgreduce.bench.isolation import IsolatedCase, compile_ahead, run_jobs
+from mgreduce.bench.options import GIB, MIB, BenchOptions, in_bytes
 from mgreduce.bench.results import Suite, in_a_line
 from mgreduce.bench.rows import Row, comparison, figure
 from mgreduce.bench.timing import Call, Timing, borrowed_bytes, time_calls
@@ -17,19 +17,19 @@ BANDWIDTH = "read bandwidth"
 COPIES = 8  # Of the data, that memory must hold: a peer's sort or weighted mean makes several.
 
 
-def run(options: Options) -> Suite:
+def run(options: BenchOptions) -> Suite:
     device = options.device
     usual = (4 * GIB if options.on_gpu else 512 * MIB) // (8 if options.quick else 1)
     size = options.size or min(usual, power_below(machine.memory(device)[0] // COPIES))
     options = options._replace(size=size)
     cases = [case for case in CASES[device] if case.target or not options.quick]
     speeds = [
-        Job(f"{case.label}, {dtype}", functools.partial(_speed, case, dtype))
+        IsolatedCase(f"{case.label}, {dtype}", functools.partial(_speed, case, dtype))
         for dtype in options.dtypes
         for case in cases
     ]
     compile_ahead(speeds, options)
-    suite = run_jobs([Job(BANDWIDTH, _bandwidth), *speeds, *limits.jobs(options)], options)
+    suite = run_jobs([IsolatedCase(BANDWIDTH, _bandwidth), *speeds, *limits.jobs(options)], options)
     suite.rows += limits.scratch_rows(suite.rows, size, options)
     _add_shares(suite.rows)
     small = f" The targets are set for {in_bytes(TARGET_BYTES[device])} or more."
@@ -37,7 +37,7 @@ def run(options: Options) -> Suite:
     return suite
 
 
-def _bandwidth(options: Options) -> Suite:
+def _bandwidth(options: BenchOptions) -> Suite:
     array = Case("sum").dataset("float32", options).array
     readers = bandwidth.readers(array, options.device)
     for call in readers.values():
@@ -54,7 +54,7 @@ def _add_shares(rows: list[Row]) -> None:
                 row["share"] = row["ours"] / rows[0]["ours"]
 
 
-def _speed(case: Case, dtype: str, options: Options) -> Suite:
+def _speed(case: Case, dtype: str, options: BenchOptions) -> Suite:
     suite, data = Suite(), case.dataset(dtype, options)
     ours = calls.ours(case.stat, data, case.axis)
     result = ours()

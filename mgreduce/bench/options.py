@@ -9,7 +9,7 @@ KIB, MIB, GIB = 2**10, 2**20, 2**30
 DTYPES = ("float32", "float64")
 
 
-class Options(NamedTuple):
+class BenchOptions(NamedTuple):
     device: str  # "cpu" or "cuda"
     size: int | None = None  # of the data, in bytes; each suite has a default
     quick: bool = False

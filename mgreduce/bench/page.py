@@ -97,7 +97,7 @@ def _gaps(runs: Sequence[Run], device: str) -> Iterator[tables.Block]:
     if targets := targets + list(
         _unjudged_strategies(rows["strategies"]) if device == "cuda" else ()
     ):
-        yield tables.Table(["Case", "Target with no measurement"], targets)
+        yield tables.TextTable(["Case", "Target with no measurement"], targets)
     plain = [case.label for case in CASES[device] if not case.target]
     if labels := [label for label in plain if _lacks(rows["operations"], label, "ours")]:
         yield f"Cases with no target and no measurement: {'; '.join(labels)}."
@@ -129,7 +129,7 @@ def _unjudged_strategies(rows: Sequence[Row]) -> Iterator[list[str]]:
 
 
 def _markdown(block: tables.Block) -> str:
-    if isinstance(block, tables.Table):
+    if isinstance(block, tables.TextTable):
         lines = [f"| {' | '.join(map(_escaped, line))} |" for line in (block.header, *block.lines)]
         return "\n".join([lines[0], "|---" * len(block.header) + "|", *lines[1:]])
     if isinstance(block, tables.Code):

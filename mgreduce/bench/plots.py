@@ -9,12 +9,14 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from mgreduce.bench import model, tables
 from mgreduce.bench.options import in_bytes
 from mgreduce.bench.results import Run
 from mgreduce.bench.rows import Row
+
+CREATOR = "mgreduce bench --plots"
 
 # Told apart with any colour vision.
 OURS, PEER = "#0072B2", "#B4B4B4"
@@ -35,7 +37,7 @@ STYLE: Any = {
 def draw(run: Run, name: str, path: Path) -> bool:
     """Save a PNG, if the suite has rows and a picture."""
     rows = run.suites[name].rows
-    if not rows or name not in _PLOTS:
+    if not rows or not has_picture(name):
         return False
     with mpl.rc_context(STYLE):
         figure = _PLOTS[name](run, rows)
@@ -44,8 +46,23 @@ def draw(run: Run, name: str, path: Path) -> bool:
         figure.savefig(path, dpi=120, format="png")
     with Image.open(path) as image:  # With a palette it is a third of the size.
         small = image.convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE)
-    small.save(path, "png", optimize=True)
+    mark = PngImagePlugin.PngInfo()
+    mark.add_text("Software", CREATOR)
+    small.save(path, "png", optimize=True, pnginfo=mark)
     return True
+
+
+def has_picture(name: str) -> bool:
+    return name in _PLOTS
+
+
+def is_ours(path: Path) -> bool:
+    """Whether `draw` saved this file."""
+    try:
+        with Image.open(path) as image:
+            return bool(image.info.get("Software") == CREATOR)
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False
 
 
 def _operations(run: Run, rows: Sequence[Row]) -> Figure | None:
@@ -109,6 +126,7 @@ def _strategies(run: Run, rows: Sequence[Row]) -> Figure:
 
 def _scaling(run: Run, rows: Sequence[Row]) -> Figure:
     fitted = model.fit(rows)
+    fitted = fitted if fitted and fitted.can_predict else None
     shared = any(map(tables.is_shared, rows))
     workers = (
         f"workers sharing {'GPUs' if run.device == 'cuda' else 'cores'}" if shared else "workers"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mgreduce.backends.cuda.tuning import SECTOR_BYTES
-from mgreduce.bench.nsight import Launch
+from mgreduce.bench.nsight import KernelMetrics
 
 # A kernel is too small to judge if it loads less than either: this many bytes, or this share of
 # the input. Its time is then that of a launch and of a few trips to memory.
@@ -14,7 +14,7 @@ SMALL_BYTES, SMALL_SHARE = 1 << 20, 0.01
 COALESCED, PARTLY_COALESCED = 0.9, 0.6
 
 
-def explain(launches: Sequence[Launch], nbytes: int) -> dict[str, Any]:
+def explain(launches: Sequence[KernelMetrics], nbytes: int) -> dict[str, Any]:
     """For a call on `nbytes` of input. A figure that cannot be known is None."""
     times = [each.nanoseconds for each in launches]
     moved = [_product(each.dram_bytes_per_second, each.nanoseconds) for each in launches]
@@ -28,14 +28,14 @@ def explain(launches: Sequence[Launch], nbytes: int) -> dict[str, Any]:
     }
 
 
-def _peak(launches: Sequence[Launch]) -> float | None:
+def _peak(launches: Sequence[KernelMetrics]) -> float | None:
     """In bytes a second. Percentages come with two decimals, so a small one says too little."""
     busiest = max(launches, key=lambda each: each.dram_percent or 0)
     percent = busiest.dram_percent or 0
     return _ratio(busiest.dram_bytes_per_second, percent / 100) if percent >= 1 else None
 
 
-def _kernel(launch: Launch, nbytes: int) -> dict[str, Any]:
+def _kernel(launch: KernelMetrics, nbytes: int) -> dict[str, Any]:
     coalescing, reason = _verdict(launch, nbytes)
     return {
         "name": launch.kernel,
@@ -52,7 +52,7 @@ def _kernel(launch: Launch, nbytes: int) -> dict[str, Any]:
     }
 
 
-def _verdict(launch: Launch, nbytes: int) -> tuple[str, str]:
+def _verdict(launch: KernelMetrics, nbytes: int) -> tuple[str, str]:
     """By the bytes used, since the best count of sectors in a request depends on a load's width."""
     sectors, used = launch.sectors, launch.bytes_per_sector
     if sectors is not None and sectors * SECTOR_BYTES < max(SMALL_BYTES, SMALL_SHARE * nbytes):

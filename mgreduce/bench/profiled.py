@@ -3,6 +3,7 @@
 import ast
 import functools
 import math
+import mmap
 import os
 import sys
 from collections.abc import Callable
@@ -20,7 +21,7 @@ _VARIABLE = "MGREDUCE_PROFILED_CALL"
 _PERIOD = (1 << 20) + 7
 
 
-class Call(NamedTuple):
+class ProfiledCall(NamedTuple):
     function: str
     shape: tuple[int, ...]
     dtype: str
@@ -31,7 +32,7 @@ class Call(NamedTuple):
     def nbytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
-    def measure(self, ncu: str, keep: Path | None) -> list[nsight.Launch]:
+    def measure(self, ncu: str, keep: Path | None) -> list[nsight.KernelMetrics]:
         path = os.pathsep.join(map(os.path.abspath, sys.path))  # to import this very mgreduce
         variables = {_VARIABLE: repr(tuple(self)), "PYTHONPATH": path}
         return nsight.measure(ncu, [sys.executable, "-m", __name__], variables, keep)
@@ -41,6 +42,18 @@ class Call(NamedTuple):
         flat = _random(math.prod(self.shape), np.dtype(self.dtype))
         array = flat.reshape(self.shape) if self.order == "C" else flat.reshape(self.shape[::-1]).T
         return functools.partial(getattr(mg, self.function), array, device="cuda", **self.options)
+
+
+def is_our_report(path: Path) -> bool:
+    """Whether it is a report of this program. ncu records the command that it ran."""
+    try:
+        with (
+            path.open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as report,
+        ):
+            return report.find(__name__.encode()) >= 0
+    except (OSError, ValueError):
+        return False
 
 
 def _random(size: int, dtype: np.dtype) -> Any:
@@ -64,7 +77,7 @@ def main() -> None:
         import cupy
 
         calls = cupy.cuda.runtime
-        call = Call(*ast.literal_eval(os.environ[_VARIABLE])).bound()
+        call = ProfiledCall(*ast.literal_eval(os.environ[_VARIABLE])).bound()
         call()  # compiles the kernels and fills the memory pool
         calls.deviceSynchronize()
         calls.profilerStart()

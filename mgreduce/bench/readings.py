@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ import dask.array as da
 import numpy as np
 from distributed import Client, wait
 
+from mgreduce.backends.arrays import to_host
+from mgreduce.backends.cuda import probe
 from mgreduce.bench.answers import is_nearest
 from mgreduce.bench.machine import namespace
 from mgreduce.clusters.host import on_host
@@ -25,29 +28,51 @@ class Readings:
 
     nbytes: int
     on_gpu: bool
+    grid: tuple[int, ...] = ()  # the lengths of the axes after the first, which are not split
 
     @property
     def size(self) -> int:
         return self.nbytes // 4
+
+    @property
+    def is_disguised(self) -> bool:
+        """Whether the chunks are CuPy's, but declared as NumPy's for a client with no GPU.
+
+        Dask computes on an empty array of the declared kind as it builds a graph.
+        """
+        return self.on_gpu and not probe.gpu_available()
 
     def array(self, chunks: int) -> da.Array:
         """The same values for any number of chunks, made on the workers."""
         return da.arange(chunks, chunks=1).map_blocks(
             functools.partial(self._chunk, chunks),
             chunks=self._sizes(chunks),
-            meta=self._namespace().empty(0, np.float32),
+            new_axis=list(range(1, 1 + len(self.grid))) or None,
+            meta=self._meta(1 + len(self.grid)),
         )
 
     def dealt(self, chunks: int, client: Client, workers: Sequence[str]) -> da.Array:
         """Persisted, with the chunks dealt to these workers in turn."""
         name, make = f"readings-{uuid.uuid4().hex}", functools.partial(self._chunk, chunks)
+        keys = [(name, index, *(0 for _ in self.grid)) for index in range(chunks)]
         futures = {
-            (name, index): client.submit(make, [index], key=(name, index), workers=[worker])
-            for index, worker in zip(range(chunks), itertools.cycle(workers))
+            key: client.submit(make, key[1], key=key, workers=[worker])
+            for key, worker in zip(keys, itertools.cycle(workers))
         }
         wait(list(futures.values()))
-        meta = self._namespace().empty(0, np.float32)
-        return da.Array(futures, name, self._sizes(chunks), meta=meta)
+        return da.Array(futures, name, self._sizes(chunks), meta=self._meta(1 + len(self.grid)))
+
+    def on_workers(self, values: np.ndarray) -> da.Array:
+        """A small float32 array, persisted as the same kind of chunk."""
+        return (
+            da.from_array(values, -1)
+            .map_blocks(self._placed, meta=self._meta(values.ndim))
+            .persist()
+        )
+
+    def receivable(self, result: da.Array) -> da.Array:
+        """dask.array's result, in chunks that this client can take. Ours are as declared."""
+        return result.map_blocks(to_host, meta=result._meta) if self.is_disguised else result
 
     def check(self, found: Mapping[str, Any]) -> None:
         for stat, value in found.items():
@@ -59,21 +84,36 @@ class Readings:
         true = _true_stats(self.size)[stat]
         return is_nearest(np.float32(on_host(value)), true, squared=stat == "std")
 
-    def _sizes(self, chunks: int) -> tuple[tuple[int, ...]]:
-        edges = [self.size * index // chunks for index in range(chunks + 1)]
-        return (tuple(np.diff(edges).tolist()),)
+    def _sizes(self, chunks: int) -> tuple[tuple[int, ...], ...]:
+        edges = [self._edge(index, chunks) for index in range(chunks + 1)]
+        return (tuple(np.diff(edges).tolist()), *((length,) for length in self.grid))
 
-    def _chunk(self, chunks: int, index: Sequence[int]) -> Any:
-        start, stop = (self.size * (int(index[0]) + end) // chunks for end in (0, 1))
-        xp = self._namespace()
-        return xp.resize(xp.asarray(np.roll(_period(), -start)), stop - start)
+    def _edge(self, index: int, chunks: int) -> int:
+        """Where a chunk starts along the first axis."""
+        return self.size // math.prod(self.grid) * index // chunks
+
+    def _chunk(self, chunks: int, index: Any) -> Any:
+        start, stop = (self._edge(int(np.ravel(index)[0]) + end, chunks) for end in (0, 1))
+        cells = math.prod(self.grid)
+        values = self._placed(np.roll(period(), -start * cells))
+        return (
+            self._namespace()
+            .resize(values, (stop - start) * cells)
+            .reshape(stop - start, *self.grid)
+        )
+
+    def _placed(self, values: np.ndarray) -> Any:
+        return self._namespace().asarray(values)
+
+    def _meta(self, ndim: int) -> Any:
+        return (np if self.is_disguised else self._namespace()).empty((0,) * ndim, np.float32)
 
     def _namespace(self) -> Any:
         return namespace("cuda" if self.on_gpu else "cpu")
 
 
 @functools.cache
-def _period() -> np.ndarray:
+def period() -> np.ndarray:
     """Like anomalies: the values nearly cancel, which is where float sums lose their digits."""
     values = np.random.default_rng(0).normal(0, 100, PERIOD)
     return (values - values.mean() + 0.001).astype(np.float32)
@@ -82,7 +122,7 @@ def _period() -> np.ndarray:
 @functools.cache
 def _true_stats(size: int) -> dict[str, Fraction]:
     """For "std", its square."""
-    values = [Fraction(value) for value in _period()[:size].tolist()]
+    values = [Fraction(value) for value in period()[:size].tolist()]
     repeats, rest = divmod(size, PERIOD)
     total, squares = (
         repeats * sum(terms, Fraction()) + sum(terms[:rest], Fraction())

@@ -11,14 +11,15 @@ from distributed import get_task_stream
 import mgreduce as mg
 from mgreduce.backends.cpu.threads import core_count
 from mgreduce.backends.cuda import probe
-from mgreduce.bench.crew import Crew, crew, seconds_of
-from mgreduce.bench.options import GIB, Options, in_bytes
+from mgreduce.bench.options import GIB, MIB, BenchOptions, in_bytes
 from mgreduce.bench.readings import Readings
 from mgreduce.bench.results import Suite
 from mgreduce.bench.rows import Row, comparison
 from mgreduce.bench.timing import Timing
+from mgreduce.bench.workers import WorkerPool, client_notes, seconds_of, worker_pool
 from mgreduce.execute.placement import BATCH
 
+BYTES_EACH = {"cuda": 16 * GIB, "cpu": 512 * MIB}  # for each device
 CHUNKS_EACH = 8  # for each worker, unless it is the chunks that vary
 REPEATS = 7
 MOST_CPU_WORKERS = 8
@@ -33,30 +34,38 @@ class Point(NamedTuple):
     bytes: int
 
 
-def run(options: Options) -> Suite:
-    suite = Suite(notes=[] if options.client else [LOCAL])
-    with crew(options, options.workers or _local_workers(options)) as everyone:
-        usual = (16 * GIB if options.on_gpu else GIB) // (16 if options.quick else 1)
-        size = options.size or min(usual, everyone.room())
+def run(options: BenchOptions) -> Suite:
+    suite = Suite(notes=client_notes(options) if options.client else [LOCAL])
+    with worker_pool(options, options.workers or _local_workers(options)) as everyone:
+        room, devices = everyone.room(), len(set(everyone.devices))
+        size = options.size or _default_bytes(options, devices, room)
         measure = functools.cache(functools.partial(_measure, everyone, options))
-        for series, point in _series(len(everyone.workers), size, options.quick):
+        for series, point in _series(len(everyone.workers), size, room, options.quick):
             what = f"{point.workers} workers, {in_bytes(point.bytes)} in {point.chunks} chunks"
             with suite.attempt(f"{series}, {what}"):
                 suite.rows.append(measure(point) | {"case": series})
     return suite
 
 
-def _local_workers(options: Options) -> int:
+def _default_bytes(options: BenchOptions, devices: int, room: int) -> int:
+    """It grows with the devices, so that each has work. Half of them can still hold it all."""
+    usual = BYTES_EACH[options.device] // (16 if options.quick else 1)
+    return min(usual * devices, room * max(devices // 2, 1))
+
+
+def _local_workers(options: BenchOptions) -> int:
     if not options.on_gpu:
         return min(core_count(), 2 if options.quick else MOST_CPU_WORKERS)
     return probe.device_count() if probe.device_count() > 1 else SHARING_WORKERS
 
 
-def _series(most: int, size: int, quick: bool) -> Iterator[tuple[str, Point]]:
+def _series(most: int, size: int, room: int, quick: bool) -> Iterator[tuple[str, Point]]:
+    """Strong scaling starts from the fewest workers that have `room` for the data."""
     counts = [*(2**power for power in range(most.bit_length()) if 2**power < most), most]
     chunks, steps = CHUNKS_EACH * most, range(3 if quick else 4)
     for count in counts:
-        yield "strong", Point(count, chunks, size)
+        if count == most or size <= count * room:
+            yield "strong", Point(count, chunks, size)
     for count in counts:
         yield "weak", Point(count, CHUNKS_EACH * count, size // most * count)
     for step in steps:
@@ -65,7 +74,7 @@ def _series(most: int, size: int, quick: bool) -> Iterator[tuple[str, Point]]:
         yield "size", Point(most, chunks, size // 4**step)
 
 
-def _measure(everyone: Crew, options: Options, point: Point) -> Row:
+def _measure(everyone: WorkerPool, options: BenchOptions, point: Point) -> Row:
     some, client = everyone.first(point.workers), everyone.client
     data = Readings(point.bytes, options.on_gpu)
     x = data.dealt(point.chunks, client, list(some.workers))
@@ -78,7 +87,7 @@ def _measure(everyone: Crew, options: Options, point: Point) -> Row:
         return seconds, stream.data
 
     def theirs() -> float:
-        return seconds_of(lambda: x.sum().compute(**where))
+        return seconds_of(lambda: data.receivable(x.sum()).compute(**where))
 
     try:
         data.check({"sum": mg.sum(x).compute(**where)})
@@ -99,6 +108,7 @@ def _measure(everyone: Crew, options: Options, point: Point) -> Row:
 def split(seconds: float, tasks: Sequence[dict[str, Any]]) -> dict[str, float]:
     """The busiest worker's time on chunks, the busiest's on partials, and the rest.
 
+    A lone batch also finishes the result, so it leaves nothing to merge.
     `tasks` is from Dask's task stream. Times on different workers are never compared, since their
     clocks may differ.
     """

@@ -12,8 +12,8 @@ from mgreduce.backends.cuda.tuning import power_below
 from mgreduce.bench import machine
 from mgreduce.bench.answers import check
 from mgreduce.bench.cases import Case
-from mgreduce.bench.isolation import Job, run_jobs
-from mgreduce.bench.options import GIB, KIB, MIB, Options, in_bytes
+from mgreduce.bench.isolation import IsolatedCase, run_jobs
+from mgreduce.bench.options import GIB, KIB, MIB, BenchOptions, in_bytes
 from mgreduce.bench.results import Suite
 from mgreduce.bench.rows import Row, comparison
 from mgreduce.bench.timing import ROUNDS, time_calls
@@ -37,11 +37,13 @@ SHORT_ROUNDS = 40
 NOISE = 0.03  # A strategy this close to the best is as good.
 
 
-def run(options: Options) -> Suite:
+def run(options: BenchOptions) -> Suite:
     fitting = power_below(machine.memory("cuda")[0] * 3 // 4)
     most = options.size or min(GIB if options.quick else SIZES[-1], fitting)
     jobs = [
-        Job(f"{label(case, size)}, {dtype}", functools.partial(_measure, case, dtype, size))
+        IsolatedCase(
+            f"{label(case, size)}, {dtype}", functools.partial(_measure, case, dtype, size)
+        )
         for dtype in options.dtypes
         for case in CASES
         for size in (*(size for size in SIZES if size < most), most)
@@ -83,7 +85,7 @@ def _as_python(size: int) -> str:
     return f"1 << {size.bit_length() - 1}" if size == power_below(size) else str(size)
 
 
-def _measure(case: Case, dtype: str, size: int, options: Options) -> Suite:
+def _measure(case: Case, dtype: str, size: int, options: BenchOptions) -> Suite:
     data = case.dataset(dtype, options._replace(size=size))
     copies = min(UNCACHED_BYTES // size, MOST_COPIES)
     arrays = itertools.cycle([data.array, *(data.array.copy() for _ in range(copies - 1))])

@@ -10,7 +10,7 @@ from mgreduce.bench.rows import Row
 from mgreduce.options import STRATEGIES
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     header: list[str]
     lines: list[list[str]]
 
@@ -19,7 +19,7 @@ class Code(NamedTuple):
     text: str
 
 
-Block = Table | Code | str
+Block = TextTable | Code | str
 Column = Callable[[Sequence[Row]], str]  # of the rows that share a line
 
 # The same data in Dask's usual chunks, and in few.
@@ -137,11 +137,17 @@ def _scaling(suite: Suite, run: Run) -> Iterator[Block]:
 def _predictions(fitted: model.Model, run: Run, measured: int) -> Iterator[Block]:
     noun = devices_noun(run)
     yield f"A cost model was fitted to these times. {fitted.accuracy}"
+    if not fitted.can_predict:
+        yield (
+            f"It misses a point left out by over {model.MOST_ERROR:.0%}, so nothing is predicted. "
+            "Other work on the machines can cause that."
+        )
+        return
     costs = [
         [part, ", ".join(f"{number(cost)} {name}" for name, cost in costs.items())]
         for part, costs in fitted.costs.items()
     ]
-    yield Table(["Part", "Fitted costs, ms"], costs)
+    yield TextTable(["Part", "Fitted costs, ms"], costs)
     yield (
         f"Predictions, not measurements, for {noun}; the most measured was {measured}. "
         + "They say nothing of GPUs. " * (run.device != "cuda")
@@ -160,7 +166,7 @@ def _predictions(fitted: model.Model, run: Run, measured: int) -> Iterator[Block
         )
         best = model.fastest(fitted, workload)
         limits.append(f"Predicted for {name}: {takes}, and the fastest of this range is {best}.")
-    yield Table([f"Predicted ms, by {noun}", *map(str, model.DEVICES)], lines)
+    yield TextTable([f"Predicted ms, by {noun}", *map(str, model.DEVICES)], lines)
     yield from limits
 
 
@@ -223,11 +229,11 @@ def _in_pairs(rows: Sequence[Row], name: str) -> Iterator[str]:
         yield f"Figures are for {' / '.join(values)}."
 
 
-def _table(groups: list[list[Row]], columns: dict[str, Column]) -> Iterator[Table]:
+def _table(groups: list[list[Row]], columns: dict[str, Column]) -> Iterator[TextTable]:
     """A line for each group of rows. Columns with nothing in them are left out."""
     cells = {name: [cell(group) for group in groups] for name, cell in columns.items()}
     if filled := {name: column for name, column in cells.items() if any(column)}:
-        yield Table(list(filled), [list(line) for line in zip(*filled.values(), strict=True)])
+        yield TextTable(list(filled), [list(line) for line in zip(*filled.values(), strict=True)])
 
 
 def _joined(values: Sequence[Any], show: Callable[[Any], str]) -> str:

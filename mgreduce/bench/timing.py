@@ -8,7 +8,7 @@ import tracemalloc
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from mgreduce.bench.options import Options
+from mgreduce.bench.options import BenchOptions
 
 Call = Callable[[], Any]
 
@@ -36,7 +36,11 @@ class Timing(NamedTuple):
 
 
 def time_calls(
-    calls: Mapping[str, Call], options: Options, *, from_idle: bool = False, rounds: int = ROUNDS
+    calls: Mapping[str, Call],
+    options: BenchOptions,
+    *,
+    from_idle: bool = False,
+    rounds: int = ROUNDS,
 ) -> dict[str, Timing]:
     """Time calls that have been made before. They take turns, so that load falls on all alike.
 

@@ -6,16 +6,16 @@ import importlib
 import importlib.util
 import os
 import textwrap
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from mgreduce.bench import SUITES
-from mgreduce.bench.options import MIB, Options
+from mgreduce.bench.options import MIB, BenchOptions
 from mgreduce.cli.connect import connect
-from mgreduce.cli.flags import overwrite_option, security_option
+from mgreduce.cli.flags import security_option
 from mgreduce.cli.messages import printable, report
 from mgreduce.options import DEVICES
 
@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from mgreduce.bench.results import Run
 
 ON_A_CLUSTER = ("scaling", "cluster")
+# Called with a device and the suites for it, before any of them is measured or shown.
+Before = Callable[[str, Iterable[str]], None]
+
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -32,7 +35,7 @@ FILE = click.Path(dir_okay=False, path_type=Path)
     "--device", type=click.Choice(DEVICES), default="auto", help="[default: a GPU if there is one]"
 )
 @click.option(
-    "--size", metavar="BYTES", help="Of the data, such as 1GiB. Each suite has a default."
+    "--size", metavar="BYTES", help="Of all the data, such as 1GiB. Each suite has a default."
 )
 @click.option("--quick", is_flag=True, help="Less data, fewer cases and fewer runs.")
 @click.option("--workers", type=click.IntRange(min=1), metavar="N", help="Of a local cluster.")
@@ -40,7 +43,11 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--scheduler", metavar="ADDRESS", help="A running cluster, or its scheduler file.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of tables.")
 @click.option("-o", "--output", type=FILE, help="Save the results as JSON.")
-@overwrite_option
+@click.option(
+    "--overwrite",
+    is_flag=True,
+    help="Let -o and --plots replace files that mgreduce did not write.",
+)
 @click.option(
     "--plots",
     type=click.Path(file_okay=False, path_type=Path),
@@ -64,7 +71,7 @@ def command(
     strategies  auto beside the three GPU strategies, from 1 KiB to 16 GiB.
     accuracy    Errors in ulps, and distinct answers across chunkings.
     scaling     Over workers, chunks and data, with a cost model. The default on a cluster.
-    cluster     Persisted, lazy and streamed data, beside dask.array.
+    cluster     Common calls on persisted data, and lazy and streamed sums.
     files       mgreduce reduce beside xarray or dask.array, process against process.
 
     The exit status is 1 if a case fails or gives a wrong answer, but not if it misses a target.
@@ -78,7 +85,14 @@ def command(
     if show and any(value not in (None, False, "auto") for value in asked.values()):
         raise click.UsageError("--show measures nothing; it takes suites, --json, -o and --plots.")
     runs: list[Run] = []
-    finished = _stored(show, suites) if show else _measured(suites, security, **asked)
+
+    def protect(device: str, names: Iterable[str]) -> None:
+        if plots and not overwrite:
+            _protect_pictures(plots, device, names)
+
+    finished = (
+        _stored(show, suites, protect) if show else _measured(suites, protect, security, **asked)
+    )
     with contextlib.closing(finished):
         for run, name in finished:
             if is_new := not runs or runs[-1] is not run:
@@ -89,9 +103,10 @@ def command(
             if not as_json:
                 _print(run, name, with_machine=is_new)
             if plots:
-                importlib.import_module("mgreduce.bench.plots").draw(
-                    run, name, plots / f"{name}-{run.device}.png"
-                )
+                from mgreduce.bench.plots import draw
+
+                protect(run.device, [name])  # Again, since the suite may have taken minutes.
+                draw(run, name, _picture(plots, run.device, name))
     if as_json:
         click.echo(results.to_json(runs))
     failures = [each for run in runs for suite in run.suites.values() for each in suite.failures]
@@ -128,7 +143,25 @@ def _protect(output: Path) -> None:
         ) from None
 
 
-def _stored(path: Path, suites: Sequence[str]) -> Generator[tuple["Run", str], None, None]:
+def _picture(folder: Path, device: str, suite: str) -> Path:
+    return folder / f"{suite}-{device}.png"
+
+
+def _protect_pictures(folder: Path, device: str, suites: Iterable[str]) -> None:
+    from mgreduce.bench import plots
+
+    for path in (_picture(folder, device, name) for name in suites if plots.has_picture(name)):
+        if path.exists() and not (
+            path.is_file() and (not path.stat().st_size or plots.is_ours(path))
+        ):
+            raise FileExistsError(
+                f"{path}: mgreduce did not write it; choose another folder, or pass --overwrite"
+            )
+
+
+def _stored(
+    path: Path, suites: Sequence[str], before: Before
+) -> Generator[tuple["Run", str], None, None]:
     from mgreduce.bench import results
 
     runs = results.read(path)
@@ -136,11 +169,13 @@ def _stored(path: Path, suites: Sequence[str]) -> Generator[tuple["Run", str], N
         raise ValueError(f"{path} has no {min(absent)} suite")
     for run in runs:
         run.suites = {name: run.suites[name] for name in run.suites if name in (suites or SUITES)}
-        yield from ((run, name) for name in run.suites)
+        before(run.device, run.suites)
+    yield from ((run, name) for run in runs for name in run.suites)
 
 
 def _measured(
     suites: Sequence[str],
+    before: Before,
     security: bool,
     device: str,
     size: str | None,
@@ -164,7 +199,8 @@ def _measured(
             session = connect(workers=workers, scheduler=scheduler, device=device)
             client = stack.enter_context(session).client
         device = _device(device, suites, client)
-        options = Options(device, nbytes, quick, workers, client, security)
+        before(device, suites)
+        options = BenchOptions(device, nbytes, quick, workers, client, security)
         run = Run(device, *machine.describe(options), datetime.date.today().isoformat(), quick)
         for name in suites:
             run.suites[name] = suite = Suite()
@@ -174,16 +210,11 @@ def _measured(
 
 
 def _device(device: str, suites: Sequence[str], client: Any) -> str:
-    from mgreduce.backends.cuda.probe import gpu_problem
     from mgreduce.clusters.local import uses_gpus
     from mgreduce.clusters.workers import survey
 
     if client is not None:
         on_gpu = device != "cpu" and all(worker.gpu for worker in survey(client).values())
-        if on_gpu and (problem := gpu_problem()):
-            raise RuntimeError(
-                f"dask.array's CuPy arrays need a GPU on this machine too: {problem}"
-            )
     else:
         on_gpu = uses_gpus("cuda" if "strategies" in suites and device == "auto" else device)
     if "strategies" in suites and not on_gpu:
@@ -207,7 +238,7 @@ def _print(run: "Run", name: str, *, with_machine: bool) -> None:
     from mgreduce.bench import tables
 
     for block in [*[tables.describe(run)] * with_machine, f"== {name}", *tables.blocks(run, name)]:
-        if isinstance(block, tables.Table):
+        if isinstance(block, tables.TextTable):
             cells = [list(map(printable, line)) for line in (block.header, *block.lines)]
             widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
             lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in cells]

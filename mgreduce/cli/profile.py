@@ -12,6 +12,7 @@ import click
 
 import mgreduce
 from mgreduce.bench import nsight
+from mgreduce.cli.flags import overwrite_option
 from mgreduce.cli.messages import printable
 from mgreduce.options import STRATEGIES
 
@@ -73,6 +74,7 @@ def _integers(context: click.Context, _: click.Parameter, text: str | None) -> A
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
     help=f"Keep the profiler's report, as this {nsight.SUFFIX} file.",
 )
+@overwrite_option
 @click.option(
     "--ncu",
     type=click.Path(exists=True, dir_okay=False, executable=True),
@@ -88,6 +90,7 @@ def command(
     strategy: str | None,
     as_json: bool,
     output: Path | None,
+    overwrite: bool,
     ncu: str | None,
 ) -> None:
     """Run a function on random data under Nsight Compute, and explain each GPU kernel.
@@ -100,13 +103,17 @@ def command(
     """
     from mgreduce.backends.cuda import probe
     from mgreduce.bench.profile import explain
-    from mgreduce.bench.profiled import Call
+    from mgreduce.bench.profiled import ProfiledCall
 
     shape = _shape(shape, size, dtype)
-    call = Call(function, shape, dtype, order, _options(function, len(shape), axis, strategy))
+    call = ProfiledCall(
+        function, shape, dtype, order, _options(function, len(shape), axis, strategy)
+    )
     if output and (output.suffix != nsight.SUFFIX or not os.access(output.parent, os.W_OK)):
         advice = f"give a name that ends in {nsight.SUFFIX}, in a folder that you can write to."
         raise click.BadParameter(advice, param_hint="--output")
+    if output and not overwrite:
+        _protect(output)
     if problem := probe.gpu_problem():
         problem = re.sub("(, or|; use) device 'cpu'", "", problem)  # which is no way out here
         raise RuntimeError(f"profiling needs a GPU: {problem}")
@@ -118,6 +125,18 @@ def command(
     click.echo(
         json.dumps(report, indent=1) if as_json else "\n".join(map(printable, _text(report)))
     )
+
+
+def _protect(output: Path) -> None:
+    """Refuse to replace anything but an earlier report, or an empty file."""
+    from mgreduce.bench.profiled import is_our_report
+
+    if output.exists() and not (
+        output.is_file() and (not output.stat().st_size or is_our_report(output))
+    ):
+        raise FileExistsError(
+            f"{output}: mgreduce did not write it; choose another name, or pass --overwrite"
+        )
 
 
 def _shape(shape: tuple[int, ...] | None, size: str | None, dtype: str) -> tuple[int, ...]:

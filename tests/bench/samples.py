@@ -14,7 +14,7 @@ def run_of(device, **suites):
 def scaling_rows(most_devices):
     """Of four workers, at known costs."""
     rows = []
-    for series, point in scaling._series(4, 16 * GIB, quick=False):
+    for series, point in scaling._series(4, 16 * GIB, 16 * GIB, quick=False):
         devices = min(point.workers, most_devices)
         parts = {
             "scheduling": 5 + 0.001 * point.chunks + 0.25 * point.workers,

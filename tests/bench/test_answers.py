@@ -8,7 +8,7 @@ import pytest
 import mgreduce as mg
 from mgreduce.bench import answers, calls, dataset, limits
 from mgreduce.bench.cases import CASES
-from mgreduce.bench.dataset import Dataset
+from mgreduce.bench.dataset import RepeatedBlock
 from tests.oracle import exact, rounded
 
 
@@ -37,7 +37,7 @@ def test_every_reduction_has_a_case():
 
 @pytest.mark.parametrize("case", CASES["cpu"], ids=lambda case: case.label)
 def test_only_the_exact_answer_passes(case):
-    data = Dataset(case.shape, case.data, "float32", 3 * 4 * 4096, "cpu")
+    data = RepeatedBlock(case.shape, case.data, "float32", 3 * 4 * 4096, "cpu")
     assert data.repeats == 3
     result = calls.ours(case.stat, data, case.axis)()
     answers.check(data, case.stat, case.axis, result)
@@ -48,7 +48,7 @@ def test_only_the_exact_answer_passes(case):
 
 @pytest.mark.parametrize("case", CASES["cpu"], ids=lambda case: case.label)
 def test_the_peers_are_asked_the_same_question(case):
-    data = Dataset(case.shape, case.data, "float32", 3 * 4 * 4096, "cpu")
+    data = RepeatedBlock(case.shape, case.data, "float32", 3 * 4 * 4096, "cpu")
     ours = calls.ours(case.stat, data, case.axis)()
     for name in calls.peers(case.stat, "cpu"):
         theirs = calls.theirs(name, data, case.axis)()
@@ -60,7 +60,7 @@ def test_the_peers_are_asked_the_same_question(case):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("kind", ["every", "subnormal", "jumps", "offset", "cancelling"])
 def test_hard_data_is_finite_and_its_answers_are_the_oracles(kind, dtype):
-    data = Dataset((-1,), kind, dtype, 2 * np.dtype(dtype).itemsize * 4096, "cpu")
+    data = RepeatedBlock((-1,), kind, dtype, 2 * np.dtype(dtype).itemsize * 4096, "cpu")
     for stat in ("sum", "std"):
         true = exact(stat, data.array)
         assert np.isfinite(true)
@@ -79,7 +79,7 @@ def test_each_warp_of_the_worst_data_spans_the_whole_range(kind, dtype):
 
 
 def test_ulps():
-    data = Dataset((-1,), "normal", "float32", 4096, "cpu")
+    data = RepeatedBlock((-1,), "normal", "float32", 4096, "cpu")
     true = sum(map(Fraction, data.array.tolist()))
     nearest = rounded(true, np.float32)
     far = float(nearest) + 100 * float(np.spacing(nearest))

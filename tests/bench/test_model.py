@@ -2,8 +2,8 @@
 
 import pytest
 
-from mgreduce.bench import model, scaling, tables
-from mgreduce.bench.options import GIB
+from mgreduce.bench import model, plots, scaling, tables
+from mgreduce.bench.options import GIB, BenchOptions
 from tests.bench.samples import run_of, scaling_rows
 
 
@@ -63,6 +63,40 @@ def test_a_stray_point_shows_as_an_error_and_moves_no_cost():
     fitted = model.fit(rows)
     assert list(fitted.costs["kernel"].values()) == pytest.approx([2, 0])
     assert max(fitted.errors) == pytest.approx(0.75)
+
+
+@pytest.mark.parametrize(("miss", "predicts"), [(0.29, True), (0.31, False)])
+def test_a_fit_that_misses_a_point_left_out_predicts_nothing(miss, predicts):
+    rows = scaling_rows(4)
+    stray = rows[-2]
+    stray["kernel"] += stray["ours"] * miss / (1 - miss)
+    stray["ours"] /= 1 - miss
+    assert max(model.fit(rows).left_out_errors) == pytest.approx(miss)
+    assert ("Predicted" in text("cuda", rows)) == predicts
+    assert ("nothing is predicted" in text("cuda", rows)) != predicts
+    panels = plots._scaling(run_of("cuda"), rows).axes
+    assert any("Predicted" in each.get_title() for each in panels) == predicts
+
+
+def test_a_lone_batch_pays_for_no_merge():
+    rows = scaling_rows(4)
+    for row in rows:
+        if row["workers"] == 1:
+            row["ours"] -= row["merge"]
+            row["merge"] = 0
+    assert max(model.fit(rows).left_out_errors) < 1e-9
+
+
+@pytest.mark.parametrize(
+    ("gpus", "room", "each", "strong"),
+    [(1, 32, 16, [1]), (2, 32, 16, [1, 2]), (32, 64, 16, [8, 16, 32]), (32, 8, 4, [16, 32])],
+)
+def test_the_data_is_sized_for_each_gpu(gpus, room, each, strong):
+    size = scaling._default_bytes(BenchOptions("cuda"), gpus, room * GIB)
+    assert size == gpus * each * GIB
+    points = list(scaling._series(gpus, size, room * GIB, quick=False))
+    assert [point.workers for series, point in points if series == "strong"] == strong
+    assert all(point.bytes <= point.workers * room * GIB for _, point in points)
 
 
 def test_one_worker_gives_no_model():

@@ -73,6 +73,36 @@ def test_saved_results_are_shown_and_drawn(saved, tmp_path):
     assert list(only["runs"][0]["suites"]) == ["files"]
 
 
+def test_results_saved_by_an_earlier_version_are_shown_whole():
+    """The file has a row of each form in the results that commit 6c6bc3e published."""
+    path = Path(__file__).with_name("format_1.json")
+    stored = json.loads(path.read_bytes())
+    assert json.loads(bench("--show", path, "--json").stdout)["runs"] == stored["runs"]
+    shown = bench("--show", path)
+    assert (shown.exit_code, shown.stderr) == (0, "")
+    suites = [suite for run in stored["runs"] for suite in run["suites"].values()]
+    assert shown.stdout.count("== ") == len(suites)
+    assert all(row["case"] in shown.stdout for suite in suites for row in suite["rows"])
+    assert "0.0 a call, 0.664 a partial in a row" in shown.stdout
+
+
+def test_pictures_replace_only_our_own(saved, tmp_path, monkeypatch):
+    theirs, arguments = tmp_path / "accuracy-cuda.png", ("--show", saved, "--plots", tmp_path)
+    Image.new("RGB", (2, 2)).save(theirs)
+    for content in (theirs.read_bytes(), b"notes"):
+        theirs.write_bytes(content)
+        refused = bench(*arguments)
+        assert (refused.exit_code, refused.stdout) == (1, "")
+        assert "pass --overwrite" in refused.stderr
+        assert theirs.read_bytes() == content
+    assert bench("accuracy", *arguments, "--overwrite").exit_code == 0
+    assert bench("accuracy", *arguments).exit_code == 0
+
+    (tmp_path / "accuracy-cpu.png").write_text("notes")
+    monkeypatch.setattr(accuracy, "run", lambda options: pytest.fail("it measured first"))
+    assert "pass --overwrite" in bench("accuracy", "--device", "cpu", "--plots", tmp_path).stderr
+
+
 def test_text_stays_text(tmp_path):
     run = every_suite("a|b <i> $\\oops$ \x1b[2J")
     results.write(tmp_path / "odd.json", [run])

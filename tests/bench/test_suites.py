@@ -21,8 +21,8 @@ from mgreduce.bench import (
     timing,
 )
 from mgreduce.bench.cases import CASES, Case
-from mgreduce.bench.isolation import Job
-from mgreduce.bench.options import GIB, KIB, MIB, Options
+from mgreduce.bench.isolation import IsolatedCase
+from mgreduce.bench.options import GIB, KIB, MIB, BenchOptions
 from mgreduce.bench.results import Suite
 from tests.core.nvrtc import compile_source
 
@@ -33,7 +33,7 @@ def by_case(suite):
 
 
 def test_operations_on_a_cpu(in_process):
-    rows = by_case(operations.run(Options("cpu", MIB, quick=True)))
+    rows = by_case(operations.run(BenchOptions("cpu", MIB, quick=True)))
     targeted = [case.label for case in CASES["cpu"] if case.target]
     for row in (rows[label] for label in targeted):
         assert row["ratio"] == pytest.approx(row["ours"] / row["peers"][row["against"]])
@@ -57,7 +57,7 @@ def test_operations_on_a_gpu(cupy, monkeypatch):
     cases = [CASES["cuda"][0], Case("sum", 0.9, ("cupy.sum", "torch.sum"), remark="of two")]
     monkeypatch.setitem(CASES, "cuda", cases)
     monkeypatch.setattr(limits, "MEASURED", limits.MEASURED[:1])
-    suite = operations.run(Options("cuda", 16 * KIB, quick=True))
+    suite = operations.run(BenchOptions("cuda", 16 * KIB, quick=True))
     rows = by_case(suite)
     # Ours is two launches, and the stand-in's sum is none.
     assert (rows["sum"]["ratio"], rows["sum"]["idle_ratio"]) == pytest.approx((1 / 3, 1 / 3))
@@ -78,7 +78,7 @@ def test_a_wrong_answer_costs_only_its_own_row(in_process, monkeypatch):
     monkeypatch.setitem(CASES, "cpu", [Case("min"), Case("max")])
     monkeypatch.setattr(limits, "MEASURED", [])
     monkeypatch.setattr(mg, "min", np.max)
-    suite = operations.run(Options("cpu", MIB))
+    suite = operations.run(BenchOptions("cpu", MIB))
     assert [failure.split(": ")[:2] for failure in suite.failures] == [
         [f"min, {dtype}", "ArithmeticError"] for dtype in ("float32", "float64")
     ]
@@ -96,11 +96,13 @@ def job(how, options):
 
 
 def jobs(*hows):
-    return [Job(how, functools.partial(job, how)) for how in hows]
+    return [IsolatedCase(how, functools.partial(job, how)) for how in hows]
 
 
 def test_a_failure_gets_the_next_case_a_new_process():
-    suite = isolation.run_jobs(jobs("works", "works", "raises", "dies", "works"), Options("cpu"))
+    suite = isolation.run_jobs(
+        jobs("works", "works", "raises", "dies", "works"), BenchOptions("cpu")
+    )
     first, second, last = (row["process"] for row in suite.rows)
     assert os.getpid() != first == second != last
     assert suite.failures[0] == "raises: ValueError: no good"
@@ -110,8 +112,8 @@ def test_a_failure_gets_the_next_case_a_new_process():
 def test_a_case_that_hangs_is_ended(monkeypatch):
     monkeypatch.setitem(isolation.PATIENCE_SECONDS, "cuda", 0.2)
     monkeypatch.setattr(isolation, "core_count", lambda: 4)
-    isolation.compile_ahead(jobs("raises", "hangs"), Options("cuda"))
-    suite = isolation.run_jobs(jobs("hangs"), Options("cuda"))
+    isolation.compile_ahead(jobs("raises", "hangs"), BenchOptions("cuda"))
+    suite = isolation.run_jobs(jobs("hangs"), BenchOptions("cuda"))
     assert suite.failures == ["hangs: TimeoutError: it did not finish in 0.2 s"]
 
 
@@ -123,7 +125,7 @@ def test_calls_take_turns_and_a_slow_one_is_run_once(monkeypatch):
         return [call] * count
 
     monkeypatch.setattr(timing, "_with_clock", clock)
-    found = timing.time_calls({"a": 0.125, "b": 0.25, "slow": 9}, Options("cpu"))
+    found = timing.time_calls({"a": 0.125, "b": 0.25, "slow": 9}, BenchOptions("cpu"))
     assert order == [0.125, 0.25, 9, *[0.125, 0.25] * 3]
     assert found == {"a": (0.125, 0), "b": (0.25, 0), "slow": (9, None)}
     assert timing.Timing.of([1, 3, 4, 5, 100]) == (4, 0.5)
@@ -133,7 +135,7 @@ def test_a_host_that_changes_speed_midway_favours_no_call(monkeypatch):
     # A first run of each, then five rounds. The host slows between the turns of the third.
     slowness = iter([1, 1, *[1] * 5, *[2] * 5])
     monkeypatch.setattr(timing, "_with_clock", lambda call, count: [call * next(slowness)] * count)
-    found = timing.time_calls({"a": 0.125, "b": 0.125}, Options("cpu"), rounds=5)
+    found = timing.time_calls({"a": 0.125, "b": 0.125}, BenchOptions("cpu"), rounds=5)
     assert found["a"].seconds == found["b"].seconds == 0.1875
     assert found["a"].spread == 1
 
@@ -152,7 +154,7 @@ def test_the_bandwidth_kernel_compiles(target):
 
 def test_strategies(cupy, monkeypatch):
     monkeypatch.setattr(strategies, "CASES", strategies.CASES[::2])
-    rows = by_case(strategies.run(Options("cuda", 3 * KIB, quick=True)))
+    rows = by_case(strategies.run(BenchOptions("cuda", 3 * KIB, quick=True)))
     assert list(rows) == ["sum, 1 KiB", "sum, 3 KiB", "prod, 1 KiB", "prod, 3 KiB"]
     assert [row["atomics"] for row in rows.values()] == [True, True, False, False]
     times = {"recursive": 4000, "atomic": 3000, "grid-stride": 4000}
@@ -161,7 +163,7 @@ def test_strategies(cupy, monkeypatch):
 
 def test_strategies_stop_where_memory_does(cupy, monkeypatch):
     monkeypatch.setattr(strategies, "run_jobs", lambda jobs, _: [job.case for job in jobs])
-    assert strategies.run(Options("cuda"))[11] == "sum, 2 GiB, float32"
+    assert strategies.run(BenchOptions("cuda"))[11] == "sum, 2 GiB, float32"
 
 
 def test_the_table_for_auto():
@@ -188,7 +190,7 @@ def test_accuracy(request, in_process, monkeypatch, device, peer):
         request.getfixturevalue("cupy")
     monkeypatch.setattr(accuracy, "CASES", accuracy.CASES[1:2])
     monkeypatch.setattr(accuracy, "CHUNKINGS", (1, 3, 7))
-    suite = accuracy.run(Options(device, 16 * KIB, quick=True))
+    suite = accuracy.run(BenchOptions(device, 16 * KIB, quick=True))
     rows = {row["library"]: row for row in suite.rows}
     assert (suite.failures, suite.notes) == ([], ["The data is 16 KiB."])
     assert rows["mgreduce"]["answers"] == 1
@@ -199,6 +201,6 @@ def test_accuracy(request, in_process, monkeypatch, device, peer):
 @pytest.mark.gpu
 @pytest.mark.parametrize("suite", [operations, strategies, accuracy])
 def test_on_a_real_gpu(suite):
-    found = suite.run(Options("cuda", 16 * MIB, quick=True))
+    found = suite.run(BenchOptions("cuda", 16 * MIB, quick=True))
     assert found.rows
     assert found.failures == []

@@ -130,8 +130,21 @@ def test_text_and_the_kept_report(ncu, tmp_path):
     assert call == repr(("std", (3, 4, 5), "int8", "F", {"axis": (0, -1), "strategy": "atomic"}))
 
 
+def test_a_report_replaces_only_our_own(ncu, tmp_path):
+    kept = tmp_path / "kept.ncu-rep"
+    kept.write_text("python theirs.py")
+    assert "pass --overwrite" in failure("-o", kept)
+    assert kept.read_text() == "python theirs.py"
+    assert not (tmp_path / "asked").exists()
+    ncu(f"python -m mgreduce.bench.profiled\n{page(COLUMNS)}")
+    assert profile("-o", kept, "--overwrite").exit_code == 0
+    assert profile("-o", kept).exit_code == 0
+    kept.write_text("")
+    assert profile("-o", kept).exit_code == 0
+
+
 def test_no_peak_is_guessed_from_a_tiny_share():
-    launch = nsight.Launch("kernel", 2000, 1e8, 0.01, *[None] * 6)
+    launch = nsight.KernelMetrics("kernel", 2000, 1e8, 0.01, *[None] * 6)
     assert explain([launch], 200)["dram_peak_gb_per_second"] is None
 
 
@@ -159,7 +172,7 @@ def test_a_gpu_without_dram_counters(ncu):
     ],
 )
 def test_verdicts(requests, sectors, used, verdict):
-    launch = nsight.Launch("kernel", *[None] * 6, requests, sectors, used)
+    launch = nsight.KernelMetrics("kernel", *[None] * 6, requests, sectors, used)
     assert explain([launch], GIB)["kernels"][0]["coalescing"] == verdict
 
 
@@ -226,7 +239,7 @@ def test_wrong_flags(flags, cause):
 @pytest.mark.parametrize("order", "CF")
 def test_the_array(cuda, monkeypatch, order):
     monkeypatch.setattr(profiled, "_PERIOD", 7)
-    array = profiled.Call("sum", (4, 6), "complex64", order, {}).bound().args[0]
+    array = profiled.ProfiledCall("sum", (4, 6), "complex64", order, {}).bound().args[0]
     assert (array.shape, array.dtype) == ((4, 6), np.complex64)
     assert array.strides == np.empty((4, 6), np.complex64, order).strides
     values = to_host(array).ravel(order)
