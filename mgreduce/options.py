@@ -1,23 +1,9 @@
-"""The names that arguments and flags accept. Imports nothing, so `--help` stays quick."""
+"""The names that arguments and flags accept. Imports no NumPy, so `--help` stays quick."""
+
+from mgreduce.operators.statistics import PLAIN
 
 DEVICES = ("auto", "cpu", "cuda")
 STRATEGIES = ("auto", "recursive", "atomic", "grid-stride")
-
-# The order is that of `enum Stat` in kernels/output.cuh.
-STATS = (
-    "count",
-    "sum",
-    "mean",
-    "var",
-    "std",
-    "min",
-    "max",
-    "argmin",
-    "argmax",
-    "prod",
-    "any",
-    "all",
-    "count_nonzero",
-)
-GROUP_STATS = ("count", "sum", "mean", "var", "std", "min", "max")
+STATS = tuple(PLAIN)
+GROUP_STATS = tuple(name for name, statistic in PLAIN.items() if statistic.grouped)
 DEFAULT_STATS = ("count", "sum", "mean", "std", "min", "max")

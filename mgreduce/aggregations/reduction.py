@@ -20,6 +20,7 @@ from mgreduce.backends.settings import Device
 from mgreduce.operators.finalize import FLOATING_POINT, Finished, finalize, report
 from mgreduce.operators.partial import Partial, Shape
 from mgreduce.operators.request import Request
+from mgreduce.operators.statistics import Kind
 
 
 class Reduce(Aggregation):
@@ -45,7 +46,9 @@ class Reduce(Aggregation):
     def finish(self, state: State, resident: bool) -> Values:
         values = finished_table(state.store, self.request, state.seen, resident)
         pairs = zip(self.request.outputs, values, strict=True)
-        values = [_without_gaps(v, state) if o.stat.startswith("arg") else v for o, v in pairs]
+        values = [
+            _without_gaps(v, state) if o.statistic.kind is Kind.POSITION else v for o, v in pairs
+        ]
         return [each.reshape(state.shape) for each in values]
 
     @stage("reduce")

@@ -19,8 +19,7 @@ from mgreduce.execute import plan_cache
 from mgreduce.execute import run as execute
 from mgreduce.operators.dtypes import can_be_missing, element_dtype, result_dtype
 from mgreduce.operators.request import Output, Request
-
-_NO_IDENTITY = ("min", "max", "argmin", "argmax")
+from mgreduce.operators.statistics import STATISTICS, Kind
 
 
 def reduce_one(
@@ -33,7 +32,7 @@ def reduce_one(
     initial: Any = None,
     **options: Any,
 ) -> Any:
-    if stat.startswith("arg") and isinstance(axis, tuple):
+    if isinstance(axis, tuple) and STATISTICS[stat].kind is Kind.POSITION:
         raise TypeError(f"{stat} takes one axis or None, not a tuple")
     array = as_array(a)
     if dtype is not None or out is not None:
@@ -82,7 +81,7 @@ def reduce_all(
     )
     skipna = request.skipna
     axes = arguments.reduced_axes(
-        axis, array, lenient=skipna or stats[0] not in ("mean", "var", "std")
+        axis, array, lenient=skipna or not STATISTICS[stats[0]].is_average
     )
     where = arguments.where_mask(where, array)
     for stat, target in out.items():
@@ -157,15 +156,15 @@ def _output(
     dtype = result_dtype(stat, element, wanted)
     if min_count and not can_be_missing(dtype):
         raise TypeError(f"min_count needs a result that can be NaN, not {dtype}; use a float dtype")
-    if stat in ("sum", "mean", "prod") and element.kind == "c" and dtype.kind != "c":
+    if STATISTICS[stat].keeps_complex and element.kind == "c" and dtype.kind != "c":
         raise TypeError(f"the {stat} of {element} cannot have dtype {dtype}; use a complex dtype")
     return Output(stat, dtype, arguments.initial_value(initial, dtype, element))
 
 
 def _require_elements(output: Output, array: Any, axes: tuple[int, ...], where: Any) -> None:
-    if output.stat not in _NO_IDENTITY or output.initial is not None:
+    if not output.statistic.refuses_empty or output.initial is not None:
         return
-    advice = "" if output.stat.startswith("arg") else "; give initial="
+    advice = "" if output.statistic.kind is Kind.POSITION else "; give initial="
     if 0 in array.shape and any(array.shape[axis] == 0 for axis in axes):
         raise ValueError(f"a zero-size array has no {output.stat}{advice}")
     if where is not None:

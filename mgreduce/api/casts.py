@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from mgreduce.api.out import rounding_dtype
 from mgreduce.backends.cuda import runtime
 from mgreduce.operators.finalize import warn
+from mgreduce.operators.statistics import STATISTICS
 
 
 def as_numpy_casts(
@@ -16,9 +17,9 @@ def as_numpy_casts(
     """The statistic, array and dtype to use instead."""
     wanted = rounding_dtype(dtype, out if hasattr(out, "dtype") else None)
     kinds = [np.dtype(each).kind for each in (dtype, wanted) if each is not None]
-    if "b" in kinds and stat in ("sum", "prod") and array.dtype.kind not in "mM":
-        return "any" if stat == "sum" else "all", array, None
-    if "f" in kinds and stat in ("sum", "mean", "prod") and array.dtype.kind == "c":
+    if "b" in kinds and (logical := STATISTICS[stat].logical) and array.dtype.kind not in "mM":
+        return logical, array, None
+    if "f" in kinds and STATISTICS[stat].keeps_complex and array.dtype.kind == "c":
         return stat, _real_part(array, skipna), dtype
     return stat, array, dtype
 

@@ -27,10 +27,13 @@ from mgreduce.backends.settings import Settings
 from mgreduce.execute.run import run
 from mgreduce.operators.dtypes import can_be_missing, element_dtype, missing_value, result_dtype
 from mgreduce.operators.request import Output, Request
+from mgreduce.operators.statistics import STATISTICS
 from mgreduce.options import GROUP_STATS
 
-_NAMES = (*GROUP_STATS, *(f"nan{stat}" for stat in GROUP_STATS if stat != "count"))
-_EXACT = ("count", "min", "max")
+_NAMES = (
+    *GROUP_STATS,
+    *(f"nan{stat}" for stat in GROUP_STATS if not STATISTICS[stat].always_skips),
+)
 
 
 @takes_values
@@ -75,7 +78,7 @@ def groupby(
         axes,
         groups,
         weights=None if weights is None else weights_for(weights, array, axes),
-        skipna=name != stat or name == "count",
+        skipna=name != stat or STATISTICS[name].always_skips,
         ddof=ddof,
         fill_value=fill_value,
         device=device,
@@ -109,7 +112,7 @@ def by_groups(
     request = _request(stats, array, weights, skipna, arguments.degrees_of_freedom(ddof, None))
     fills = tuple(Fill(*_fill(fill_value, output, request.masked)) for output in request.outputs)
     outputs = tuple(  # A sum is rounded straight to the wider dtype, so that it cannot overflow.
-        output if output.stat in _EXACT else output._replace(dtype=fill.dtype)
+        output._replace(dtype=fill.dtype) if output.statistic.is_arithmetic else output
         for output, fill in zip(request.outputs, fills, strict=True)
     )
     count, named = (groups, None) if isinstance(groups, int) else (len(groups), groups)
@@ -144,7 +147,7 @@ def _groups(given: Any, labels: Any, by: Any) -> np.ndarray:
 
 def _request(stats: Sequence[str], array: Any, weights: Any, skipna: bool, ddof: float) -> Request:
     element, masked = element_dtype(array.dtype), is_masked(array)
-    if weights is not None and not set(stats) <= {"min", "max"}:
+    if weights is not None and not all(STATISTICS[stat].side for stat in stats):
         outputs = weighted_outputs(stats, array, weights)
         return weighted_request(outputs, array, weights, skipna, ddof=ddof, quiet=True)
     if weights is not None:
@@ -156,17 +159,17 @@ def _request(stats: Sequence[str], array: Any, weights: Any, skipna: bool, ddof:
 
 def _fill(given: Any, output: Output, masked: bool) -> tuple[np.dtype, Any]:
     """The result's dtype, and its value for an empty group."""
-    stat, dtype, _ = output
+    statistic, dtype = output.statistic, output.dtype
     if given is np.ma.masked:
         raise TypeError("fill_value cannot be masked; for masked input, that is the default")
     if given is None:
-        if stat in ("count", "weight"):
+        if statistic.never_masked:
             return dtype, np.zeros((), dtype)[()]
         if masked:
             return dtype, None
         if can_be_missing(dtype):
             return dtype, missing_value(dtype)[()]
-        return dtype, dtype.type(0) if stat == "sum" else None
+        return dtype, None if statistic.identity is None else dtype.type(statistic.identity)
     given = np.asarray(unboxed(to_host(given)))
     kinds = {"c": "biufc", "m": "iufmMU", "M": "iufMU"}.get(dtype.kind, "biuf")
     if given.ndim or given.dtype.kind not in kinds:

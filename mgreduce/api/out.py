@@ -9,6 +9,7 @@ from mgreduce.api.inputs import is_lazy
 from mgreduce.backends.arrays import on_gpu, to_host
 from mgreduce.backends.cuda import runtime
 from mgreduce.operators.request import Output
+from mgreduce.operators.statistics import Kind
 
 # For each kind of result, the kinds of `out` that may hold it.
 _HOLDERS = {"b": "biufc", "i": "iufc", "u": "iufc", "f": "fc", "c": "fc", "m": "m", "M": "M"}
@@ -30,7 +31,7 @@ def check_out(out: Any, stat: str, array: Any, axes: tuple[int, ...], keepdims: 
 
 def check_storable(output: Output, out: Any) -> None:
     stat, dtype, _ = output
-    holders = "iu" if stat in ("argmin", "argmax") else _HOLDERS[dtype.kind]
+    holders = "iu" if output.statistic.kind is Kind.POSITION else _HOLDERS[dtype.kind]
     if out.dtype.kind not in holders:
         raise TypeError(f"out has dtype {out.dtype}, which cannot hold a {stat} of dtype {dtype}")
 

@@ -18,6 +18,7 @@ from mgreduce.operators.dtypes import can_be_missing, element_dtype, result_dtyp
 from mgreduce.operators.quantiles import NO_ELEMENTS, Quantiles
 from mgreduce.operators.ranks import METHODS
 from mgreduce.operators.request import Output, Request
+from mgreduce.operators.statistics import STATISTICS
 
 
 @takes_values
@@ -174,7 +175,7 @@ def _fractions(stat: str, q: Any) -> np.ndarray:
         raise TypeError(f"q must hold integers, or float16 to float64, not {given.dtype}")
     if given.ndim > 2:
         raise ValueError(f"q may have up to 2 dimensions, not {given.ndim}")
-    top = 100 if stat == "percentile" else 1
+    top = STATISTICS[stat].q_limit
     fractions = np.array(given / top if top > 1 else given, order="C")
     if not np.all((fractions >= 0) & (fractions <= 1)):
         raise ValueError(f"{stat.capitalize()}s must be in the range [0, {top}]")
@@ -186,7 +187,7 @@ def _result_dtype(stat: str, element: np.dtype, method: str, q: np.dtype, weak: 
     own, whole = result_dtype("min", element), q.kind != "f"
     if not METHODS[method].interpolates or (whole and method == "linear") or own.kind in "mM":
         return own
-    if own.kind == "b" and stat != "median":
+    if own.kind == "b" and not STATISTICS[stat].is_average:
         raise TypeError(
             f"method {method!r} cannot interpolate booleans; "
             "convert them to numbers, or use a method such as 'lower'"

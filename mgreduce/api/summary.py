@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from mgreduce.api.arguments import Axis, SplitEvery
 from mgreduce.api.call import reduce_all
 from mgreduce.api.inputs import as_array, takes_values
+from mgreduce.operators.statistics import STATISTICS, Kind
 from mgreduce.options import DEFAULT_STATS, STATS
 
 
@@ -35,7 +36,7 @@ def describe(
     The count is of the elements used, so it includes NaN if `skipna` is false.
     """
     names = statistic_names(stats)
-    seeded = [name for name in names if name in ("sum", "prod", "min", "max")]
+    seeded = [name for name in names if STATISTICS[name].kind in (Kind.TOTAL, Kind.EXTREME)]
     results = reduce_all(
         names,
         as_array(a),

@@ -17,6 +17,7 @@ from mgreduce.operators.dtypes import (
     result_dtype,
 )
 from mgreduce.operators.request import Output, Request
+from mgreduce.operators.statistics import STATISTICS
 from mgreduce.operators.weighted import LEVELS, Weighted
 
 
@@ -57,15 +58,16 @@ def common_dtype(*arrays: Any) -> np.dtype:
 
 def weighted_dtype(stat: str, array: Any, weights: Any, wanted: DTypeLike | None) -> np.dtype:
     """For a mean or a spread, NumPy's rule for `average`."""
-    if stat == "weight":
+    statistic = STATISTICS[stat]
+    if statistic.of_weights:
         return result_dtype("sum", common_dtype(weights), wanted)
     common = common_dtype(array, weights)
-    if stat != "sum" and array.dtype.kind in "biu":
+    if statistic.is_average and array.dtype.kind in "biu":
         common = np.result_type(common, np.float64)
     if wanted is not None and {array.dtype.kind, weights.dtype.kind} <= set("iu"):
         common = np.dtype(np.int64)  # uint64 with int64 promotes to float64, but is still whole
     dtype = result_dtype(stat, common, wanted)
-    if common.kind == "c" and dtype.kind != "c" and stat in ("sum", "mean"):
+    if common.kind == "c" and dtype.kind != "c" and statistic.keeps_complex:
         raise TypeError(f"the {stat} of {common} cannot have dtype {dtype}; use a complex dtype")
     return dtype
 
@@ -74,7 +76,7 @@ def weighted_outputs(
     stats: Sequence[str], array: Any, weights: Any, wanted: DTypeLike | None = None
 ) -> tuple[Output, ...]:
     """A count is the sum of the weights."""
-    names = ["weight" if stat == "count" else stat for stat in stats]
+    names = [STATISTICS[stat].weighted_as or stat for stat in stats]
     return tuple(Output(name, weighted_dtype(name, array, weights, wanted)) for name in names)
 
 

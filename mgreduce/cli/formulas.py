@@ -13,20 +13,18 @@ from mgreduce.api.weighted import weighted_stats
 from mgreduce.backends.settings import Settings
 from mgreduce.cli.operands import Operands
 from mgreduce.cli.question import Question
+from mgreduce.operators.statistics import STATISTICS, Kind
 
 USED = "used"  # Always given: how many values each output has, whatever their weights.
-
-_POSITIONS = ("argmin", "argmax")
-_EXTREMES = ("min", "max")
 
 
 def plain(operands: Operands, stats: Sequence[str], question: Question) -> dict[str, Any]:
     array, axis = operands.values, _axis(operands)
     how = {"ddof": question.ddof, **question.settings}
-    values = describe(
-        array, axis, stats=[*(s for s in stats if s not in _POSITIONS), "count"], **how
-    )
-    if positions := [stat for stat in stats if stat in _POSITIONS]:
+    positions = [stat for stat in stats if STATISTICS[stat].kind is Kind.POSITION]
+    others = [stat for stat in stats if stat not in positions]
+    values = describe(array, axis, stats=[*others, "count"], **how)
+    if positions:
         values |= describe(_masked(array), axis, stats=positions, **how)
     return {USED: values["count"], **values}
 
@@ -40,7 +38,7 @@ def weighted(operands: Operands, stats: Sequence[str], question: Question) -> di
         question.settings,
     )
     values = {USED: describe(array, axis, stats="count", where=operands.has_weight, **how)["count"]}
-    if extremes := [stat for stat in stats if stat in _EXTREMES]:
+    if extremes := [stat for stat in stats if STATISTICS[stat].side]:
         where = operands.carries_weight
         values |= describe(_maskable(array), axis, stats=extremes, where=where, **how)
     if sums := [stat for stat in stats if stat not in values]:
@@ -76,15 +74,15 @@ def grouped(
         return {USED: values["count"], **values}
     return {
         USED: together(array, ["count"], operands.has_weight)["count"],
-        **together(array, [stat for stat in stats if stat not in _EXTREMES], weights),
-        **together(_maskable(array), [stat for stat in stats if stat in _EXTREMES], weights),
+        **together(array, [stat for stat in stats if not STATISTICS[stat].side], weights),
+        **together(_maskable(array), [stat for stat in stats if STATISTICS[stat].side], weights),
     }
 
 
 def span(operands: Operands, question: Question) -> dict[str, Any]:
     """The least and the greatest of the values that have a weight, even one of zero."""
     where = True if operands.weights is None else operands.has_weight
-    stats = ("count", *_EXTREMES)
+    stats = ("count", "min", "max")
     values = describe(_maskable(operands.values), stats=stats, where=where, **question.settings)
     return {USED: values.pop("count"), **values}
 

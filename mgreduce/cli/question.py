@@ -12,10 +12,9 @@ from mgreduce.files.errors import MisfitError
 from mgreduce.files.labels import By
 from mgreduce.files.model import Dataset, Variable
 from mgreduce.files.weights import weights_for
+from mgreduce.operators.dtypes import has_statistic
+from mgreduce.operators.statistics import STATISTICS, Kind
 from mgreduce.options import DEFAULT_STATS
-
-# Defaults that mean nothing for a kind of dtype: dates have no sum, and complex numbers no order.
-_MEANINGLESS = {"M": ("sum", "std"), "m": ("std",), "c": ("min", "max")}
 
 
 class Binning(NamedTuple):
@@ -136,10 +135,7 @@ def _task(
     weights: Variable | None,
 ) -> Task:
     axes = _axes(question, variable) | set(map(variable.dims.index, labels.dims if labels else ()))
-    meaningless = _MEANINGLESS.get(variable.dtype.kind, ())
-    if weights and variable.dtype.kind == "c":
-        meaningless += ("std",)
-    stats = tuple(question.stats or [stat for stat in DEFAULT_STATS if stat not in meaningless])
+    stats = tuple(question.stats or _defaults(variable.dtype, weights is not None))
     task = Task(dataset, variable, tuple(sorted(axes)), stats, labels, weights)
     if not task.length:
         raise MisfitError("no elements")
@@ -148,6 +144,14 @@ def _task(
     if variable.dtype.kind in "mM" and (question.histogram or weights):
         raise MisfitError(f"times have no {'histogram' if question.histogram else 'weighted form'}")
     return task
+
+
+def _defaults(dtype: Any, weighted: bool) -> list[str]:
+    """Without those that mean nothing: dates have no sum, and complex numbers no order."""
+    if dtype.kind == "c":
+        lacking = (Kind.EXTREME, Kind.SPREAD) if weighted else (Kind.EXTREME,)
+        return [stat for stat in DEFAULT_STATS if STATISTICS[stat].kind not in lacking]
+    return [stat for stat in DEFAULT_STATS if dtype.kind not in "mM" or has_statistic(dtype, stat)]
 
 
 def _axes(question: Question, variable: Variable) -> set[int]:
@@ -167,7 +171,9 @@ def _notes(tasks: list[Task]) -> list[str]:
     notes = [f"{variable.name}: {note}" for variable in read for note in variable.notes]
     for task in tasks:
         if task.weights:
-            counted = "; count is the sum of the weights" * ("count" in task.stats)
+            counted = "; count is the sum of the weights" * any(
+                STATISTICS[stat].weighted_as for stat in task.needed
+            )
             notes.append(f"weighted by {task.weights.name}{counted}")
     return list(dict.fromkeys(notes))
 

@@ -17,6 +17,7 @@ from mgreduce.cli.operands import Operands
 from mgreduce.cli.question import Question, Task
 from mgreduce.files.results import Result, coordinates_of, unused
 from mgreduce.files.stackable import Stackable
+from mgreduce.operators.statistics import STATISTICS, Kind
 
 Values = dict[str, Any]  # By statistic.
 
@@ -48,7 +49,8 @@ class _Work:
             return self._together(tasks)
         except OverflowError as error:
             task, middle = tasks[0], len(tasks) // 2
-            if not middle and (self.question.stats or "sum" not in task.stats):
+            kept = tuple(stat for stat in task.needed if STATISTICS[stat].kind is not Kind.TOTAL)
+            if not middle and (self.question.stats or kept == task.stats):
                 cause = str(error).partition(";")[0]  # The rest is advice for Python.
                 raise OverflowError(
                     f"{task.variable.name}: {cause}; "
@@ -60,8 +62,7 @@ class _Work:
         remarks.append(
             f"{task.variable.name}: its sum is left out, since it does not fit in 64 bits"
         )
-        others = dataclasses.replace(task, stats=tuple(s for s in task.stats if s != "sum"))
-        return self.despite_overflow([others], remarks)
+        return self.despite_overflow([dataclasses.replace(task, stats=kept)], remarks)
 
     def _together(self, tasks: list[Task]) -> list[Values]:
         """Like columns are reduced as the rows of one array, or a wide table would swamp Dask."""

@@ -13,8 +13,7 @@ from mgreduce.files.conventions import referenced
 from mgreduce.files.decoding import are_dates
 from mgreduce.files.errors import CalendarError
 from mgreduce.files.model import Dataset, Variable
-
-_WITHOUT_UNITS = ("count", "count_nonzero", "argmin", "argmax", "prod", "any", "all")
+from mgreduce.operators.statistics import STATISTICS, Units
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,13 +59,18 @@ class Result:
     def units_of(self, stat: str) -> str:
         units, of_weights = self.variable.units, self.weights.units if self.weights else ""
         step, since, _ = units.partition(" since ")
-        if stat == "var" and units:
-            return f"{step}^2" if step.isalpha() else f"({step})^2"
-        if stat in _WITHOUT_UNITS or (since and stat == "sum"):
-            return of_weights if stat == "count" else ""
-        if stat == "sum" and of_weights:
-            return f"{units} {of_weights}" if units else ""
-        return step if stat == "std" else units
+        match STATISTICS[stat].units if stat in STATISTICS else Units.SAME:  # as for p99
+            case Units.SQUARE if units:
+                return f"{step}^2" if step.isalpha() else f"({step})^2"
+            case Units.PRODUCT if units and not since:
+                return f"{units} {of_weights}" if of_weights else units
+            case Units.WEIGHTS:
+                return of_weights
+            case Units.DIFFERENCE:
+                return step
+            case Units.SAME:
+                return units
+        return ""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,16 +18,8 @@ from mgreduce import __version__
 from mgreduce.files import authorship
 from mgreduce.files.replace import uninterrupted
 from mgreduce.files.results import Grid, Result, unused
+from mgreduce.operators.statistics import STATISTICS
 
-_CELL_METHODS = {
-    "sum": "sum",
-    "mean": "mean",
-    "var": "variance",
-    "std": "standard_deviation",
-    "min": "minimum",
-    "max": "maximum",
-    "median": "median",
-}
 _COORDINATE_ATTRS = ("units", "calendar", "standard_name", "long_name", "axis", "positive")
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9.]+(e[-+]?[0-9]+)?")
@@ -165,8 +157,8 @@ def _attrs(result: Result, stat: str) -> dict[str, Any]:
         attrs["units"] = units
         if " since " in units and "calendar" in source:
             attrs["calendar"] = source["calendar"]
-    if stat in _CELL_METHODS and result.reduced:
-        method = "".join(f"{dim}: " for dim in result.reduced) + _CELL_METHODS[stat]
+    if stat in STATISTICS and (cf_name := STATISTICS[stat].cf_name) and result.reduced:
+        method = "".join(f"{dim}: " for dim in result.reduced) + cf_name
         attrs["cell_methods"] = f"{source.get('cell_methods', '')} {method}".strip()
     return attrs
 

@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
+from mgreduce.operators.statistics import STATISTICS, Kind
+
 _ACCEPTED = "bool, an integer, float16 to float64, complex64, complex128, datetime64 or timedelta64"
-_COUNTS = ("count", "count_nonzero", "argmin", "argmax")
 _SIZES = {"b": 1, "i": 8, "u": 8, "f": 8, "c": 16, "m": 8, "M": 8}
 
 NOT_A_TIME = np.iinfo(np.int64).min
@@ -44,21 +45,22 @@ def missing_value(dtype: np.dtype) -> np.ndarray:
 
 def result_dtype(stat: str, element: np.dtype, wanted: DTypeLike | None = None) -> np.dtype:
     """NumPy's dtype for the statistic; `wanted` is the caller's `dtype=`."""
-    if stat in _COUNTS:
+    kind = STATISTICS[stat].kind
+    if kind in (Kind.COUNT, Kind.POSITION):
         return np.dtype(np.intp)
-    if stat in ("any", "all"):
+    if kind is Kind.TRUTH:
         return np.dtype(bool)
     if is_bfloat16(element):
         element = np.dtype(np.float32)
-    if stat in ("min", "max"):
+    if kind is Kind.EXTREME:
         return element
     if element.kind in "mM":
         return _time_dtype(stat, element, wanted)
     if wanted is not None:
         return _checked(stat, element, np.dtype(wanted))
     if element.kind in "fc":
-        return np.finfo(element).dtype if stat in ("var", "std") else element
-    if stat in ("sum", "prod"):
+        return np.finfo(element).dtype if kind is Kind.SPREAD else element
+    if kind is Kind.TOTAL:
         return np.dtype(np.uint64 if element.kind == "u" else np.int64)
     return np.dtype(np.float64)
 
@@ -75,7 +77,7 @@ def has_statistic(dtype: object, stat: str) -> bool:
 
 
 def _time_dtype(stat: str, element: np.dtype, wanted: DTypeLike | None) -> np.dtype:
-    if stat != "mean" and (stat, element.kind) != ("sum", "m"):
+    if element.kind not in STATISTICS[stat].times:
         raise TypeError(f"{element} has no {stat}; choose another statistic, or convert to numbers")
     if wanted is not None and np.dtype(wanted) not in (element, np.dtype(element.kind)):
         raise TypeError(f"the {stat} of {element} cannot have dtype {np.dtype(wanted)}")

@@ -11,7 +11,7 @@ import numpy as np
 
 from mgreduce.exact.status import NO_EXTREME, NO_INDEX, NO_VALUE
 from mgreduce.operators.dtypes import NOT_A_TIME, can_be_missing, kind_of, missing_value, parts_of
-from mgreduce.operators.operator import Job, Operator, State
+from mgreduce.operators.operator import Finishing, Operator, State
 
 _SIGN = np.uint64(1 << 63)
 _ONES = np.uint64(2**64 - 1)
@@ -72,16 +72,16 @@ class Extremes(Operator):
             beaten = np.where(other == mine, beaten, other > mine)
         return (np.where(beaten[:, None], theirs, ours).reshape(-1, self.words),)
 
-    def finish(self, state: State, job: Job) -> tuple[np.ndarray, int]:
-        ranks, empty = self._ranks(state), job.counts == 0
-        side = self.stats.index(job.stat)
+    def finish(self, state: State, asked: Finishing) -> tuple[np.ndarray, int]:
+        ranks, empty = self._ranks(state), asked.counts == 0
+        side = self.stats.index(asked.stat)
         keys = ranks[:, side] ^ _INVERT[side]
         if kind_of(self.element) == "m":
             keys += _LOWERING[side]
-        values = self._values(keys, job.dtype)
+        values = self._values(keys, asked.dtype)
         status = NO_EXTREME if np.count_nonzero(empty) else 0
-        if can_be_missing(job.dtype):
-            values[empty | (ranks[:, 0, 0] == _ONES)] = missing_value(job.dtype)
+        if can_be_missing(asked.dtype):
+            values[empty | (ranks[:, 0, 0] == _ONES)] = missing_value(asked.dtype)
         elif status:
             values[empty] = 0
             status |= NO_VALUE
@@ -115,9 +115,9 @@ class ArgExtremes(Extremes):
     stats = ("argmin", "argmax")
     indexed = True
 
-    def finish(self, state: State, job: Job) -> tuple[np.ndarray, int]:
-        places = (~self._ranks(state)[:, self.stats.index(job.stat), -1]).astype(np.intp)
-        return np.maximum(places, 0), NO_INDEX if (job.counts == 0).any() else 0
+    def finish(self, state: State, asked: Finishing) -> tuple[np.ndarray, int]:
+        places = (~self._ranks(state)[:, self.stats.index(asked.stat), -1]).astype(np.intp)
+        return np.maximum(places, 0), NO_INDEX if (asked.counts == 0).any() else 0
 
     def reindex(self, state: State, move: Callable[[np.ndarray], np.ndarray]) -> State:
         ranks = self._ranks(state).copy()

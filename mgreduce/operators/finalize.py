@@ -13,14 +13,14 @@ import numpy as np
 
 from mgreduce.exact import status as flag
 from mgreduce.operators.dtypes import missing_value
-from mgreduce.operators.operator import Job
+from mgreduce.operators.operator import Finishing
 from mgreduce.operators.partial import Partial
-from mgreduce.operators.request import NEVER_MASKED, Output, Request
+from mgreduce.operators.request import Output, Request
+from mgreduce.operators.statistics import STATISTICS, Kind
 
 _PACKAGE = f"{Path(__file__).parent.parent}{os.sep}"
 _WARNINGS = flag.EMPTY_MEAN | flag.NO_FREEDOM | flag.NO_EXTREME
 _EMPTINESS = _WARNINGS | flag.NO_INDEX | flag.NO_VALUE
-_NEED_ELEMENTS = ("mean", "var", "std", "min", "max", "argmin", "argmax")
 FLOATING_POINT = flag.OVERFLOWED | flag.INVALID
 
 
@@ -41,7 +41,7 @@ def finalize(total: Partial, request: Request, initials: Sequence[Partial | None
         pairs = zip(partial.operators, partial.states, strict=True)
         operator, state = next(pair for pair in pairs if stat in pair[0].stats)
         result, flags = operator.finish(
-            state, Job(stat, dtype, counts, request.ddof, request.skipna)
+            state, Finishing(stat, dtype, counts, request.ddof, request.skipna)
         )
         if request.min_count:
             result[counts < request.min_count] = missing_value(dtype)
@@ -54,9 +54,9 @@ def finalize(total: Partial, request: Request, initials: Sequence[Partial | None
 
 def masked_where_empty(request: Request, counts: np.ndarray, output: Output, values: Any) -> Any:
     """`counts` are of the elements that each output kept."""
-    if output.stat in NEVER_MASKED:
+    if output.statistic.never_masked:
         return values
-    least = max(request.ddof, 0) if output.stat in ("var", "std") else 0
+    least = max(request.ddof, 0) if output.statistic.kind is Kind.SPREAD else 0
     return np.ma.MaskedArray(values, counts <= least)
 
 
@@ -66,15 +66,14 @@ def may_complain(request: Request, kept: int) -> bool:
     Each output has some elements, of which at least `kept` are not left out.
     """
     for stat, dtype, _ in request.outputs:
-        if stat in ("count", "count_nonzero", "any", "all"):
-            continue
-        if dtype.kind in "iumM" and stat not in ("min", "max", "argmin", "argmax"):
+        statistic = STATISTICS[stat]
+        if dtype.kind in "iumM" and statistic.is_arithmetic:
             return True
         if request.masked or (request.quiet and dtype.kind in "fc"):
             continue
-        if stat in _NEED_ELEMENTS and kept <= max(request.ddof, 0):
+        if (statistic.is_average or statistic.refuses_empty) and kept <= max(request.ddof, 0):
             return True
-        if stat in ("var", "std") and request.weight is not None:  # whose total may be small
+        if statistic.kind is Kind.SPREAD and request.weight is not None:  # whose total may be small
             return True
     return False
 
@@ -117,8 +116,7 @@ def _signal(condition: str, words: str, terms: list[float]) -> None:
 
 
 def _unfit(request: Request) -> str:
-    cannot = ("count", "count_nonzero", "min", "max", "argmin", "argmax")
-    suspects = [o for o in request.outputs if o.stat not in cannot and o.dtype.kind in "iumM"]
+    suspects = [o for o in request.outputs if o.statistic.is_arithmetic and o.dtype.kind in "iumM"]
     stats, dtype = " or ".join(output.stat for output in suspects), suspects[0].dtype
     if dtype.kind in "mM":
         return f"the {stats} does not fit {dtype}; convert the input to a coarser unit"

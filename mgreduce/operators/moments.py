@@ -10,7 +10,7 @@ from mgreduce.exact.rounding import round_big, round_ratio
 from mgreduce.exact.status import EMPTY_MEAN, INVALID, NO_FREEDOM
 from mgreduce.exact.sums import ExactSums
 from mgreduce.operators.dtypes import parts_of
-from mgreduce.operators.operator import Job, Operator, State
+from mgreduce.operators.operator import Finishing, Operator, State
 
 # Values that are flagged, not added. As `enum Special` in kernels/elements.cuh.
 HAS_NAN, HAS_PLUS_INFINITY, HAS_MINUS_INFINITY = 1, 2, 4
@@ -41,14 +41,14 @@ class Sums(Operator):
     def merge(self, a: State, b: State) -> State:
         return (a[0] | b[0], *(ours + theirs for ours, theirs in zip(a[1:], b[1:], strict=True)))
 
-    def finish(self, state: State, job: Job) -> tuple[np.ndarray, int]:
-        special, form, mean = np.array(state[0]), format_of(job.dtype), job.stat == "mean"
+    def finish(self, state: State, asked: Finishing) -> tuple[np.ndarray, int]:
+        special, form, mean = np.array(state[0]), format_of(asked.dtype), asked.stat == "mean"
         bits, status = np.empty(special.shape, np.uint64), 0
         for part, sums in enumerate(state[1 :: len(self.digits)]):
-            status |= finish_part(form, special, part, sums.arrays, job.counts, mean, bits)
-        values = from_bits(bits, job.dtype)
-        if status & EMPTY_MEAN and job.dtype.kind == "c":
-            values.imag[job.counts == 0] = np.nan
+            status |= finish_part(form, special, part, sums.arrays, asked.counts, mean, bits)
+        values = from_bits(bits, asked.dtype)
+        if status & EMPTY_MEAN and asked.dtype.kind == "c":
+            values.imag[asked.counts == 0] = np.nan
         return values, status
 
     def empty(self, count: int) -> State:
@@ -90,15 +90,15 @@ class Moments(Sums):
     stats: tuple[str, ...] = ("sum", "mean", "var", "std")
     digits = (SUM_DIGITS, SQUARE_DIGITS)
 
-    def finish(self, state: State, job: Job) -> tuple[np.ndarray, int]:
-        if job.stat in Sums.stats:
-            return super().finish(state, job)
+    def finish(self, state: State, asked: Finishing) -> tuple[np.ndarray, int]:
+        if asked.stat in Sums.stats:
+            return super().finish(state, asked)
         special = np.bitwise_or.reduce(state[0], axis=1)
         bits = np.empty((len(special), 1), np.uint64)
         sums, squares = (tuple(column.arrays for column in state[k::2]) for k in (1, 2))
-        how = format_of(job.dtype), job.stat == "std", job.ddof, job.skipna
-        status = _finish_spread(*how, special, sums, squares, job.counts, bits)
-        return from_bits(bits, job.dtype), status
+        how = format_of(asked.dtype), asked.stat == "std", asked.ddof, asked.skipna
+        status = _finish_spread(*how, special, sums, squares, asked.counts, bits)
+        return from_bits(bits, asked.dtype), status
 
 
 @inner

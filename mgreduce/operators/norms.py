@@ -8,7 +8,7 @@ from mgreduce.exact.formats import ONE, Format, format_of, from_bits
 from mgreduce.exact.rounding import round_ratio
 from mgreduce.operators.dtypes import kind_of
 from mgreduce.operators.moments import HAS_NAN, Moments, Stored, Sums
-from mgreduce.operators.operator import Job, Operator, State
+from mgreduce.operators.operator import Finishing, Operator, State
 
 
 class AbsoluteSums(Sums):
@@ -22,12 +22,12 @@ class Length(Moments):
     stats = ("norm",)
     cuda_type = "Length<Value>"
 
-    def finish(self, state: State, job: Job) -> tuple[np.ndarray, int]:
+    def finish(self, state: State, asked: Finishing) -> tuple[np.ndarray, int]:
         special = np.bitwise_or.reduce(state[0], axis=1)
         squares = state[2] if len(state) == 3 else state[2] + state[4]
         bits = np.empty((len(special), 1), np.uint64)
-        status = _finish_root(format_of(job.dtype), special, squares.arrays, bits)
-        return from_bits(bits, job.dtype), status
+        status = _finish_root(format_of(asked.dtype), special, squares.arrays, bits)
+        return from_bits(bits, asked.dtype), status
 
 
 class Largest(Operator):
@@ -41,11 +41,11 @@ class Largest(Operator):
     def merge(self, a: State, b: State) -> State:
         return (np.maximum(a[0], b[0]),)
 
-    def finish(self, state: State, job: Job) -> tuple[np.ndarray, int]:
+    def finish(self, state: State, asked: Finishing) -> tuple[np.ndarray, int]:
         sizes = state[0][:, 0]
         if kind_of(self.element) == "f":
             sizes = np.where(np.isnan(sizes.view(np.float64)), np.nan, sizes.view(np.float64))
-        return sizes.astype(job.dtype), 0
+        return sizes.astype(asked.dtype), 0
 
 
 @compiled

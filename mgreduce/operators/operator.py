@@ -11,7 +11,7 @@ import numpy as np
 State = tuple[Any, ...]
 
 
-class Job(NamedTuple):
+class Finishing(NamedTuple):
     """One statistic to be finished, for every output."""
 
     stat: str
@@ -63,7 +63,7 @@ class Operator(ABC):
         """Associative and commutative. Changes neither argument."""
 
     @abstractmethod
-    def finish(self, state: State, job: Job) -> tuple[np.ndarray, int]:
+    def finish(self, state: State, asked: Finishing) -> tuple[np.ndarray, int]:
         """One value for each output, and status flags."""
 
     def empty(self, count: int) -> State:

@@ -14,7 +14,7 @@ from mgreduce.exact.pair import Pair, power_of_two
 from mgreduce.exact.rounding import locate, settle
 from mgreduce.exact.status import INVALID
 from mgreduce.operators.dtypes import parts_of
-from mgreduce.operators.operator import Job, Operator, State
+from mgreduce.operators.operator import Finishing, Operator, State
 
 # Zeros and infinities set a flag, and give only their sign to the fraction.
 STARTED, ZERO, INFINITE, UNDEFINED = 1, 2, 4, 8
@@ -41,12 +41,12 @@ class Product(Operator):
         _merge(merged.view(np.int64), np.array(b[0]).view(np.int64))
         return (merged,)
 
-    def finish(self, state: State, job: Job) -> tuple[np.ndarray, int]:
+    def finish(self, state: State, asked: Finishing) -> tuple[np.ndarray, int]:
         words = np.array(state[0]).view(np.int64)
-        bits = np.empty((len(words), parts_of(job.dtype)), np.uint64)
+        bits = np.empty((len(words), parts_of(asked.dtype)), np.uint64)
         signed_zero = self.element.kind not in "biuc"
-        status = _finish(format_of(job.dtype), words, signed_zero, bits)
-        return from_bits(bits, job.dtype), status
+        status = _finish(format_of(asked.dtype), words, signed_zero, bits)
+        return from_bits(bits, asked.dtype), status
 
 
 @inner

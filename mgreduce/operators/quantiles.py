@@ -62,4 +62,4 @@ class Quantiles:
     @property
     def needs_elements(self) -> bool:
         request = self.request
-        return not (request.skipna or request.masked or request.outputs[0].stat == "median")
+        return request.outputs[0].statistic.refuses_empty and not (request.skipna or request.masked)

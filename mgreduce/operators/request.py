@@ -10,19 +10,21 @@ from mgreduce.operators.extremes import ArgExtremes, Extremes
 from mgreduce.operators.moments import Moments, Sums
 from mgreduce.operators.operator import Operator
 from mgreduce.operators.product import Product
+from mgreduce.operators.statistics import STATISTICS, Statistic
 from mgreduce.operators.tally import Count, Nonzero
 
 # Count comes first and the sums last, as the kernels expect. Of Sums and Moments, one is used.
 OPERATORS = (Count, Nonzero, Extremes, ArgExtremes, Product, Sums, Moments)
-
-# These are zero, not masked, for an output with no elements.
-NEVER_MASKED = ("count", "count_nonzero", "weight")
 
 
 class Output(NamedTuple):
     stat: str
     dtype: np.dtype
     initial: Any = None  # a NumPy scalar of that dtype, which joins every output
+
+    @property
+    def statistic(self) -> Statistic:
+        return STATISTICS[self.stat]
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class Request:
         return sum(operator.accumulators for operator in self.operators)
 
     def masks(self, output: Output) -> bool:
-        return self.masked and output.stat not in NEVER_MASKED
+        return self.masked and not output.statistic.never_masked
 
     def __dask_tokenize__(self) -> str:
         # A scalar's repr depends on NumPy's print options.

@@ -23,32 +23,32 @@ from mgreduce.operators.request import Request
 
 def rounds(request: Request) -> bool:
     """Whether its results are rounded. If not, the last of them is all that a line must keep."""
-    stat, dtype, _ = request.outputs[0]
-    return stat == "sum" and dtype.kind in "fc"
+    (output,) = request.outputs
+    return output.statistic.is_arithmetic and output.dtype.kind in "fc"
 
 
 def neutral(request: Request) -> np.ndarray:
     """An element that changes no result."""
-    stat, element = request.outputs[0].stat, request.element
-    if stat in ("sum", "any"):
+    side, element = request.outputs[0].statistic.side, request.element
+    if not side:
         return np.zeros((), element)
     if request.skipna:
         return missing_value(element)
-    sign, kind = 1 if stat == "min" else -1, kind_of(element)
+    sign, kind = -side, kind_of(element)
     if kind in "fc":
         infinity = sign * np.inf
         return np.array(complex(infinity, infinity) if kind == "c" else infinity, element)
     if kind == "m":
         return np.array(sign * np.iinfo(np.int64).max).view(element)
     least, most = (False, True) if kind == "b" else (np.iinfo(element).min, np.iinfo(element).max)
-    return np.array(most if stat == "min" else least, element)
+    return np.array(most if side < 0 else least, element)
 
 
 def last_results(before: Partial, request: Request) -> np.ndarray:
     """For a scan that does not round. Raises OverflowError if one does not fit."""
     (values,), status = finalize(before, replace(request, masked=False), [None])
     report(status & UNFIT, request, 1)
-    if request.outputs[0].stat in ("min", "max"):
+    if request.outputs[0].statistic.side:
         values[before.counts.reshape(values.shape) == 0] = neutral(request)
     return values.ravel()
 

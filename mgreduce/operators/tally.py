@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mgreduce.operators.operator import Job, Operator, State
+from mgreduce.operators.operator import Finishing, Operator, State
 
 
 class _Tally(Operator):
@@ -12,11 +12,11 @@ class _Tally(Operator):
     def merge(self, a: State, b: State) -> State:
         return (a[0] + b[0],)
 
-    def finish(self, state: State, job: Job) -> tuple[np.ndarray, int]:
+    def finish(self, state: State, asked: Finishing) -> tuple[np.ndarray, int]:
         found = state[0][:, 0].astype(np.intp)
-        if job.stat == "any":
+        if asked.stat == "any":
             return found > 0, 0
-        return (found == job.counts if job.stat == "all" else found), 0
+        return (found == asked.counts if asked.stat == "all" else found), 0
 
 
 class Count(_Tally):

@@ -19,7 +19,7 @@ from mgreduce.operators.moments import (
     finish_part,
     not_finite,
 )
-from mgreduce.operators.operator import Job, State
+from mgreduce.operators.operator import Finishing, State
 
 # Level 0 has Σwx, level 1 adds Σw, and level 2 adds Σwx². "weight" is Σw itself.
 LEVELS = {"sum": 0, "weight": 1, "mean": 1, "var": 2, "std": 2}
@@ -66,22 +66,24 @@ class Weighted(Sums):
     def accumulators(self) -> int:
         return len(self.windows)
 
-    def finish(self, state: State, job: Job) -> tuple[np.ndarray, int]:
-        special, form, parts = np.array(state[0]), format_of(job.dtype), self.components
+    def finish(self, state: State, asked: Finishing) -> tuple[np.ndarray, int]:
+        special, form, parts = np.array(state[0]), format_of(asked.dtype), self.components
         sums, bits, status = [each.arrays for each in state[1:]], np.zeros(special.shape, "u8"), 0
-        if job.stat == "weight":
-            status = finish_part(form, special, OF_WEIGHTS, sums[parts], job.counts, False, bits)
-            return from_bits(bits[:, OF_WEIGHTS:], job.dtype), status
+        if asked.stat == "weight":
+            status = finish_part(form, special, OF_WEIGHTS, sums[parts], asked.counts, False, bits)
+            return from_bits(bits[:, OF_WEIGHTS:], asked.dtype), status
         for part in range(parts):
-            if job.stat == "sum":
-                status |= finish_part(form, special, part, sums[part], job.counts, False, bits)
-            elif job.stat == "mean":
+            if asked.stat == "sum":
+                status |= finish_part(form, special, part, sums[part], asked.counts, False, bits)
+            elif asked.stat == "mean":
                 status |= _finish_mean(form, special, part, sums[part], sums[parts], bits)
             else:
-                status |= _finish_spread(form, job.stat == "std", job.ddof, special, *sums, bits)
-        if job.stat != "sum" and not job.counts.all():
-            status |= EMPTY_MEAN if job.stat == "mean" else NO_FREEDOM
-        return from_bits(bits[:, :parts], job.dtype), status
+                status |= _finish_spread(
+                    form, asked.stat == "std", asked.ddof, special, *sums, bits
+                )
+        if asked.stat != "sum" and not asked.counts.all():
+            status |= EMPTY_MEAN if asked.stat == "mean" else NO_FREEDOM
+        return from_bits(bits[:, :parts], asked.dtype), status
 
     def _fields(self, words: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         ends = np.cumsum([3, *(1 + digits for digits in self.windows)])

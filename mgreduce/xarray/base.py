@@ -8,6 +8,7 @@ import xarray as xr
 
 from mgreduce.backends.cuda import runtime
 from mgreduce.operators.dtypes import has_statistic, kind_of
+from mgreduce.operators.statistics import STATISTICS, Kind
 from mgreduce.xarray import gaps
 
 Dims = Hashable | Iterable[Hashable] | EllipsisType | None
@@ -49,11 +50,12 @@ def checked(method: str, options: Mapping[str, Any], allowed: Collection[str]) -
     return {name: options.get(name, OPTIONS.get(name)) for name in allowed}
 
 
-def skips(skipna: bool | None, *dtypes: Any, stat: str = "") -> bool:
+def skips(skipna: bool | None, *dtypes: Any, stat: str = "sum") -> bool:
     """By default xarray skips NaN, but NaT only in a mean."""
     if skipna is not None:
         return bool(skipna)
-    return any(kind_of(dtype) in ("fcm" if stat == "mean" else "fc") for dtype in dtypes)
+    kinds = "fcm" if STATISTICS[stat].kind is Kind.MEAN else "fc"
+    return any(kind_of(dtype) in kinds for dtype in dtypes)
 
 
 def is_number(dtype: Any) -> bool:

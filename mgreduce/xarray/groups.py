@@ -13,6 +13,7 @@ from mgreduce.api.inputs.lossless import EVERY_INTEGER, filled
 from mgreduce.api.labels import as_groups, as_labels, groups_of
 from mgreduce.api.weights import weights_for
 from mgreduce.operators.dtypes import can_be_missing, has_statistic
+from mgreduce.operators.statistics import STATISTICS, Kind
 from mgreduce.xarray import base, gaps, operands
 from mgreduce.xarray.base import Dims, Labelled
 from mgreduce.xarray.operands import Operand
@@ -119,10 +120,9 @@ class GroupBy(Statistics[Labelled]):
         own = [name for name in variable.dims if name in dims]
         axes = tuple(map(variable.dims.index, own))
         dtypes = [each.dtype for each in (variable, weights) if each is not None]
-        skipped = stat != "count" and base.skips(skipna, *dtypes, stat=stat)
-        widened = (
-            self._may_be_empty and stat in ("min", "max") and not can_be_missing(variable.dtype)
-        )
+        statistic = STATISTICS[stat]
+        skipped = not statistic.always_skips and base.skips(skipna, *dtypes, stat=stat)
+        widened = self._may_be_empty and statistic.side and not can_be_missing(variable.dtype)
         if widened:
             options["fill_value"] = np.nan
         data = gaps.for_skipna(variable.data, skipna)
@@ -134,11 +134,11 @@ class GroupBy(Statistics[Labelled]):
         ]
 
         def reduced(stat: str) -> Any:
-            skipna = skipped or stat == "count"
+            skipna = skipped or STATISTICS[stat].always_skips
             return by_groups(data, labels, [stat], axes, self._groups, skipna=skipna, **options)[0]
 
         values = reduced(stat)
-        whole_sums = stat == "sum" and values.dtype.kind in "iu"
+        whole_sums = statistic.kind is Kind.TOTAL and values.dtype.kind in "iu"
         found = gaps.result(names, filled(values, 0) if whole_sums else values)
         if widened and variable.dtype.itemsize == 8:
             found = xr.apply_ufunc(_unrounded, found, dask="parallelized", output_dtypes=[float])

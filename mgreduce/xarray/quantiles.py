@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from mgreduce.api.quantiles import find_quantiles
 from mgreduce.operators.dtypes import has_statistic
+from mgreduce.operators.statistics import STATISTICS
 from mgreduce.xarray import base, gaps
 from mgreduce.xarray.base import Accessor, Dims, Labelled
 
@@ -98,7 +99,7 @@ def _find(
         return gaps.result([stat] * np.ndim(q) + left, values)
 
     def suits(dtype: Any) -> bool:
-        ordered = "iufmMVb" if stat == "median" else "iufmMV"  # bfloat16 is of kind V
+        ordered = "iufmMV" + "b" * STATISTICS[stat].is_average  # bfloat16 is of kind V
         return has_statistic(dtype, "min") and dtype.kind in ordered
 
     coords = base.coords_without(labelled.coords, dims)

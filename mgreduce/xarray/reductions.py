@@ -9,11 +9,12 @@ from typing import Any
 
 import xarray as xr
 
+from mgreduce.operators.statistics import STATISTICS
 from mgreduce.xarray import base, gaps
 from mgreduce.xarray.base import OPTIONS, Dims, Labelled
 from mgreduce.xarray.operands import Operand
 from mgreduce.xarray.statistics import Statistics
-from mgreduce.xarray.values import ARITHMETIC, statistic
+from mgreduce.xarray.values import statistic
 from mgreduce.xarray.weighted import reduce_weighted
 
 
@@ -76,13 +77,13 @@ class Reductions(Statistics[Labelled]):
         weights: Operand = None,
         **own: Any,
     ) -> Labelled:
-        allowed = ("dtype", *OPTIONS) if stat in ARITHMETIC else OPTIONS
+        allowed = ("dtype", *OPTIONS) if STATISTICS[stat].is_arithmetic else OPTIONS
         options = base.checked(stat, options, allowed) | own
         if weights is not None:
             return reduce_weighted(self._labelled, stat, dim, weights, keep_attrs, **options)
         labels = {"keep_attrs": keep_attrs, "keepdims": options.pop("keepdims")}
         if isinstance(self._labelled, xr.Dataset):
-            labels["numeric_only"] = stat in ARITHMETIC
+            labels["numeric_only"] = STATISTICS[stat].is_arithmetic
         function = functools.partial(statistic, stat, **options)
         return gaps.with_numpy_dtypes(self._labelled).reduce(function, base.listed(dim), **labels)
 

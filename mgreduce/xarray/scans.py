@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from mgreduce.api.scans import accumulate
 from mgreduce.operators.dtypes import has_statistic
+from mgreduce.operators.statistics import STATISTICS
 from mgreduce.xarray import base, gaps
 from mgreduce.xarray.base import Accessor, Dims, Labelled
 
@@ -60,7 +61,7 @@ class Scans(Accessor[Labelled]):
             skipped = base.skips(skipna, data.dtype)
             for axis in axes:
                 data = accumulate(stat, data, axis, skipna=skipped, **options)
-                if len(axes) > 1 and stat == "sum" and data.dtype.kind in "fc":
+                if len(axes) > 1 and STATISTICS[stat].is_arithmetic and data.dtype.kind in "fc":
                     raise ValueError(
                         "a cumsum of floats over several dimensions would round more than once; "
                         f"name one of {tuple(variable.dims[each] for each in axes)}"
@@ -81,6 +82,6 @@ def _bridged(stat: str, data: Any) -> Any:
     """A column in which each gap has a value that repeats the result so far."""
     if not np.ma.isMaskedArray(data):
         return data
-    if stat == "sum":
+    if STATISTICS[stat].is_arithmetic:
         return data.filled(0)
     return data[np.maximum.accumulate(np.where(data.mask, 0, np.arange(len(data))))]

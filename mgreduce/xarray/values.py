@@ -9,11 +9,8 @@ from mgreduce.api.call import reduce_all
 from mgreduce.api.inputs import as_array
 from mgreduce.api.inputs.lossless import with_nan
 from mgreduce.operators.dtypes import has_statistic
+from mgreduce.operators.statistics import STATISTICS, Kind
 from mgreduce.xarray.base import skips
-
-ARITHMETIC = ("sum", "prod", "mean", "var", "std")
-_IGNORE_SKIPNA = ("count_nonzero", "any", "all")
-_KEEP_SINGLE_VALUES = ("sum", "prod", "mean", "min", "max")
 
 
 def statistic(
@@ -25,19 +22,20 @@ def statistic(
     min_count: int | None = None,
     **options: Any,
 ) -> Any:
-    if axis == () and stat in _KEEP_SINGLE_VALUES:
+    record = STATISTICS[stat]
+    if axis == () and record.kind in (Kind.TOTAL, Kind.MEAN, Kind.EXTREME):
         return with_nan(data)
     if not has_statistic(data.dtype, stat):
-        if stat in ARITHMETIC and data.dtype.kind in "OSTU" and (axis == () or data.ndim == 0):
+        if record.is_arithmetic and data.dtype.kind in "OSTU" and (axis == () or data.ndim == 0):
             return data  # a label beside the numbers, such as the name of a map projection
-        if stat not in ARITHMETIC or (stat == "mean" and _holds_cftime(data)):
+        if not record.is_arithmetic or (record.kind is Kind.MEAN and _holds_cftime(data)):
             return _by_xarray(stat, data, axis, skipna)
         return statistics((stat,), data, axis, **options)[0]  # raises, and names the dtype
-    if np.ma.isMaskedArray(data) and stat not in _IGNORE_SKIPNA:
+    if np.ma.isMaskedArray(data) and not record.of_nonzero:
         if skipna is not None and not skipna:  # Each output has a gap, so no digit is lost.
             data = np.ma.filled(data.astype(np.float64), np.nan)
-        elif stat in ("sum", "prod") and not min_count:
-            data = data.filled(int(stat == "prod"))
+        elif record.identity is not None and not min_count:
+            data = data.filled(record.identity)
         skipna = skipna is None or skipna
     skipna = skips(skipna, data.dtype, stat=stat)
     if skipna and min_count is not None:
@@ -63,14 +61,15 @@ def _holds_cftime(data: Any) -> bool:
 
 def _by_xarray(stat: str, data: Any, axis: Any, skipna: bool | None) -> Any:
     """For strings and objects, which no back end reads. No float is rounded here."""
-    if stat == "count_nonzero":
+    record = STATISTICS[stat]
+    if record.kind is Kind.COUNT and record.of_nonzero:
         return data.astype(bool).sum(axis)
     array = xr.DataArray(data)
     axes = range(data.ndim) if axis is None else np.atleast_1d(axis).tolist()
     dims = [array.dims[each] for each in axes]
-    if stat in ("argmin", "argmax"):
+    if record.kind is Kind.POSITION:
         if not dims:
             return np.zeros(data.shape, np.intp)
         array, dims = array.stack(flat=dims, create_index=False), "flat"  # type: ignore[assignment]
-    options = {} if stat in ("count", "any", "all") else {"skipna": skipna}
+    options = {} if record.kind in (Kind.COUNT, Kind.TRUTH) else {"skipna": skipna}
     return getattr(array, stat)(dims, **options).data

@@ -9,6 +9,7 @@ from mgreduce.api import arguments
 from mgreduce.api.inputs.lossless import filled
 from mgreduce.api.weighted import sum_of_products, vector_norm, weighted_stats
 from mgreduce.backends.settings import Settings
+from mgreduce.operators.statistics import STATISTICS, Kind
 from mgreduce.xarray import base, gaps, operands
 from mgreduce.xarray.base import OPTIONS, Accessor, Dims, Labelled
 from mgreduce.xarray.operands import Operand
@@ -94,7 +95,7 @@ def _weighted(
     skipna = base.skips(skipna, data.dtype, weights.dtype)
     how |= {"skipna": skipna, "ddof": arguments.degrees_of_freedom(ddof, None)}
     (values,) = weighted_stats([stat], data, weights, axes, settings, dtype, **how)
-    return filled(values, 0) if stat == "sum" else values
+    return filled(values, 0) if STATISTICS[stat].kind is Kind.TOTAL else values
 
 
 def _dot(

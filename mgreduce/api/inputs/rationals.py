@@ -15,9 +15,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from mgreduce.api.inputs.convert import as_array
 from mgreduce.api.inputs.lossless import typed
+from mgreduce.operators.statistics import STATISTICS, Kind, Units
+from mgreduce.options import STATS
 
-_COUNTS = ("count", "count_nonzero", "any", "all")
-_OWN = ("min", "max", "argmin", "argmax")  # `dtype` does not apply to these
 _EXACT: dict[str, Callable[[list[Any]], Any]] = {
     "sum": sum,
     "prod": math.prod,
@@ -28,7 +28,7 @@ _EXACT: dict[str, Callable[[list[Any]], Any]] = {
     "min": min,
     "max": max,
 }
-_KNOWN = (*_COUNTS, *_EXACT, "var", "std", "argmin", "argmax", "describe")
+_KNOWN = (*STATS, *_EXACT, "describe")
 
 
 def no_dtype(role: str) -> TypeError:
@@ -59,14 +59,15 @@ def in_fractions(function: Callable[..., Any], arguments: dict[str, Any]) -> Any
     ddof = arguments.get("correction") or arguments.get("ddof", 0)
 
     def exact(stat: str, results: Any) -> Any:
-        if stat in _COUNTS:
+        record = STATISTICS[stat]
+        if record.kind in (Kind.COUNT, Kind.TRUTH):
             return results
         found: Any = np.ma.array(results).astype(object).ravel()
         for at in np.flatnonzero(np.ma.filled(np.isfinite(np.ma.ravel(results)), False)):
-            at_nan = stat.startswith("arg") and rows[at, found[at]] != rows[at, found[at]]
+            at_nan = record.kind is Kind.POSITION and rows[at, found[at]] != rows[at, found[at]]
             if len(places := np.flatnonzero(kept[at])) and not at_nan:
                 value = _statistic(stat, list(map(_rational, rows[at, places])), places, ddof)
-                found[at] = _rounded(stat, value) if dtype is None or stat in _OWN else float(value)
+                found[at] = _rounded(stat, value) if dtype is None or record.side else float(value)
         values = typed(found.data).reshape(np.shape(results))
         return (np.ma.array(values, mask=found.mask) if np.ma.is_masked(found) else values)[()]
 
@@ -82,11 +83,11 @@ def _rational(number: Any) -> Any:
 def _statistic(stat: str, values: list[Any], places: np.ndarray, ddof: float) -> Any:
     if stat in _EXACT:
         return _EXACT[stat](values)
-    if stat.startswith("arg"):
+    if STATISTICS[stat].kind is Kind.POSITION:
         return int(places[values.index(_EXACT[stat.removeprefix("arg")](values))])
     spread = sum(each * each for each in values) - Fraction(sum(values) ** 2, len(values))
     variance = spread / (len(values) - Fraction(ddof))
-    if stat == "var":
+    if STATISTICS[stat].units is Units.SQUARE:
         return variance
     # A root of over 64 bits, made odd if it is inexact, rounds as the true root does.
     shift = 64 + variance.denominator.bit_length()

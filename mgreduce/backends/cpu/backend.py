@@ -121,10 +121,10 @@ def initial_partials(request: Request) -> list[Partial | None]:
 
 
 def _initial(output: Output, request: Request) -> Partial:
-    compares = output.stat in ("min", "max")
+    compares = bool(output.statistic.side)
     alone = Request(output.initial.dtype, request.outputs, skipna=request.skipna and compares)
     seed = partial(Piece.of(np.array([output.initial]), (0,)), alone)
-    if output.stat in ("sum", "prod"):
+    if not compares:
         seed.states[0][0][:] = 0  # min_count does not count it
     return seed
 

@@ -19,9 +19,8 @@ from mgreduce.operators.radix import Buckets, DigitCounts
 
 SORTED_ELEMENTS = 1 << 18  # in a box
 SORTED_RESULTS = 1 << 14  # likewise; each has a dozen temporary words
-LEAST_COLUMNS = (
-    8  # adjacent outputs that a box must hold, or it would waste most of each cache line
-)
+# Adjacent outputs that a box must hold, or it would waste most of each cache line.
+LEAST_COLUMNS = 8
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 
 

@@ -24,13 +24,13 @@ def scan(x: np.ndarray, results: np.ndarray, before: Partial | None, request: Re
         return _rounded(x, results, before, request)
     starts = np.empty((len(x), x.shape[2]), results.dtype)
     starts.reshape(-1)[...] = neutral(request) if before is None else last_results(before, request)
-    stat = request.outputs[0].stat
-    if stat == "sum":
+    statistic = request.outputs[0].statistic
+    if statistic.is_arithmetic:
         return _whole(x, starts, results, request.skipna)
-    if stat == "any":
+    if statistic.of_nonzero:
         with np.errstate(invalid="ignore"):  # a signalling NaN
             x = (x != 0) & (x == x) if request.skipna else x != 0
-    _extremes(x, starts, results, stat != "min", request.skipna)
+    _extremes(x, starts, results, statistic.side >= 0, request.skipna)
     return 0
 
 

@@ -61,12 +61,12 @@ def fixed(first: int, digits: int) -> State:
 
 
 def unrounded(request: Request) -> State:
-    stat, kind = request.outputs[0].stat, kind_of(request.element)
-    if stat == "any":
+    statistic, kind = request.outputs[0].statistic, kind_of(request.element)
+    if statistic.of_nonzero:
         return State("Any<Result>", 4)
-    if stat == "sum":
+    if statistic.is_arithmetic:
         return State("Whole<Result>", 16 if kind == "m" else 8)
-    name = f"Extreme<Result, {int(stat == 'max')}, {int(request.skipna)}>"
+    name = f"Extreme<Result, {int(statistic.side > 0)}, {int(request.skipna)}>"
     return State(name, 24 if kind == "c" else 8)
 
 
@@ -93,7 +93,7 @@ def scan(
     for state, seeds in _attempts(gpu, before, request):
         addresses = address, gpu.address(results), 0 if seeds is None else gpu.address(seeds)
         scratch = _launch(gpu, request, state, variant, addresses, layout, lines)
-        if request.outputs[0].stat != "sum" or not gpu.read(scratch.address, 1)[0]:
+        if not request.outputs[0].statistic.is_arithmetic or not gpu.read(scratch.address, 1)[0]:
             return 0
     return UNFIT  # the last attempt at floats cannot fail
 
@@ -122,7 +122,7 @@ def _attempts(
 def _last_results(before: GpuTable, request: Request) -> Any:
     """As `operators.scan.last_results`."""
     (output,) = request.outputs
-    if output.stat in ("min", "max"):
+    if output.statistic.side:
         output = output._replace(initial=neutral(request).astype(output.dtype)[()])
     seeded = replace(request, outputs=(output,), masked=False)
     (values,), status = before.finish(seeded, initial_partials(seeded), True)
@@ -184,8 +184,7 @@ def _items(request: Request) -> int:
 
 @functools.cache
 def scan_source(request: Request, state: State, variant: Variant) -> str:
-    (element, result), stat = _types(request), request.outputs[0].stat
-    sums = stat in ("sum", "any")
+    (element, result), sums = _types(request), not request.outputs[0].statistic.side
     return source_of(
         element,
         variant,

@@ -10,7 +10,7 @@ from mgreduce.operators.custom.code import cuda_function
 from mgreduce.operators.custom.definition import Traced
 from mgreduce.operators.custom.expressions import TYPES
 from mgreduce.operators.dtypes import kind_of
-from mgreduce.operators.operator import Job, Operator, State
+from mgreduce.operators.operator import Finishing, Operator, State
 
 if TYPE_CHECKING:
     from mgreduce.operators.custom.loops import Loops
@@ -74,13 +74,13 @@ class Custom(Operator):
         self.loops.merge(merged, np.array(b[0]))
         return (merged,)
 
-    def finish(self, state: State, job: Job) -> tuple[np.ndarray, int]:
+    def finish(self, state: State, asked: Finishing) -> tuple[np.ndarray, int]:
         words = np.empty(len(state[0]), np.uint64)
         self.loops.finish(np.array(state[0]), words)
         values = words if self.traced.result == "b" else words.view(TYPES[self.traced.result])
         with np.errstate(all="ignore"):
-            result = values.astype(job.dtype)
-        if job.dtype.kind == "f":
+            result = values.astype(asked.dtype)
+        if asked.dtype.kind == "f":
             result[np.isnan(result)] = np.nan
             return result, OVERFLOWED if np.any(np.isinf(result) & np.isfinite(values)) else 0
-        return result, UNFIT if job.dtype.kind != "b" and np.any(result != values) else 0
+        return result, UNFIT if asked.dtype.kind != "b" and np.any(result != values) else 0
