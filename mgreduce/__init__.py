@@ -5,132 +5,79 @@ from typing import TYPE_CHECKING, Any
 
 __version__ = "0.2.0"
 
-if TYPE_CHECKING:
-    from mgreduce.api.custom import Reduction
-    from mgreduce.api.groups import groupby
-    from mgreduce.api.histogram import histogram
-    from mgreduce.api.missing import (
-        count,
-        nanargmax,
-        nanargmin,
-        nanmax,
-        nanmean,
-        nanmin,
-        nanprod,
-        nanstd,
-        nansum,
-        nanvar,
-    )
-    from mgreduce.api.quantiles import (
-        median,
-        nanmedian,
-        nanpercentile,
-        nanquantile,
-        percentile,
-        quantile,
-    )
-    from mgreduce.api.reductions import (
-        all,
-        any,
-        argmax,
-        argmin,
-        count_nonzero,
-        max,
-        mean,
-        min,
-        prod,
-        std,
-        sum,
-        var,
-    )
-    from mgreduce.api.scans import cummax, cummin, cumsum, nancumsum
-    from mgreduce.api.summary import describe
-    from mgreduce.api.weighted import average, dot, nanaverage, norm
-    from mgreduce.clusters.credentials import credentials
-    from mgreduce.clusters.local import cluster
-    from mgreduce.clusters.submit import submit
-    from mgreduce.files import open
-
-__all__ = [
-    "Reduction",
-    "all",
-    "any",
-    "argmax",
-    "argmin",
-    "average",
-    "cluster",
-    "count",
-    "count_nonzero",
-    "credentials",
-    "cummax",
-    "cummin",
-    "cumsum",
-    "describe",
-    "dot",
-    "groupby",
-    "histogram",
-    "max",
-    "mean",
-    "median",
-    "min",
-    "nanargmax",
-    "nanargmin",
-    "nanaverage",
-    "nancumsum",
-    "nanmax",
-    "nanmean",
-    "nanmedian",
-    "nanmin",
-    "nanpercentile",
-    "nanprod",
-    "nanquantile",
-    "nanstd",
-    "nansum",
-    "nanvar",
-    "norm",
-    "open",
-    "percentile",
-    "prod",
-    "quantile",
-    "std",
-    "submit",
-    "sum",
-    "var",
-]
-
-# The rest are in api.missing if they start with "nan", and otherwise in api.reductions.
-_HOMES = {
-    "api.custom": ("Reduction",),
-    "api.groups": ("groupby",),
-    "api.histogram": ("histogram",),
-    "api.missing": ("count",),
-    "api.quantiles": (
-        "median",
-        "nanmedian",
-        "nanpercentile",
-        "nanquantile",
-        "percentile",
-        "quantile",
-    ),
-    "api.scans": ("cummax", "cummin", "cumsum", "nancumsum"),
-    "api.summary": ("describe",),
-    "api.weighted": ("average", "dot", "nanaverage", "norm"),
-    "files": ("open",),
-    "clusters.credentials": ("credentials",),
-    "clusters.local": ("cluster",),
-    "clusters.submit": ("submit",),
+_NAMES = {
+    "api.custom": "Reduction",
+    "api.groups": "groupby",
+    "api.histogram": "histogram",
+    "api.quantiles": "median nanmedian nanpercentile nanquantile percentile quantile",
+    "api.reductions": "all any argmax argmin count count_nonzero max mean min nanargmax nanargmin "
+    "nanmax nanmean nanmin nanprod nanstd nansum nanvar prod std sum var",
+    "api.scans": "cummax cummin cumsum nancumsum",
+    "api.summary": "describe",
+    "api.weighted": "average dot nanaverage norm",
+    "clusters.credentials": "credentials",
+    "clusters.local": "cluster",
+    "clusters.submit": "submit",
+    "files": "open",
 }
+_HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
+
+if TYPE_CHECKING:
+    from mgreduce.api.custom import Reduction as Reduction
+    from mgreduce.api.groups import groupby as groupby
+    from mgreduce.api.histogram import histogram as histogram
+    from mgreduce.api.quantiles import median as median
+    from mgreduce.api.quantiles import nanmedian as nanmedian
+    from mgreduce.api.quantiles import nanpercentile as nanpercentile
+    from mgreduce.api.quantiles import nanquantile as nanquantile
+    from mgreduce.api.quantiles import percentile as percentile
+    from mgreduce.api.quantiles import quantile as quantile
+    from mgreduce.api.reductions import all as all
+    from mgreduce.api.reductions import any as any
+    from mgreduce.api.reductions import argmax as argmax
+    from mgreduce.api.reductions import argmin as argmin
+    from mgreduce.api.reductions import count as count
+    from mgreduce.api.reductions import count_nonzero as count_nonzero
+    from mgreduce.api.reductions import max as max
+    from mgreduce.api.reductions import mean as mean
+    from mgreduce.api.reductions import min as min
+    from mgreduce.api.reductions import nanargmax as nanargmax
+    from mgreduce.api.reductions import nanargmin as nanargmin
+    from mgreduce.api.reductions import nanmax as nanmax
+    from mgreduce.api.reductions import nanmean as nanmean
+    from mgreduce.api.reductions import nanmin as nanmin
+    from mgreduce.api.reductions import nanprod as nanprod
+    from mgreduce.api.reductions import nanstd as nanstd
+    from mgreduce.api.reductions import nansum as nansum
+    from mgreduce.api.reductions import nanvar as nanvar
+    from mgreduce.api.reductions import prod as prod
+    from mgreduce.api.reductions import std as std
+    from mgreduce.api.reductions import sum as sum
+    from mgreduce.api.reductions import var as var
+    from mgreduce.api.scans import cummax as cummax
+    from mgreduce.api.scans import cummin as cummin
+    from mgreduce.api.scans import cumsum as cumsum
+    from mgreduce.api.scans import nancumsum as nancumsum
+    from mgreduce.api.summary import describe as describe
+    from mgreduce.api.weighted import average as average
+    from mgreduce.api.weighted import dot as dot
+    from mgreduce.api.weighted import nanaverage as nanaverage
+    from mgreduce.api.weighted import norm as norm
+    from mgreduce.clusters.credentials import credentials as credentials
+    from mgreduce.clusters.local import cluster as cluster
+    from mgreduce.clusters.submit import submit as submit
+    from mgreduce.files import open as open
+else:  # Type checkers cannot read this, and take the names above.
+    __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that the command line starts without NumPy, Numba or Dask."""
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module 'mgreduce' has no attribute {name!r}")
-    usual = "api.missing" if name.startswith("nan") else "api.reductions"
-    home = next((home for home, names in _HOMES.items() if name in names), usual)
-    globals()[name] = value = getattr(importlib.import_module(f"mgreduce.{home}"), name)
+    globals()[name] = value = getattr(importlib.import_module(f"mgreduce.{_HOMES[name]}"), name)
     return value
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*_HOMES, "__version__"]

@@ -11,16 +11,19 @@ from numpy.lib.array_utils import normalize_axis_index
 from mgreduce.api.inputs import as_array, is_lazy
 from mgreduce.api.inputs.lossless import filled
 from mgreduce.backends.arrays import to_host
+from mgreduce.backends.settings import Settings
 from mgreduce.options import DEVICES, STRATEGIES
 
 Axis = int | tuple[int, ...] | None
 SplitEvery = int | dict[int, int] | None
 
+_DEFAULTS = Settings()
 
-def device_and_strategy(device: str | None, strategy: str | None) -> tuple[str, str]:
+
+def settings(device: str | None = None, strategy: str | None = None) -> Settings:
     if device is None and strategy is None and "mgreduce" not in dask.config.config:
-        return "auto", "auto"
-    return _choice("device", device, DEVICES), _choice("strategy", strategy, STRATEGIES)
+        return _DEFAULTS
+    return Settings(_choice("device", device, DEVICES), _choice("strategy", strategy, STRATEGIES))
 
 
 def _choice(name: str, value: str | None, allowed: tuple[str, ...]) -> str:
@@ -94,7 +97,7 @@ def least_count(min_count: Any) -> int:
 
 
 def fan_in(split_every: Any, ndim: int) -> SplitEvery:
-    """With a fan-in of 1, Dask would leave that axis's chunks unmerged."""
+    """The checked `split_every`. With a fan-in of 1, Dask would leave chunks unmerged."""
     if split_every is None:
         configured = dask.config.get("split_every", None)
         for number in configured.values() if isinstance(configured, dict) else [configured or 2]:

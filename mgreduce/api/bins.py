@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.aggregations.reduction import Reduce
 from mgreduce.api.call import run
 from mgreduce.api.inputs import as_array, is_lazy, unboxed
 from mgreduce.backends.arrays import to_host
@@ -106,7 +107,7 @@ def _span(array: Any, element: np.dtype, settings: Settings, skipna: bool) -> li
     if repeat := plan_cache.recall(key):
         return repeat(array)
     axes, request = tuple(range(array.ndim)), _span_request(element, skipna)
-    return run(request, array, axes, settings, keepdims=False, split_every=None, key=key)
+    return run(Reduce(request, settings), array, axes, key=key)
 
 
 @functools.cache

@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from mgreduce.aggregations.contract import Aggregation
 from mgreduce.aggregations.reduction import Reduce
 from mgreduce.api import arguments
 from mgreduce.api.arguments import Axis
 from mgreduce.api.casts import as_numpy_casts
 from mgreduce.api.inputs import as_array, is_lazy, is_masked
 from mgreduce.api.out import check_out, check_storable, rounding_dtype, store
-from mgreduce.backends.settings import Settings
 from mgreduce.execute import plan_cache
 from mgreduce.execute import run as execute
 from mgreduce.operators.dtypes import can_be_missing, element_dtype, result_dtype
 from mgreduce.operators.request import Output, Request
 from mgreduce.operators.statistics import STATISTICS, Kind
+
+_NONE: Mapping[str, Any] = {}
 
 
 def reduce_one(
@@ -46,11 +48,11 @@ def reduce_all(
     stats: tuple[str, ...],
     array: Any,
     axis: Axis,
-    dtype: DTypeLike | None,
+    dtype: DTypeLike | None = None,
     *,
-    out: Mapping[str, Any],
-    initial: Mapping[str, Any],
-    keepdims: bool,
+    out: Mapping[str, Any] = _NONE,
+    initial: Mapping[str, Any] = _NONE,
+    keepdims: bool = False,
     device: str | None,
     strategy: str | None,
     split_every: Any,
@@ -63,12 +65,12 @@ def reduce_all(
     quiet: bool = False,
 ) -> list[Any]:
     """The statistics in one pass. `out` and `initial` are by statistic."""
-    device, strategy = arguments.device_and_strategy(device, strategy)
+    settings = arguments.settings(device, strategy)
     key = None
     if where is True and split_every is None and not out and not initial:
         given = axis, dtype, keepdims, skipna, ddof, correction, min_count, summary, quiet
         each_axis = axis if isinstance(axis, tuple) else ()  # so that their types count too
-        call = stats, device, strategy, *given, *each_axis
+        call = stats, settings, *given, *each_axis
         key = plan_cache.host_key_of(array, call) or plan_cache.key_of(array, call)
         if repeat := plan_cache.recall(key):
             return repeat(array)
@@ -91,7 +93,7 @@ def reduce_all(
     if not summary:
         _require_elements(request.outputs[0], array, axes, where)
     how = {"keepdims": keepdims, "split_every": split_every, "where": where, "key": key}
-    results = run(request, array, axes, Settings(device, strategy), **how)
+    results = run(Reduce(request, settings), array, axes, **how)
     return [
         store(result, out[stat], stat) if stat in out else result
         for stat, result in zip(stats, results, strict=True)
@@ -99,22 +101,12 @@ def reduce_all(
 
 
 def run(
-    request: Request,
-    array: Any,
-    axes: tuple[int, ...],
-    settings: Settings,
-    *,
-    keepdims: bool,
-    split_every: Any,
-    where: Any = None,
-    weights: Any = None,
-    key: Any = None,
+    aggregation: Aggregation, array: Any, axes: tuple[int, ...], split_every: Any = None, **how: Any
 ) -> list[Any]:
-    """The request's outputs, for checked arguments. With a `key`, the call is remembered."""
+    """As `execute.run`, with the fan-in checked."""
     if split_every is not None or is_lazy(array):
         split_every = arguments.fan_in(split_every, array.ndim)
-    how = {"keepdims": keepdims, "split_every": split_every, "key": key}
-    return execute.run(Reduce(request, settings), array, axes, where=where, weights=weights, **how)
+    return execute.run(aggregation, array, axes, split_every=split_every, **how)
 
 
 @functools.lru_cache(maxsize=1024)

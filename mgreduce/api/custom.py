@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from mgreduce.aggregations.reduction import Reduce
 from mgreduce.api import arguments
 from mgreduce.api.arguments import Axis, SplitEvery
 from mgreduce.api.call import run
 from mgreduce.api.inputs import as_array, is_masked, takes_values
 from mgreduce.api.out import check_out, check_storable, rounding_dtype, store
-from mgreduce.backends.settings import Settings
 from mgreduce.operators.custom.agreement import disagreement
 from mgreduce.operators.custom.definition import Definition, Traced
 from mgreduce.operators.custom.expressions import TYPES
@@ -68,7 +68,7 @@ class Reduction:
         split_every: SplitEvery = None,
     ) -> Any:
         """Reduce `a`, as `sum` does. With `skipna`, NaN is left out."""
-        settings = Settings(*arguments.device_and_strategy(device, strategy))
+        settings = arguments.settings(device, strategy)
         array = as_array(a)
         operator = self._operator(element_dtype(array.dtype))
         axes = arguments.reduced_axes(axis, array, lenient=True)
@@ -82,9 +82,8 @@ class Reduction:
         request = Request(
             operator.element, (output,), skipna, masked=is_masked(array), operator=operator
         )
-        [result] = run(
-            request, array, axes, settings, keepdims=keepdims, split_every=split_every, where=where
-        )
+        how = {"keepdims": keepdims, "split_every": split_every, "where": where}
+        [result] = run(Reduce(request, settings), array, axes, **how)
         return result if out is None else store(result, out, STAT)
 
     def __dask_tokenize__(self) -> str:

@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.aggregations.group_quantiles import GroupQuantiles
 from mgreduce.aggregations.groups import ByGroups, Fill
-from mgreduce.aggregations.quantiles import Select
 from mgreduce.api import arguments
 from mgreduce.api.arguments import SplitEvery
 from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, is_masked, takes_values, unboxed
@@ -23,7 +21,6 @@ from mgreduce.api.weights import (
 )
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cuda.runtime import placed
-from mgreduce.backends.settings import Settings
 from mgreduce.execute.run import run
 from mgreduce.operators.dtypes import can_be_missing, element_dtype, missing_value, result_dtype
 from mgreduce.operators.request import Output, Request
@@ -108,9 +105,9 @@ def by_groups(
     The labels broadcast against the array, and vary only along `axes`. The groups take the place of
     the first of those. If `groups` is a number, the labels are codes from 0 to below it.
     """
-    settings = Settings(*arguments.device_and_strategy(device, strategy))
+    settings = arguments.settings(device, strategy)
     request = _request(stats, array, weights, skipna, arguments.degrees_of_freedom(ddof, None))
-    fills = tuple(Fill(*_fill(fill_value, output, request.masked)) for output in request.outputs)
+    fills = tuple(fill_for(fill_value, output, request.masked) for output in request.outputs)
     outputs = tuple(  # A sum is rounded straight to the wider dtype, so that it cannot overflow.
         output._replace(dtype=fill.dtype) if output.statistic.is_arithmetic else output
         for output, fill in zip(request.outputs, fills, strict=True)
@@ -123,18 +120,6 @@ def by_groups(
     )
     split_every = arguments.fan_in(split_every, array.ndim)
     return run(aggregation, array, axes, weights=weights, labels=labels, split_every=split_every)
-
-
-def quantiles_by_groups(
-    array: Any, codes: Any, select: Select, axes: tuple[int, ...], count: int
-) -> Any:
-    """What `select` gives for each of `count` groups, with `codes` as for `by_groups`."""
-    fills = (Fill(*_fill(None, select.request.outputs[0], select.request.masked)),)
-    grouping = axes[0], count, None, fills
-    aggregation = GroupQuantiles(
-        select.request, select.settings, *grouping, select.q, select.method
-    )
-    return run(aggregation, array, axes, labels=codes)[0]
 
 
 def _groups(given: Any, labels: Any, by: Any) -> np.ndarray:
@@ -157,19 +142,19 @@ def _request(stats: Sequence[str], array: Any, weights: Any, skipna: bool, ddof:
     return Request(element, outputs, skipna, ddof, masked=masked, quiet=True)
 
 
-def _fill(given: Any, output: Output, masked: bool) -> tuple[np.dtype, Any]:
+def fill_for(given: Any, output: Output, masked: bool) -> Fill:
     """The result's dtype, and its value for an empty group."""
     statistic, dtype = output.statistic, output.dtype
     if given is np.ma.masked:
         raise TypeError("fill_value cannot be masked; for masked input, that is the default")
     if given is None:
         if statistic.never_masked:
-            return dtype, np.zeros((), dtype)[()]
+            return Fill(dtype, np.zeros((), dtype)[()])
         if masked:
-            return dtype, None
+            return Fill(dtype, None)
         if can_be_missing(dtype):
-            return dtype, missing_value(dtype)[()]
-        return dtype, None if statistic.identity is None else dtype.type(statistic.identity)
+            return Fill(dtype, missing_value(dtype)[()])
+        return Fill(dtype, None if statistic.identity is None else dtype.type(statistic.identity))
     given = np.asarray(unboxed(to_host(given)))
     kinds = {"c": "biufc", "m": "iufmMU", "M": "iufMU"}.get(dtype.kind, "biuf")
     if given.ndim or given.dtype.kind not in kinds:
@@ -179,5 +164,5 @@ def _fill(given: Any, output: Output, masked: bool) -> tuple[np.dtype, Any]:
     if dtype.kind in "biu" and given.dtype.kind == "f":
         dtype = np.dtype(np.float64)
     if dtype.kind in "mM" and given.dtype.kind == "f" and math.isnan(given):
-        return dtype, missing_value(dtype)[()]
-    return dtype, np.array(given if dtype.kind in "mM" else given.item(), dtype)[()]
+        return Fill(dtype, missing_value(dtype)[()])
+    return Fill(dtype, np.array(given if dtype.kind in "mM" else given.item(), dtype)[()])

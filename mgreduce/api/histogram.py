@@ -14,7 +14,6 @@ from mgreduce.api.bins import recipe_for
 from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, takes_values
 from mgreduce.api.weights import weights_for
 from mgreduce.backends.cuda.runtime import placed
-from mgreduce.backends.settings import Settings
 from mgreduce.execute.run import run
 from mgreduce.operators.dtypes import element_dtype
 from mgreduce.operators.edges import Edges
@@ -52,7 +51,7 @@ def histogram_of(
     skipna: bool = False,
 ) -> tuple[Any, Any]:
     """With `skipna`, NaN does not spoil a range found from the data. It is never counted."""
-    settings = Settings(*arguments.device_and_strategy(device, None))
+    settings = arguments.settings(device)
     array = as_array(a)
     element = element_dtype(array.dtype)
     if element.kind == "c":

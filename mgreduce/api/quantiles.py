@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from mgreduce.aggregations.group_quantiles import GroupQuantiles
 from mgreduce.aggregations.quantiles import Select
-from mgreduce.api import arguments
+from mgreduce.api import arguments, signatures
 from mgreduce.api.arguments import Axis, SplitEvery
-from mgreduce.api.inputs import as_array, is_lazy, is_masked, takes_values
+from mgreduce.api.call import run
+from mgreduce.api.groups import fill_for
+from mgreduce.api.inputs import as_array, is_lazy, is_masked
+from mgreduce.api.inputs.entry import Function
 from mgreduce.api.inputs.lossless import with_nan
 from mgreduce.backends.arrays import to_host
-from mgreduce.backends.settings import Settings
-from mgreduce.execute.run import run
+from mgreduce.execute import run as execute
 from mgreduce.operators.dtypes import can_be_missing, element_dtype, result_dtype
 from mgreduce.operators.quantiles import NO_ELEMENTS, Quantiles
 from mgreduce.operators.ranks import METHODS
@@ -21,101 +23,40 @@ from mgreduce.operators.request import Output, Request
 from mgreduce.operators.statistics import STATISTICS
 
 
-@takes_values
-def quantile(
-    a: Any,
-    q: ArrayLike,
-    axis: Axis = None,
-    *,
-    method: str = "linear",
-    keepdims: bool = False,
-    device: str | None = None,
-    split_every: SplitEvery = None,
-) -> Any:
+def _quantiles(name: str, signature: Function, doc: str) -> Function:
+    stat = name.removeprefix("nan")
+    return signatures.public(
+        signature, name, doc, lambda given: find_quantiles(stat, skipna=stat != name, **given)
+    )
+
+
+quantile = _quantiles(
+    "quantile",
+    signatures.quantile,
     """The quantiles `q`, from 0 to 1, by any of NumPy's methods. The axes of `q` come first.
 
     The neighbours are those of the whole array, however it is chunked. The point between them is
     exact, and rounded once.
-    """
-    return find_quantiles("quantile", **locals())
-
-
-@takes_values
-def percentile(
-    a: Any,
-    q: ArrayLike,
-    axis: Axis = None,
-    *,
-    method: str = "linear",
-    keepdims: bool = False,
-    device: str | None = None,
-    split_every: SplitEvery = None,
-) -> Any:
-    """As `quantile`, with `q` from 0 to 100."""
-    return find_quantiles("percentile", **locals())
-
-
-@takes_values
-def median(
-    a: Any,
-    axis: Axis = None,
-    *,
-    keepdims: bool = False,
-    device: str | None = None,
-    split_every: SplitEvery = None,
-) -> Any:
-    """The middle element, or the exact mean of the middle two, rounded once."""
-    return find_quantiles("median", q=0.5, **locals())
-
-
-@takes_values
-def nanquantile(
-    a: Any,
-    q: ArrayLike,
-    axis: Axis = None,
-    *,
-    method: str = "linear",
-    keepdims: bool = False,
-    device: str | None = None,
-    split_every: SplitEvery = None,
-) -> Any:
-    """As `quantile`, without NaN and NaT."""
-    return find_quantiles("quantile", skipna=True, **locals())
-
-
-@takes_values
-def nanpercentile(
-    a: Any,
-    q: ArrayLike,
-    axis: Axis = None,
-    *,
-    method: str = "linear",
-    keepdims: bool = False,
-    device: str | None = None,
-    split_every: SplitEvery = None,
-) -> Any:
-    """As `percentile`, without NaN and NaT."""
-    return find_quantiles("percentile", skipna=True, **locals())
-
-
-@takes_values
-def nanmedian(
-    a: Any,
-    axis: Axis = None,
-    *,
-    keepdims: bool = False,
-    device: str | None = None,
-    split_every: SplitEvery = None,
-) -> Any:
-    """As `median`, without NaN and NaT."""
-    return find_quantiles("median", q=0.5, skipna=True, **locals())
+    """,
+)
+percentile = _quantiles("percentile", signatures.quantile, "As `quantile`, with `q` from 0 to 100.")
+median = _quantiles(
+    "median",
+    signatures.median,
+    "The middle element, or the exact mean of the middle two, rounded once.",
+)
+nanquantile = _quantiles("nanquantile", signatures.quantile, "As `quantile`, without NaN and NaT.")
+nanpercentile = _quantiles(
+    "nanpercentile", signatures.quantile, "As `percentile`, without NaN and NaT."
+)
+nanmedian = _quantiles("nanmedian", signatures.median, "As `median`, without NaN and NaT.")
 
 
 def find_quantiles(
     stat: str,
     a: Any,
-    q: Any,
-    axis: Axis,
+    q: Any = 0.5,
+    axis: Axis = None,
     *,
     method: str = "linear",
     skipna: bool = False,
@@ -129,25 +70,38 @@ def find_quantiles(
     With `quiet`, outputs that have no elements pass without a warning.
     """
     array = as_array(a)
-    settings = Settings(*arguments.device_and_strategy(device, "auto"))
+    settings = arguments.settings(device, "auto")
     quantiles = _declared(stat, array, q, method, skipna, quiet)
     given: Any = tuple(axis) if isinstance(axis, list) else axis
     axes = arguments.reduced_axes(given, array, lenient=False)
     if quantiles.needs_elements and any(array.shape[each] == 0 for each in axes):
         raise IndexError(NO_ELEMENTS)
-    if split_every is not None or is_lazy(array):
-        split_every = arguments.fan_in(split_every, array.ndim)
     select = Select(quantiles.request, settings, quantiles.q, quantiles.method)
     return run(select, array, axes, keepdims=keepdims, split_every=split_every)[0]
 
 
-def nanpercentiles(array: Any, percents: Sequence[Any], device: str | None) -> Select:
-    """As `nanpercentile` for each in turn, but quiet. An array of them would widen float32."""
+def nanpercentiles(
+    array: Any,
+    percents: Sequence[Any],
+    axes: tuple[int, ...],
+    device: str | None,
+    codes: Any = None,
+    count: int | None = None,
+) -> Any:
+    """As `nanpercentile` for each in turn, but quiet. An array of them would widen float32.
+
+    With a `count` there is a result for each group, and `codes` are as for `by_groups`.
+    """
     element = element_dtype(array.dtype)
     output = Output("percentile", element if element.kind in "fmM" else np.dtype(np.float64))
     request = Request(element, (output,), True, masked=is_masked(array), quiet=True)
-    settings = Settings(*arguments.device_and_strategy(device, "auto"))
-    return Select(request, settings, np.array(percents) / 100, METHODS["linear"])
+    settings = arguments.settings(device, "auto")
+    q, method = np.array(percents) / 100, METHODS["linear"]
+    if count is None:
+        return execute.run(Select(request, settings, q, method), array, axes)[0]
+    fills = (fill_for(None, output, request.masked),)
+    by_groups = GroupQuantiles(request, settings, axes[0], count, None, fills, q, method)
+    return execute.run(by_groups, array, axes, labels=codes)[0]
 
 
 def _declared(stat: str, array: Any, q: Any, method: str, skipna: bool, quiet: bool) -> Quantiles:

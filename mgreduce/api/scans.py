@@ -8,7 +8,6 @@ from mgreduce.aggregations.scan import Scan
 from mgreduce.api import arguments
 from mgreduce.api.casts import as_numpy_casts
 from mgreduce.api.inputs import as_array, is_masked, takes_values
-from mgreduce.backends.settings import Settings
 from mgreduce.execute.run import run
 from mgreduce.operators.dtypes import can_be_missing, element_dtype, result_dtype
 from mgreduce.operators.request import Output, Request
@@ -54,7 +53,7 @@ def accumulate(
     """The running "sum", "min" or "max". With `skipna`, an extreme of no values yet is NaN."""
     if axis is not None and not hasattr(axis, "__index__"):
         raise TypeError(f"a scan takes one axis, as an integer, or None, not {axis!r}")
-    settings = Settings(*arguments.device_and_strategy(device, None))
+    settings = arguments.settings(device)
     array = as_array(a)
     if dtype is not None:
         stat, array, dtype = as_numpy_casts(stat, array, dtype, None, skipna)

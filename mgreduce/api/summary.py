@@ -35,25 +35,13 @@ def describe(
     `out` and `initial` are dicts by statistic. `dtype` applies to sum, prod, mean, var and std.
     The count is of the elements used, so it includes NaN if `skipna` is false.
     """
+    options = {**locals()}
     names = statistic_names(stats)
     seeded = [name for name in names if STATISTICS[name].kind in (Kind.TOTAL, Kind.EXTREME)]
-    results = reduce_all(
-        names,
-        as_array(a),
-        axis,
-        dtype,
-        out=_by_statistic("out", out, names),
-        initial=_by_statistic("initial", initial, seeded),
-        keepdims=keepdims,
-        device=device,
-        strategy=strategy,
-        split_every=split_every,
-        where=where,
-        skipna=skipna,
-        ddof=ddof,
-        correction=correction,
-        summary=True,
-    )
+    options["out"] = _by_statistic("out", out, names)
+    options["initial"] = _by_statistic("initial", initial, seeded)
+    del options["a"], options["stats"]
+    results = reduce_all(names, as_array(a), summary=True, **options)
     return dict(zip(names, results, strict=True))
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from mgreduce.api import arguments
+from mgreduce.aggregations.reduction import Reduce
+from mgreduce.api import arguments, signatures
 from mgreduce.api.arguments import Axis, SplitEvery
 from mgreduce.api.call import reduce_all, run
 from mgreduce.api.inputs import as_array, is_lazy, is_masked, takes_values
@@ -30,39 +31,21 @@ from mgreduce.operators.request import Output, Request
 _NORMS = {1: AbsoluteSums, 2: Length, math.inf: Largest}
 
 
-@takes_values
-def average(
-    a: Any,
-    axis: Axis = None,
-    weights: Any = None,
-    returned: bool = False,
-    *,
-    keepdims: bool = False,
-    device: str | None = None,
-    strategy: str | None = None,
-    split_every: SplitEvery = None,
-) -> Any:
+average = signatures.public(
+    signatures.average,
+    "average",
     """Σwx / Σw, rounded once, or NaN if Σw is zero. With `returned`, that and Σw.
 
     `weights` lie along `axis`, or broadcast to `a`.
-    """
-    return weighted_mean(**locals(), skipna=False)
-
-
-@takes_values
-def nanaverage(
-    a: Any,
-    axis: Axis = None,
-    weights: Any = None,
-    returned: bool = False,
-    *,
-    keepdims: bool = False,
-    device: str | None = None,
-    strategy: str | None = None,
-    split_every: SplitEvery = None,
-) -> Any:
-    """As `average`, without the elements that are NaN or whose weight is."""
-    return weighted_mean(**locals(), skipna=True)
+    """,
+    lambda given: weighted_mean(**given, skipna=False),
+)
+nanaverage = signatures.public(
+    signatures.average,
+    "nanaverage",
+    "As `average`, without the elements that are NaN or whose weight is.",
+    lambda given: weighted_mean(**given, skipna=True),
+)
 
 
 def weighted_mean(
@@ -70,30 +53,28 @@ def weighted_mean(
     axis: Axis,
     weights: Any,
     returned: bool,
-    *,
     skipna: bool,
     device: str | None,
     strategy: str | None,
-    quiet: bool = False,
     **how: Any,
 ) -> Any:
     """`how` is `keepdims` and `split_every`."""
     array, axis = as_array(a), tuple(axis) if isinstance(axis, list) else axis
     if weights is None:
         stats = ("mean", "count")[: 1 + bool(returned)]
-        how |= {"device": device, "strategy": strategy, "skipna": skipna, "quiet": quiet}
-        mean, *count = reduce_all(stats, array, axis, None, out={}, initial={}, **how)
+        how |= {"device": device, "strategy": strategy, "skipna": skipna}
+        mean, *count = reduce_all(stats, array, axis, **how)
         as_weight = np.float64 if mean.dtype.kind in "mM" else mean.dtype
         return (mean, runtime.cast(count[0], as_weight)) if returned else mean
 
-    settings = Settings(*arguments.device_and_strategy(device, strategy))
+    settings = arguments.settings(device, strategy)
     axes = arguments.reduced_axes(axis, array, lenient=False)
     given = None if axis is None else normalize_axis_tuple(axis, array.ndim)
     weights = weights_for(weights, array, given)
     dtype = weighted_dtype("mean", array, weights, None)
     outputs = (Output("mean", dtype), Output("weight", dtype))[: 1 + bool(returned)]
-    request = weighted_request(outputs, array, weights, skipna, quiet=quiet)
-    results = run(request, array, axes, settings, weights=weights, **how)
+    request = weighted_request(outputs, array, weights, skipna)
+    results = run(Reduce(request, settings), array, axes, weights=weights, **how)
     return tuple(results) if returned else results[0]
 
 
@@ -108,7 +89,6 @@ def dot(
     split_every: SplitEvery = None,
 ) -> Any:
     """The exact dot product of two vectors, rounded once. Neither is conjugated."""
-    settings = Settings(*arguments.device_and_strategy(device, strategy))
     a, b = as_array(a), as_array(b)
     if a.ndim != 1 or not same_shape(a.shape, b.shape):
         raise ValueError(f"dot takes two vectors of one length, not shapes {a.shape} and {b.shape}")
@@ -116,17 +96,19 @@ def dot(
         raise ValueError("one vector's length is unknown; call its compute_chunk_sizes() first")
     if (is_lazy(b), on_gpu(b)) > (is_lazy(a), on_gpu(a)):  # the first decides the result's kind
         a, b = b, a
-    return sum_of_products(a, b, (0,), settings, dtype, keepdims=False, split_every=split_every)
+    return sum_of_products(
+        a, b, (0,), dtype, device=device, strategy=strategy, split_every=split_every
+    )
 
 
 def sum_of_products(
-    a: Any, b: Any, axes: tuple[int, ...], settings: Settings, dtype: DTypeLike | None, **how: Any
+    a: Any, b: Any, axes: tuple[int, ...], dtype: DTypeLike | None, **how: Any
 ) -> Any:
     """With the dtype of `np.dot`, for which a sum of booleans is their `or`."""
     common = common_dtype(a, b)
     wanted = common if dtype is None else np.dtype(dtype)
     logical = wanted.kind == common.kind == "b"
-    (total,) = weighted_stats(["sum"], a, b, axes, settings, None if logical else wanted, **how)
+    (total,) = weighted_stats(["sum"], a, b, axes, None if logical else wanted, **how)
     with runtime.device_of(total):
         return total > 0 if logical else total
 
@@ -136,17 +118,19 @@ def weighted_stats(
     array: Any,
     weights: Any,
     axes: tuple[int, ...],
-    settings: Settings,
     dtype: DTypeLike | None = None,
     *,
+    device: str | None,
+    strategy: str | None,
     skipna: bool = False,
     ddof: float = 0.0,
     **how: Any,
 ) -> list[Any]:
     """In one pass, with no warnings for too few values. `how` is `keepdims` and `split_every`."""
+    settings, ddof = arguments.settings(device, strategy), arguments.degrees_of_freedom(ddof, None)
     outputs = weighted_outputs(stats, array, weights, dtype)
     request = weighted_request(outputs, array, weights, skipna, ddof=ddof, quiet=True)
-    return run(request, array, axes, settings, weights=weights, **how)
+    return run(Reduce(request, settings), array, axes, weights=weights, **how)
 
 
 @takes_values
@@ -169,7 +153,7 @@ def norm(
     if ord not in allowed:
         what = "vectors take 1, 2 or inf" if len(axes) == 1 else "matrices take only 'fro'"
         raise ValueError(f"there is no norm of order {ord!r} here; {what}")
-    settings = Settings(*arguments.device_and_strategy(device, strategy))
+    settings = arguments.settings(device, strategy)
     how: dict[str, Any] = {"keepdims": keepdims, "split_every": split_every}
     return vector_norm(array, ord if len(axes) == 1 and ord else 2, axes, settings, **how)
 
@@ -193,4 +177,4 @@ def vector_norm(
     outputs = (Output(operator.stats[0], dtype),)
     skipna = skipna and can_be_missing(element)
     request = Request(element, outputs, skipna, masked=is_masked(array), operator=operator)
-    return run(request, array, axes, settings, **how)[0]
+    return run(Reduce(request, settings), array, axes, **how)[0]

@@ -6,11 +6,9 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from mgreduce.api import arguments
 from mgreduce.api.groups import by_groups
 from mgreduce.api.summary import describe
 from mgreduce.api.weighted import weighted_stats
-from mgreduce.backends.settings import Settings
 from mgreduce.cli.operands import Operands
 from mgreduce.cli.question import Question
 from mgreduce.operators.statistics import STATISTICS, Kind
@@ -31,25 +29,14 @@ def plain(operands: Operands, stats: Sequence[str], question: Question) -> dict[
 
 def weighted(operands: Operands, stats: Sequence[str], question: Question) -> dict[str, Any]:
     """As for groups, the count is the sum of the weights, and extremes need a nonzero weight."""
-    array, weights, axis, how = (
-        operands.values,
-        operands.weights,
-        _axis(operands),
-        question.settings,
-    )
+    array, axis, how = operands.values, _axis(operands), question.settings
     values = {USED: describe(array, axis, stats="count", where=operands.has_weight, **how)["count"]}
     if extremes := [stat for stat in stats if STATISTICS[stat].side]:
         where = operands.carries_weight
         values |= describe(_maskable(array), axis, stats=extremes, where=where, **how)
     if sums := [stat for stat in stats if stat not in values]:
-        settings = Settings(*arguments.device_and_strategy(**how))
-        options: dict[str, Any] = {
-            "skipna": True,
-            "ddof": question.ddof,
-            "keepdims": False,
-            "split_every": None,
-        }
-        found = weighted_stats(sums, array, weights, operands.axes, settings, **options)
+        how = how | {"skipna": True, "ddof": question.ddof}
+        found = weighted_stats(sums, array, operands.weights, operands.axes, **how)
         values |= zip(sums, found, strict=True)
     return values
 

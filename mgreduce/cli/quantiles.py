@@ -10,13 +10,11 @@ from typing import Any
 import dask.array as da
 from dask.utils import format_bytes
 
-from mgreduce.api.groups import quantiles_by_groups
 from mgreduce.api.quantiles import nanpercentiles
 from mgreduce.cli.connect import Session
 from mgreduce.cli.flags import percent_of
 from mgreduce.cli.operands import Operands
 from mgreduce.cli.question import Question
-from mgreduce.execute.run import run
 from mgreduce.files import regroup
 from mgreduce.files.chunking import Chunking
 
@@ -54,12 +52,8 @@ def lazily(
     operands: Operands, stats: Sequence[str], question: Question, groups: int | None
 ) -> dict[str, Any]:
     """The operands are `arranged`. With `groups`, there is a result for each."""
-    percents = list(map(percent_of, stats))
-    select = nanpercentiles(operands.values, percents, question.settings["device"])
-    if groups is None:
-        (found,) = run(select, operands.values, operands.axes)
-    else:
-        found = quantiles_by_groups(operands.values, operands.codes, select, operands.axes, groups)
+    percents, device = list(map(percent_of, stats)), question.settings["device"]
+    found = nanpercentiles(operands.values, percents, operands.axes, device, operands.codes, groups)
     return {stat: found[at] for at, stat in enumerate(stats)}
 
 

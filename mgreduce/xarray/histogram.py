@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from mgreduce.api.histogram import histogram_of
-from mgreduce.api.missing import count
+from mgreduce.api.reductions import count
 from mgreduce.operators.dtypes import can_be_missing
 from mgreduce.xarray import base, gaps, operands
 from mgreduce.xarray.base import Accessor, Labelled

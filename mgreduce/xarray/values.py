@@ -45,12 +45,9 @@ def statistic(
     return statistics((stat,), data, axis, skipna=skipna, **options)[0]
 
 
-def statistics(
-    stats: tuple[str, ...], data: Any, axis: Any, dtype: Any = None, **options: Any
-) -> list[Any]:
-    unused: dict[str, Any] = {"out": {}, "initial": {}, "keepdims": False}
+def statistics(stats: tuple[str, ...], data: Any, axis: Any, **options: Any) -> list[Any]:
     # Cells that are always missing, such as land in a map of the sea, are no news in xarray.
-    results = reduce_all(stats, as_array(data), axis, dtype, quiet=True, **unused, **options)
+    results = reduce_all(stats, as_array(data), axis, quiet=True, **options)
     return list(map(with_nan, results))
 
 

@@ -8,7 +8,6 @@ import xarray as xr
 from mgreduce.api import arguments
 from mgreduce.api.inputs.lossless import filled
 from mgreduce.api.weighted import sum_of_products, vector_norm, weighted_stats
-from mgreduce.backends.settings import Settings
 from mgreduce.operators.statistics import STATISTICS, Kind
 from mgreduce.xarray import base, gaps, operands
 from mgreduce.xarray.base import OPTIONS, Accessor, Dims, Labelled
@@ -79,48 +78,18 @@ def _with_operand(
 
 
 def _weighted(
-    data: Any,
-    weights: Any,
-    axes: tuple[int, ...],
-    *,
-    stat: str,
-    skipna: bool | None,
-    device: str | None,
-    strategy: str | None,
-    dtype: Any = None,
-    ddof: float = 0,
-    **how: Any,
+    data: Any, weights: Any, axes: tuple[int, ...], stat: str, skipna: bool | None, **how: Any
 ) -> Any:
-    settings = Settings(*arguments.device_and_strategy(device, strategy))
     skipna = base.skips(skipna, data.dtype, weights.dtype)
-    how |= {"skipna": skipna, "ddof": arguments.degrees_of_freedom(ddof, None)}
-    (values,) = weighted_stats([stat], data, weights, axes, settings, dtype, **how)
+    (values,) = weighted_stats([stat], data, weights, axes, skipna=skipna, **how)
     return filled(values, 0) if STATISTICS[stat].kind is Kind.TOTAL else values
 
 
-def _dot(
-    data: Any,
-    other: Any,
-    axes: tuple[int, ...],
-    *,
-    device: str | None,
-    strategy: str | None,
-    **how: Any,
-) -> Any:
-    settings = Settings(*arguments.device_and_strategy(device, strategy))
-    return filled(sum_of_products(data, other, axes, settings, **how), 0)
+def _dot(data: Any, other: Any, axes: tuple[int, ...], **how: Any) -> Any:
+    return filled(sum_of_products(data, other, axes, **how), 0)
 
 
-def _norm(
-    data: Any,
-    axes: tuple[int, ...],
-    *,
-    order: float,
-    skipna: bool | None,
-    device: str | None,
-    strategy: str | None,
-    **how: Any,
-) -> Any:
-    settings = Settings(*arguments.device_and_strategy(device, strategy))
+def _norm(data: Any, axes: tuple[int, ...], order: float, skipna: bool | None, **how: Any) -> Any:
+    settings = arguments.settings(how.pop("device"), how.pop("strategy"))
     skipped = base.is_number(data.dtype) and base.skips(skipna, data.dtype)
     return vector_norm(data, order, axes, settings, skipped, **how)

@@ -16,7 +16,6 @@ from distributed import Client, wait
 
 import mgreduce as mg
 import mgreduce.xarray
-from mgreduce.api.groups import quantiles_by_groups
 from mgreduce.api.quantiles import nanpercentiles
 from mgreduce.backends.arrays import on_gpu, to_host
 from mgreduce.execute import tasks
@@ -127,9 +126,7 @@ CALLS = {
     "weightless": lambda a, put: mg.groupby(a, put(LABELS), "max", axis=0, weights=put(WEIGHTS)),
     "quantile": lambda a, put: [mg.quantile(a, put(np.array([0.1, 0.7])), 0), mg.median(a)],
     "group quantiles": lambda a, put: [
-        quantiles_by_groups(
-            a, put(LABELS.astype("u4"))[:, None], nanpercentiles(a, [50], None), (0,), 3
-        )
+        nanpercentiles(a, [50], (0,), None, put(LABELS.astype("u4"))[:, None], 3)
     ],
     "histogram": lambda a, put: mg.histogram(a, 3),
     "bins": lambda a, put: mg.histogram(a, put(np.array([-1.0, 0, 2])), weights=put(WEIGHTS)),

@@ -28,3 +28,15 @@ def test_nothing_compares_a_name():
         for line in name_tests(ast.parse(path.read_text(encoding="utf-8")))
     ]
     assert found == []
+
+
+def test_type_checkers_see_the_public_names():
+    tree = ast.parse(Path(mgreduce.__file__).read_text(encoding="utf-8"))
+    seen = {
+        alias.asname: f"{node.module}"
+        for node in ast.walk(tree)
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+        if alias.asname
+    }
+    assert seen == {name: f"mgreduce.{mgreduce._HOMES[name]}" for name in mgreduce.__all__}

@@ -1,32 +1,47 @@
-"""The reductions that leave out NaN and NaT. `reduce_one` takes each one's arguments by name."""
+"""The signatures that public functions share. Each returns its arguments by name."""
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, cast
 
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from mgreduce.api.arguments import Axis, SplitEvery
-from mgreduce.api.call import reduce_one
-from mgreduce.api.inputs import takes_values
+from mgreduce.api.inputs.entry import Function, takes_values
 
 
-@takes_values
-def count(
+def public(signature: Function, name: str, doc: str, call: Callable[..., Any]) -> Function:
+    """A function of `call`'s module that has this signature, and hands its arguments to `call`."""
+    # A copy under the public name, which Python's errors for wrong arguments then give.
+    bind = FunctionType(signature.__code__, globals(), name, signature.__defaults__)
+    bind.__kwdefaults__, bind.__annotations__ = signature.__kwdefaults__, signature.__annotations__
+    bind.__qualname__, bind.__doc__, bind.__module__ = name, doc, call.__module__
+
+    @functools.wraps(bind)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return call(bind(*args, **kwargs))
+
+    return cast(Function, takes_values(function))
+
+
+def total(
     a: Any,
     axis: Axis = None,
+    dtype: DTypeLike | None = None,
     *,
     out: Any = None,
     keepdims: bool = False,
+    initial: Any = None,
     where: Any = True,
     device: str | None = None,
     strategy: str | None = None,
     split_every: SplitEvery = None,
 ) -> Any:
-    """How many elements are not NaN, NaT or masked."""
-    return reduce_one("count", skipna=True, **locals())
+    return locals()
 
 
-@takes_values
-def nansum(
+def skipping_total(
     a: Any,
     axis: Axis = None,
     dtype: DTypeLike | None = None,
@@ -40,31 +55,10 @@ def nansum(
     strategy: str | None = None,
     split_every: SplitEvery = None,
 ) -> Any:
-    """As `sum`, without missing values; NaN if fewer than `min_count` are left."""
-    return reduce_one("sum", skipna=True, **locals())
+    return locals()
 
 
-@takes_values
-def nanprod(
-    a: Any,
-    axis: Axis = None,
-    dtype: DTypeLike | None = None,
-    *,
-    out: Any = None,
-    keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
-    min_count: int | None = None,
-    device: str | None = None,
-    strategy: str | None = None,
-    split_every: SplitEvery = None,
-) -> Any:
-    """As `prod`, without missing values; NaN if fewer than `min_count` are left."""
-    return reduce_one("prod", skipna=True, **locals())
-
-
-@takes_values
-def nanmean(
+def mean(
     a: Any,
     axis: Axis = None,
     dtype: DTypeLike | None = None,
@@ -76,12 +70,10 @@ def nanmean(
     strategy: str | None = None,
     split_every: SplitEvery = None,
 ) -> Any:
-    """As `mean`, without missing values."""
-    return reduce_one("mean", skipna=True, **locals())
+    return locals()
 
 
-@takes_values
-def nanvar(
+def spread(
     a: Any,
     axis: Axis = None,
     dtype: DTypeLike | None = None,
@@ -95,31 +87,10 @@ def nanvar(
     strategy: str | None = None,
     split_every: SplitEvery = None,
 ) -> Any:
-    """As `var`, without missing values."""
-    return reduce_one("var", skipna=True, **locals())
+    return locals()
 
 
-@takes_values
-def nanstd(
-    a: Any,
-    axis: Axis = None,
-    dtype: DTypeLike | None = None,
-    *,
-    out: Any = None,
-    ddof: float = 0,
-    correction: float | None = None,
-    keepdims: bool = False,
-    where: Any = True,
-    device: str | None = None,
-    strategy: str | None = None,
-    split_every: SplitEvery = None,
-) -> Any:
-    """As `std`, without missing values."""
-    return reduce_one("std", skipna=True, **locals())
-
-
-@takes_values
-def nanmin(
+def extreme(
     a: Any,
     axis: Axis = None,
     *,
@@ -131,52 +102,81 @@ def nanmin(
     strategy: str | None = None,
     split_every: SplitEvery = None,
 ) -> Any:
-    """As `min`, without missing values."""
-    return reduce_one("min", skipna=True, **locals())
+    return locals()
 
 
-@takes_values
-def nanmax(
+def position(
+    a: Any,
+    axis: int | None = None,
+    *,
+    out: Any = None,
+    keepdims: bool = False,
+    device: str | None = None,
+    strategy: str | None = None,
+    split_every: SplitEvery = None,
+) -> Any:
+    return locals()
+
+
+def tally(
     a: Any,
     axis: Axis = None,
     *,
     out: Any = None,
     keepdims: bool = False,
-    initial: Any = None,
     where: Any = True,
     device: str | None = None,
     strategy: str | None = None,
     split_every: SplitEvery = None,
 ) -> Any:
-    """As `max`, without missing values."""
-    return reduce_one("max", skipna=True, **locals())
+    return locals()
 
 
-@takes_values
-def nanargmin(
+def nonzero(
     a: Any,
-    axis: int | None = None,
+    axis: Axis = None,
     *,
-    out: Any = None,
     keepdims: bool = False,
     device: str | None = None,
     strategy: str | None = None,
     split_every: SplitEvery = None,
 ) -> Any:
-    """As `argmin`, without missing values."""
-    return reduce_one("argmin", skipna=True, **locals())
+    return locals()
 
 
-@takes_values
-def nanargmax(
+def quantile(
     a: Any,
-    axis: int | None = None,
+    q: ArrayLike,
+    axis: Axis = None,
     *,
-    out: Any = None,
+    method: str = "linear",
+    keepdims: bool = False,
+    device: str | None = None,
+    split_every: SplitEvery = None,
+) -> Any:
+    return locals()
+
+
+def median(
+    a: Any,
+    axis: Axis = None,
+    *,
+    keepdims: bool = False,
+    device: str | None = None,
+    split_every: SplitEvery = None,
+) -> Any:
+    return locals()
+
+
+def average(
+    a: Any,
+    axis: Axis = None,
+    weights: Any = None,
+    returned: bool = False,
+    *,
     keepdims: bool = False,
     device: str | None = None,
     strategy: str | None = None,
     split_every: SplitEvery = None,
 ) -> Any:
-    """As `argmax`, without missing values."""
-    return reduce_one("argmax", skipna=True, **locals())
+    return locals()
