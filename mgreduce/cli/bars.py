@@ -8,14 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from mgreduce.cli.display import GAP, aligned, echo, shown
-from mgreduce.files.results import Histogram, as_text
+from mgreduce.files.results import BinCounts, as_text
 
 _EIGHTHS = " ▏▎▍▌▋▊▉█"
 _PIPE_WIDTH = 80
 _WIDEST_BAR, _NARROWEST_BAR = 80, 10
 
 
-def show(histograms: Sequence[Histogram]) -> None:
+def show(histograms: Sequence[BinCounts]) -> None:
     for histogram in histograms:
         missing = f", {histogram.missing:,} missing" * bool(histogram.missing)
         echo(shown(histogram.title) + missing, bold=True)

@@ -10,15 +10,15 @@ from mgreduce.api.groups import by_groups
 from mgreduce.api.summary import describe
 from mgreduce.api.weighted import weighted_stats
 from mgreduce.cli.operands import Operands
-from mgreduce.cli.question import Question
+from mgreduce.cli.query import Query
 from mgreduce.operators.statistics import STATISTICS, Kind
 
 USED = "used"  # Always given: how many values each output has, whatever their weights.
 
 
-def plain(operands: Operands, stats: Sequence[str], question: Question) -> dict[str, Any]:
+def plain(operands: Operands, stats: Sequence[str], query: Query) -> dict[str, Any]:
     array, axis = operands.values, _axis(operands)
-    how = {"ddof": question.ddof, **question.settings}
+    how = {"ddof": query.ddof, **query.settings}
     positions = [stat for stat in stats if STATISTICS[stat].kind is Kind.POSITION]
     others = [stat for stat in stats if stat not in positions]
     values = describe(array, axis, stats=[*others, "count"], **how)
@@ -27,25 +27,23 @@ def plain(operands: Operands, stats: Sequence[str], question: Question) -> dict[
     return {USED: values["count"], **values}
 
 
-def weighted(operands: Operands, stats: Sequence[str], question: Question) -> dict[str, Any]:
+def weighted(operands: Operands, stats: Sequence[str], query: Query) -> dict[str, Any]:
     """As for groups, the count is the sum of the weights, and extremes need a nonzero weight."""
-    array, axis, how = operands.values, _axis(operands), question.settings
+    array, axis, how = operands.values, _axis(operands), query.settings
     values = {USED: describe(array, axis, stats="count", where=operands.has_weight, **how)["count"]}
     if extremes := [stat for stat in stats if STATISTICS[stat].side]:
         where = operands.carries_weight
         values |= describe(_maskable(array), axis, stats=extremes, where=where, **how)
     if sums := [stat for stat in stats if stat not in values]:
-        how = how | {"skipna": True, "ddof": question.ddof}
+        how = how | {"skipna": True, "ddof": query.ddof}
         found = weighted_stats(sums, array, operands.weights, operands.axes, **how)
         values |= zip(sums, found, strict=True)
     return values
 
 
-def grouped(
-    operands: Operands, stats: Sequence[str], question: Question, count: int
-) -> dict[str, Any]:
+def grouped(operands: Operands, stats: Sequence[str], query: Query, count: int) -> dict[str, Any]:
     """`count` groups take the place of the first reduced axis."""
-    how = {"skipna": True, "ddof": question.ddof, **question.settings}
+    how = {"skipna": True, "ddof": query.ddof, **query.settings}
 
     def together(array: da.Array, some: Sequence[str], weights: Any) -> dict[str, da.Array]:
         if not some:
@@ -66,11 +64,11 @@ def grouped(
     }
 
 
-def span(operands: Operands, question: Question) -> dict[str, Any]:
+def span(operands: Operands, query: Query) -> dict[str, Any]:
     """The least and the greatest of the values that have a weight, even one of zero."""
     where = True if operands.weights is None else operands.has_weight
     stats = ("count", "min", "max")
-    values = describe(_maskable(operands.values), stats=stats, where=where, **question.settings)
+    values = describe(_maskable(operands.values), stats=stats, where=where, **query.settings)
     return {USED: values.pop("count"), **values}
 
 

@@ -17,14 +17,14 @@ MOST_GROUPS = 10_000_000
 
 
 @dataclasses.dataclass(frozen=True)
-class Groups:
+class FoundGroups:
     labels: Variable
     found: np.ndarray
     sizes: np.ndarray
     codes: da.Array  # Each label's place among those found; their number, if it is missing.
 
     @classmethod
-    def of(cls, labels: Variable, chunks: str | None, session: Session) -> "Groups":
+    def of(cls, labels: Variable, chunks: str | None, session: Session) -> "FoundGroups":
         array = labels.array(Chunking(chunks))
         found, sizes = session.compute(tally(array, MOST_GROUPS), progress=True)
         if not len(found):

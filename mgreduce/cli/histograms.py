@@ -11,21 +11,21 @@ from mgreduce.cli import formulas
 from mgreduce.cli.connect import Session
 from mgreduce.cli.messages import naming
 from mgreduce.cli.operands import Operands
-from mgreduce.cli.question import Binning, Question, Task
-from mgreduce.files.results import Histogram
+from mgreduce.cli.query import Binning, Query, Task
+from mgreduce.files.results import BinCounts
 from mgreduce.operators.edges import equal_edges, seen_as
 
 DEFAULT_BINS = 20
 
 
 def answer(
-    tasks: list[Task], question: Question, session: Session, remarks: list[str]
-) -> list[Histogram]:
+    tasks: list[Task], query: Query, session: Session, remarks: list[str]
+) -> list[BinCounts]:
     """The histograms. What the user should know of them is added to `remarks`."""
-    assert question.histogram is not None
-    bins, limits = asked = question.histogram
-    operands = [Operands.of(task, question.chunks) for task in tasks]
-    spans = [formulas.span(each, question) for each in operands]
+    assert query.histogram is not None
+    bins, limits = asked = query.histogram
+    operands = [Operands.of(task, query.chunks) for task in tasks]
+    spans = [formulas.span(each, query) for each in operands]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # Of no values, and of booleans.
         if limits is None and not isinstance(bins, tuple):
@@ -34,7 +34,7 @@ def answer(
         for task, each, span in zip(tasks, operands, spans, strict=True):
             with naming(task.variable.name):
                 binning = _binning(asked, each.values.dtype, span)
-                weights, device = _without_gaps(each.weights), question.settings["device"]
+                weights, device = _without_gaps(each.weights), query.settings["device"]
                 lazy.append(histogram(each.values, *binning, weights=weights, device=device))
         spans, found = session.compute((spans, lazy), progress=True)
     histograms = []
@@ -45,7 +45,7 @@ def answer(
                 "and values outside the bins are left out"
             )
         missing = task.length - int(span[formulas.USED])
-        histograms.append(Histogram(task.variable, counts, edges, missing, task.weights))
+        histograms.append(BinCounts(task.variable, counts, edges, missing, task.weights))
     return histograms
 
 

@@ -8,18 +8,18 @@ from typing import Any
 from mgreduce.cli import bars, display, histograms, json_output, statistics
 from mgreduce.cli.connect import Session, connect
 from mgreduce.cli.messages import report
-from mgreduce.cli.question import Binning, Question, plan
+from mgreduce.cli.query import Binning, Query, plan
 from mgreduce.files import read_dataset
 from mgreduce.files.chunking import Chunking
 from mgreduce.files.labels import By
 from mgreduce.files.locate import locate
 from mgreduce.files.model import Dataset, Options
-from mgreduce.files.output import Output
-from mgreduce.files.results import Histogram, Result
+from mgreduce.files.output import Destination
+from mgreduce.files.results import BinCounts, Result
 
 
 @dataclasses.dataclass(frozen=True)
-class Job:
+class Invocation:
     """The command's flags."""
 
     files: Sequence[str]
@@ -57,7 +57,7 @@ class Job:
         sources = locate(self.files)
         output = None
         if self.output is not None:
-            output = Output.checked(self.output, sources, self.overwrite)
+            output = Destination.checked(self.output, sources, self.overwrite)
         paths = [source.path for source in sources if not source.is_url]
         with connect(
             workers=self.workers,
@@ -68,10 +68,10 @@ class Job:
         ) as session:
             started = time.perf_counter()
             dataset = read_dataset(sources, self._options(session, chunk_bytes))
-            question = self._question(dataset)
-            tasks, remarks = plan(question, dataset)
+            query = self._query(dataset)
+            tasks, remarks = plan(query, dataset)
             answer: Any = histograms.answer if self.histogram else statistics.answer
-            found = answer(tasks, question, session, remarks)
+            found = answer(tasks, query, session, remarks)
             seconds = time.perf_counter() - started
         if self.histogram:
             self._deliver_histograms(found, output)
@@ -84,7 +84,7 @@ class Job:
             speed = display.speed([task.variable for task in tasks], seconds, session.description)
             display.show_remarks([*remarks, *[f"saved {self.output}"] * bool(output), speed])
 
-    def _deliver_results(self, results: Sequence[Result], output: Output | None) -> None:
+    def _deliver_results(self, results: Sequence[Result], output: Destination | None) -> None:
         if output:
             output.write(results)
         if self.as_json:
@@ -92,7 +92,7 @@ class Job:
         else:
             display.show([result for result in results if not (output and result.dims)])
 
-    def _deliver_histograms(self, found: Sequence[Histogram], output: Output | None) -> None:
+    def _deliver_histograms(self, found: Sequence[BinCounts], output: Destination | None) -> None:
         if output:
             output.write_histograms(found)
         if self.as_json:
@@ -114,8 +114,8 @@ class Job:
             self.valid_range,
         )
 
-    def _question(self, dataset: Dataset) -> Question:
-        return Question(
+    def _query(self, dataset: Dataset) -> Query:
+        return Query(
             self.names,
             self.stats,
             self.dims,

@@ -8,14 +8,14 @@ from typing import Any
 import click
 import numpy as np
 
-from mgreduce.files.results import Histogram, Result
+from mgreduce.files.results import BinCounts, Result
 
 
 def show(results: Sequence[Result]) -> None:
     _echo({result.variable.name: _statistics(result) for result in results})
 
 
-def show_histograms(histograms: Sequence[Histogram]) -> None:
+def show_histograms(histograms: Sequence[BinCounts]) -> None:
     _echo(
         {
             each.variable.name: {"counts": _encode(each.counts), "edges": _encode(each.edges)}

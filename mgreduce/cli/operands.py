@@ -6,7 +6,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from mgreduce.cli.question import Task
+from mgreduce.cli.query import Task
 from mgreduce.files.chunking import Chunking
 from mgreduce.files.companions import broadcastable
 

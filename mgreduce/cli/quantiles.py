@@ -14,20 +14,20 @@ from mgreduce.api.quantiles import nanpercentiles
 from mgreduce.cli.connect import Session
 from mgreduce.cli.flags import percent_of
 from mgreduce.cli.operands import Operands
-from mgreduce.cli.question import Question
-from mgreduce.files import regroup
+from mgreduce.cli.query import Query
+from mgreduce.files import disk_rechunk
 from mgreduce.files.chunking import Chunking
 
 _HELD_CHUNKS = 4  # An array of up to this many is cut the other way in memory.
 _GROUPED_BYTES = 1 << 30  # Of the values that the groups of one output share.
 
 
-def arranged(operands: Operands, question: Question, session: Session, folder: str) -> Operands:
+def arranged(operands: Operands, query: Query, session: Session, folder: str) -> Operands:
     """With all the values of an output in one chunk, where that is the better way or the only one.
 
     Otherwise a few passes find them. `folder` is for temporary files, which workers do not need.
     """
-    array, axes, budget = operands.values, operands.axes, Chunking(question.chunks).nbytes
+    array, axes, budget = operands.values, operands.axes, Chunking(query.chunks).nbytes
     length = math.prod(array.shape[axis] for axis in axes)
     needed = length * array.itemsize
     if operands.codes is not None and needed > max(budget, _GROUPED_BYTES):
@@ -42,17 +42,19 @@ def arranged(operands: Operands, question: Question, session: Session, folder: s
     chunks = _whole_along(array, axes, budget // needed)
     if session.client is None and array.nbytes > _HELD_CHUNKS * budget:
         compute = functools.partial(session.compute, progress=True)
-        array = regroup.through_files(array, chunks, Path(tempfile.mkdtemp(dir=folder)), compute)
+        array = disk_rechunk.through_files(
+            array, chunks, Path(tempfile.mkdtemp(dir=folder)), compute
+        )
     elif operands.codes is not None or session.client is None:
         array = array.rechunk(chunks, method="tasks")
     return operands.with_values(array)
 
 
 def lazily(
-    operands: Operands, stats: Sequence[str], question: Question, groups: int | None
+    operands: Operands, stats: Sequence[str], query: Query, groups: int | None
 ) -> dict[str, Any]:
     """The operands are `arranged`. With `groups`, there is a result for each."""
-    percents, device = list(map(percent_of, stats)), question.settings["device"]
+    percents, device = list(map(percent_of, stats)), query.settings["device"]
     found = nanpercentiles(operands.values, percents, operands.axes, device, operands.codes, groups)
     return {stat: found[at] for at, stat in enumerate(stats)}
 

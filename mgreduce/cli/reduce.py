@@ -134,9 +134,9 @@ def command(**flags: Any) -> None:
     flags["histogram"] |= bool(flags["bins"] or flags["limits"] or is_picture)
     _check_together(flags)
     with _uncollected():
-        from mgreduce.cli.job import Job
+        from mgreduce.cli.job import Invocation
 
-    Job(**flags).run()
+    Invocation(**flags).run()
 
 
 def _check_together(flags: dict[str, Any]) -> None:

@@ -11,10 +11,10 @@ import numpy as np
 
 from mgreduce.cli import formulas, quantiles
 from mgreduce.cli.connect import Session
-from mgreduce.cli.groups import Groups
+from mgreduce.cli.groups import FoundGroups
 from mgreduce.cli.messages import naming
 from mgreduce.cli.operands import Operands
-from mgreduce.cli.question import Question, Task
+from mgreduce.cli.query import Query, Task
 from mgreduce.files.results import Result, coordinates_of, unused
 from mgreduce.files.stackable import Stackable
 from mgreduce.operators.statistics import STATISTICS, Kind
@@ -22,14 +22,12 @@ from mgreduce.operators.statistics import STATISTICS, Kind
 Values = dict[str, Any]  # By statistic.
 
 
-def answer(
-    tasks: list[Task], question: Question, session: Session, remarks: list[str]
-) -> list[Result]:
+def answer(tasks: list[Task], query: Query, session: Session, remarks: list[str]) -> list[Result]:
     """The results. What the user should know of them is added to `remarks`."""
     labels = {id(task.labels): task.labels for task in tasks if task.labels}
-    groups = {key: Groups.of(each, question.chunks, session) for key, each in labels.items()}
+    groups = {key: FoundGroups.of(each, query.chunks, session) for key, each in labels.items()}
     remarks += dict.fromkeys(note for each in groups.values() for note in each.notes)
-    work = _Work(question, session, groups)
+    work = _Work(query, session, groups)
     with warnings.catch_warnings():
         # NumPy's warnings of empty slices say nothing that the column of missing values does not.
         warnings.simplefilter("ignore", RuntimeWarning)
@@ -39,9 +37,9 @@ def answer(
 
 @dataclasses.dataclass(frozen=True)
 class _Work:
-    question: Question
+    query: Query
     session: Session
-    groups: dict[int, Groups]  # By the id of their labels.
+    groups: dict[int, FoundGroups]  # By the id of their labels.
 
     def despite_overflow(self, tasks: list[Task], remarks: list[str]) -> list[Values]:
         """The sum of a column of ids must not cost the other results. Halving finds whose it is."""
@@ -50,7 +48,7 @@ class _Work:
         except OverflowError as error:
             task, middle = tasks[0], len(tasks) // 2
             kept = tuple(stat for stat in task.needed if STATISTICS[stat].kind is not Kind.TOTAL)
-            if not middle and (self.question.stats or kept == task.stats):
+            if not middle and (self.query.stats or kept == task.stats):
                 cause = str(error).partition(";")[0]  # The rest is advice for Python.
                 raise OverflowError(
                     f"{task.variable.name}: {cause}; "
@@ -97,28 +95,28 @@ class _Work:
 
     def _operands(self, task: Task) -> Operands:
         groups = self.groups.get(id(task.labels))
-        return Operands.of(task, self.question.chunks, groups.codes if groups else None)
+        return Operands.of(task, self.query.chunks, groups.codes if groups else None)
 
     def _lazy(self, task: Task, operands: Operands, folder: str) -> Values:
-        question, count = self.question, None
+        query, count = self.query, None
         if task.quantiles:
-            operands = quantiles.arranged(operands, question, self.session, folder)
+            operands = quantiles.arranged(operands, query, self.session, folder)
         if groups := self.groups.get(id(task.labels)):
             count = len(groups.found)
-            values = formulas.grouped(operands, task.needed, question, count)
+            values = formulas.grouped(operands, task.needed, query, count)
         else:
             formula = formulas.weighted if task.weights else formulas.plain
-            values = formula(operands, task.needed, question)
+            values = formula(operands, task.needed, query)
         if task.quantiles:
-            values |= quantiles.lazily(operands, task.quantiles, question, count)
+            values |= quantiles.lazily(operands, task.quantiles, query, count)
         return values
 
     def result(self, task: Task, values: Values) -> Result:
         variable, by, members = task.variable, None, np.asarray(task.length)
         dims = [dim for axis, dim in enumerate(variable.dims) if axis not in task.axes]
         coordinates = coordinates_of(task.dataset, variable, dims)
-        if (groups := self.groups.get(id(task.labels))) and self.question.by:
-            by, place = unused(self.question.by.dim, {*dims, *coordinates}), task.axes[0]
+        if (groups := self.groups.get(id(task.labels))) and self.query.by:
+            by, place = unused(self.query.by.dim, {*dims, *coordinates}), task.axes[0]
             sizes = groups.sizes.reshape(-1, *(1,) * len(dims[place:]))
             members = sizes * (task.length // groups.codes.size)
             dims.insert(place, by)

@@ -10,7 +10,7 @@ from pathlib import Path
 from mgreduce.files import authorship, picture, writers
 from mgreduce.files.errors import require
 from mgreduce.files.replace import replacing
-from mgreduce.files.results import Histogram, Result
+from mgreduce.files.results import BinCounts, Result
 from mgreduce.files.source import Source, is_url
 
 PICTURES = (".png", ".svg", ".pdf")
@@ -25,14 +25,14 @@ _FORMATS = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Output:
+class Destination:
     name: str
     path: Path
     suffix: str
     overwrite: bool
 
     @classmethod
-    def checked(cls, name: str, inputs: Sequence[Source], overwrite: bool) -> "Output":
+    def checked(cls, name: str, inputs: Sequence[Source], overwrite: bool) -> "Destination":
         """Refuses now what would otherwise fail only after all the work."""
         output = cls(name, Path(name).expanduser().resolve(), Path(name).suffix.lower(), overwrite)
         if is_url(name):
@@ -84,7 +84,7 @@ class Output:
     def write(self, results: Sequence[Result]) -> None:
         self._save(functools.partial(_FORMATS[self.suffix][0], results))
 
-    def write_histograms(self, histograms: Sequence[Histogram]) -> None:
+    def write_histograms(self, histograms: Sequence[BinCounts]) -> None:
         if self.suffix in PICTURES:
             self._save(functools.partial(picture.draw, histograms, self.suffix))
         else:

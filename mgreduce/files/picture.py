@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mgreduce.files.authorship import PICTURE_CREATOR
-from mgreduce.files.results import Histogram
+from mgreduce.files.results import BinCounts
 
 MOST_PANELS = 64
 
@@ -28,7 +28,7 @@ _STYLE: Any = {
 }
 
 
-def draw(histograms: Sequence[Histogram], suffix: str, path: Path) -> None:
+def draw(histograms: Sequence[BinCounts], suffix: str, path: Path) -> None:
     """A panel for each, in the format of that suffix."""
     import matplotlib
     from matplotlib.figure import Figure
@@ -53,7 +53,7 @@ def draw(histograms: Sequence[Histogram], suffix: str, path: Path) -> None:
         )
 
 
-def _panel(axes: Any, histogram: Histogram) -> None:
+def _panel(axes: Any, histogram: BinCounts) -> None:
     from matplotlib.ticker import MaxNLocator
 
     counts = np.nan_to_num(histogram.counts.astype(float), nan=0, posinf=0, neginf=0)

@@ -74,7 +74,7 @@ class Result:
 
 
 @dataclasses.dataclass(frozen=True)
-class Histogram:
+class BinCounts:
     variable: Variable
     counts: np.ndarray  # Sums of weights, if there are any.
     edges: np.ndarray

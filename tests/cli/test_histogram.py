@@ -8,7 +8,7 @@ import pytest
 
 from mgreduce.cli import bars
 from mgreduce.files.model import Variable
-from mgreduce.files.results import Histogram
+from mgreduce.files.results import BinCounts
 from tests.cli.support import PLACES, as_json, printed, refusal, table
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -71,7 +71,7 @@ def test_a_terminal_gets_blocks_if_it_has_them(encoding, drawn, monkeypatch):
     screen.isatty = lambda: True
     monkeypatch.setattr(sys, "stdout", screen)
     monkeypatch.setenv("COLUMNS", "27")
-    bars.show([Histogram(Variable("é"), np.array([400, 100, 1]), np.arange(4), 0, None)])
+    bars.show([BinCounts(Variable("é"), np.array([400, 100, 1]), np.arange(4), 0, None)])
     lines = screen.buffer.getvalue().decode(encoding).splitlines()
     assert [line.split()[-1] for line in lines[2:5]] == drawn
 
@@ -86,7 +86,7 @@ def test_a_terminal_gets_blocks_if_it_has_them(encoding, drawn, monkeypatch):
     ],
 )
 def test_edges_are_short_but_told_apart(edges, expected, capsys):
-    bars.show([Histogram(Variable("x"), np.array([0]), np.array(edges), 0, None)])
+    bars.show([BinCounts(Variable("x"), np.array([0]), np.array(edges), 0, None)])
     assert capsys.readouterr().out.splitlines()[2].split()[:2] == expected.split()
 
 

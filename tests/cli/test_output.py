@@ -107,9 +107,9 @@ def test_overwrite_spares_inputs_and_devices():
 
 
 def test_a_file_that_appears_during_the_work_is_kept(monkeypatch):
-    write = output.Output.write
+    write = output.Destination.write
     monkeypatch.setattr(
-        output.Output, "write", lambda *args: (Path("r.npy").write_text("mine"), write(*args))
+        output.Destination, "write", lambda *args: (Path("r.npy").write_text("mine"), write(*args))
     )
     assert "--overwrite" in refusal(*saving("r.npy"))
     assert Path("r.npy").read_text() == "mine"

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mgreduce.cli.job import Job
+from mgreduce.cli.job import Invocation
 from mgreduce.files import writers
 from tests.cli.support import invoke, printed
 from tests.cluster.processes import PATIENCE, running, wait_until
@@ -21,7 +21,7 @@ SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 SLOW_MEDIAN = """
 import pathlib, time
 from mgreduce.cli import main
-from mgreduce.files.regroup import _Slab
+from mgreduce.files.disk_rechunk import _Slab
 add = _Slab.add
 _Slab.add = lambda *args: (add(*args), pathlib.Path("begun").touch(), time.sleep(0.02))
 main("reduce x.npy --stat median --axis 0 --chunks 16kB".split())
@@ -71,7 +71,7 @@ def test_a_second_signal_lets_the_cleaning_finish_even_if_a_library_renames_the_
             Path("cleaned").touch()
             raise RuntimeError("something went wrong") from error
 
-    monkeypatch.setattr(Job, "run", run)
+    monkeypatch.setattr(Invocation, "run", run)
     assert (invoke("x.npy").exit_code, Path("cleaned").exists()) == (143, True)
 
 
@@ -80,11 +80,11 @@ def test_a_signal_that_lands_in_a_finalizer_is_not_lost(monkeypatch):
         def __del__(self):
             signal.raise_signal(signal.SIGTERM)
 
-    monkeypatch.setattr(Job, "run", lambda job: (bool(Garbage()), time.sleep(PATIENCE)))
+    monkeypatch.setattr(Invocation, "run", lambda job: (bool(Garbage()), time.sleep(PATIENCE)))
     assert invoke("x.npy").exit_code == 143
 
 
 def test_nohup_is_respected(monkeypatch):
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    monkeypatch.setattr(Job, "run", lambda job: signal.raise_signal(signal.SIGHUP))
+    monkeypatch.setattr(Invocation, "run", lambda job: signal.raise_signal(signal.SIGHUP))
     assert invoke("x.npy").exit_code == 0

@@ -23,7 +23,7 @@ class Binning(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Question:
+class Query:
     names: Sequence[str]
     stats: Sequence[str]
     dims: Sequence[str]
@@ -64,31 +64,31 @@ class Task:
         return math.prod(self.variable.shape[axis] for axis in self.axes)
 
 
-def plan(question: Question, dataset: Dataset) -> tuple[list[Task], list[str]]:
+def plan(query: Query, dataset: Dataset) -> tuple[list[Task], list[str]]:
     """The tasks, and remarks on what was skipped and on how the files were read."""
     skipped: dict[str, list[str]] = defaultdict(list)
-    wanted = _wanted(question, dataset, skipped)
-    _check_dims(question, dataset, wanted)
+    wanted = _wanted(query, dataset, skipped)
+    _check_dims(query, dataset, wanted)
     companions: dict[Any, tuple[Variable | None, Variable | None]] = {}
     tasks, misfits = [], []
     for variable in wanted:
         try:
             if (grid := _grid(dataset, variable)) not in companions:
-                companions[grid] = _companions(question, dataset, variable)
-            tasks.append(_task(question, dataset, variable, *companions[grid]))
+                companions[grid] = _companions(query, dataset, variable)
+            tasks.append(_task(query, dataset, variable, *companions[grid]))
         except MisfitError as reason:
             skipped[str(reason)].append(variable.name)
             misfits.append(f"{variable.name!r} {_outline(variable)}: {reason}")
-    if misfits and (question.names or not tasks):
+    if misfits and (query.names or not tasks):
         raise ValueError(f"{dataset.name}: cannot reduce {misfits[0]}")
     remarks = [f"skipped ({why}): {selection.listed(names)}" for why, names in skipped.items()]
     return tasks, [*remarks, *dataset.notes, *_notes(tasks)]
 
 
-def _wanted(question: Question, dataset: Dataset, skipped: dict[str, list[str]]) -> list[Variable]:
-    if question.names:
-        return selection.all_named(dataset, question.names)
-    roles = {"labels": question.by and question.by.name, "weights": question.weights}
+def _wanted(query: Query, dataset: Dataset, skipped: dict[str, list[str]]) -> list[Variable]:
+    if query.names:
+        return selection.all_named(dataset, query.names)
+    roles = {"labels": query.by and query.by.name, "weights": query.weights}
     variables = dict(dataset.variables)
     for role, name in roles.items():
         if found := name and selection.find(dataset, name):
@@ -101,9 +101,9 @@ def _wanted(question: Question, dataset: Dataset, skipped: dict[str, list[str]])
     return wanted
 
 
-def _check_dims(question: Question, dataset: Dataset, variables: Sequence[Variable]) -> None:
+def _check_dims(query: Query, dataset: Dataset, variables: Sequence[Variable]) -> None:
     known = dict.fromkeys(dim for variable in variables for dim in variable.dims)
-    for dim in question.dims:
+    for dim in query.dims:
         if dim not in known:
             raise ValueError(
                 f"{dataset.name}: no dimension {dim!r}; it has {selection.listed(known)}"
@@ -118,31 +118,31 @@ def _grid(dataset: Dataset, variable: Variable) -> tuple[Any, ...]:
 
 
 def _companions(
-    question: Question, dataset: Dataset, variable: Variable
+    query: Query, dataset: Dataset, variable: Variable
 ) -> tuple[Variable | None, Variable | None]:
-    labels = question.by.labels(dataset, variable) if question.by else None
+    labels = query.by.labels(dataset, variable) if query.by else None
     if labels and not labels.dims:
         raise MisfitError(f"{labels.name!r} is one value, so it makes no groups")
-    weights = None if question.weights is None else weights_for(dataset, variable, question.weights)
+    weights = None if query.weights is None else weights_for(dataset, variable, query.weights)
     return labels, weights
 
 
 def _task(
-    question: Question,
+    query: Query,
     dataset: Dataset,
     variable: Variable,
     labels: Variable | None,
     weights: Variable | None,
 ) -> Task:
-    axes = _axes(question, variable) | set(map(variable.dims.index, labels.dims if labels else ()))
-    stats = tuple(question.stats or _defaults(variable.dtype, weights is not None))
+    axes = _axes(query, variable) | set(map(variable.dims.index, labels.dims if labels else ()))
+    stats = tuple(query.stats or _defaults(variable.dtype, weights is not None))
     task = Task(dataset, variable, tuple(sorted(axes)), stats, labels, weights)
     if not task.length:
         raise MisfitError("no elements")
-    if variable.dtype.kind == "c" and (question.histogram or task.quantiles):
+    if variable.dtype.kind == "c" and (query.histogram or task.quantiles):
         raise MisfitError("complex numbers have no order")
-    if variable.dtype.kind in "mM" and (question.histogram or weights):
-        raise MisfitError(f"times have no {'histogram' if question.histogram else 'weighted form'}")
+    if variable.dtype.kind in "mM" and (query.histogram or weights):
+        raise MisfitError(f"times have no {'histogram' if query.histogram else 'weighted form'}")
     return task
 
 
@@ -154,15 +154,15 @@ def _defaults(dtype: Any, weighted: bool) -> list[str]:
     return [stat for stat in DEFAULT_STATS if dtype.kind not in "mM" or has_statistic(dtype, stat)]
 
 
-def _axes(question: Question, variable: Variable) -> set[int]:
+def _axes(query: Query, variable: Variable) -> set[int]:
     ndim = len(variable.dims)
-    if beyond := [axis for axis in question.axes if not -ndim <= axis < ndim]:
+    if beyond := [axis for axis in query.axes if not -ndim <= axis < ndim]:
         raise MisfitError(f"no axis {beyond[0]}")
-    if question.axes:
-        return {axis % ndim for axis in question.axes}
-    axes = {n for n, dim in enumerate(variable.dims) if dim in (question.dims or [dim])}
-    if question.dims and not axes:
-        raise MisfitError(f"no dimension {', '.join(question.dims)}")
+    if query.axes:
+        return {axis % ndim for axis in query.axes}
+    axes = {n for n, dim in enumerate(variable.dims) if dim in (query.dims or [dim])}
+    if query.dims and not axes:
+        raise MisfitError(f"no dimension {', '.join(query.dims)}")
     return axes
 
 
