@@ -37,7 +37,7 @@ def _choice(name: str, value: str | None, allowed: tuple[str, ...]) -> str:
 
 
 def reduced_axes(axis: Any, array: Any, *, lenient: bool) -> tuple[int, ...]:
-    """In increasing order. With `lenient`, a 0-d array has an axis 0, as it has for a ufunc."""
+    """The axes in order. With `lenient`, a 0-d array has an axis 0, as it has for a ufunc."""
     if axis is None:
         return tuple(range(array.ndim))
     several = isinstance(axis, tuple) or (isinstance(axis, list) and is_lazy(array))
@@ -57,7 +57,7 @@ def _axis_number(axis: Any) -> int:
 
 
 def broadcasts(shape: tuple[Any, ...], to: tuple[Any, ...]) -> bool:
-    """An unknown size matches any."""
+    """Whether `shape` broadcasts to `to`. An unknown size matches any."""
     pairs = zip(shape[::-1], to[::-1], strict=False)
     return len(shape) <= len(to) and all(a in (1, b) or math.isnan(a + b) for a, b in pairs)
 

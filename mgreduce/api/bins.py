@@ -112,7 +112,7 @@ def _span(array: Any, element: np.dtype, settings: Settings, skipna: bool) -> li
 
 @functools.cache
 def _span_request(element: np.dtype, skipna: bool) -> Request:
-    """Masked, so that an array with no values is not an error: its count tells."""
+    """For the count and the extremes. It is masked, so that no values is not an error."""
     outputs = tuple(Output(stat, result_dtype(stat, element)) for stat in ("count", "min", "max"))
     return Request(element, outputs, skipna and kind_of(element) == "f", masked=True)
 

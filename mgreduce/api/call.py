@@ -121,7 +121,7 @@ def _request(
     summary: bool,
     quiet: bool,
 ) -> Request:
-    """Cached, with all that the back ends derive from it: a GPU reads 3 MB in a microsecond."""
+    """The request, cached with what back ends derive from it: a GPU reads 3 MB in 1 us."""
     element = element_dtype(stored)
     outputs = tuple(_output(stat, element, wanted, None, min_count) for stat in stats)
     skipna = skipna and can_be_missing(element)

@@ -58,7 +58,7 @@ def weighted_mean(
     strategy: str | None,
     **how: Any,
 ) -> Any:
-    """`how` is `keepdims` and `split_every`."""
+    """`average`, or with `skipna` `nanaverage`. `how` is `keepdims` and `split_every`."""
     array, axis = as_array(a), tuple(axis) if isinstance(axis, list) else axis
     if weights is None:
         stats = ("mean", "count")[: 1 + bool(returned)]
@@ -166,7 +166,7 @@ def vector_norm(
     skipna: bool = False,
     **how: Any,
 ) -> Any:
-    """Over any axes. `how` is `keepdims` and `split_every`."""
+    """The norm over any axes. `how` is `keepdims` and `split_every`."""
     element, common = element_dtype(array.dtype), common_dtype(array)
     if order not in _NORMS:
         raise ValueError(f"there is no norm of order {order!r} here; choose 1, 2 or inf")

@@ -43,7 +43,7 @@ def weights_for(weights: Any, array: Any, axis: tuple[int, ...] | None) -> Any:
 
 
 def same_shape(ours: Any, theirs: Any) -> bool:
-    """An unknown size matches any."""
+    """Whether the shapes are equal. An unknown size matches any."""
     pairs = zip(ours, theirs, strict=False)
     return len(ours) == len(theirs) and all(a == b or math.isnan(a + b) for a, b in pairs)
 
@@ -75,7 +75,7 @@ def weighted_dtype(stat: str, array: Any, weights: Any, wanted: DTypeLike | None
 def weighted_outputs(
     stats: Sequence[str], array: Any, weights: Any, wanted: DTypeLike | None = None
 ) -> tuple[Output, ...]:
-    """A count is the sum of the weights."""
+    """An output for each statistic. A count is the sum of the weights."""
     names = [STATISTICS[stat].weighted_as or stat for stat in stats]
     return tuple(Output(name, weighted_dtype(name, array, weights, wanted)) for name in names)
 

@@ -89,7 +89,7 @@ def _in_ticks(times: np.ndarray, element: np.dtype) -> tuple[np.ndarray, np.ndar
 
 
 def _as_compared(end: Any, element: np.dtype) -> np.ndarray:
-    """NumPy compares any two integers exactly, and gives a Python number the elements' dtype."""
+    """An end as NumPy compares it: integers exactly, a Python number in the elements' dtype."""
     given = np.array([end])
     both_whole = element.kind in "iu" and given.dtype.kind in "iu"
     return given if both_whole else given.astype(np.result_type(element, end))

@@ -40,7 +40,7 @@ def stage(name: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
 
 @functools.cache
 def _bindings() -> Any:
-    """CuPy's wheels have NVTX built in, and it needs neither a GPU nor a context."""
+    """CuPy's NVTX module, or None. Its wheels have one, which needs no GPU and no context."""
     try:
         from cupy.cuda import nvtx
     except ImportError:

@@ -9,7 +9,7 @@ Device = int | None  # a GPU's number, or None for the host
 
 
 class Settings(NamedTuple):
-    """None of these changes the answer."""
+    """Where and how to compute. None of these changes the answer."""
 
     device: str = "auto"
     strategy: str = "auto"

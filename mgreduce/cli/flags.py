@@ -11,6 +11,7 @@ from click.shell_completion import CompletionItem
 from mgreduce.options import STATS
 
 MOST_BINS = 1_000_000
+NAMED_PERCENTILES = {"median": 50.0}
 PICTURES = (".png", ".svg", ".pdf")  # As in files/output.py, which is slow to import.
 
 
@@ -18,12 +19,12 @@ def percent_of(stat: str) -> float | None:
     """50 for "median", 99.9 for "p99.9", and None for what is not a quantile."""
     if re.fullmatch(r"p[0-9]+(\.[0-9]+)?", stat):
         return float(stat[1:])
-    return 50.0 if stat == "median" else None
+    return NAMED_PERCENTILES.get(stat)
 
 
 class Statistic(click.Choice):
     def __init__(self) -> None:
-        super().__init__((*STATS, "median"))
+        super().__init__((*STATS, *NAMED_PERCENTILES))
 
     def convert(self, value: Any, param: Any, ctx: Any) -> str:
         percent = percent_of(value)
@@ -104,7 +105,7 @@ def _only(ctx: click.Context, param: click.Parameter, names: Any) -> str | None:
 
 
 def name_option(flag: str, help: str) -> Any:
-    """Given twice, Click would keep the last in silence."""
+    """A flag that may be given only once. Click would keep the last in silence."""
     return click.option(flag, multiple=True, callback=_only, metavar="NAME", help=help)
 
 

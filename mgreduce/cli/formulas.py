@@ -77,14 +77,14 @@ def _axis(operands: Operands) -> tuple[int, ...] | None:
 
 
 def _maskable(array: da.Array) -> da.Array:
-    """Where every weight is zero there is no extreme, and integers need a mask to say so."""
+    """Integers as a masked array, which can say that no weight left them an extreme."""
     if array.dtype.kind not in "biu":
         return array
     return array.map_blocks(np.ma.asarray, meta=np.ma.asarray(array._meta))
 
 
 def _masked(array: da.Array) -> da.Array:
-    """Where all is NaN, as over land, argmax is an error; where all is masked, it is masked."""
+    """With NaN masked, so that argmax is masked where all is NaN, as over land, not an error."""
     if array.dtype.kind in "biu":
         return array
     return array.map_blocks(_mask_nan, meta=_mask_nan(np.zeros((0,) * array.ndim, array.dtype)))

@@ -73,7 +73,7 @@ def _binning(asked: Binning, dtype: np.dtype, span: dict[str, Any]) -> tuple[Any
 
 
 def _can_divide(dtype: np.dtype, bins: Any, limits: Any) -> bool:
-    """Not if neighbouring edges would be the same float, or the width would overflow."""
+    """Whether the bins' edges are distinct floats, and their width does not overflow."""
     try:
         equal_edges(dtype, bins, *limits)
     except ValueError:
@@ -82,7 +82,7 @@ def _can_divide(dtype: np.dtype, bins: Any, limits: Any) -> bool:
 
 
 def _whole_edges(low: int, high: int, dtype: np.dtype) -> np.ndarray:
-    """As many integers for each bin, or the bars would rise and fall for no reason in the data."""
+    """Edges with as many integers in each bin, or the bars would rise and fall for no reason."""
     step = -((low - high - 1) // DEFAULT_BINS)
     wide = np.uint64 if dtype == np.uint64 else np.int64
     edges = [min(edge, np.iinfo(wide).max) for edge in range(low, high + step + 1, step)]

@@ -111,7 +111,7 @@ def _check_dims(query: Query, dataset: Dataset, variables: Sequence[Variable]) -
 
 
 def _grid(dataset: Dataset, variable: Variable) -> tuple[Any, ...]:
-    """Variables that have the same one, as a table's columns do, share labels and weights."""
+    """A key for the variables that share labels and weights, as a table's columns do."""
     files = tuple(variable.name in file.variables for file in dataset.files)
     group, coordinates = variable.name.rpartition("/")[0], str(variable.attrs.get("coordinates"))
     return variable.dims, variable.shape, variable.joined, files, group, coordinates
@@ -147,7 +147,7 @@ def _task(
 
 
 def _defaults(dtype: Any, weighted: bool) -> list[str]:
-    """Without those that mean nothing: dates have no sum, and complex numbers no order."""
+    """The defaults that mean something: dates have no sum, and complex numbers no order."""
     if dtype.kind == "c":
         lacking = (Kind.EXTREME, Kind.SPREAD) if weighted else (Kind.EXTREME,)
         return [stat for stat in DEFAULT_STATS if STATISTICS[stat].kind not in lacking]

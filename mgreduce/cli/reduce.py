@@ -159,7 +159,7 @@ def _check_together(flags: dict[str, Any]) -> None:
 
 @contextlib.contextmanager
 def _uncollected() -> Iterator[None]:
-    """Imports leave little garbage, yet searching them for it takes a fifth of a short run."""
+    """Pause garbage collection. Searching imports for garbage takes a fifth of a short run."""
     if "dask" in sys.modules:  # Called from within another program, whose memory this is not.
         yield
         return

@@ -42,7 +42,7 @@ class _Work:
     groups: dict[int, FoundGroups]  # By the id of their labels.
 
     def despite_overflow(self, tasks: list[Task], remarks: list[str]) -> list[Values]:
-        """The sum of a column of ids must not cost the other results. Halving finds whose it is."""
+        """The values, without a default sum that overflows, as of ids. Halving finds whose."""
         try:
             return self._together(tasks)
         except OverflowError as error:
@@ -63,7 +63,7 @@ class _Work:
         return self.despite_overflow([dataclasses.replace(task, stats=kept)], remarks)
 
     def _together(self, tasks: list[Task]) -> list[Values]:
-        """Like columns are reduced as the rows of one array, or a wide table would swamp Dask."""
+        """Compute all, like columns as the rows of one array, or a wide table would swamp Dask."""
         operands: dict[int, Operands] = {}
         alike: dict[Any, list[int]] = defaultdict(list)
         for index, task in enumerate(tasks):

@@ -66,7 +66,7 @@ def result_dtype(stat: str, element: np.dtype, wanted: DTypeLike | None = None) 
 
 
 def has_statistic(dtype: object, stat: str) -> bool:
-    """`dtype` may be another library's, such as a categorical of pandas."""
+    """Whether the dtype has it. It may be another library's, such as a categorical of pandas."""
     if not isinstance(dtype, np.dtype):
         return False
     try:

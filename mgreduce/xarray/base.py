@@ -51,7 +51,7 @@ def checked(method: str, options: Mapping[str, Any], allowed: Collection[str]) -
 
 
 def skips(skipna: bool | None, *dtypes: Any, stat: str = "sum") -> bool:
-    """By default xarray skips NaN, but NaT only in a mean."""
+    """Whether to skip missing values. By default xarray skips NaN, but NaT only in a mean."""
     if skipna is not None:
         return bool(skipna)
     kinds = "fcm" if STATISTICS[stat].kind is Kind.MEAN else "fc"

@@ -55,7 +55,7 @@ def _named(labelled: xr.DataArray | xr.Dataset, name: str, role: str) -> xr.Data
 
 
 def _without_empty_chunks(labelled: Labelled) -> Labelled:
-    """Dask fails to reorder, reshape or combine arrays that have them."""
+    """A copy with no empty chunks, on which Dask fails to reorder, reshape or combine."""
     labelled = labelled.copy(deep=False)
     if isinstance(labelled, xr.Dataset):
         variables = [*labelled.variables.values()]

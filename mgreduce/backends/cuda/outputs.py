@@ -19,7 +19,7 @@ _TICKS = np.dtype(np.int64)  # CuPy has no times.
 
 
 def by_value(packed: bytes) -> np.ndarray:
-    """CuPy passes a NumPy array of one element by value."""
+    """A struct as a kernel argument. CuPy passes a NumPy array of one element by value."""
     return np.ndarray(1, f"V{len(packed)}", packed)
 
 

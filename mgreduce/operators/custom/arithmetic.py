@@ -63,7 +63,7 @@ def where(condition: Any, yes: Any, no: Any) -> Symbol:
 
 
 def _wrapping(op: str, *args: Any) -> Symbol:
-    """Integers go through uint64, since a compiler may assume that an int64 never overflows."""
+    """Arithmetic that wraps: in uint64, since a compiler may assume no int64 overflows."""
     a, b = alike(*args)
     if a.kind == "f":
         return apply(op, a, b)
@@ -141,7 +141,7 @@ def _power(base: Any, exponent: Any, modulus: Any = None) -> Symbol:
 
 
 def _shifted(op: str, x: Symbol, count: Any, beyond: Any) -> Symbol:
-    """C leaves a shift by 64 or more undefined."""
+    """A shift that gives `beyond` for a count of 64 or more, which C leaves undefined."""
     count = as_kind(integers("a shift", count)[0], "u")
     return where(count < 64, apply(op, x, as_kind(count & 63, x.kind)), beyond)
 

@@ -33,7 +33,7 @@ def _libm(name: str, *args: Any) -> Symbol:
 
 
 def _integer(x: Any, kind: str = "i") -> Symbol:
-    """C leaves NaN, and a float that is out of range, undefined."""
+    """An integer, clipped to its range and 0 for NaN. C leaves both undefined."""
     x, limits = symbol(x), np.iinfo(f"{kind}8")
     if x.kind != "f":
         return as_kind(x, kind)
