@@ -18,13 +18,19 @@ from mgreduce.api.inputs.lossless import are_real_numbers, unmasked
 from mgreduce.api.inputs.pairing import check_pairing
 from mgreduce.backends.arrays import on_gpu
 from mgreduce.backends.cuda import runtime
+from mgreduce.operators.statistics import STATISTICS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPERANDS = ("a", "b", "by", "weights", "where")
 _ORDINARY = frozenset({np.ndarray, type(None), bool})
 # What a gap counts as, where even gaps alone have a result.
-_NEUTRAL = {"nansum": 0, "nancumsum": 0, "nanprod": 1}
+_NEUTRAL = {
+    form + name: statistic.identity
+    for name, statistic in STATISTICS.items()
+    for form in ("nan", "nancum")
+    if statistic.identity is not None
+}
 
 
 def takes_values(function: Function) -> Function:
