@@ -16,7 +16,7 @@ from mgreduce.cli.flags import overwrite_option
 from mgreduce.cli.messages import printable
 from mgreduce.options import STRATEGIES
 
-_NOT_OF_ONE_ARRAY = ("Reduction", "cluster", "dot", "groupby", "open", "submit")
+_NOT_OF_ONE_ARRAY = ("Reduction", "cluster", "credentials", "dot", "groupby", "open", "submit")
 FUNCTIONS = [name for name in mgreduce.__all__ if name not in _NOT_OF_ONE_ARRAY]
 DTYPES = [
     "bool",

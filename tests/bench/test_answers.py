@@ -31,7 +31,12 @@ def nudged(result):
 
 def test_every_reduction_has_a_case():
     for cases in CASES.values():
-        assert {case.stat for case in cases} == set(mg.__all__) - {"cluster", "open", "submit"}
+        assert {case.stat for case in cases} == set(mg.__all__) - {
+            "cluster",
+            "credentials",
+            "open",
+            "submit",
+        }
         assert len({case.label for case in cases}) == len(cases)
 
 

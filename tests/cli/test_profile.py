@@ -222,6 +222,7 @@ def test_finding_the_profiler(ncu, tmp_path, monkeypatch):
     ("flags", "cause"),
     [
         ("open", "'open' is not one of"),
+        ("credentials", "is not one of"),
         ("--size 3", "one element or more"),
         ("--size much", "one element or more"),
         ("--size 1MiB --shape 4", "not both"),
