@@ -47,8 +47,8 @@ def command(workers: int | None, device: str | None, security: bool) -> None:
     fractions, and the exit status is 1 if one of ours is wrong.
     """
     from mgreduce.backends.cuda import probe
-    from mgreduce.bench.crew import require_peer
     from mgreduce.bench.readings import Readings
+    from mgreduce.bench.workers import require_peer
     from mgreduce.clusters.local import uses_gpus
 
     require_peer()
