@@ -11,12 +11,19 @@ from mgreduce.api.arguments import Axis, SplitEvery
 from mgreduce.api.inputs.entry import Function, takes_values
 
 
+def renamed(function: Any, name: str, doc: str) -> Any:
+    """A copy under a public name, which Python's errors for wrong arguments then give."""
+    copy = FunctionType(function.__code__, function.__globals__, name, function.__defaults__)
+    copy.__kwdefaults__, copy.__annotations__ = function.__kwdefaults__, function.__annotations__
+    copy.__qualname__ = function.__qualname__.removesuffix(function.__name__) + name
+    copy.__doc__ = doc
+    return copy
+
+
 def public(signature: Function, name: str, doc: str, call: Callable[..., Any]) -> Function:
     """A function of `call`'s module that has this signature, and hands its arguments to `call`."""
-    # A copy under the public name, which Python's errors for wrong arguments then give.
-    bind = FunctionType(signature.__code__, globals(), name, signature.__defaults__)
-    bind.__kwdefaults__, bind.__annotations__ = signature.__kwdefaults__, signature.__annotations__
-    bind.__qualname__, bind.__doc__, bind.__module__ = name, doc, call.__module__
+    bind = renamed(signature, name, doc)
+    bind.__module__ = call.__module__
 
     @functools.wraps(bind)
     def function(*args: Any, **kwargs: Any) -> Any:

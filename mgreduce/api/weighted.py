@@ -23,7 +23,6 @@ from mgreduce.api.weights import (
 )
 from mgreduce.backends.arrays import on_gpu
 from mgreduce.backends.cuda import runtime
-from mgreduce.backends.settings import Settings
 from mgreduce.operators.dtypes import can_be_missing, element_dtype
 from mgreduce.operators.norms import AbsoluteSums, Largest, Length
 from mgreduce.operators.request import Output, Request
@@ -38,36 +37,26 @@ average = signatures.public(
 
     `weights` lie along `axis`, or broadcast to `a`.
     """,
-    lambda given: weighted_mean(**given, skipna=False),
+    lambda given: _average(**given, skipna=False),
 )
 nanaverage = signatures.public(
     signatures.average,
     "nanaverage",
     "As `average`, without the elements that are NaN or whose weight is.",
-    lambda given: weighted_mean(**given, skipna=True),
+    lambda given: _average(**given, skipna=True),
 )
 
 
-def weighted_mean(
-    a: Any,
-    axis: Axis,
-    weights: Any,
-    returned: bool,
-    skipna: bool,
-    device: str | None,
-    strategy: str | None,
-    **how: Any,
-) -> Any:
-    """`average`, or with `skipna` `nanaverage`. `how` is `keepdims` and `split_every`."""
+def _average(a: Any, axis: Axis, weights: Any, returned: bool, skipna: bool, **how: Any) -> Any:
+    """`average`, or with `skipna` `nanaverage`. `how` is their keyword-only arguments."""
     array, axis = as_array(a), tuple(axis) if isinstance(axis, list) else axis
     if weights is None:
         stats = ("mean", "count")[: 1 + bool(returned)]
-        how |= {"device": device, "strategy": strategy, "skipna": skipna}
-        mean, *count = reduce_all(stats, array, axis, **how)
+        mean, *count = reduce_all(stats, array, axis, skipna=skipna, **how)
         as_weight = np.float64 if mean.dtype.kind in "mM" else mean.dtype
         return (mean, runtime.cast(count[0], as_weight)) if returned else mean
 
-    settings = arguments.settings(device, strategy)
+    settings = arguments.settings(how.pop("device"), how.pop("strategy"))
     axes = arguments.reduced_axes(axis, array, lenient=False)
     given = None if axis is None else normalize_axis_tuple(axis, array.ndim)
     weights = weights_for(weights, array, given)
@@ -153,20 +142,14 @@ def norm(
     if ord not in allowed:
         what = "vectors take 1, 2 or inf" if len(axes) == 1 else "matrices take only 'fro'"
         raise ValueError(f"there is no norm of order {ord!r} here; {what}")
-    settings = arguments.settings(device, strategy)
-    how: dict[str, Any] = {"keepdims": keepdims, "split_every": split_every}
-    return vector_norm(array, ord if len(axes) == 1 and ord else 2, axes, settings, **how)
+    order = ord if len(axes) == 1 and ord else 2
+    how = {"keepdims": keepdims, "device": device, "strategy": strategy, "split_every": split_every}
+    return vector_norm(array, order, axes, skipna=False, **how)
 
 
-def vector_norm(
-    array: Any,
-    order: Any,
-    axes: tuple[int, ...],
-    settings: Settings,
-    skipna: bool = False,
-    **how: Any,
-) -> Any:
-    """The norm over any axes. `how` is `keepdims` and `split_every`."""
+def vector_norm(array: Any, order: Any, axes: tuple[int, ...], skipna: bool, **how: Any) -> Any:
+    """The norm over any axes. `how` is `keepdims`, `device`, `strategy` and `split_every`."""
+    settings = arguments.settings(how.pop("device"), how.pop("strategy"))
     element, common = element_dtype(array.dtype), common_dtype(array)
     if order not in _NORMS:
         raise ValueError(f"there is no norm of order {order!r} here; choose 1, 2 or inf")

@@ -18,7 +18,7 @@ from mgreduce.xarray.quantiles import Quantiles
 from mgreduce.xarray.reductions import Reductions
 from mgreduce.xarray.scans import Scans
 from mgreduce.xarray.values import statistics
-from mgreduce.xarray.weighted import Products
+from mgreduce.xarray.weighted import Products, reduce_numbers
 
 
 class _Accessor(
@@ -52,7 +52,7 @@ class _Accessor(
             )
         options = base.checked("reduce", options, ("dtype", *OPTIONS))
         options["skipna"] = skipna is None or skipna
-        return base.reduce_numbers(self._labelled, reduction, dim, keep_attrs, **options)
+        return reduce_numbers(self._labelled, reduction, dim, keep_attrs, **options)
 
 
 @xr.register_dataarray_accessor("mg")

@@ -1,11 +1,14 @@
 """What every method needs: its dimensions, its options, and xarray's labels for its result."""
 
+import inspect
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from types import EllipsisType
 from typing import Any, Generic, TypeVar
 
 import xarray as xr
 
+from mgreduce.api.inputs.entry import Function
+from mgreduce.api.signatures import renamed
 from mgreduce.backends.cuda import runtime
 from mgreduce.operators.dtypes import has_statistic, kind_of
 from mgreduce.operators.statistics import STATISTICS, Kind
@@ -23,15 +26,25 @@ class Accessor(Generic[Labelled]):
         self._labelled: Labelled = labelled
 
 
+def method_for(stat: str, shared: Function, doc: str) -> Function:
+    """The public method of that name: a copy of `shared`, whose `_stat` is set and hidden."""
+    method, signature = renamed(shared, stat, doc), inspect.signature(shared)
+    method.__kwdefaults__ = method.__kwdefaults__ | {"_stat": stat}
+    shown = [each for each in signature.parameters.values() if each.name != "_stat"]
+    method.__signature__ = signature.replace(parameters=shown)
+    return method
+
+
 def listed(dim: Dims) -> list[Hashable] | None:
     if dim is None or dim is ...:
         return None
     return list(dim) if isinstance(dim, Iterable) and not isinstance(dim, str) else [dim]
 
 
-def named_dims(dim: Dims, *owners: xr.DataArray | xr.Dataset) -> list[Hashable]:
-    """Those that `dim` names, or else all that the owners have."""
-    known, names = list(dict.fromkeys(name for each in owners for name in each.dims)), listed(dim)
+def named_dims(dim: Dims, labelled: Labelled, other: xr.DataArray | None = None) -> list[Hashable]:
+    """Those that `dim` names, or else all that the two have."""
+    known = list(dict.fromkeys((*labelled.dims, *(() if other is None else other.dims))))
+    names = listed(dim)
     if names is None:
         return known
     if unknown := [name for name in names if name not in known]:
@@ -86,11 +99,10 @@ def gpu_context(variable: xr.Variable) -> Any:
 def each_variable(
     labelled: Labelled,
     function: Callable[[xr.Variable], xr.Variable],
-    *,
     dims: Collection[Hashable],
     suits: Callable[[Any], bool],
-    coords: xr.Coordinates,
     keep_attrs: bool | None,
+    coords: xr.Coordinates,
 ) -> Labelled:
     """The function of each variable, with its name and attributes, and these coordinates.
 
@@ -107,32 +119,10 @@ def each_variable(
         return found
 
     if isinstance(labelled, xr.DataArray):
-        variable = result(labelled.variable)
-        return xr.DataArray(variable, coords, name=labelled.name)
+        return xr.DataArray(result(labelled.variable), coords, name=labelled.name)
     variables = {
         name: result(array.variable, suits(array.dtype))
         for name, array in labelled.data_vars.items()
         if suits(array.dtype) or not axes_of(array.variable, dims)
     }
     return xr.Dataset(variables, coords, labelled.attrs if keep else None)
-
-
-def reduce_numbers(
-    labelled: Labelled,
-    function: Callable[..., Any],
-    dim: Dims,
-    keep_attrs: bool | None,
-    **options: Any,
-) -> Labelled:
-    """By `function(data, axes, **options)`. The options include `keepdims` and `skipna`."""
-    dims = named_dims(dim, labelled)
-
-    def reduced(variable: xr.Variable) -> xr.Variable:
-        data = gaps.for_skipna(variable.data, options["skipna"])
-        values = function(data, axes_of(variable, dims), **options)
-        return gaps.result(dims_left(variable, dims, options["keepdims"]), values)
-
-    coords = coords_without(labelled.coords, dims)
-    return each_variable(
-        labelled, reduced, dims=dims, suits=is_number, coords=coords, keep_attrs=keep_attrs
-    )

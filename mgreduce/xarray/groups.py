@@ -8,7 +8,6 @@ import xarray as xr
 
 from mgreduce.api import arguments
 from mgreduce.api.groups import by_groups
-from mgreduce.api.inputs import as_array
 from mgreduce.api.inputs.lossless import EVERY_INTEGER, filled
 from mgreduce.api.labels import as_groups, as_labels, groups_of
 from mgreduce.api.weights import weights_for
@@ -62,11 +61,10 @@ class GroupBy(Statistics[Labelled]):
             before = xr.DataArray(by, base.coords_without(coords, set(coords.dims) - set(by.dims)))
             by = xr.align(labelled, before, join="left", copy=False)[1].variable
             coords, factors = operands.shared_coords(labelled, weights), weights.variable
-        dims = self._dims(dim, labelled, *([] if weights is None else [weights]))
+        dims = self._dims(dim, labelled, weights)
 
         def reduced(variable: xr.Variable) -> xr.Variable:
-            if factors is not None:
-                variable = operands.broadcast(variable, factors)
+            variable = operands.broadcast(variable, factors)
             if base.axes_of(variable, by.dims):
                 return self._by_groups(stat, variable, by, factors, dims, **options)
             return self._same_for_all(stat, variable, factors, dims, options)
@@ -76,15 +74,13 @@ class GroupBy(Statistics[Labelled]):
 
         labels = xr.Variable([self._name], self._groups, by.attrs)
         coords = base.coords_without(coords, dims).assign({self._name: labels})
-        return base.each_variable(
-            labelled, reduced, dims=dims, suits=suits, coords=coords, keep_attrs=keep_attrs
-        )
+        return base.each_variable(labelled, reduced, dims, suits, keep_attrs, coords)
 
-    def _dims(self, dim: Dims, *owners: xr.DataArray | xr.Dataset) -> list[Hashable]:
-        dims = base.named_dims(self._by.dims if dim is None else dim, *owners)
+    def _dims(self, dim: Dims, labelled: Labelled, weights: xr.DataArray | None) -> list[Hashable]:
+        dims = base.named_dims(self._by.dims if dim is None else dim, labelled, weights)
         if not set(self._by.dims) <= set(dims):
             raise ValueError(f"dim must include those of the groups, {self._by.dims}, not {dims}")
-        if self._name not in dims and any(self._name in each.dims for each in owners):
+        if self._name not in dims and self._name in base.named_dims(None, labelled, weights):
             raise ValueError(f"there is a dimension {self._name!r} already; rename it, or by")
         return dims
 
@@ -118,15 +114,14 @@ class GroupBy(Statistics[Labelled]):
         variable = operands.broadcast(variable, by)
         order = self._order(variable, dims)
         own = [name for name in variable.dims if name in dims]
-        axes = tuple(map(variable.dims.index, own))
+        axes = base.axes_of(variable, dims)
         dtypes = [each.dtype for each in (variable, weights) if each is not None]
         statistic = STATISTICS[stat]
         skipped = not statistic.always_skips and base.skips(skipna, *dtypes, stat=stat)
         widened = self._may_be_empty and statistic.side and not can_be_missing(variable.dtype)
         if widened:
             options["fill_value"] = np.nan
-        data = gaps.for_skipna(variable.data, skipna)
-        data, labels = as_array(data), operands.beside(by, variable)
+        data, labels = gaps.for_skipna(variable.data, skipna), operands.beside(by, variable)
         if weights is not None:
             options["weights"] = weights_for(operands.beside(weights, variable), data, None)
         names = [

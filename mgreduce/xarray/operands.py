@@ -1,7 +1,7 @@
 """A second array, such as weights or labels, matched with the data by name and coordinate."""
 
 import functools
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -90,37 +90,29 @@ def shared_coords(labelled: xr.DataArray | xr.Dataset, other: xr.DataArray) -> x
     return labelled.coords.merge(other.drop_vars(taken, errors="ignore").coords).coords
 
 
-def broadcast(
-    variable: xr.Variable, other: xr.Variable, dims: Iterable[Hashable] | None = None
-) -> xr.Variable:
-    """A view that ends with those of the other's dimensions, or of `dims`, that it lacked.
-
-    It is lazy if either is.
-    """
-    chunks = other.chunksizes
+def broadcast(variable: xr.Variable, other: xr.Variable | None) -> xr.Variable:
+    """A view that ends with the other's dimensions that it lacked. It is lazy if either is."""
+    if other is None:
+        return variable
     if other.chunks is not None and variable.chunks is None:
         variable = _chunked_like(variable, other)
-    new = [name for name in (other.dims if dims is None else dims) if name not in variable.dims]
+    new = [name for name in other.dims if name not in variable.dims]
     if not new:
         return variable
     data = as_array(variable.data)[(..., *[None] * len(new))]
-    shape = (*variable.shape, *(other.sizes[name] for name in new))
-    if np.ma.isMaskedArray(data):
-        values, mask = (np.broadcast_to(x, shape) for x in (data.data, data.mask))
-        return gaps.holding((*variable.dims, *new), np.ma.MaskedArray(values, mask))
-    if variable.chunks is None:
-        return xr.Variable((*variable.dims, *new), np.broadcast_to(data, shape))
-    import dask.array as da
+    dims, shape = (*variable.dims, *new), (*variable.shape, *(other.sizes[name] for name in new))
+    ma: Any = np.ma
+    spread = functools.partial(np.broadcast_to, shape=shape)
+    if variable.chunks is not None:
+        import dask.array as da
 
-    sizes = (*variable.chunks, *(chunks.get(name, (other.sizes[name],)) for name in new))
-    dims, spread = (
-        (*variable.dims, *new),
-        functools.partial(da.broadcast_to, shape=shape, chunks=sizes),
-    )
-    if is_masked(data):
-        masked = da.ma.masked_array(spread(da.ma.getdata(data)), spread(da.ma.getmaskarray(data)))
-        return gaps.holding(dims, masked)
-    return xr.Variable(dims, spread(data))
+        added = (other.chunksizes.get(name, (other.sizes[name],)) for name in new)
+        chunks = (*variable.chunks, *added)
+        ma, spread = da.ma, functools.partial(da.broadcast_to, shape=shape, chunks=chunks)
+    if not is_masked(data):
+        return xr.Variable(dims, spread(data))
+    values, mask = spread(ma.getdata(data)), spread(ma.getmaskarray(data))
+    return gaps.holding(dims, ma.masked_array(values, mask))
 
 
 def _chunked_like(variable: xr.Variable, other: xr.Variable) -> xr.Variable:

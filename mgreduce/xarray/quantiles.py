@@ -10,7 +10,7 @@ from mgreduce.api.quantiles import find_quantiles
 from mgreduce.operators.dtypes import has_statistic
 from mgreduce.operators.statistics import STATISTICS
 from mgreduce.xarray import base, gaps
-from mgreduce.xarray.base import Accessor, Dims, Labelled
+from mgreduce.xarray.base import Accessor, Dims, Labelled, method_for
 
 _OPTIONS = ("keepdims", "device", "split_every")
 
@@ -28,53 +28,37 @@ class Quantiles(Accessor[Labelled]):
         options = base.checked("median", options, _OPTIONS)
         return _find(self._labelled, "median", 0.5, dim, skipna, keep_attrs, options)
 
-    def quantile(
-        self,
-        q: ArrayLike,
-        dim: Dims = None,
-        *,
-        method: str = "linear",
-        skipna: bool | None = None,
-        keep_attrs: bool | None = None,
-        **options: Any,
-    ) -> Labelled:
-        """The exact quantiles `q`, from 0 to 1, which become the coordinate `quantile`."""
-        options = base.checked("quantile", options, _OPTIONS) | {"method": method}
-        return self._at("quantile", q, dim, skipna, keep_attrs, options)
-
-    def percentile(
-        self,
-        q: ArrayLike,
-        dim: Dims = None,
-        *,
-        method: str = "linear",
-        skipna: bool | None = None,
-        keep_attrs: bool | None = None,
-        **options: Any,
-    ) -> Labelled:
-        """As `quantile`, with `q` from 0 to 100 and the coordinate `percentile`."""
-        options = base.checked("percentile", options, _OPTIONS) | {"method": method}
-        return self._at("percentile", q, dim, skipna, keep_attrs, options)
-
     def _at(
         self,
-        stat: str,
         q: ArrayLike,
-        dim: Dims,
-        skipna: bool | None,
-        keep_attrs: bool | None,
-        options: dict[str, Any],
+        dim: Dims = None,
+        *,
+        method: str = "linear",
+        skipna: bool | None = None,
+        keep_attrs: bool | None = None,
+        _stat: str = "quantile",
+        **options: Any,
     ) -> Labelled:
+        options = base.checked(_stat, options, _OPTIONS) | {"method": method}
         labelled, q = self._labelled, np.array(q, np.float64)
         if q.ndim > 1:
             raise ValueError(f"q must be a number or a sequence of them, not of shape {q.shape}")
         gone = [] if options["keepdims"] else base.named_dims(dim, labelled)
-        if stat in labelled.dims and stat not in gone:
-            raise ValueError(f"there is a dimension {stat!r} already; rename it first")
+        if _stat in labelled.dims and _stat not in gone:
+            raise ValueError(f"there is a dimension {_stat!r} already; rename it first")
         # As xarray's quantile does.
         scalars = [name for name, coord in labelled.coords.items() if not coord.ndim]
-        found = _find(labelled.drop_vars(scalars), stat, q, dim, skipna, keep_attrs, options)
-        return found.assign_coords({stat: q})
+        found = _find(labelled.drop_vars(scalars), _stat, q, dim, skipna, keep_attrs, options)
+        return found.assign_coords({_stat: q})
+
+    quantile = method_for(
+        "quantile",
+        _at,
+        "The exact quantiles `q`, from 0 to 1, which become the coordinate `quantile`.",
+    )
+    percentile = method_for(
+        "percentile", _at, "As `quantile`, with `q` from 0 to 100 and the coordinate `percentile`."
+    )
 
 
 def _find(
@@ -103,6 +87,4 @@ def _find(
         return has_statistic(dtype, "min") and dtype.kind in ordered
 
     coords = base.coords_without(labelled.coords, dims)
-    return base.each_variable(
-        labelled, found, dims=dims, suits=suits, coords=coords, keep_attrs=keep_attrs
-    )
+    return base.each_variable(labelled, found, dims, suits, keep_attrs, coords)

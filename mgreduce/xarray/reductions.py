@@ -10,28 +10,28 @@ from typing import Any
 import xarray as xr
 
 from mgreduce.operators.statistics import STATISTICS
-from mgreduce.xarray import base, gaps
-from mgreduce.xarray.base import OPTIONS, Dims, Labelled
+from mgreduce.xarray import base, gaps, operands
+from mgreduce.xarray.base import OPTIONS, Dims, Labelled, method_for
 from mgreduce.xarray.operands import Operand
 from mgreduce.xarray.statistics import Statistics
 from mgreduce.xarray.values import statistic
-from mgreduce.xarray.weighted import reduce_weighted
+from mgreduce.xarray.weighted import reduce_numbers, weighted
 
 
 class Reductions(Statistics[Labelled]):
-    def count_nonzero(
-        self, dim: Dims = None, *, keep_attrs: bool | None = None, **options: Any
+    def _of_nonzero(
+        self,
+        dim: Dims = None,
+        *,
+        keep_attrs: bool | None = None,
+        _stat: str = "any",
+        **options: Any,
     ) -> Labelled:
-        """How many values are nonzero. NaN is."""
-        return self._reduce("count_nonzero", dim, keep_attrs, options, skipna=False)
+        return self._reduce(_stat, dim, keep_attrs, options, skipna=False)
 
-    def any(self, dim: Dims = None, *, keep_attrs: bool | None = None, **options: Any) -> Labelled:
-        """Whether any value is nonzero."""
-        return self._reduce("any", dim, keep_attrs, options, skipna=False)
-
-    def all(self, dim: Dims = None, *, keep_attrs: bool | None = None, **options: Any) -> Labelled:
-        """Whether every value is nonzero."""
-        return self._reduce("all", dim, keep_attrs, options, skipna=False)
+    count_nonzero = method_for("count_nonzero", _of_nonzero, "How many values are nonzero. NaN is.")
+    any = method_for("any", _of_nonzero, "Whether any value is nonzero.")
+    all = method_for("all", _of_nonzero, "Whether every value is nonzero.")
 
     def prod(
         self,
@@ -44,28 +44,6 @@ class Reductions(Statistics[Labelled]):
     ) -> Labelled:
         """The product; NaN if skipping leaves fewer than `min_count` values."""
         return self._reduce("prod", dim, keep_attrs, options, skipna=skipna, min_count=min_count)
-
-    def argmin(
-        self,
-        dim: Dims = None,
-        *,
-        skipna: bool | None = None,
-        keep_attrs: bool | None = None,
-        **options: Any,
-    ) -> Any:
-        """The first index of the least value; for a list of dimensions, a dict for `isel`."""
-        return self._locate("argmin", dim, keep_attrs, options, skipna)
-
-    def argmax(
-        self,
-        dim: Dims = None,
-        *,
-        skipna: bool | None = None,
-        keep_attrs: bool | None = None,
-        **options: Any,
-    ) -> Any:
-        """The first index of the greatest value; for a list of dimensions, a dict for `isel`."""
-        return self._locate("argmax", dim, keep_attrs, options, skipna)
 
     def _reduce(
         self,
@@ -80,35 +58,50 @@ class Reductions(Statistics[Labelled]):
         allowed = ("dtype", *OPTIONS) if STATISTICS[stat].is_arithmetic else OPTIONS
         options = base.checked(stat, options, allowed) | own
         if weights is not None:
-            return reduce_weighted(self._labelled, stat, dim, weights, keep_attrs, **options)
+            labelled, weights = operands.paired(self._labelled, weights, "weights")
+            return reduce_numbers(
+                labelled, weighted, dim, keep_attrs, weights, stat=stat, **options
+            )
         labels = {"keep_attrs": keep_attrs, "keepdims": options.pop("keepdims")}
         if isinstance(self._labelled, xr.Dataset):
             labels["numeric_only"] = STATISTICS[stat].is_arithmetic
         function = functools.partial(statistic, stat, **options)
         return gaps.with_numpy_dtypes(self._labelled).reduce(function, base.listed(dim), **labels)
 
-    def _locate(
+    def _position(
         self,
-        stat: str,
-        dim: Dims,
-        keep_attrs: bool | None,
-        options: dict[str, Any],
-        skipna: bool | None,
+        dim: Dims = None,
+        *,
+        skipna: bool | None = None,
+        keep_attrs: bool | None = None,
+        _stat: str = "argmin",
+        **options: Any,
     ) -> Any:
         if dim is not ... and (isinstance(dim, str) or not isinstance(dim, Sequence)):
-            return self._reduce(stat, dim, keep_attrs, options, skipna=skipna)
+            return self._reduce(_stat, dim, keep_attrs, options, skipna=skipna)
         array = self._labelled
         if isinstance(array, xr.Dataset):
             raise ValueError(
-                f"the {stat} over several dimensions is a dict, which a Dataset cannot hold; "
+                f"the {_stat} over several dimensions is a dict, which a Dataset cannot hold; "
                 "name one dimension, or choose a variable"
             )
         dims = base.named_dims(dim, array)
         # The order of `dim` decides between equal values.
         ordered = Reductions(array.transpose(..., *dims))
-        flat = ordered._reduce(stat, dims, keep_attrs, options, skipna=skipna)
+        flat = ordered._reduce(_stat, dims, keep_attrs, options, skipna=skipna)
         indices, rest = {}, flat.data
         for name in reversed(dims):
             indices[name] = flat.copy(deep=False, data=rest % array.sizes[name])
             rest = rest // array.sizes[name]
         return {name: indices[name] for name in dims}
+
+    argmin = method_for(
+        "argmin",
+        _position,
+        "The first index of the least value; for a list of dimensions, a dict for `isel`.",
+    )
+    argmax = method_for(
+        "argmax",
+        _position,
+        "The first index of the greatest value; for a list of dimensions, a dict for `isel`.",
+    )

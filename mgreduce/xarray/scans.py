@@ -1,5 +1,6 @@
 """Running sums and extremes."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from mgreduce.api.scans import accumulate
 from mgreduce.operators.dtypes import has_statistic
 from mgreduce.operators.statistics import STATISTICS
 from mgreduce.xarray import base, gaps
-from mgreduce.xarray.base import Accessor, Dims, Labelled
+from mgreduce.xarray.base import Accessor, Dims, Labelled, method_for
 
 
 class Scans(Accessor[Labelled]):
@@ -26,27 +27,19 @@ class Scans(Accessor[Labelled]):
         """Each exact sum so far, rounded once."""
         return self._scan("sum", dim, skipna, keep_attrs, dtype=dtype, device=device)
 
-    def cummin(
+    def _running_extreme(
         self,
         dim: Dims = None,
         *,
         skipna: bool | None = None,
         keep_attrs: bool | None = None,
         device: str | None = None,
+        _stat: str = "cummin",
     ) -> Labelled:
-        """The least value so far."""
-        return self._scan("min", dim, skipna, keep_attrs, device=device)
+        return self._scan(_stat.removeprefix("cum"), dim, skipna, keep_attrs, device=device)
 
-    def cummax(
-        self,
-        dim: Dims = None,
-        *,
-        skipna: bool | None = None,
-        keep_attrs: bool | None = None,
-        device: str | None = None,
-    ) -> Labelled:
-        """The greatest value so far."""
-        return self._scan("max", dim, skipna, keep_attrs, device=device)
+    cummin = method_for("cummin", _running_extreme, "The least value so far.")
+    cummax = method_for("cummax", _running_extreme, "The greatest value so far.")
 
     def _scan(
         self, stat: str, dim: Dims, skipna: bool | None, keep_attrs: bool | None, **options: Any
@@ -68,14 +61,8 @@ class Scans(Accessor[Labelled]):
                     )
             return gaps.result(variable.dims, data)
 
-        return base.each_variable(
-            self._labelled,
-            scanned,
-            dims=dims,
-            suits=lambda dtype: has_statistic(dtype, stat),
-            coords=self._labelled.coords,
-            keep_attrs=keep_attrs,
-        )
+        suits, coords = functools.partial(has_statistic, stat=stat), self._labelled.coords
+        return base.each_variable(self._labelled, scanned, dims, suits, keep_attrs, coords)
 
 
 def _bridged(stat: str, data: Any) -> Any:

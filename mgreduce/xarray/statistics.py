@@ -3,7 +3,7 @@
 import abc
 from typing import Any
 
-from mgreduce.xarray.base import Accessor, Dims, Labelled
+from mgreduce.xarray.base import Accessor, Dims, Labelled, method_for
 from mgreduce.xarray.operands import Operand
 
 
@@ -49,7 +49,7 @@ class Statistics(Accessor[Labelled], abc.ABC):
         """The exact mean, rounded once."""
         return self._reduce("mean", dim, keep_attrs, options, weights=weights, skipna=skipna)
 
-    def var(
+    def _spread(
         self,
         dim: Dims = None,
         *,
@@ -57,49 +57,29 @@ class Statistics(Accessor[Labelled], abc.ABC):
         skipna: bool | None = None,
         ddof: float = 0,
         keep_attrs: bool | None = None,
+        _stat: str = "var",
         **options: Any,
     ) -> Labelled:
-        """The exact variance, rounded once."""
         return self._reduce(
-            "var", dim, keep_attrs, options, weights=weights, skipna=skipna, ddof=ddof
+            _stat, dim, keep_attrs, options, weights=weights, skipna=skipna, ddof=ddof
         )
 
-    def std(
-        self,
-        dim: Dims = None,
-        *,
-        weights: Operand = None,
-        skipna: bool | None = None,
-        ddof: float = 0,
-        keep_attrs: bool | None = None,
-        **options: Any,
-    ) -> Labelled:
-        """The square root of the exact variance, rounded once."""
-        return self._reduce(
-            "std", dim, keep_attrs, options, weights=weights, skipna=skipna, ddof=ddof
-        )
+    var = method_for("var", _spread, "The exact variance, rounded once.")
+    std = method_for("std", _spread, "The square root of the exact variance, rounded once.")
 
-    def min(
+    def _extreme(
         self,
         dim: Dims = None,
         *,
         skipna: bool | None = None,
         keep_attrs: bool | None = None,
+        _stat: str = "min",
         **options: Any,
     ) -> Labelled:
-        """The least value."""
-        return self._reduce("min", dim, keep_attrs, options, skipna=skipna)
+        return self._reduce(_stat, dim, keep_attrs, options, skipna=skipna)
 
-    def max(
-        self,
-        dim: Dims = None,
-        *,
-        skipna: bool | None = None,
-        keep_attrs: bool | None = None,
-        **options: Any,
-    ) -> Labelled:
-        """The greatest value."""
-        return self._reduce("max", dim, keep_attrs, options, skipna=skipna)
+    min = method_for("min", _extreme, "The least value.")
+    max = method_for("max", _extreme, "The greatest value.")
 
     @abc.abstractmethod
     def _reduce(

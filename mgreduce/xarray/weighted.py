@@ -1,11 +1,10 @@
 """Statistics of exact products: those with weights, dot products and norms."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import xarray as xr
 
-from mgreduce.api import arguments
 from mgreduce.api.inputs.lossless import filled
 from mgreduce.api.weighted import sum_of_products, vector_norm, weighted_stats
 from mgreduce.operators.statistics import STATISTICS, Kind
@@ -23,7 +22,7 @@ class Products(Accessor[Labelled]):
         labelled, other = operands.paired(self._labelled, other, "other")
         if dim is None:
             dim = [name for name in labelled.dims if name in other.dims]
-        return _with_operand(labelled, other, _dot, dim, keep_attrs, **options)
+        return reduce_numbers(labelled, _dot, dim, keep_attrs, other, **options)
 
     def norm(
         self,
@@ -36,48 +35,34 @@ class Products(Accessor[Labelled]):
     ) -> Labelled:
         """The exact norm of order 1, 2 or inf, with the values along `dim` as one vector."""
         options = base.checked("norm", options, OPTIONS) | {"order": ord, "skipna": skipna}
-        return base.reduce_numbers(self._labelled, _norm, dim, keep_attrs, **options)
+        return reduce_numbers(self._labelled, _norm, dim, keep_attrs, **options)
 
 
-def reduce_weighted(
+def reduce_numbers(
     labelled: Labelled,
-    stat: str,
-    dim: Dims,
-    weights: Operand,
-    keep_attrs: bool | None,
-    **options: Any,
-) -> Labelled:
-    labelled, weights = operands.paired(labelled, weights, "weights")
-    return _with_operand(labelled, weights, _weighted, dim, keep_attrs, stat=stat, **options)
-
-
-def _with_operand(
-    labelled: Labelled,
-    other: xr.DataArray,
     function: Callable[..., Any],
     dim: Dims,
     keep_attrs: bool | None,
+    other: xr.DataArray | None = None,
     **options: Any,
 ) -> Labelled:
-    dims: list[Hashable] = base.named_dims(dim, labelled, other)
-    factors = gaps.with_numpy_dtypes(other).variable
+    """By `function(data, axes, **options)`, or `function(data, other, axes, **options)`."""
+    dims = base.named_dims(dim, labelled, other)
+    factors = None if other is None else gaps.with_numpy_dtypes(other).variable
 
     def reduced(variable: xr.Variable) -> xr.Variable:
         variable = operands.broadcast(variable, factors)
-        axes = base.axes_of(variable, dims)
-        both = variable.data, operands.beside(factors, variable)
-        values = function(
-            *(gaps.for_skipna(x, options.get("skipna")) for x in both), axes, **options
-        )
+        arrays = [variable.data] + ([] if factors is None else [operands.beside(factors, variable)])
+        data = [gaps.for_skipna(each, options.get("skipna")) for each in arrays]
+        values = function(*data, base.axes_of(variable, dims), **options)
         return gaps.result(base.dims_left(variable, dims, options["keepdims"]), values)
 
-    coords = base.coords_without(operands.shared_coords(labelled, other), dims)
-    return base.each_variable(
-        labelled, reduced, dims=dims, suits=base.is_number, coords=coords, keep_attrs=keep_attrs
-    )
+    shared = labelled.coords if other is None else operands.shared_coords(labelled, other)
+    coords = base.coords_without(shared, dims)
+    return base.each_variable(labelled, reduced, dims, base.is_number, keep_attrs, coords)
 
 
-def _weighted(
+def weighted(
     data: Any, weights: Any, axes: tuple[int, ...], stat: str, skipna: bool | None, **how: Any
 ) -> Any:
     skipna = base.skips(skipna, data.dtype, weights.dtype)
@@ -90,6 +75,5 @@ def _dot(data: Any, other: Any, axes: tuple[int, ...], **how: Any) -> Any:
 
 
 def _norm(data: Any, axes: tuple[int, ...], order: float, skipna: bool | None, **how: Any) -> Any:
-    settings = arguments.settings(how.pop("device"), how.pop("strategy"))
     skipped = base.is_number(data.dtype) and base.skips(skipna, data.dtype)
-    return vector_norm(data, order, axes, settings, skipped, **how)
+    return vector_norm(data, order, axes, skipped, **how)

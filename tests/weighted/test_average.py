@@ -11,7 +11,6 @@ import pytest
 import mgreduce as mg
 from mgreduce.api.weighted import vector_norm
 from mgreduce.backends import to_host
-from mgreduce.backends.settings import Settings
 from tests.oracle import assert_same
 from tests.samples import FLAVOURS, sample
 from tests.weighted import oracle
@@ -142,8 +141,8 @@ def test_norm(backend, dtype, order):
 @pytest.mark.parametrize("order", [1, 2, math.inf])
 def test_a_norm_that_skips_nan(backend, order):
     def skipping(a, device):
-        how = {"keepdims": False, "split_every": None}
-        return vector_norm(a, order, (1,), Settings(device), skipna=True, **how)
+        how = {"keepdims": False, "device": device, "strategy": None, "split_every": None}
+        return vector_norm(a, order, (1,), skipna=True, **how)
 
     a = np.array([[3, np.nan, -4], [np.nan] * 3], "f4")
     assert_same(backend(skipping, a), oracle.norm(np.nan_to_num(a), order, (1,), "f4"))
