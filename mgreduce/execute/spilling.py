@@ -4,6 +4,7 @@ Dask restores a CuPy array through Numba or RMM, outside CuPy's pool. By then th
 of the card, and it keeps the memory of the chunks that were spilled to make room.
 """
 
+import contextlib
 import sys
 import weakref
 from typing import Any
@@ -15,7 +16,7 @@ from distributed.protocol import cuda_deserialize, cuda_serialize, dask_deserial
 
 from mgreduce.aggregations.contract import Aggregation, State
 from mgreduce.backends.cuda import probe
-from mgreduce.clusters.workers import SPILL_AT
+from mgreduce.clusters.workers import GRACE_SECONDS, SPILL_AT
 
 _prepared: weakref.WeakSet[Client] = weakref.WeakSet()
 
@@ -34,7 +35,8 @@ def prepare(client: Client) -> None:
 
     if client not in _prepared:
         _restore_through_cupy()
-        client.register_plugin(Spilling())
+        with contextlib.suppress(OSError):  # A frozen or lost worker does not stop the others.
+            client.sync(client.register_plugin, Spilling(), callback_timeout=GRACE_SECONDS)
         _prepared.add(client)
 
 

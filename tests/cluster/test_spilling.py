@@ -22,8 +22,9 @@ from mgreduce.backends.counts import Counts
 from mgreduce.backends.cuda import probe
 from mgreduce.clusters.local import LOOPBACK
 from mgreduce.execute import placement, spilling, tasks
-from tests.cluster.processes import DASK, ON_LOOPBACK, running
+from tests.cluster.processes import DASK, ON_LOOPBACK, running, wait_until
 from tests.cluster.samples import lazy
+from tests.cluster.test_faults import frozen
 from tests.oracle import assert_same
 
 GB = 10**9
@@ -116,6 +117,17 @@ def test_workers_that_join_later_are_set_up_or_left_alone(tmp_path):
                 for address in client.nthreads()
             ]
             assert sorted(answers) == [False, True]
+
+
+def test_a_frozen_worker_does_not_hold_up_the_others(client, monkeypatch):
+    monkeypatch.setattr(spilling, "GRACE_SECONDS", 1)
+    with frozen(client, min(client.nthreads())):
+        spilling.prepare(client)
+    wait_until(
+        lambda: all(
+            client.run(lambda dask_worker: "mgreduce-spilling" in dask_worker.plugins).values()
+        )
+    )
 
 
 @pytest.mark.parametrize(
