@@ -106,9 +106,7 @@ class Scan(Reduce):
             jobs = [(source.cut(box), target.data[box]) for box in boxes]
             if use_gpu:
                 return self._through_gpu(jobs, before, rows)
-            return self._on_cpu(
-                jobs, before and before.partial().rows(slice(first, rows.stop)), inner
-            )
+            return self._on_cpu(jobs, before and before.partial().rows(first, len(rows)), inner)
 
         return results, functools.reduce(operator.or_, in_threads(scan_strip, strips, outer))
 

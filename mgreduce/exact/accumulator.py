@@ -3,7 +3,7 @@
 A sum is stored as a row of uint32: the index of its lowest nonzero limb, then its digits in two's
 complement. Zero is a row of zeros. A sum too long for its row has SPILLED in place of the index,
 then the index, its length, and the two halves of its offset in a pool of digits. `pool[0:2]` is
-how much of the pool is used. Each value has exactly one stored form.
+how much of the pool is used. `store` gives each value one form, which is called canonical.
 """
 
 from typing import Any
@@ -80,6 +80,47 @@ def add_stored(limbs: np.ndarray, rows: np.ndarray, pool: np.ndarray, row: int) 
             limbs[first + k] += digits[k]
         limbs[first + size] -= sign & 1
         touch(limbs, first, first + size + 1)
+
+
+@borrowing
+def add_within_window(rows: np.ndarray, row: int, source: np.ndarray, at: int, sums: Any) -> bool:
+    """Add a source's row to one of `rows`, unless that takes a pool. `sums` is scratch memory."""
+    size, ours, theirs = rows.shape[1] - 1, np.int64(rows[row, 0]), np.int64(source[at, 0])
+    if ours == SPILLED or theirs == SPILLED:
+        return False
+    # A row of zeros takes the other's start.
+    ours = ours if ours or _has_digits(rows, row) else theirs
+    theirs = theirs if theirs or _has_digits(source, at) else ours
+    first, end, carry = min(ours, theirs), size + abs(ours - theirs) + 1, 0
+    if end > 2 * size:
+        return False
+    for k in range(end):
+        carry += _digit(rows, row, k + first - ours) + _digit(source, at, k + first - theirs)
+        sums[k] = carry & DIGIT
+        carry >>= 32
+        if k >= size and sums[k] != (sums[size - 1] >> 31) * DIGIT:
+            return False
+    rows[row, 0] = first
+    for k in range(size):
+        rows[row, 1 + k] = sums[k]
+    return True
+
+
+@borrowing
+def _has_digits(rows: np.ndarray, row: int) -> bool:
+    found = 0
+    for k in range(1, rows.shape[1]):
+        found |= np.int64(rows[row, k])
+    return found != 0
+
+
+@borrowing
+def _digit(rows: np.ndarray, row: int, k: int) -> Any:
+    """The last one carries the sign."""
+    last = rows.shape[1] - 2
+    if k < 0 or k > last:
+        return np.int64(0)
+    return np.int64(np.int32(rows[row, 1 + k])) if k == last else np.int64(rows[row, 1 + k])
 
 
 @inner

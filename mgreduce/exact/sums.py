@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 
 from mgreduce.exact import accumulator
-from mgreduce.exact.accumulator import add_stored, new_accumulator, new_pool, store, touch
+from mgreduce.exact.accumulator import (
+    add_stored,
+    add_within_window,
+    new_accumulator,
+    new_pool,
+    store,
+    touch,
+)
 from mgreduce.exact.compiled import compiled
 from mgreduce.exact.grid import LIMBS, ORIGIN
 
@@ -63,16 +70,12 @@ class ExactSums:
         """These rows as they lie, with the whole pool. `take` makes them canonical."""
         return ExactSums(self.rows[rows], self.pool)
 
-    def put(self, places: np.ndarray, new: "ExactSums") -> "ExactSums":
-        """With these rows overwritten in place. The pool may have room, and sums no longer used."""
-        if new.pool.size == accumulator.POOL_HEADER:
-            self.rows[places] = new.rows
-            return self
-        self.rows[places] = 0
-        pool = _copy(*new.arrays, np.arange(len(places)), self.rows, self.pool, places)
+    def added_at(self, places: np.ndarray, other: "ExactSums") -> "ExactSums":
+        """With the other's added to these rows, in place. The result need not be canonical."""
+        pool = _add(*other.arrays, self.rows, self.pool, places)
         if pool is self.pool:
             return self
-        kept = ExactSums(self.rows, pool).take(np.arange(len(self)))  # without the unused ones
+        kept = ExactSums(self.rows, pool).take(np.arange(len(self)))  # without what was replaced
         return ExactSums(kept.rows, np.pad(kept.pool, (0, kept.pool.size + len(self))))
 
     def shifted(self, limbs: int) -> "ExactSums":
@@ -86,8 +89,8 @@ class ExactSums:
         return ExactSums(rows, self.pool)
 
     def __add__(self, other: "ExactSums") -> "ExactSums":
-        total = self.zeros(len(self), self.rows.shape[1] - 1)
-        return total.filled(_add(*self.arrays, *other.arrays, total.rows, total.pool))
+        rows, pool = self.rows.copy(), self.pool.copy()
+        return ExactSums(rows, _add(*other.arrays, rows, pool, np.arange(len(rows))))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -144,16 +147,13 @@ def _copy(
 
 @compiled
 def _add(
-    a: np.ndarray,
-    a_pool: np.ndarray,
-    b: np.ndarray,
-    b_pool: np.ndarray,
-    rows: np.ndarray,
-    pool: np.ndarray,
+    source: np.ndarray, source_pool: np.ndarray, rows: np.ndarray, pool: np.ndarray, places: Any
 ) -> np.ndarray:
-    limbs = new_accumulator()
-    for row in range(len(rows)):
-        add_stored(limbs, a, a_pool, row)
-        add_stored(limbs, b, b_pool, row)
-        pool = store(limbs, rows, pool, row)
+    limbs, digits = new_accumulator(), np.empty(2 * rows.shape[1], np.uint32)
+    for i, row in enumerate(places):
+        if not add_within_window(rows, row, source, i, digits):
+            add_stored(limbs, rows, pool, row)
+            add_stored(limbs, source, source_pool, i)
+            rows[row] = 0
+            pool = store(limbs, rows, pool, row)
     return pool

@@ -41,6 +41,13 @@ class Sums(Operator):
     def merge(self, a: State, b: State) -> State:
         return (a[0] | b[0], *(ours + theirs for ours, theirs in zip(a[1:], b[1:], strict=True)))
 
+    def merge_into(self, a: State, rows: np.ndarray, b: State) -> State:
+        if b[0].any():
+            a[0][rows] |= b[0]
+        return a[0], *(
+            ours.added_at(rows, theirs) for ours, theirs in zip(a[1:], b[1:], strict=True)
+        )
+
     def finish(self, state: State, asked: Finishing) -> tuple[np.ndarray, int]:
         special, form, mean = np.array(state[0]), format_of(asked.dtype), asked.stat == "mean"
         bits, status = np.empty(special.shape, np.uint64), 0

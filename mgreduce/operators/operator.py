@@ -62,6 +62,11 @@ class Operator(ABC):
     def merge(self, a: State, b: State) -> State:
         """Associative and commutative. Changes neither argument."""
 
+    def merge_into(self, a: State, rows: np.ndarray, b: State) -> State:
+        """Merge `b` into these rows of `a`, in place. The result replaces `a`."""
+        a[0][rows] = self.merge((a[0][rows],), b)[0]
+        return a
+
     @abstractmethod
     def finish(self, state: State, asked: Finishing) -> tuple[np.ndarray, int]:
         """One value for each output, and status flags."""

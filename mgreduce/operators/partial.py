@@ -63,13 +63,19 @@ class Partial:
 
     def merged_at(self, rows: np.ndarray, other: "Partial") -> "Partial":
         """With the other's outputs merged into these rows, in place: this one is spent."""
-        merged = self.rows(rows).merge(other)
-        return self._by_column(lambda ours, new: _put(ours, rows, new), merged)
+        pairs = zip(self.operators, self.states, other.states, strict=True)
+        states = tuple(
+            [operator.merge_into(ours, rows, theirs) for operator, ours, theirs in pairs]
+        )
+        return Partial(self.operators, states, self.shape, self.extent)
 
-    def rows(self, rows: Any) -> "Partial":
-        """These outputs, flat. A slice shares its memory."""
-        found = self._by_column(lambda column: column[rows])
-        return replace(found, shape=(len(found.states[0][0]),))
+    def rows(self, first: int, count: int) -> "Partial":
+        """These outputs, in the same memory."""
+        if self.shape == (count,):
+            return self
+        return replace(
+            self._by_column(lambda column: column[first : first + count]), shape=(count,)
+        )
 
     def padded(self, count: int) -> "Partial":
         """Flat, with empty outputs added to have this many."""
@@ -117,13 +123,6 @@ def assemble(parts: Sequence[tuple[np.ndarray, Partial]], shape: Shape) -> Parti
         sources[places] = np.arange(start, start + len(places))
         start += len(places)
     return joined if np.array_equal(sources, np.arange(start)) else joined.take(sources, shape)
-
-
-def _put(column: Any, rows: np.ndarray, new: Any) -> Any:
-    if isinstance(column, ExactSums):
-        return column.put(rows, new)
-    column[rows] = new
-    return column
 
 
 def _concatenate(columns: Sequence[Any]) -> Any:

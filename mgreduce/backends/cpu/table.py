@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -55,7 +54,7 @@ class HostTable:
         if slots is not None:
             rows = np.add.outer(slots, np.arange(other.rows // max(len(slots), 1))).ravel()
         else:
-            rows, part = np.arange(self.rows), part.rows(slice(first, first + self.rows))
+            rows, part = np.arange(self.rows), part.rows(first, self.rows)
         self.add_partial(rows, part)
 
     def settle(self) -> None:
@@ -66,10 +65,10 @@ class HostTable:
 
     def partial(self) -> Partial:
         """The rows as they lie. `Partial.canonical` makes equal states equal bytes."""
-        return self._all.rows(slice(self.rows))
+        return self._all.rows(0, self.rows)
 
     def finish(self, request: Request, initials: Sequence[Partial | None], _: bool) -> Finished:
         return finalize(self.partial(), request, initials)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_all": replace(self.partial(), extent=())}
+        return {**self.__dict__, "_all": self.partial()}
