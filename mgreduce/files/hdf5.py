@@ -17,7 +17,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from mgreduce.files import deflated
+from mgreduce.files import collector, deflated
 from mgreduce.files.attributes import plain_attrs
 from mgreduce.files.chunking import Storage
 from mgreduce.files.conventions import assign_roles, attrs_in_force, note_fill, with_default_fill
@@ -56,6 +56,8 @@ def read(source: Source, options: Options) -> Dataset:
 @contextlib.contextmanager
 def _open(source: Source) -> Iterator[h5py.File]:
     with contextlib.ExitStack() as stack:
+        if source.is_url:
+            stack.enter_context(collector.paused())
         target = source.path if source.is_plain else stack.enter_context(source.open())
         yield stack.enter_context(h5py.File(target, "r"))
 

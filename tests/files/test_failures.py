@@ -1,6 +1,7 @@
 """Failures that are not the file's fault: their true cause, with no password in it."""
 
 import fcntl
+import gc
 import resource
 import traceback
 
@@ -96,6 +97,22 @@ def test_what_is_hidden(url, shown):
 
 def test_a_password_may_hold_spaces():
     assert redacted_url("ftp://ann lee:open sesame@host/a b.nc") == "ftp://***@host/a b.nc"
+
+
+def test_no_garbage_is_collected_while_h5py_waits_for_a_server(server, tmp_path, monkeypatch):
+    h5py = pytest.importorskip("h5py")
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["x"] = VALUES
+    collecting, opened = [], h5py.File.__init__
+
+    def watched(*args, **options):
+        collecting.append(gc.isenabled())
+        opened(*args, **options)
+
+    monkeypatch.setattr(h5py.File, "__init__", watched)
+    assert_same(load(f"{server.url}/a.h5"), VALUES)
+    assert set(collecting) == {False}
+    assert gc.isenabled()
 
 
 def test_a_file_that_its_writer_has_locked(tmp_path):
