@@ -72,18 +72,14 @@ def _reported(error: Exception) -> int:
         error.show()
         return error.exit_code
     if isinstance(error, click.ClickException):
-        report("error", _usage_message(error))
+        context = getattr(error, "ctx", None)
+        hint = f" See '{context.command_path} --help'." if context else ""
+        report("error", error.format_message() + hint)
         return error.exit_code
     if sys.flags.dev_mode:
         raise error
     report("error", _failure_message(error))
     return 1
-
-
-def _usage_message(error: click.ClickException) -> str:
-    context = getattr(error, "ctx", None)
-    hint = f" See '{context.command_path} --help'." if context else ""
-    return error.format_message() + hint
 
 
 def _failure_message(error: Exception) -> str:

@@ -9,18 +9,12 @@ from pathlib import Path
 
 import click
 
-from mgreduce.cli.flags import security_option
-from mgreduce.options import DEVICES
+from mgreduce.cli.flags import security_option, worker_kind_option, workers_option
 
 
 @click.command("cluster")
-@click.option(
-    "--workers",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Worker processes.  [default: one for each GPU, else enough for every core]",
-)
-@click.option("--device", type=click.Choice(DEVICES), help="The kind of worker.  [default: auto]")
+@workers_option("Worker processes.  [default: one for each GPU, else enough for every core]")
+@worker_kind_option
 @click.option(
     "--scheduler-file",
     type=click.Path(dir_okay=False, writable=True, path_type=Path),

@@ -23,7 +23,7 @@ class Session:
     description: str
     client: "Client | None" = None
 
-    def compute(self, collection: Any, *, progress: bool) -> Any:
+    def compute(self, collection: Any, *, progress: bool = True) -> Any:
         """The NumPy values of any nested dicts and lists of Dask objects. Ctrl-C cancels."""
         from mgreduce.clusters.run import run_on_cluster, run_on_threads
 
@@ -36,7 +36,6 @@ class Session:
 
 @contextlib.contextmanager
 def connect(
-    *,
     workers: int | None,
     scheduler: str | None,
     device: str | None,
@@ -48,9 +47,11 @@ def connect(
     `paths` are the local files that the work will read, which every worker must see. Files are
     read into host memory, where device "auto" leaves them, so only "cuda" means GPU workers.
     """
+    import dask
+
     if workers is not None and scheduler is not None:
         raise click.UsageError("give --workers or --scheduler, not both.")
-    on_gpus = _chosen(device) == "cuda"
+    on_gpus = (device or dask.config.get("mgreduce.device", None)) == "cuda"
     if scheduler is not None:
         with quiet_client(scheduler) as client:
             yield _checked_session(client, on_gpus, paths)
@@ -100,12 +101,6 @@ def _describe_threads(on_gpus: bool) -> str:
     if not probe.gpu_available():
         raise RuntimeError(f"device 'cuda' cannot be used: {probe.gpu_problem()}")
     return f"cuda ({probe.device_name()})"
-
-
-def _chosen(device: str | None) -> str:
-    import dask
-
-    return device or dask.config.get("mgreduce.device", None) or "auto"
 
 
 @contextlib.contextmanager

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from mgreduce.cli.connect import Session, connect
-from mgreduce.cli.flags import security_option
-from mgreduce.options import DEVICES
+from mgreduce.cli.flags import security_option, worker_kind_option, workers_option
 
 if TYPE_CHECKING:
     from mgreduce.bench.readings import Readings
@@ -32,13 +31,8 @@ class Row(NamedTuple):
 
 
 @click.command("demo")
-@click.option(
-    "--workers",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Worker processes.  [default: one for each GPU, else 2]",
-)
-@click.option("--device", type=click.Choice(DEVICES), help="The kind of worker.  [default: auto]")
+@workers_option("Worker processes.  [default: one for each GPU, else 2]")
+@worker_kind_option
 @security_option
 def command(workers: int | None, device: str | None, security: bool) -> None:
     """Reduce generated data on a local cluster, beside dask.array.

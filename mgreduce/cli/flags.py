@@ -8,7 +8,7 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from mgreduce.options import STATS
+from mgreduce.options import DEVICES, STATS
 
 MOST_BINS = 1_000_000
 NAMED_PERCENTILES = {"median": 50.0}
@@ -109,6 +109,13 @@ def name_option(flag: str, help: str) -> Any:
     return click.option(flag, multiple=True, callback=_only, metavar="NAME", help=help)
 
 
+def workers_option(help: str) -> Any:
+    return click.option("--workers", type=click.IntRange(min=1), metavar="N", help=help)
+
+
+worker_kind_option = click.option(
+    "--device", type=click.Choice(DEVICES), help="The kind of worker.  [default: auto]"
+)
 security_option = click.option(
     "--security/--no-security",
     default=True,

@@ -1,4 +1,4 @@
-"""Lazy statistics other than quantiles: plain, weighted or by groups. All share one reading."""
+"""Lazy statistics: plain, weighted, by groups, and quantiles. All share their reading."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,88 +7,103 @@ import dask.array as da
 import numpy as np
 
 from mgreduce.api.groups import by_groups
+from mgreduce.api.quantiles import nanpercentiles
 from mgreduce.api.summary import describe
 from mgreduce.api.weighted import weighted_stats
+from mgreduce.cli.flags import percent_of
 from mgreduce.cli.operands import Operands
 from mgreduce.cli.query import Query
 from mgreduce.operators.statistics import STATISTICS, Kind
 
+Values = dict[str, Any]  # By statistic.
 USED = "used"  # Always given: how many values each output has, whatever their weights.
 
 
-def plain(operands: Operands, stats: Sequence[str], query: Query) -> dict[str, Any]:
-    array, axis = operands.values, _axis(operands)
-    how = {"ddof": query.ddof, **query.settings}
+def plain(operands: Operands, stats: Sequence[str], query: Query) -> Values:
+    array, how = operands.values, {"ddof": query.ddof, **query.settings}
     positions = [stat for stat in stats if STATISTICS[stat].kind is Kind.POSITION]
     others = [stat for stat in stats if stat not in positions]
-    values = describe(array, axis, stats=[*others, "count"], **how)
+    values = describe(array, operands.axes, stats=[*others, "count"], **how)
     if positions:
-        values |= describe(_masked(array), axis, stats=positions, **how)
+        values |= describe(_masked(array), operands.axes, stats=positions, **how)
     return {USED: values["count"], **values}
 
 
-def weighted(operands: Operands, stats: Sequence[str], query: Query) -> dict[str, Any]:
+def weighted(operands: Operands, stats: Sequence[str], query: Query) -> Values:
     """As for groups, the count is the sum of the weights, and extremes need a nonzero weight."""
-    array, axis, how = operands.values, _axis(operands), query.settings
-    values = {USED: describe(array, axis, stats="count", where=operands.has_weight, **how)["count"]}
+    array, axes, weights, how = operands.values, operands.axes, operands.weights, query.settings
+    where = _mapped(_is_present, weights)
+    values = {USED: describe(array, axes, stats="count", where=where, **how)["count"]}
     if extremes := [stat for stat in stats if STATISTICS[stat].side]:
-        where = operands.carries_weight
-        values |= describe(_maskable(array), axis, stats=extremes, where=where, **how)
+        where = without_gaps(weights) != 0
+        values |= describe(_maskable(array), axes, stats=extremes, where=where, **how)
     if sums := [stat for stat in stats if stat not in values]:
-        how = how | {"skipna": True, "ddof": query.ddof}
-        found = weighted_stats(sums, array, operands.weights, operands.axes, **how)
+        found = weighted_stats(sums, array, weights, axes, skipna=True, ddof=query.ddof, **how)
         values |= zip(sums, found, strict=True)
     return values
 
 
-def grouped(operands: Operands, stats: Sequence[str], query: Query, count: int) -> dict[str, Any]:
-    """`count` groups take the place of the first reduced axis."""
-    how = {"skipna": True, "ddof": query.ddof, **query.settings}
+def grouped(operands: Operands, stats: Sequence[str], query: Query) -> Values:
+    """The groups take the place of the first reduced axis."""
+    array, weights, codes, axes = operands.values, operands.weights, operands.codes, operands.axes
+    how = {"groups": operands.groups, "skipna": True, "ddof": query.ddof, **query.settings}
 
-    def together(array: da.Array, some: Sequence[str], weights: Any) -> dict[str, da.Array]:
-        if not some:
-            return {}
-        results = by_groups(
-            array, operands.codes, some, operands.axes, count, weights=weights, **how
-        )
+    def together(array: da.Array, some: Sequence[str], weights: Any) -> Values:
+        results = by_groups(array, codes, some, axes, weights=weights, **how) if some else []
         return dict(zip(some, results, strict=True))
 
-    array, weights = operands.values, operands.weights
     if weights is None:
         values = together(array, list(dict.fromkeys([*stats, "count"])), None)
         return {USED: values["count"], **values}
     return {
-        USED: together(array, ["count"], operands.has_weight)["count"],
+        USED: together(array, ["count"], _mapped(_is_present, weights))["count"],
         **together(array, [stat for stat in stats if not STATISTICS[stat].side], weights),
         **together(_maskable(array), [stat for stat in stats if STATISTICS[stat].side], weights),
     }
 
 
-def span(operands: Operands, query: Query) -> dict[str, Any]:
+def percentiles(operands: Operands, stats: Sequence[str], query: Query) -> Values:
+    """All from the same passes, of operands that are cut `for_quantiles`."""
+    array, axes, percents = operands.values, operands.axes, list(map(percent_of, stats))
+    found = nanpercentiles(array, percents, axes, query.device, operands.codes, operands.groups)
+    return dict(zip(stats, found, strict=True))
+
+
+def span(operands: Operands, query: Query) -> Values:
     """The least and the greatest of the values that have a weight, even one of zero."""
-    where = True if operands.weights is None else operands.has_weight
+    where = True if operands.weights is None else _mapped(_is_present, operands.weights)
     stats = ("count", "min", "max")
     values = describe(_maskable(operands.values), stats=stats, where=where, **query.settings)
     return {USED: values.pop("count"), **values}
 
 
-def _axis(operands: Operands) -> tuple[int, ...] | None:
-    return None if len(operands.axes) == operands.values.ndim else operands.axes
+def without_gaps(weights: Any) -> da.Array:
+    """With zero for those that are missing."""
+    return _mapped(_zero_gaps, weights)
 
 
 def _maskable(array: da.Array) -> da.Array:
     """Integers as a masked array, which can say that no weight left them an extreme."""
-    if array.dtype.kind not in "biu":
-        return array
-    return array.map_blocks(np.ma.asarray, meta=np.ma.asarray(array._meta))
+    return _mapped(np.ma.asarray, array) if array.dtype.kind in "biu" else array
 
 
 def _masked(array: da.Array) -> da.Array:
     """With NaN masked, so that argmax is masked where all is NaN, as over land, not an error."""
-    if array.dtype.kind in "biu":
-        return array
-    return array.map_blocks(_mask_nan, meta=_mask_nan(np.zeros((0,) * array.ndim, array.dtype)))
+    return array if array.dtype.kind in "biu" else _mapped(_mask_nan, array)
+
+
+def _mapped(function: Any, array: Any) -> da.Array:
+    return array.map_blocks(function, meta=function(np.zeros((0,) * array.ndim, array.dtype)))
 
 
 def _mask_nan(chunk: np.ndarray) -> np.ndarray:
     return np.ma.masked_array(chunk, np.isnan(chunk))
+
+
+def _is_present(chunk: np.ndarray) -> np.ndarray:
+    return np.ma.filled(chunk == chunk, False)
+
+
+def _zero_gaps(chunk: np.ndarray) -> np.ndarray:
+    values = np.ma.filled(chunk, 0)
+    return np.where(values == values, values, values.dtype.type(0))

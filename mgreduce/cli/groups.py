@@ -26,7 +26,7 @@ class FoundGroups:
     @classmethod
     def of(cls, labels: Variable, chunks: str | None, session: Session) -> "FoundGroups":
         array = labels.array(Chunking(chunks))
-        found, sizes = session.compute(tally(array, MOST_GROUPS), progress=True)
+        found, sizes = session.compute(tally(array, MOST_GROUPS))
         if not len(found):
             raise ValueError(f"{labels.name}: every label is missing, so there are no groups")
         if labels.categories:

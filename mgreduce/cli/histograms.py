@@ -3,7 +3,6 @@
 import warnings
 from typing import Any
 
-import dask.array as da
 import numpy as np
 
 from mgreduce.api.histogram import histogram
@@ -11,7 +10,7 @@ from mgreduce.cli import formulas
 from mgreduce.cli.connect import Session
 from mgreduce.cli.messages import naming
 from mgreduce.cli.operands import Operands
-from mgreduce.cli.query import Binning, Query, Task
+from mgreduce.cli.query import Query, Task
 from mgreduce.files.results import BinCounts
 from mgreduce.operators.edges import equal_edges, seen_as
 
@@ -22,21 +21,19 @@ def answer(
     tasks: list[Task], query: Query, session: Session, remarks: list[str]
 ) -> list[BinCounts]:
     """The histograms. What the user should know of them is added to `remarks`."""
-    assert query.histogram is not None
-    bins, limits = asked = query.histogram
     operands = [Operands.of(task, query.chunks) for task in tasks]
     spans = [formulas.span(each, query) for each in operands]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # Of no values, and of booleans.
-        if limits is None and not isinstance(bins, tuple):
-            spans = session.compute(spans, progress=True)
+        if query.limits is None and not isinstance(query.bins, tuple):
+            spans = session.compute(spans)
         lazy = []
         for task, each, span in zip(tasks, operands, spans, strict=True):
             with naming(task.variable.name):
-                binning = _binning(asked, each.values.dtype, span)
-                weights, device = _without_gaps(each.weights), query.settings["device"]
-                lazy.append(histogram(each.values, *binning, weights=weights, device=device))
-        spans, found = session.compute((spans, lazy), progress=True)
+                binning = _binning(query, each.values.dtype, span)
+                weights = formulas.without_gaps(each.weights) if task.weights else None
+                lazy.append(histogram(each.values, *binning, weights=weights, device=query.device))
+        spans, found = session.compute((spans, lazy))
     histograms = []
     for task, span, (counts, edges) in zip(tasks, spans, found, strict=True):
         if span[formulas.USED] and (span["min"] < edges[0] or span["max"] > edges[-1]):
@@ -49,25 +46,25 @@ def answer(
     return histograms
 
 
-def _binning(asked: Binning, dtype: np.dtype, span: dict[str, Any]) -> tuple[Any, Any]:
+def _binning(query: Query, dtype: np.dtype, span: dict[str, Any]) -> tuple[Any, Any]:
     """The `bins` and `range` of `mg.histogram`."""
-    if isinstance(asked.bins, tuple):
-        return np.array(asked.bins), None
-    if asked.limits:
-        if not _can_divide(dtype, asked.bins or DEFAULT_BINS, asked.limits):
+    if isinstance(query.bins, tuple):
+        return np.array(query.bins), None
+    if query.limits:
+        if not _can_divide(dtype, query.bins or DEFAULT_BINS, query.limits):
             raise ValueError(f"{dtype} cannot divide that --range so; pass other --bins")
-        return asked.bins or DEFAULT_BINS, asked.limits
+        return query.bins or DEFAULT_BINS, query.limits
     if not span[formulas.USED]:
-        return asked.bins or 1, (0, 1)
+        return query.bins or 1, (0, 1)
     low, high = np.array([span["min"], span["max"]], seen_as(dtype))
     if np.isinf(low) or np.isinf(high):
         raise ValueError("it has infinite values; pass --range, and those outside are left out")
-    if asked.bins is None and dtype.kind in "biu":
+    if query.bins is None and dtype.kind in "biu":
         return _whole_edges(int(low), int(high), dtype), None
-    bins = asked.bins or (1 if low == high else DEFAULT_BINS)
+    bins = query.bins or (1 if low == high else DEFAULT_BINS)
     if _can_divide(dtype, bins, (low, high)):
         return bins, (low, high)
-    if asked.bins is None:
+    if query.bins is None:
         return np.array([low, high]), None
     raise ValueError(f"{low!s} to {high!s} cannot be cut into {bins} bins; pass edges as --bins")
 
@@ -87,14 +84,3 @@ def _whole_edges(low: int, high: int, dtype: np.dtype) -> np.ndarray:
     wide = np.uint64 if dtype == np.uint64 else np.int64
     edges = [min(edge, np.iinfo(wide).max) for edge in range(low, high + step + 1, step)]
     return np.array(edges, wide)
-
-
-def _without_gaps(weights: da.Array | None) -> da.Array | None:
-    if weights is None:
-        return None
-    return weights.map_blocks(_zero_gaps, meta=np.zeros((0,) * weights.ndim, weights.dtype))
-
-
-def _zero_gaps(chunk: np.ndarray) -> np.ndarray:
-    values = np.ma.filled(chunk, 0)
-    return np.where(values == values, values, values.dtype.type(0))

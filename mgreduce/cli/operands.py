@@ -1,14 +1,23 @@
 """The arrays of a task, with its weights and its groups' codes cut as its values are."""
 
 import dataclasses
+import math
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import dask.array as da
-import numpy as np
+from dask.utils import format_bytes
 
+from mgreduce.cli.connect import Session
+from mgreduce.cli.groups import FoundGroups
 from mgreduce.cli.query import Task
+from mgreduce.files import disk_rechunk
 from mgreduce.files.chunking import Chunking
 from mgreduce.files.companions import broadcastable
+
+_HELD_CHUNKS = 4  # An array of up to this many is cut the other way in memory.
+_GROUPED_BYTES = 1 << 30  # Of the values that the groups of one output share.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,51 +26,68 @@ class Operands:
 
     values: da.Array
     axes: tuple[int, ...]
-    weights: da.Array | None = None
-    codes: da.Array | None = None
+    weights: da.Array | None
+    codes: da.Array | None
+    groups: int | None  # How many the codes stand for.
 
     @classmethod
-    def of(cls, task: Task, chunks: str | None, codes: da.Array | None = None) -> "Operands":
+    def of(cls, task: Task, chunks: str | None, groups: FoundGroups | None = None) -> "Operands":
         dims, is_whole = task.variable.dims, len(task.axes) == len(task.variable.dims)
         chunking = Chunking(chunks, frozenset(() if is_whole else task.reduced))
-        values, weights = task.variable.array(chunking), None
+        values, weights, codes, count = task.variable.array(chunking), None, None, None
         if task.weights:
             weights = broadcastable(task.weights.array(chunking), task.weights.dims, dims)
-        if task.labels and codes is not None:
-            codes = broadcastable(codes, task.labels.dims, dims)
-        return cls(values, task.axes, weights, codes).with_values(values)
+        if groups:
+            codes, count = broadcastable(groups.codes, groups.labels.dims, dims), len(groups.found)
+        return cls(values, task.axes, weights, codes, count).with_values(values)
 
     def with_values(self, values: da.Array) -> "Operands":
         """For the same values in other chunks."""
-        others = (_cut_like(values, other) for other in (self.weights, self.codes))
-        return Operands(values, self.axes, *others)
+        weights, codes = (_cut_like(values, other) for other in (self.weights, self.codes))
+        return Operands(values, self.axes, weights, codes, self.groups)
 
     def stacked(self, values: da.Array) -> "Operands":
         """For `values`, which add others with the same weights and codes along a new first axis."""
-        shared = (None if each is None else each[None] for each in (self.weights, self.codes))
-        return Operands(values, tuple(axis + 1 for axis in self.axes), *shared)
-
-    @property
-    def has_weight(self) -> da.Array | None:
-        """Where the weights are not missing."""
-        return None if self.weights is None else _flags(_is_present, self.weights)
-
-    @property
-    def carries_weight(self) -> da.Array | None:
-        """Where they are not zero either."""
-        return None if self.weights is None else _flags(_is_nonzero, self.weights)
+        weights, codes = (None if a is None else a[None] for a in (self.weights, self.codes))
+        return Operands(values, tuple(axis + 1 for axis in self.axes), weights, codes, self.groups)
 
 
-def _flags(function: Any, array: da.Array) -> da.Array:
-    return array.map_blocks(function, meta=np.zeros((0,) * array.ndim, bool))
+def for_quantiles(
+    operands: Operands, chunks: str | None, session: Session, folder: str
+) -> Operands:
+    """With all the values of an output in one chunk, where that is the better way or the only one.
+
+    Otherwise a few passes find them. `folder` is for temporary files, which workers do not need.
+    """
+    array, axes, budget = operands.values, operands.axes, Chunking(chunks).nbytes
+    length = math.prod(array.shape[axis] for axis in axes)
+    needed = length * array.itemsize
+    if operands.codes is not None and needed > max(budget, _GROUPED_BYTES):
+        raise ValueError(
+            f"quantiles of groups need all the groups' values in memory, {format_bytes(needed)}; "
+            "pass more than that as --chunks, or reduce fewer dimensions with --dim"
+        )
+    if operands.codes is None and (length == array.size or needed > max(budget, Chunking().nbytes)):
+        return operands
+    if not array.size or all(array.numblocks[axis] == 1 for axis in axes):
+        return operands
+    whole = _whole_along(array, axes, budget // needed)
+    if session.client is None and array.nbytes > _HELD_CHUNKS * budget:
+        own_folder = Path(tempfile.mkdtemp(dir=folder))
+        array = disk_rechunk.through_files(array, whole, own_folder, session.compute)
+    elif operands.codes is not None or session.client is None:
+        array = array.rechunk(whole, method="tasks")
+    return operands.with_values(array)
 
 
-def _is_present(chunk: np.ndarray) -> np.ndarray:
-    return np.ma.filled(chunk == chunk, False)
-
-
-def _is_nonzero(chunk: np.ndarray) -> np.ndarray:
-    return np.ma.filled((chunk == chunk) & (chunk != 0), False)
+def _whole_along(array: da.Array, axes: tuple[int, ...], outputs: int) -> tuple[Any, ...]:
+    """Chunks of up to this many outputs."""
+    steps = list(array.shape)
+    for axis in reversed(range(array.ndim)):
+        if axis not in axes:
+            steps[axis] = max(1, min(steps[axis], outputs))
+            outputs //= steps[axis]
+    return da.core.normalize_chunks(tuple(steps), array.shape)
 
 
 def _cut_like(values: da.Array, other: da.Array | None) -> da.Array | None:

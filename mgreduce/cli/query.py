@@ -4,36 +4,58 @@ import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from mgreduce.cli.flags import percent_of
 from mgreduce.files import selection
 from mgreduce.files.errors import MisfitError
 from mgreduce.files.labels import By
-from mgreduce.files.model import Dataset, Variable
+from mgreduce.files.model import Dataset, Options, Variable
 from mgreduce.files.weights import weights_for
 from mgreduce.operators.dtypes import has_statistic
 from mgreduce.operators.statistics import STATISTICS, Kind
 from mgreduce.options import DEFAULT_STATS
 
-
-class Binning(NamedTuple):
-    bins: int | Sequence[float] | None
-    limits: tuple[float, float] | None
+Skipped = dict[str, list[str]]  # The names of variables, by the reason.
+Companions = tuple[Variable | None, Variable | None]  # Labels and weights.
 
 
 @dataclasses.dataclass(frozen=True)
 class Query:
+    """The flags of `mgreduce reduce`. Those that `Options` names are gathered in `reading`."""
+
+    files: Sequence[str]
+    reading: Options
     names: Sequence[str]
     stats: Sequence[str]
     dims: Sequence[str]
     axes: Sequence[int]
-    by: By | None
+    by: str | None
+    date_format: str | None
     weights: str | None
-    histogram: Binning | None
     ddof: int
+    histogram: bool
+    bins: int | Sequence[float] | None
+    limits: tuple[float, float] | None
+    as_json: bool
+    output: str | None
+    overwrite: bool
     chunks: str | None
-    settings: dict[str, Any]  # The device and the strategy.
+    workers: int | None
+    security: bool
+    scheduler: str | None
+    device: str | None
+    strategy: str | None
+
+    @classmethod
+    def of(cls, flags: dict[str, Any]) -> "Query":
+        reading = flags.keys() & {field.name for field in dataclasses.fields(Options)}
+        own = {name: value for name, value in flags.items() if name not in reading}
+        return cls(**own, reading=Options(**{name: flags[name] for name in reading}))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"device": self.device, "strategy": self.strategy}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +64,7 @@ class Task:
     variable: Variable
     axes: tuple[int, ...]
     stats: tuple[str, ...]
+    by: By | None
     labels: Variable | None
     weights: Variable | None
 
@@ -56,7 +79,7 @@ class Task:
     @property
     def needed(self) -> tuple[str, ...]:
         """What to compute besides quantiles."""
-        return tuple(dict.fromkeys(stat for stat in self.stats if stat not in self.quantiles))
+        return tuple(stat for stat in self.stats if stat not in self.quantiles)
 
     @property
     def length(self) -> int:
@@ -66,16 +89,25 @@ class Task:
 
 def plan(query: Query, dataset: Dataset) -> tuple[list[Task], list[str]]:
     """The tasks, and remarks on what was skipped and on how the files were read."""
-    skipped: dict[str, list[str]] = defaultdict(list)
-    wanted = _wanted(query, dataset, skipped)
+    by = None
+    if query.by is not None:
+        by = By.parsed(query.by, dataset, query.reading.missing, query.date_format)
+    skipped: Skipped = defaultdict(list)
+    wanted = _wanted(query, by, dataset, skipped)
     _check_dims(query, dataset, wanted)
-    companions: dict[Any, tuple[Variable | None, Variable | None]] = {}
+    companions: dict[Any, Companions] = {}
     tasks, misfits = [], []
     for variable in wanted:
         try:
             if (grid := _grid(dataset, variable)) not in companions:
-                companions[grid] = _companions(query, dataset, variable)
-            tasks.append(_task(query, dataset, variable, *companions[grid]))
+                companions[grid] = _companions(query, by, dataset, variable)
+            labels, weights = companions[grid]
+            labelled = map(variable.dims.index, labels.dims if labels else ())
+            axes = tuple(sorted({*_axes(query, variable), *labelled}))
+            stats = tuple(query.stats or _defaults(variable.dtype, weights is not None))
+            task = Task(dataset, variable, axes, stats, by, labels, weights)
+            _check_fit(query, task)
+            tasks.append(task)
         except MisfitError as reason:
             skipped[str(reason)].append(variable.name)
             misfits.append(f"{variable.name!r} {_outline(variable)}: {reason}")
@@ -85,10 +117,10 @@ def plan(query: Query, dataset: Dataset) -> tuple[list[Task], list[str]]:
     return tasks, [*remarks, *dataset.notes, *_notes(tasks)]
 
 
-def _wanted(query: Query, dataset: Dataset, skipped: dict[str, list[str]]) -> list[Variable]:
+def _wanted(query: Query, by: By | None, dataset: Dataset, skipped: Skipped) -> list[Variable]:
     if query.names:
         return selection.all_named(dataset, query.names)
-    roles = {"labels": query.by and query.by.name, "weights": query.weights}
+    roles = {"labels": by and by.name, "weights": query.weights}
     variables = dict(dataset.variables)
     for role, name in roles.items():
         if found := name and selection.find(dataset, name):
@@ -117,33 +149,21 @@ def _grid(dataset: Dataset, variable: Variable) -> tuple[Any, ...]:
     return variable.dims, variable.shape, variable.joined, files, group, coordinates
 
 
-def _companions(
-    query: Query, dataset: Dataset, variable: Variable
-) -> tuple[Variable | None, Variable | None]:
-    labels = query.by.labels(dataset, variable) if query.by else None
+def _companions(query: Query, by: By | None, dataset: Dataset, variable: Variable) -> Companions:
+    labels = by.labels(dataset, variable) if by else None
     if labels and not labels.dims:
         raise MisfitError(f"{labels.name!r} is one value, so it makes no groups")
     weights = None if query.weights is None else weights_for(dataset, variable, query.weights)
     return labels, weights
 
 
-def _task(
-    query: Query,
-    dataset: Dataset,
-    variable: Variable,
-    labels: Variable | None,
-    weights: Variable | None,
-) -> Task:
-    axes = _axes(query, variable) | set(map(variable.dims.index, labels.dims if labels else ()))
-    stats = tuple(query.stats or _defaults(variable.dtype, weights is not None))
-    task = Task(dataset, variable, tuple(sorted(axes)), stats, labels, weights)
+def _check_fit(query: Query, task: Task) -> None:
     if not task.length:
         raise MisfitError("no elements")
-    if variable.dtype.kind == "c" and (query.histogram or task.quantiles):
+    if task.variable.dtype.kind == "c" and (query.histogram or task.quantiles):
         raise MisfitError("complex numbers have no order")
-    if variable.dtype.kind in "mM" and (query.histogram or weights):
+    if task.variable.dtype.kind in "mM" and (query.histogram or task.weights):
         raise MisfitError(f"times have no {'histogram' if query.histogram else 'weighted form'}")
-    return task
 
 
 def _defaults(dtype: Any, weighted: bool) -> list[str]:

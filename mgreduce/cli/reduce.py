@@ -19,6 +19,7 @@ from mgreduce.cli.flags import (
     overwrite_option,
     percent_of,
     security_option,
+    workers_option,
 )
 from mgreduce.options import DEFAULT_STATS, DEVICES, GROUP_STATS, STATS, STRATEGIES
 
@@ -92,9 +93,7 @@ Examples:
 )
 @overwrite_option
 @click.option("--chunks", metavar="SIZE", help="Bytes for each task. Default: 128MiB; text, 8MiB.")
-@click.option(
-    "--workers", type=click.IntRange(min=1), metavar="N", help="Start a local cluster of N workers."
-)
+@workers_option("Start a local cluster of N workers.")
 @security_option
 @click.option("--scheduler", metavar="ADDRESS", help="Use a running cluster, or a scheduler file.")
 @click.option("--device", type=click.Choice(DEVICES), help="Where to compute. Default: auto.")
@@ -134,9 +133,10 @@ def command(**flags: Any) -> None:
     flags["histogram"] |= bool(flags["bins"] or flags["limits"] or is_picture)
     _check_together(flags)
     with _uncollected():
-        from mgreduce.cli.job import Invocation
+        from mgreduce.cli import job
+        from mgreduce.cli.query import Query
 
-    Invocation(**flags).run()
+    job.run(Query.of(flags))
 
 
 def _check_together(flags: dict[str, Any]) -> None:

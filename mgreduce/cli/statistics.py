@@ -9,17 +9,16 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from mgreduce.cli import formulas, quantiles
+from mgreduce.cli import formulas
 from mgreduce.cli.connect import Session
+from mgreduce.cli.formulas import USED, Values
 from mgreduce.cli.groups import FoundGroups
 from mgreduce.cli.messages import naming
-from mgreduce.cli.operands import Operands
+from mgreduce.cli.operands import Operands, for_quantiles
 from mgreduce.cli.query import Query, Task
 from mgreduce.files.results import Result, coordinates_of, unused
 from mgreduce.files.stackable import Stackable
 from mgreduce.operators.statistics import STATISTICS, Kind
-
-Values = dict[str, Any]  # By statistic.
 
 
 def answer(tasks: list[Task], query: Query, session: Session, remarks: list[str]) -> list[Result]:
@@ -73,7 +72,7 @@ class _Work:
                 operands[index] = self._operands(task)
                 array = operands[index].values
                 form = (array.dtype, array.chunks, type(array._meta))
-            kind = (task.stats, task.needed, id(task.labels), id(task.weights), form)
+            kind = (task.stats, id(task.labels), id(task.weights), form)
             alike[kind if len(task.variable.dims) == 1 and task.axes else index].append(index)
         lazy = []
         with tempfile.TemporaryDirectory(prefix="mgreduce-") as folder:
@@ -86,7 +85,7 @@ class _Work:
                     each = each.stacked(builds[0].stacked(builds[1:]))
                 with naming(tasks[first].variable.name):
                     lazy.append(self._lazy(tasks[first], each, folder))
-            computed = self.session.compute(lazy, progress=True)
+            computed = self.session.compute(lazy)
         values = {}
         for members, found in zip(alike.values(), computed, strict=True):
             for row, index in enumerate(members):
@@ -94,35 +93,29 @@ class _Work:
         return [values[index] for index in range(len(tasks))]
 
     def _operands(self, task: Task) -> Operands:
-        groups = self.groups.get(id(task.labels))
-        return Operands.of(task, self.query.chunks, groups.codes if groups else None)
+        return Operands.of(task, self.query.chunks, self.groups.get(id(task.labels)))
 
     def _lazy(self, task: Task, operands: Operands, folder: str) -> Values:
-        query, count = self.query, None
+        values = {}
         if task.quantiles:
-            operands = quantiles.arranged(operands, query, self.session, folder)
-        if groups := self.groups.get(id(task.labels)):
-            count = len(groups.found)
-            values = formulas.grouped(operands, task.needed, query, count)
-        else:
-            formula = formulas.weighted if task.weights else formulas.plain
-            values = formula(operands, task.needed, query)
-        if task.quantiles:
-            values |= quantiles.lazily(operands, task.quantiles, query, count)
-        return values
+            operands = for_quantiles(operands, self.query.chunks, self.session, folder)
+            values = formulas.percentiles(operands, task.quantiles, self.query)
+        ungrouped = formulas.weighted if task.weights else formulas.plain
+        formula = formulas.grouped if task.labels else ungrouped
+        return values | formula(operands, task.needed, self.query)
 
     def result(self, task: Task, values: Values) -> Result:
         variable, by, members = task.variable, None, np.asarray(task.length)
         dims = [dim for axis, dim in enumerate(variable.dims) if axis not in task.axes]
         coordinates = coordinates_of(task.dataset, variable, dims)
-        if (groups := self.groups.get(id(task.labels))) and self.query.by:
-            by, place = unused(self.query.by.dim, {*dims, *coordinates}), task.axes[0]
+        if (groups := self.groups.get(id(task.labels))) and task.by:
+            by, place = unused(task.by.dim, {*dims, *coordinates}), task.axes[0]
             sizes = groups.sizes.reshape(-1, *(1,) * len(dims[place:]))
             members = sizes * (task.length // groups.codes.size)
             dims.insert(place, by)
             coordinates[by] = groups.coordinate(by)
         stats = {stat: np.asanyarray(values[stat]) for stat in task.stats if stat in values}
-        missing = np.asarray(members - np.ma.filled(values[formulas.USED], 0).astype(np.int64))
+        missing = np.asarray(members - np.ma.filled(values[USED], 0).astype(np.int64))
         return Result(
             variable, tuple(dims), task.reduced, stats, missing, coordinates, by, task.weights
         )

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.cli import quantiles
+from mgreduce.cli import operands
 from mgreduce.files import disk_rechunk
 from tests.cli.support import as_json, netcdf, printed, refusal, table
 
@@ -81,7 +81,7 @@ def test_refusals(monkeypatch):
     assert "beyond the last percentile" in refusal("a.npz", "--stat", "p100.1")
     assert "or a percentile such as" in refusal("a.npz", "--stat", "p-1")
     assert "complex numbers have no order" in refusal("a.npz", "--stat", "median", "--var", "z")
-    monkeypatch.setattr(quantiles, "_GROUPED_BYTES", 8)
+    monkeypatch.setattr(operands, "_GROUPED_BYTES", 8)
     flags = ["a.npz", "--stat", "median", "--by", "k", "--chunks"]
     assert "16 B; pass more than that as --chunks" in refusal(*flags, "8B")
     assert as_json(*flags, "16B") == {"x": {"median": {"1": 1.5}}}

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mgreduce.cli.job import Invocation
+from mgreduce.cli import job
 from mgreduce.files import writers
 from tests.cli.support import invoke, printed
 from tests.cluster.processes import PATIENCE, running, wait_until
@@ -63,7 +63,7 @@ def test_during_output(monkeypatch, name, number):
 
 
 def test_a_second_signal_lets_the_cleaning_finish_even_if_a_library_renames_the_first(monkeypatch):
-    def run(job):
+    def run(query):
         try:
             signal.raise_signal(signal.SIGTERM)
         except KeyboardInterrupt as error:
@@ -71,7 +71,7 @@ def test_a_second_signal_lets_the_cleaning_finish_even_if_a_library_renames_the_
             Path("cleaned").touch()
             raise RuntimeError("something went wrong") from error
 
-    monkeypatch.setattr(Invocation, "run", run)
+    monkeypatch.setattr(job, "run", run)
     assert (invoke("x.npy").exit_code, Path("cleaned").exists()) == (143, True)
 
 
@@ -80,11 +80,11 @@ def test_a_signal_that_lands_in_a_finalizer_is_not_lost(monkeypatch):
         def __del__(self):
             signal.raise_signal(signal.SIGTERM)
 
-    monkeypatch.setattr(Invocation, "run", lambda job: (bool(Garbage()), time.sleep(PATIENCE)))
+    monkeypatch.setattr(job, "run", lambda query: (bool(Garbage()), time.sleep(PATIENCE)))
     assert invoke("x.npy").exit_code == 143
 
 
 def test_nohup_is_respected(monkeypatch):
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    monkeypatch.setattr(Invocation, "run", lambda job: signal.raise_signal(signal.SIGHUP))
+    monkeypatch.setattr(job, "run", lambda query: signal.raise_signal(signal.SIGHUP))
     assert invoke("x.npy").exit_code == 0
