@@ -16,6 +16,7 @@ enum Status : u32 {
   NO_VALUE = 32,
   OVERFLOWED = 64,
   INVALID = 128,
+  WRAPPED = 256,
 };
 
 // One real result in memory. `kind` is NumPy's: 'f', 'i', 'u', 'b', or 'm' for both kinds of time.

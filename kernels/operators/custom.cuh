@@ -40,7 +40,8 @@ template <class Definition> struct Custom : Operator {
     if (job.output.stat != OWN) return;
     const Numbers identity = Definition::identity();
     const Numbers total = started ? Definition::combine(identity, numbers) : identity;
-    job.status |= write(job.slot(), Definition::finalize(total).word[0]);
+    const Words<2> result = Definition::finalize(total);
+    job.status |= write(job.slot(), result.word[0]) | (result.word[1] ? u32(WRAPPED) : 0u);
   }
 
  private:

@@ -17,6 +17,7 @@ from mgreduce.operators.custom.definition import Definition, Traced
 from mgreduce.operators.custom.expressions import TYPES
 from mgreduce.operators.custom.laws import broken_law
 from mgreduce.operators.custom.operator import STAT, Custom, traced_kind
+from mgreduce.operators.custom.overflow import guarded
 from mgreduce.operators.dtypes import can_be_missing, element_dtype, kind_of, result_dtype
 from mgreduce.operators.request import Output, Request
 
@@ -106,7 +107,7 @@ class Reduction:
         traced = self._by_kind[traced_kind(element)]
         if isinstance(traced, Exception):
             raise type(traced)(f"cannot reduce {element}: {traced}")
-        return Custom(element, traced)
+        return Custom(element, guarded(traced))
 
 
 def _checked(dtype: DTypeLike) -> np.dtype:

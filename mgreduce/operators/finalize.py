@@ -40,11 +40,14 @@ def finalize(total: Partial, request: Request, initials: Sequence[Partial | None
         counts = partial.counts
         pairs = zip(partial.operators, partial.states, strict=True)
         operator, state = next(pair for pair in pairs if stat in pair[0].stats)
-        result, flags = operator.finish(
-            state, Finishing(stat, dtype, counts, request.ddof, request.skipna)
-        )
+        asked = Finishing(stat, dtype, counts, request.ddof, request.skipna)
+        result, flags = operator.finish(state, asked)
         if request.min_count:
+            enough = np.flatnonzero(counts >= request.min_count)
             result[counts < request.min_count] = missing_value(dtype)
+            if flags:  # The others have no result, so it cannot be too large.
+                state = tuple(column[enough] for column in state)
+                flags = operator.finish(state, asked._replace(counts=counts[enough]))[1]
         if request.masked:
             result = masked_where_empty(request, counts, output, result)
         values.append(result.reshape(partial.shape))
@@ -65,6 +68,8 @@ def may_complain(request: Request, kept: int) -> bool:
 
     Each output has some elements, of which at least `kept` are not left out.
     """
+    if request.operator is not None and request.operator.may_wrap:
+        return True
     for stat, dtype, _ in request.outputs:
         statistic = STATISTICS[stat]
         if dtype.kind in "iumM" and statistic.is_arithmetic:
@@ -85,6 +90,11 @@ def report(status: int, request: Request, elements: int) -> None:
     if not status:
         return
     stats = ", ".join(output.stat for output in request.outputs)
+    if status & flag.WRAPPED:
+        raise OverflowError(
+            "an integer in the Reduction does not fit 64 bits; use float(x) in its map, "
+            "or put np.int64() or np.uint64() around the arithmetic that is meant to wrap"
+        )
     if status & flag.UNFIT:
         raise OverflowError(_unfit(request))
     if status & flag.NO_INDEX and elements and request.skipna:

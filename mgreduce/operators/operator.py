@@ -58,6 +58,16 @@ class Operator(ABC):
         """How many full accumulators a total has for it."""
         return 0
 
+    @property
+    def rounds(self) -> bool:
+        """Whether the order of merges can change the last bits."""
+        return False
+
+    @property
+    def may_wrap(self) -> bool:
+        """Whether finishing can give the status WRAPPED."""
+        return False
+
     @abstractmethod
     def merge(self, a: State, b: State) -> State:
         """Associative and commutative. Changes neither argument."""

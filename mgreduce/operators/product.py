@@ -36,6 +36,10 @@ class Product(Operator):
     def words(self) -> int:
         return 2 + 2 * parts_of(self.element)
 
+    @property
+    def rounds(self) -> bool:
+        return self.element.kind not in "biu"
+
     def merge(self, a: State, b: State) -> State:
         merged = np.array(a[0])
         _merge(merged.view(np.int64), np.array(b[0]).view(np.int64))

@@ -136,3 +136,24 @@ def test_nvrtc_has_every_operation():
         operators = Count(element), definition(table, operands, float)._operator(element)
         source = kernel_source("one_output.cu", operators, Variant(False, False))
         assert compile_source(source, "compute_75")[1] == ""
+
+
+@pytest.mark.parametrize(
+    ("function", "values"),
+    [(None, [2**62] * 3), (None, np.uint64([2**63] * 2)), (lambda x: x * x / 2, [1, 2**32])],
+)
+def test_an_integer_never_wraps_unasked(backend, function, values):
+    reduction = mg.Reduction(identity=0, map=function, combine=operator.add)
+    with pytest.raises(OverflowError, match="64 bits"):
+        backend(reduction, np.array(values), None)
+
+
+def test_a_hash_may_wrap(backend):
+    odd = 0x9E3779B97F4A7C15
+    checksum = mg.Reduction(
+        identity=0,
+        map=lambda x: np.uint64(x * odd) if x > 5 else x * odd & 0xFFFF,
+        combine=lambda a, b: np.uint64(a + b),
+    )
+    right = (17 * odd + 19 * odd + (3 * odd & 0xFFFF)) % 2**64
+    assert_same(backend(checksum, np.array([17, 19, 3]), None), np.uint64(right))

@@ -14,6 +14,9 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 # Up to this, a float's whole power is multiplied out, which is faster and the same everywhere.
 MOST_FACTORS = 8
 
+# The operations whose integers may not fit. overflow.py finds out when.
+CHECKED = ("add", "subtract", "multiply", "left_shift")
+
 
 def rule(*functions: Any) -> Callable[[Rule], Rule]:
     def register(implementation: Rule) -> Rule:
@@ -70,6 +73,22 @@ def _wrapping(op: str, *args: Any) -> Symbol:
     return as_kind(apply(op, as_kind(a, "u"), as_kind(b, "u")), a.kind)
 
 
+def _marked(op: str, result: Symbol, *args: Any) -> Symbol:
+    if result.kind == "f":
+        return result
+    nodes = (symbol(x).node for x in (result, *args))
+    return Symbol(node("checked", result.kind, *nodes, value=CHECKED.index(op)))
+
+
+def _checked(op: str, a: Any, b: Any) -> Symbol:
+    return _marked(op, _wrapping(op, a, b), a, b)
+
+
+def negated(x: Symbol) -> Symbol:
+    """Modulo 2**64."""
+    return _wrapping("subtract", 0, x)
+
+
 def _compare(op: str, a: Any, b: Any) -> Symbol:
     x, y = alike(a, b)
     result = apply(op, x, y, kind="b")
@@ -85,7 +104,7 @@ def _bitwise(op: str, a: Any, b: Any) -> Symbol:
 
 
 for _name in ("add", "subtract", "multiply"):
-    RULES[getattr(np, _name)] = functools.partial(_wrapping, _name)
+    RULES[getattr(np, _name)] = functools.partial(_checked, _name)
 for _name in ("less", "less_equal", "equal"):
     RULES[getattr(np, _name)] = functools.partial(_compare, _name)
 for _name in ("and", "or", "xor"):
@@ -104,7 +123,7 @@ RULES[np.remainder] = lambda a, b: RULES[np.divmod](a, b)[1]
 
 def magnitude(x: Symbol) -> Symbol:
     """Of an integer, as a uint64, which holds that of -2**63 too."""
-    return as_kind(abs(x), "u")
+    return as_kind(where(x < 0, negated(x), x), "u")
 
 
 @rule(np.divmod)
@@ -122,8 +141,10 @@ def _divmod(*args: Any) -> tuple[Symbol, Symbol]:
         rest = where(rest == 0, on_floats("copysign", 0, b), where(past, rest + b, rest))
         return where(b == 0, a / b, whole), rest
     whole = as_kind(apply("quotient", magnitude(a), magnitude(where(b == 0, 1, b))), a.kind)
-    whole = where((a < 0) != (b < 0), -whole - (a + whole * b != 0), whole)
-    return where(b == 0, 0, whole), where(b == 0, 0, a - whole * b)
+    inexact = magnitude(a) != _wrapping("multiply", magnitude(whole), magnitude(b))
+    whole = where((a < 0) != (b < 0), negated(_wrapping("add", whole, inexact)), whole)
+    rest = _wrapping("subtract", a, _wrapping("multiply", whole, b))
+    return where(b == 0, 0, where(b == -1, -a, whole)), where(b == 0, 0, rest)
 
 
 @rule(np.power)
@@ -149,7 +170,8 @@ def _shifted(op: str, x: Symbol, count: Any, beyond: Any) -> Symbol:
 @rule(np.left_shift)
 def _left_shift(x: Any, count: Any) -> Symbol:
     [x] = integers("a shift", x)
-    return as_kind(_shifted("left_shift", as_kind(x, "u"), count, 0), x.kind)
+    result = as_kind(_shifted("left_shift", as_kind(x, "u"), count, 0), x.kind)
+    return _marked("left_shift", result, x, count)
 
 
 @rule(np.right_shift)

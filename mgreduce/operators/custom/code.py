@@ -41,6 +41,7 @@ OPERATIONS = {
     **{op: (f"{{0}} {sign} {{1}}",) * 2 for op, sign in _INFIX.items()},
     **{op: (f"{op}({{all}})", f"{{type}}({op}({{all}}))") for op in (*LIBM, "gcd")},
     "negative": ("-{0}", "-{0}"),
+    **dict.fromkeys(("checked", "wrapped"), ("{0}", "{0}")),  # marks for overflow.py
     "not": ("!{0}", "~{0}"),
     "quotient": ("{0} / {1}", "{0} // {1}"),
     "select": ("{0} ? {1} : {2}", "select({all})"),

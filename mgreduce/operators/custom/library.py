@@ -12,6 +12,7 @@ from mgreduce.operators.custom.arithmetic import (
     as_kind,
     integers,
     magnitude,
+    negated,
     on_floats,
     rule,
     truth,
@@ -36,7 +37,7 @@ def _integer(x: Any, kind: str = "i") -> Symbol:
     """An integer, clipped to its range and 0 for NaN. C leaves both undefined."""
     x, limits = symbol(x), np.iinfo(f"{kind}8")
     if x.kind != "f":
-        return as_kind(x, kind)
+        return apply("wrapped", as_kind(x, kind))
     inside = as_kind(where((x > limits.min) & (x < limits.max), x, 0), kind)
     return where(x >= limits.max, limits.max, where(x <= limits.min, limits.min, inside))
 
@@ -57,8 +58,8 @@ for _name in ("floor", "ceil", "trunc"):
     RULES[getattr(np, _name)] = functools.partial(_keeping_integers, _name)
 
 _both("isnan", lambda x: x != x)
-_both("isinf", lambda x: abs(x) == math.inf)
-_both("isfinite", lambda x: abs(x) < math.inf)
+_both("isinf", lambda x: np.fabs(x) == math.inf)
+_both("isfinite", lambda x: np.fabs(x) < math.inf)
 _both("degrees", lambda x: x * (180 / math.pi))
 _both("radians", lambda x: x * (math.pi / 180))
 rule(float, np.float64)(lambda x: as_kind(x, "f"))
@@ -136,7 +137,7 @@ def _fmod(*args: Any) -> Symbol:
     if a.kind == "f":
         return apply("fmod", a, b)
     rest = as_kind(magnitude(a) % magnitude(b), a.kind)
-    return where(a < 0, -rest, rest)
+    return where(a < 0, negated(rest), rest)
 
 
 @rule(np.logaddexp)
@@ -149,9 +150,8 @@ def _logaddexp(*args: Any) -> Symbol:
 @rule(math.gcd, np.gcd)
 def _gcd(*args: Any) -> Symbol:
     values = integers("gcd", *args)
-    return as_kind(
-        functools.reduce(functools.partial(apply, "gcd"), map(magnitude, values)), values[0].kind
-    )
+    divisor = functools.reduce(functools.partial(apply, "gcd"), map(magnitude, values))
+    return abs(as_kind(divisor, values[0].kind))  # which notices 2**63
 
 
 @rule(math.lcm, np.lcm)

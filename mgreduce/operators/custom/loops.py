@@ -60,10 +60,13 @@ def _loops(traced: Traced, kind: str) -> Loops:
                 for k in range(1 + size):
                     ours[row, k] = theirs[row, k]
 
-    def finish(words: Any, results: Any) -> None:
+    def finish(words: Any, results: Any) -> bool:
+        wrapped = False
         for row in range(len(words)):
             state = combine(identity, words[row, 1:]) if words[row, 0] else identity
-            results[row] = finalize(state)[0]
+            results[row], is_wrong = finalize(state)
+            wrapped |= is_wrong != 0
+        return wrapped
 
     return Loops(_jit(fold), _jit(merge), _jit(finish))
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mgreduce.exact.status import OVERFLOWED, UNFIT
+from mgreduce.exact.status import OVERFLOWED, UNFIT, WRAPPED
 from mgreduce.operators.custom.code import cuda_function
 from mgreduce.operators.custom.definition import Traced
 from mgreduce.operators.custom.expressions import TYPES
@@ -43,9 +43,13 @@ class Custom(Operator):
 
     @property
     def rounds(self) -> bool:
-        """Whether the order of merges can change the last bits."""
         steps = self.traced.combine.steps
         return any(step.kind == "f" and step.op not in _NEVER_ROUND for step in steps)
+
+    @property
+    def may_wrap(self) -> bool:
+        last = self.traced.finalize
+        return last.steps[last.results[1]].op != "constant"
 
     @property
     def loops(self) -> "Loops":
@@ -76,7 +80,8 @@ class Custom(Operator):
 
     def finish(self, state: State, asked: Finishing) -> tuple[np.ndarray, int]:
         words = np.empty(len(state[0]), np.uint64)
-        self.loops.finish(np.array(state[0]), words)
+        if self.loops.finish(np.array(state[0]), words):
+            return np.zeros(len(words), asked.dtype), WRAPPED
         values = words if self.traced.result == "b" else words.view(TYPES[self.traced.result])
         with np.errstate(all="ignore"):
             result = values.astype(asked.dtype)
