@@ -45,12 +45,18 @@ extern "C" __global__ void __launch_bounds__(WARP)
     finish_lost_rows(const Table table, i64 count, Report* report,
                      const __grid_constant__ Outputs outputs) {
   __shared__ ArenaSpace space;
+  __shared__ i64 limbs[SUM_LIMBS + 1];
   report->for_each_lost(blockIdx.x, count, gridDim.x, [&](i64 row) {
     State state = table.states[row];
     Total* const total = table.total_of(row);
     if (total) state.merge(total->state);
-    finish_total(state, total ? total->limbs() : nullptr, outputs, 0, outputs.count, row, space,
-                 &report->status);
+    // With the windows emptied, `initial` is sure to fit them.
+    for (int k = lane_id(); k < SUM_LIMBS; k += WARP) limbs[k] = total ? total->limbs()[k] : 0;
+    __syncwarp();
+    if (!lane_id())
+      state.for_each_window([&](auto& window, int sum) { window.pour_into(limbs + sum * LIMBS); });
+    __syncwarp();
+    finish_total(state, limbs, outputs, 0, outputs.count, row, space, &report->status);
     __syncwarp();
   });
 }

@@ -78,6 +78,11 @@ class Aggregation(ABC):
         return False
 
     @property
+    def rounds(self) -> bool:
+        """Whether merges round, so that their order must not depend on where the chunks lie."""
+        return False
+
+    @property
     def row_bytes(self) -> int:
         """About the size of one row of a state."""
         return 8 * self.request.words

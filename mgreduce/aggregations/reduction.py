@@ -30,6 +30,10 @@ class Reduce(Aggregation):
     def indexed(self) -> bool:
         return self.request.indexed
 
+    @property
+    def rounds(self) -> bool:
+        return any(each.rounds for each in self.request.operators)
+
     def start(self, shape: Shape, device: Device) -> State:
         return State(shape, new_table(self.request, math.prod(shape), device), {})
 

@@ -39,12 +39,7 @@ class Operands:
             weights = broadcastable(task.weights.array(chunking), task.weights.dims, dims)
         if groups:
             codes, count = broadcastable(groups.codes, groups.labels.dims, dims), len(groups.found)
-        return cls(values, task.axes, weights, codes, count).with_values(values)
-
-    def with_values(self, values: da.Array) -> "Operands":
-        """For the same values in other chunks."""
-        weights, codes = (_cut_like(values, other) for other in (self.weights, self.codes))
-        return Operands(values, self.axes, weights, codes, self.groups)
+        return cls(values, task.axes, weights, codes, count)
 
     def stacked(self, values: da.Array) -> "Operands":
         """For `values`, which add others with the same weights and codes along a new first axis."""
@@ -77,7 +72,7 @@ def for_quantiles(
         array = disk_rechunk.through_files(array, whole, own_folder, session.compute)
     elif operands.codes is not None or session.client is None:
         array = array.rechunk(whole, method="tasks")
-    return operands.with_values(array)
+    return dataclasses.replace(operands, values=array)
 
 
 def _whole_along(array: da.Array, axes: tuple[int, ...], outputs: int) -> tuple[Any, ...]:
@@ -88,10 +83,3 @@ def _whole_along(array: da.Array, axes: tuple[int, ...], outputs: int) -> tuple[
             steps[axis] = max(1, min(steps[axis], outputs))
             outputs //= steps[axis]
     return da.core.normalize_chunks(tuple(steps), array.shape)
-
-
-def _cut_like(values: da.Array, other: da.Array | None) -> da.Array | None:
-    if other is None:
-        return None
-    chunks = {axis: values.chunks[axis] for axis, size in enumerate(other.shape) if size != 1}
-    return other.rechunk(chunks, method="tasks")  # The other method loses masks.

@@ -10,6 +10,7 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+from dask.tokenize import tokenize
 
 from mgreduce.backends.arrays import without_repeats
 from mgreduce.backends.cuda import runtime
@@ -29,7 +30,10 @@ def aligned(other: Any, array: Any, name: str) -> Any:
         return _checked_against(rechunked(other, changed), array, name)
     if map_behind(other) is not None:
         return from_mapped(other, chunks)
-    return da.from_array(runtime.here(other), chunks, asarray=False)  # Dask copies it
+    other = runtime.here(other)  # Dask copies it
+    # Under Dask's own name, it could pass for an array that was persisted from the same values.
+    name = f"mgreduce-{name}-{tokenize(other, chunks)}"
+    return da.from_array(other, chunks, name=name, asarray=False)
 
 
 def rechunked(array: Any, changed: dict[int, Any]) -> Any:
@@ -37,7 +41,7 @@ def rechunked(array: Any, changed: dict[int, Any]) -> Any:
     if not changed:
         return array
     if any(array.shape):
-        return array.rechunk(changed)
+        return array.rechunk(changed, method="tasks")  # The other method loses masks.
     chunks = tuple(changed.get(axis, sizes) for axis, sizes in enumerate(array.chunks))
     return da.from_array(array._meta, chunks, asarray=False)
 

@@ -28,6 +28,8 @@ LEAST_BYTES_FOR_A_THREAD = 8 << 20
 MOST_GROWTH = 8
 # No step is taken on top of one with more inputs, as the stages of a rechunk would all be held.
 MOST_INPUTS = 8
+# An input that is not persisted must serve this many chunks, as a mean does.
+LEAST_USES = 8
 
 Keys = tuple[Any, ...]
 
@@ -54,8 +56,8 @@ class Batcher:
 
         every = list(zip(*(_keys_beside(array, each) for each in arrays), strict=True))
         if client and graph.futures:
-            inputs = {key for keys in every for each in keys if each for key in self._trace(each)}
-            if stored := [key for key in graph.futures if key in inputs]:
+            self._uses = Counter(key for keys in every for key in self._inputs_of(keys))
+            if stored := [key for key in graph.futures if key in self._uses]:
                 self.placement = locate(client, stored, on_gpu(array._meta))
         sizes = (
             math.prod(shape) * array.dtype.itemsize for shape in itertools.product(*array.chunks)
@@ -78,7 +80,8 @@ class Batcher:
         for chunk in chunks:
             by_owner[chunk.owner].append(chunk)
         for owner, own in by_owner.items():
-            enough, most = thick_bytes, math.inf
+            # Chunks of unknown size count as no work, so they would never be enough.
+            enough, most = thick_bytes * any(chunk.work for chunk in own), math.inf
             if owner and self.placement:
                 share = self._held[owner] // self.placement.threads[owner]
                 enough = max(share, LEAST_BYTES_FOR_A_THREAD, thick_bytes)
@@ -114,8 +117,11 @@ class Batcher:
         nbytes = 0 if math.isnan(declared) else int(declared)
         if self.placement:
             owners, sizes, _, most = self.placement
-            needs = {key for each in keys if each for key in self._needs[each]}
+            needs = self._inputs_of(keys)
             held = sorted(needs & owners.keys(), key=lambda key: (-sizes[key], str(key)))
+            # An input that is made for this chunk alone would be held until the batch ran.
+            if any(self._uses[key] < LEAST_USES for key in needs if key not in self._graph.futures):
+                held = []
             if held and (total := sum(map(sizes.__getitem__, held))) * MOST_GROWTH >= nbytes:
                 owner, guess = owners[held[0]], max(nbytes, sizes[held[0]])
                 moved = sum(sizes[key] for key in held if owners[key] != owner)
@@ -123,6 +129,9 @@ class Batcher:
                     inputs = {key: sizes.get(key) or guess for key in sorted(needs, key=str)}
                     return Chunk(index, keys, owner, inputs)
         return Chunk(index, keys, None, {key: nbytes for key in keys if key})
+
+    def _inputs_of(self, keys: Keys) -> set[Any]:
+        return {key for each in keys if each for key in self._trace(each)}
 
     def _trace(self, key: Any, depth: int = 0) -> frozenset[Any]:
         """The keys from which Dask's own steps make this one."""

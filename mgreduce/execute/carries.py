@@ -26,7 +26,7 @@ def add_carries(graph: Graph, layout: Layout) -> dict[Block, TaskRef]:
     for block in layout.chunks:
         lines[tuple(at for axis, at in enumerate(block) if axis not in call.axes)].append(block)
     chains = [list(itertools.pairwise(line)) for line in lines.values()]
-    if layout.batcher.is_placed:  # Its chunks are held anyway.
+    if None not in layout.batcher.owners:  # Its chunks are held anyway.
         chains, stride = [list(itertools.chain(*chains))], REGION_BYTES // layout.state_bytes
     else:
         stride = max(

@@ -95,9 +95,9 @@ class Layout:
 
     def __dask_tokenize__(self) -> tuple[Any, ...]:
         """Persisting an array keeps its name, but changes the batches and their inputs."""
-        placed = itertools.chain(*self.batches) if self.batcher.is_placed else ()
+        regions = self.batches if self.batcher.is_placed else ()
         return tokenize(self.call), repr(
-            [([c.place for c in batch], [*batch[0].inputs]) for batch in placed]
+            [[(b[0].owner, [c.place for c in b], [*b[0].inputs]) for b in own] for own in regions]
         )
 
     def _region_size(self, array: Any) -> int:

@@ -42,6 +42,7 @@ def lazily(
 ) -> list[Any]:
     """A Dask array for each result. `operands` are None or broadcast, by their names in errors."""
     client = ready_client()
+    client = None if aggregation.rounds else client
     is_stored = bool(client and Graph([array]).futures)
     source = rechunk.suited(aggregation, array, axes, is_stored)
     arrays = [

@@ -25,7 +25,10 @@ MOST_DEPTH = 64
 _OWN = {
     "_operator": " ".join(set(operator.__all__) - {"call", "matmul", "imatmul"}),
     "numpy": "angle around broadcast_to clip imag isclose nan_to_num real round transpose where",
-    "numpy.ma.core": "filled getmaskarray masked_invalid masked_where",
+    "numpy.ma.core": " ".join(
+        ["filled", "getmaskarray", *(name for name in dir(np.ma) if name.startswith("masked_"))]
+    ),
+    "dask.array._shuffle": "_getitem concatenate_arrays",
     "dask.array.chunk": "astype getitem view",
     "dask.array.core": "_elemwise_handle_where _enforce_dtype concatenate_shaped",
     "dask.array.wrap": "_broadcast_trick_inner",

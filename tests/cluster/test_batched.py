@@ -13,7 +13,7 @@ import pytest
 from dask.base import unpack_collections
 
 import mgreduce as mg
-from mgreduce.execute import placement, plan
+from mgreduce.execute import placement, plan, regions
 from tests.cluster.processes import run
 from tests.cluster.samples import SUM, VALUES, batches, holdings, lazy, spread, tasks, true_sum
 from tests.oracle import assert_same
@@ -132,6 +132,8 @@ CALLS = {
     "where": lambda x: mg.sum(x, where=x > 0),
     "host where": lambda x: mg.nanmean(x, 0, where=MAPS > -1e9),
     "slice": lambda x: mg.sum(x[3:-9:2, ::-1, 1]),
+    "picked": lambda x: mg.sum(x[:, [0, 2]]),
+    "its own values": lambda x: mg.average(x, weights=MAPS),
     "anomaly": lambda x: mg.std(x - mg.mean(x, 0), 0),
     "dot": lambda x: mg.dot(x[:, 0, 0], x[:, 1, 1]),
     "series": lambda x: mg.average(x, (1, 2), weights=AREA),
@@ -145,7 +147,7 @@ CALLS = {
     "column medians": lambda x: mg.median(x, 0),
     "scan": lambda x: mg.cumsum(x * 3, 0),
     "flat scan": lambda x: mg.cummax(x),
-    "product": lambda x: mg.prod(np.sign(x), 0),
+    "product": lambda x: mg.prod(np.sign(x).astype(int), 0),
     "custom": lambda x: POSITIVES(x, 0),
 }
 
@@ -165,6 +167,32 @@ def test_every_family_takes_few_tasks(maps, name):
     expected = [expected] if len(results) == 1 else expected
     for found, right in zip(dask.compute(*results), expected, strict=True):
         assert_same(found, right)
+
+
+def test_a_products_last_bit_does_not_depend_on_where_the_chunks_lie(cube):
+    assert not batches(mg.prod(cube))
+
+
+def test_chunks_that_a_users_function_makes_are_not_gathered(client, tmp_path):
+    def noted(chunk):
+        (tmp_path / uuid.uuid4().hex).touch()
+        return chunk
+
+    x = persisted(client, MAPS, (4, 4, 5))
+    both = x.map_blocks(noted, meta=x._meta) + x
+    dask.compute(mg.sum(both, 1)[:4], mg.cumsum(both, 0)[:4])
+    assert len(list(tmp_path.iterdir())) == 1
+    distributed.wait(climatology := da.ones((4, 5)).persist())
+    assert not batches(mg.sum(da.random.random(MAPS.shape, (1, 4, 5)) - climatology))
+
+
+def test_other_layouts_have_other_names(client, monkeypatch):
+    x = persisted(client, MAPS, (128, 4, 5))
+    joined = mg.sum(x, 1)
+    monkeypatch.setattr(regions, "CHEAP_TO_MOVE", 0)
+    apart = mg.sum(x, 1)
+    assert (joined.npartitions, apart.npartitions) == (1, 2)
+    assert joined.name != apart.name
 
 
 def test_a_batch_gathers_the_outputs_of_the_chunks_that_its_worker_holds(client):

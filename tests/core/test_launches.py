@@ -160,6 +160,18 @@ def test_means_at_and_beside_a_tie(cuda, dtype, count):
     assert_same(cuda(mg.mean, array, 0), exact("mean", array, 0))
 
 
+@pytest.mark.parametrize("value", [1e-30, 1e300])
+def test_an_initial_value_far_from_a_tables_sums(cuda, value):
+    array = np.full((4, 2), value)
+    found = mg.sum(array, 0, initial=1.0, device="cuda")
+    assert_same(found, exact("sum", np.vstack([array, np.ones(2)]), 0))
+
+
+def test_a_sum_that_min_count_drops_cannot_overflow(backend):
+    times = np.full((2, 2), 2**63 - 1).view("m8[s]")
+    assert np.isnat(backend(mg.nansum, times, 0, min_count=5)).all()
+
+
 def test_wild_outputs_with_an_initial_value(cuda):
     array = np.array([[1e300, 1e-300, -1e300], [1.0, 2.0, 3.0]])
     assert_same(cuda(mg.sum, array, 1, initial=1e-300), np.array([2e-300, 6.0]))

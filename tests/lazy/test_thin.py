@@ -58,6 +58,11 @@ def test_time_steps_of_a_large_map_make_few_partials_and_narrow_merges():
     assert max(task_counts(result, "mgreduce-merge")) == 2
 
 
+def test_chunks_of_unknown_size_are_not_taken_for_thin():
+    rows = da.ones((200, 10_000), chunks=(20, -1))[da.ones(200, chunks=20) > 0]
+    assert task_counts(mg.sum(rows, 0), "mgreduce-partial") == [1] * 10
+
+
 def test_thin_pieces_of_a_batch():
     array = sample("f8", (9, 5, 3), "wide")
     request = Request(array.dtype, (Output("std", array.dtype),))
