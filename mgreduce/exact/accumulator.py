@@ -108,7 +108,7 @@ def add_within_window(rows: np.ndarray, row: int, source: np.ndarray, at: int, s
 
 @borrowing
 def _has_digits(rows: np.ndarray, row: int) -> bool:
-    found = 0
+    found = np.int64(0)
     for k in range(1, rows.shape[1]):
         found |= np.int64(rows[row, k])
     return found != 0
