@@ -16,6 +16,8 @@ import distributed
 import psutil
 import pytest
 
+from mgreduce.clusters.credentials import key_file
+
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 MGREDUCE = (sys.executable, "-c", "from mgreduce.cli import main; main()")
@@ -63,6 +65,13 @@ def running(*command, cwd=None, stdout=None, stderr=None, **env):
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
+
+
+def further_worker(client, **env):
+    """A CPU worker that joins one of our own clusters, for the length of a `with` block."""
+    key = key_file(address := client.scheduler.address)
+    tls = ("--tls-ca-file", key, "--tls-cert", key, "--tls-key", key)
+    return running(*DASK, "worker", address, *tls, *ON_LOOPBACK, "--no-nanny", **env)
 
 
 def wait_until(condition):

@@ -12,9 +12,16 @@ import pytest
 
 import mgreduce as mg
 from mgreduce.clusters import watchdog, workers
-from mgreduce.clusters.credentials import key_file
 from mgreduce.clusters.run import run_on_cluster
-from tests.cluster.processes import DASK, ON_LOOPBACK, PATIENCE, address_in, running, wait_until
+from tests.cluster.processes import (
+    DASK,
+    ON_LOOPBACK,
+    PATIENCE,
+    address_in,
+    further_worker,
+    running,
+    wait_until,
+)
 from tests.cluster.samples import SUM, VALUES, holdings, lazy, spread
 from tests.oracle import assert_same
 
@@ -122,9 +129,7 @@ def test_lost_data_that_cannot_be_made_again_is_an_error(client):
 def test_workers_added_rebalanced_and_retired(client):
     x = spread(client)
     total, first_holdings = mg.sum(x), holdings(client, x)
-    key = key_file(address := client.scheduler.address)
-    tls = ("--tls-ca-file", key, "--tls-cert", key, "--tls-key", key)
-    with running(*DASK, "worker", address, *tls, *ON_LOOPBACK, "--no-nanny"):
+    with further_worker(client):
         client.wait_for_workers(3, PATIENCE)
         (added,) = set(client.nthreads()) - set(first_holdings)
         assert_same(total.compute(), SUM)
@@ -137,9 +142,11 @@ def test_workers_added_rebalanced_and_retired(client):
 
         y = spread(client)
         planned_before = mg.sum(y)
+        others = mg.sum(y * 2, where=y != 0), mg.cumsum(y)[-1], mg.median(-y)
         assert added in client.retire_workers([added])
         assert_same(planned_before.compute(), SUM)
         assert_same(mg.sum(y).compute(), SUM)
+        assert_same(dask.compute(*others), [2 * SUM, SUM, mg.median(-VALUES)])
 
 
 def test_losing_every_worker_and_then_the_scheduler(tmp_path, gate, monkeypatch):

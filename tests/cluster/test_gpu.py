@@ -14,12 +14,12 @@ from mgreduce.backends import gpu_available, to_host
 from mgreduce.backends.cuda import probe
 from mgreduce.clusters.workers import summarize, survey
 from tests.cluster.processes import (
-    DASK,
     DEPLOY,
     MGREDUCE,
-    ON_LOOPBACK,
+    PATIENCE,
     address_in,
     certificates,
+    further_worker,
     listening_hosts,
     member_of,
     run,
@@ -106,8 +106,8 @@ def test_a_client_without_a_gpu(client, tmp_path):
 
 def test_a_cpu_worker_beside_the_gpu_workers(client):
     workers = set(client.nthreads())
-    with running(*DASK, "worker", client.scheduler.address, *ON_LOOPBACK, "--no-nanny", **NO_GPU):
-        client.wait_for_workers(len(workers) + 1)
+    with further_worker(client, **NO_GPU):
+        client.wait_for_workers(len(workers) + 1, PATIENCE)
         assert summarize(survey(client)).endswith(" + cpu, 1 worker")
         x = spread(client, lambda: table().map_blocks(upload_if_possible, meta=TABLE[:0, :0]))
         kinds = {future.type.__module__ for future in distributed.futures_of(x)}

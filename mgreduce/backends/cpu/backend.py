@@ -29,6 +29,7 @@ from mgreduce.operators.operator import Operator, State
 from mgreduce.operators.partial import Partial, assemble, merge_all
 from mgreduce.operators.product import Product
 from mgreduce.operators.request import Output, Request
+from mgreduce.operators.statistics import Kind
 from mgreduce.operators.tally import Count, Nonzero
 from mgreduce.operators.weighted import Weighted
 
@@ -124,7 +125,7 @@ def _initial(output: Output, request: Request) -> Partial:
     compares = bool(output.statistic.side)
     alone = Request(output.initial.dtype, request.outputs, skipna=request.skipna and compares)
     seed = partial(Piece.of(np.array([output.initial]), (0,)), alone)
-    if not compares:
+    if output.statistic.kind is Kind.TOTAL:
         seed.states[0][0][:] = 0  # min_count does not count it
     return seed
 
