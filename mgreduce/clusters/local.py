@@ -26,6 +26,8 @@ LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 # Dask would wait for ever for workers that failed to restart, or that are paused for memory.
 NO_WORKERS_TIMEOUT = "60s"
+# Dask would close for good a worker whose restart takes 15 s, or that dies twice in that time.
+KEEP_RESTARTING = {"distributed.deploy.lost-worker-timeout": "1h"}
 
 GUARD = 'a script must start its cluster under `if __name__ == "__main__":`'
 
@@ -60,7 +62,7 @@ def cluster(
         raise TypeError(f"security must be True or False, not {security!r}")
     on_gpus = uses_gpus(device)
     _refuse_unguarded_script()
-    with contextlib.ExitStack() as stack:
+    with dask.config.set(KEEP_RESTARTING), contextlib.ExitStack() as stack:
         # If Ctrl-C comes during the start, the pool waits for it and the stack then undoes it.
         with ThreadPoolExecutor(1, initializer=_shield_children_from_terminal) as pool:
             starting = pool.submit(
