@@ -30,11 +30,16 @@ def _text(nvrtc, program, what):
     return text.raw.rstrip(b"\0")
 
 
-def compile_source(source, target, compiler=None):
-    """The PTX and the compiler's log. A target such as sm_90 also builds machine code."""
-    nvrtc, program = _library(compiler or installed()[0]), ctypes.c_void_p()
+def compile_source(source, target, compiler=None, optimize=True):
+    """The PTX and the compiler's log. A target such as sm_90 also builds machine code.
+
+    The optimiser takes nine tenths of the time. From CUDA 13 it can be left out.
+    """
+    compiler = compiler or installed()[0]
+    nvrtc, program = _library(compiler), ctypes.c_void_p()
+    quick = [] if optimize or compiler.endswith("cu12") else ["--Ofast-compile=max"]
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None)
-    options = [each.encode() for each in (*OPTIONS, *ADDED_BY_CUPY, f"-arch={target}")]
+    options = [each.encode() for each in (*OPTIONS, *ADDED_BY_CUPY, *quick, f"-arch={target}")]
     try:
         array = (ctypes.c_char_p * len(options))(*options)
         failed = nvrtc.nvrtcCompileProgram(program, len(options), array)

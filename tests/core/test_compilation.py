@@ -8,6 +8,7 @@ import pytest
 from mgreduce.backends.cuda.layout import Variant
 from mgreduce.backends.cuda.source import KERNELS, kernel_source
 from mgreduce.exact import status
+from mgreduce.operators.dtypes import kind_of, parts_of
 from mgreduce.options import STATS
 from tests.core.nvrtc import compile_source, installed
 from tests.core.test_partials import request_for
@@ -19,14 +20,14 @@ FILES = ["one_output.cu", "many_outputs.cu"]
 HARMLESS = re.compile(r"(add|fma)\.rn\.ftz\.f32|setp\.(nan|num)\.ftz\.f32")
 
 
-def assert_compiles(file, dtype, stats, target, general=False, misaligned=False, compiler=None):
+def assert_compiles(file, dtype, stats, target, general=False, misaligned=False, **options):
     source = kernel_source(file, request_for(dtype, stats).operators, Variant(general, misaligned))
-    ptx = assert_source_compiles(source, target, compiler)
+    ptx = assert_source_compiles(source, target, **options)
     assert ".entry reduce_" in ptx
 
 
-def assert_source_compiles(source, target, compiler=None):
-    ptx, log = compile_source(source, target, compiler)
+def assert_source_compiles(source, target, **options):
+    ptx, log = compile_source(source, target, **options)
     assert log == ""
     assert all(HARMLESS.fullmatch(name) for name in re.findall(r"\S+\.ftz\S*", ptx))
     return ptx
@@ -36,9 +37,10 @@ def assert_source_compiles(source, target, compiler=None):
 @pytest.mark.parametrize("dtype", DTYPES[:-1], ids=str)  # both kinds of time share their kernels
 def test_all_operators_together(file, dtype):
     stats = stats_of(dtype) if dtype.kind == "m" else STATS
-    assert_compiles(
-        file, dtype, stats, "compute_75" if dtype.itemsize % 4 else "compute_90", general=True
-    )
+    target = "compute_75" if dtype.itemsize % 4 else "compute_90"
+    # For narrow floats the optimiser may narrow a step to float32, which must be seen.
+    optimize = kind_of(dtype) in "fc" and dtype.itemsize < 8 * parts_of(dtype)
+    assert_compiles(file, dtype, stats, target, general=True, optimize=optimize)
 
 
 @pytest.mark.parametrize("file", FILES)
@@ -61,7 +63,7 @@ def test_each_cuda_release(file, compiler):
 @pytest.mark.parametrize(("file", "dtype"), [("many_outputs.cu", "c8"), ("redo.cu", "c16")])
 def test_the_largest_state_fits_in_shared_memory(file, dtype):
     """The limit is checked when machine code is built. Doubles add the table of scatter.cuh."""
-    assert_compiles(file, dtype, STATS, "sm_75")
+    assert_compiles(file, dtype, STATS, "sm_75", optimize=False)
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,8 @@ def test_weights(file, dtypes, level, grouped, target):
     element, weight = map(np.dtype, dtypes.split())
     operators = Count(element), Weighted(element, weight, level)
     variant = Variant(grouped, False, weight, grouped)
-    assert_source_compiles(kernel_source(file, operators, variant), target)
+    optimize = element.kind not in "iu"  # Only a step on floats could be narrowed to float32.
+    assert_source_compiles(kernel_source(file, operators, variant), target, optimize=optimize)
 
 
 @pytest.mark.parametrize("operator", [AbsoluteSums, Length, Largest])
