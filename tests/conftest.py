@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from mgreduce.backends import gpu_available, to_host
+from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cuda import runtime
+from mgreduce.backends.cuda.probe import gpu_available
 from tests.emulator import EmulatedArray, EmulatedRuntime
 
 settings.register_profile(

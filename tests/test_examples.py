@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from mgreduce.backends import to_host
+from mgreduce.backends.arrays import to_host
 from tests.oracle import assert_same
 from tests.quantiles.oracle import exact as exact_quantile
 from tests.weighted.oracle import grouped, weighted

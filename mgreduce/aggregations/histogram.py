@@ -32,7 +32,7 @@ MOST_WEIGHTS = 1 << 30
 class Histogram(Aggregation):
     """Of all axes. It is `given` the inputs of its recipe, and then has its edges."""
 
-    recipe: Recipe  # without its inputs
+    recipe: Recipe
     density: bool
     edges: Edges | None = None
     bins: Bins | None = None
@@ -72,8 +72,7 @@ class Histogram(Aggregation):
                 self._weigh(state.store, piece.cut(box), bins)
             counts, piece = state.notes, piece._replace(where=None, weights=None)
         if counts and counts.device is None:
-            found = cpu.count(piece, bins, self.settings.threads)
-            counts.values[bins.first : bins.numbers.stop] += found
+            cpu.count(piece, bins, counts.values, self.settings.threads)
         elif counts:
             cuda.count(piece, Request(self.request.element, ()), bins, counts.values)
 

@@ -22,7 +22,7 @@ from mgreduce.operators import radix
 from mgreduce.operators.finalize import FLOATING_POINT
 from mgreduce.operators.partial import Shape
 from mgreduce.operators.quantiles import Found, Quantiles
-from mgreduce.operators.radix import Buckets, DigitCounts, Search
+from mgreduce.operators.radix import Buckets, Search
 from mgreduce.operators.ranks import Method
 
 # Long outputs that share their passes. Fewer get wider digits, but columns share cache lines.
@@ -78,15 +78,13 @@ class Select(Aggregation):
         if piece.data.size and on_gpu(counts):
             cuda.count(piece, element, self._buckets(outputs), counts)
         elif piece.data.size:
-            found = cpu.count(piece, element, self._buckets(outputs), self.settings.threads)
-            counts[:outputs] += found.present.ravel()
-            counts[outputs:] += found.bins.ravel()
+            cpu.count(piece, element, self._buckets(outputs), counts, self.settings.threads)
 
     def finish(self, state: State, resident: bool) -> Values | Aggregation:
         outputs, counts = math.prod(state.shape), to_host(state.store.values)
         bins = counts[outputs:].reshape(-1, 1 << self._buckets(outputs).digit)
-        total, quantiles = DigitCounts(bins, counts[:outputs]), self.quantiles
-        search = self.search.narrowed(total) if self.search else Search.begin(quantiles, total)
+        total, quantiles = (bins, counts[:outputs]), self.quantiles
+        search = self.search.narrowed(*total) if self.search else Search.begin(quantiles, *total)
         if search.bits and self.q.size:
             return replace(self, search=search)
         found = search.finish(quantiles)

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mgreduce.aggregations.reduction import Reduce
 from mgreduce.api import arguments
 from mgreduce.api.arguments import Axis, SplitEvery
-from mgreduce.api.call import run
-from mgreduce.api.inputs import as_array, is_masked, takes_values
+from mgreduce.api.call import reduce_by, request_for
+from mgreduce.api.inputs import as_array, takes_values
 from mgreduce.api.out import check_out, check_storable, rounding_dtype, store
 from mgreduce.operators.custom.agreement import disagreement
 from mgreduce.operators.custom.definition import Definition, Traced
@@ -18,8 +17,8 @@ from mgreduce.operators.custom.expressions import TYPES
 from mgreduce.operators.custom.laws import broken_law
 from mgreduce.operators.custom.operator import STAT, Custom, traced_kind
 from mgreduce.operators.custom.overflow import guarded
-from mgreduce.operators.dtypes import can_be_missing, element_dtype, kind_of, result_dtype
-from mgreduce.operators.request import Output, Request
+from mgreduce.operators.dtypes import element_dtype, kind_of, result_dtype
+from mgreduce.operators.request import Output
 
 
 class Reduction:
@@ -69,7 +68,6 @@ class Reduction:
         split_every: SplitEvery = None,
     ) -> Any:
         """Reduce `a`, as `sum` does. With `skipna`, NaN is left out."""
-        settings = arguments.settings(device, strategy)
         array = as_array(a)
         operator = self._operator(element_dtype(array.dtype))
         axes = arguments.reduced_axes(axis, array, lenient=True)
@@ -79,12 +77,9 @@ class Reduction:
         output = _output(operator, rounding_dtype(self._dtype if dtype is None else dtype, out))
         if out is not None:
             check_storable(output, out)
-        skipna = bool(skipna) and can_be_missing(operator.element)
-        request = Request(
-            operator.element, (output,), skipna, masked=is_masked(array), operator=operator
-        )
+        request = request_for(array, output, skipna, operator=operator)
         how = {"keepdims": keepdims, "split_every": split_every, "where": where}
-        [result] = run(Reduce(request, settings), array, axes, **how)
+        [result] = reduce_by(request, array, axes, device=device, strategy=strategy, **how)
         return result if out is None else store(result, out, STAT)
 
     def __dask_tokenize__(self) -> str:

@@ -6,11 +6,12 @@ from numpy.typing import DTypeLike
 
 from mgreduce.aggregations.scan import Scan
 from mgreduce.api import arguments
+from mgreduce.api.call import request_for
 from mgreduce.api.casts import as_numpy_casts
-from mgreduce.api.inputs import as_array, is_masked, takes_values
+from mgreduce.api.inputs import as_array, takes_values
 from mgreduce.execute.run import run
-from mgreduce.operators.dtypes import can_be_missing, element_dtype, result_dtype
-from mgreduce.operators.request import Output, Request
+from mgreduce.operators.dtypes import element_dtype, result_dtype
+from mgreduce.operators.request import Output
 
 
 @takes_values
@@ -42,13 +43,7 @@ def cummax(a: Any, axis: int | None = None, *, device: str | None = None) -> Any
 
 
 def accumulate(
-    stat: str,
-    a: Any,
-    axis: int | None,
-    dtype: DTypeLike | None = None,
-    *,
-    skipna: bool = False,
-    device: str | None = None,
+    stat: str, a: Any, axis: Any, dtype: Any = None, skipna: bool = False, device: Any = None
 ) -> Any:
     """The running "sum", "min" or "max". With `skipna`, an extreme of no values yet is NaN."""
     if axis is not None and not hasattr(axis, "__index__"):
@@ -57,9 +52,7 @@ def accumulate(
     array = as_array(a)
     if dtype is not None:
         stat, array, dtype = as_numpy_casts(stat, array, dtype, None, skipna)
-    element = element_dtype(array.dtype)
-    output = Output(stat, result_dtype(stat, element, dtype))
-    skipna = bool(skipna) and can_be_missing(element)
-    request = Request(element, (output,), skipna, masked=is_masked(array))
+    output = Output(stat, result_dtype(stat, element_dtype(array.dtype), dtype))
+    request = request_for(array, output, skipna)
     axes = arguments.reduced_axes(axis, array, lenient=True)
     return run(Scan(request, settings), array, axes)[0]

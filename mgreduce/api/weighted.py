@@ -2,30 +2,23 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from mgreduce.aggregations.reduction import Reduce
 from mgreduce.api import arguments, signatures
 from mgreduce.api.arguments import Axis, SplitEvery
-from mgreduce.api.call import reduce_all, run
-from mgreduce.api.inputs import as_array, is_lazy, is_masked, takes_values
-from mgreduce.api.weights import (
-    common_dtype,
-    same_shape,
-    weighted_dtype,
-    weighted_outputs,
-    weighted_request,
-    weights_for,
-)
+from mgreduce.api.call import reduce_all, reduce_by, request_for
+from mgreduce.api.inputs import as_array, is_lazy, takes_values
+from mgreduce.api.weights import common_dtype, same_shape, weighted_request, weights_for
 from mgreduce.backends.arrays import on_gpu
 from mgreduce.backends.cuda import runtime
-from mgreduce.operators.dtypes import can_be_missing, element_dtype
+from mgreduce.operators.dtypes import element_dtype
 from mgreduce.operators.norms import AbsoluteSums, Largest, Length
-from mgreduce.operators.request import Output, Request
+from mgreduce.operators.request import Output
 
 _NORMS = {1: AbsoluteSums, 2: Length, math.inf: Largest}
 
@@ -56,14 +49,14 @@ def _average(a: Any, axis: Axis, weights: Any, returned: bool, skipna: bool, **h
         as_weight = np.float64 if mean.dtype.kind in "mM" else mean.dtype
         return (mean, runtime.cast(count[0], as_weight)) if returned else mean
 
-    settings = arguments.settings(how.pop("device"), how.pop("strategy"))
     axes = arguments.reduced_axes(axis, array, lenient=False)
     given = None if axis is None else normalize_axis_tuple(axis, array.ndim)
     weights = weights_for(weights, array, given)
-    dtype = weighted_dtype("mean", array, weights, None)
-    outputs = (Output("mean", dtype), Output("weight", dtype))[: 1 + bool(returned)]
-    request = weighted_request(outputs, array, weights, skipna)
-    results = run(Reduce(request, settings), array, axes, weights=weights, **how)
+    request = weighted_request(["mean"], array, weights, None, skipna)
+    if returned:  # NumPy gives Σw the mean's dtype.
+        (mean,) = request.outputs
+        request = replace(request, outputs=(mean, mean._replace(stat="weight")))
+    results = reduce_by(request, array, axes, weights=weights, **how)
     return tuple(results) if returned else results[0]
 
 
@@ -85,9 +78,8 @@ def dot(
         raise ValueError("one vector's length is unknown; call its compute_chunk_sizes() first")
     if (is_lazy(b), on_gpu(b)) > (is_lazy(a), on_gpu(a)):  # the first decides the result's kind
         a, b = b, a
-    return sum_of_products(
-        a, b, (0,), dtype, device=device, strategy=strategy, split_every=split_every
-    )
+    how = {"device": device, "strategy": strategy, "split_every": split_every}
+    return sum_of_products(a, b, (0,), dtype, **how)
 
 
 def sum_of_products(
@@ -97,29 +89,19 @@ def sum_of_products(
     common = common_dtype(a, b)
     wanted = common if dtype is None else np.dtype(dtype)
     logical = wanted.kind == common.kind == "b"
-    (total,) = weighted_stats(["sum"], a, b, axes, None if logical else wanted, **how)
+    (total,) = weighted_stats(["sum"], a, b, axes, dtype=None if logical else wanted, **how)
     with runtime.device_of(total):
         return total > 0 if logical else total
 
 
 def weighted_stats(
-    stats: Sequence[str],
-    array: Any,
-    weights: Any,
-    axes: tuple[int, ...],
-    dtype: DTypeLike | None = None,
-    *,
-    device: str | None,
-    strategy: str | None,
-    skipna: bool = False,
-    ddof: float = 0.0,
-    **how: Any,
+    stats: Sequence[str], array: Any, weights: Any, axes: tuple[int, ...], **how: Any
 ) -> list[Any]:
-    """In one pass, with no warnings for too few values. `how` is `keepdims` and `split_every`."""
-    settings, ddof = arguments.settings(device, strategy), arguments.degrees_of_freedom(ddof, None)
-    outputs = weighted_outputs(stats, array, weights, dtype)
-    request = weighted_request(outputs, array, weights, skipna, ddof=ddof, quiet=True)
-    return run(Reduce(request, settings), array, axes, weights=weights, **how)
+    """In one pass, with no warnings for too few values. It takes `dtype`, `skipna` and `ddof`."""
+    dtype, skipna = how.pop("dtype", None), how.pop("skipna", False)
+    ddof = arguments.degrees_of_freedom(how.pop("ddof", 0), None)
+    request = weighted_request(stats, array, weights, dtype, skipna, ddof=ddof, quiet=True)
+    return reduce_by(request, array, axes, weights=weights, **how)
 
 
 @takes_values
@@ -149,7 +131,6 @@ def norm(
 
 def vector_norm(array: Any, order: Any, axes: tuple[int, ...], skipna: bool, **how: Any) -> Any:
     """The norm over any axes. `how` is `keepdims`, `device`, `strategy` and `split_every`."""
-    settings = arguments.settings(how.pop("device"), how.pop("strategy"))
     element, common = element_dtype(array.dtype), common_dtype(array)
     if order not in _NORMS:
         raise ValueError(f"there is no norm of order {order!r} here; choose 1, 2 or inf")
@@ -157,7 +138,5 @@ def vector_norm(array: Any, order: Any, axes: tuple[int, ...], skipna: bool, **h
         raise TypeError(f"{element} has an exact norm only of order 2; take abs() of it first")
     operator = _NORMS[order](element)  # type: ignore[abstract]
     dtype = np.finfo(common).dtype if common.kind in "fc" else np.dtype(np.float64)
-    outputs = (Output(operator.stats[0], dtype),)
-    skipna = skipna and can_be_missing(element)
-    request = Request(element, outputs, skipna, masked=is_masked(array), operator=operator)
-    return run(Reduce(request, settings), array, axes, **how)[0]
+    request = request_for(array, Output(operator.stats[0], dtype), skipna, operator=operator)
+    return reduce_by(request, array, axes, **how)[0]

@@ -24,6 +24,17 @@ def to_host(value: Any) -> Any:
         return value.get()
 
 
+def on_host(value: Any) -> Any:
+    """The same nested dicts, lists and tuples, with NumPy values in place of CuPy's."""
+    if isinstance(value, dict):
+        return {key: on_host(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(on_host, value))
+    if hasattr(type(value), "as_numpy"):  # xarray's objects
+        return value.as_numpy()
+    return to_host(value)[()] if on_gpu(value) else value
+
+
 def widened(array: Any, dtype: np.dtype) -> Any:
     """As `astype` to a dtype that holds every value. CuPy's reads a subnormal float32 as zero."""
     if not on_gpu(array) or not array.size:

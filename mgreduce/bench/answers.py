@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.backends import to_host
+from mgreduce.backends.arrays import to_host
 from mgreduce.bench.dataset import GROUPS, RepeatedBlock
 
 BINS = 256

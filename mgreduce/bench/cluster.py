@@ -12,6 +12,7 @@ import psutil
 from distributed import get_task_stream, wait
 
 import mgreduce as mg
+from mgreduce.backends.arrays import on_host
 from mgreduce.bench import cluster_calls, machine
 from mgreduce.bench.cluster_calls import TARGET_BYTES, Build, ClusterCall
 from mgreduce.bench.options import GIB, MIB, BenchOptions, in_bytes
@@ -20,7 +21,6 @@ from mgreduce.bench.results import Suite, in_a_line
 from mgreduce.bench.rows import Row, comparison, figure
 from mgreduce.bench.timing import Timing
 from mgreduce.bench.workers import WorkerPool, client_notes, require_peer, seconds_of, worker_pool
-from mgreduce.clusters.host import on_host
 
 PEER_STATS = ("sum", "mean", "std", "min", "max")
 REPEATS = 9

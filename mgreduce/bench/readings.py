@@ -13,11 +13,10 @@ import dask.array as da
 import numpy as np
 from distributed import Client, wait
 
-from mgreduce.backends.arrays import to_host
+from mgreduce.backends.arrays import on_host, to_host
 from mgreduce.backends.cuda import probe
 from mgreduce.bench.answers import is_nearest
 from mgreduce.bench.machine import namespace
-from mgreduce.clusters.host import on_host
 
 PERIOD = 10_007  # A prime, so that no chunk or tile lines up with it.
 

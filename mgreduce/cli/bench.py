@@ -15,16 +15,18 @@ import click
 from mgreduce.bench import SUITES
 from mgreduce.bench.options import MIB, BenchOptions
 from mgreduce.cli.connect import connect
-from mgreduce.cli.flags import security_option
+from mgreduce.cli.flags import is_foreign, parsed_size, security_option
 from mgreduce.cli.messages import printable, report
 from mgreduce.options import DEVICES
 
 if TYPE_CHECKING:
     from mgreduce.bench.results import Run
 
+_ASKED = ("device", "quick", "workers", "scheduler")
 ON_A_CLUSTER = ("scaling", "cluster")
 # Called with a device and the suites for it, before any of them is measured or shown.
 Before = Callable[[str, Iterable[str]], None]
+Finished = Generator[tuple["Run", str], None, None]  # the name of each suite, as it is added
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -80,8 +82,9 @@ def command(
     from mgreduce.files.replace import replacing
 
     _prepare(output, plots)
-    if output and not overwrite:
-        _protect(output)
+    if output and not overwrite and is_foreign(output, lambda path: [results.read(path)]):
+        advice = "choose another name, or pass --overwrite"
+        raise FileExistsError(f"{output}: it is not a file of results; {advice}")
     if show and any(value not in (None, False, "auto") for value in asked.values()):
         raise click.UsageError("--show measures nothing; it takes suites, --json, -o and --plots.")
     runs: list[Run] = []
@@ -130,19 +133,6 @@ def _prepare(output: Path | None, plots: Path | None) -> None:
         raise click.BadParameter(f"{output} is not a file that you can write.", param_hint="-o")
 
 
-def _protect(output: Path) -> None:
-    """Refuse to replace anything but earlier results."""
-    from mgreduce.bench import results
-
-    try:
-        if output.exists() and output.stat().st_size:
-            results.read(output)
-    except ValueError:
-        raise FileExistsError(
-            f"{output}: it is not a file of results; choose another name, or pass --overwrite"
-        ) from None
-
-
 def _picture(folder: Path, device: str, suite: str) -> Path:
     return folder / f"{suite}-{device}.png"
 
@@ -151,17 +141,13 @@ def _protect_pictures(folder: Path, device: str, suites: Iterable[str]) -> None:
     from mgreduce.bench import plots
 
     for path in (_picture(folder, device, name) for name in suites if plots.has_picture(name)):
-        if path.exists() and not (
-            path.is_file() and (not path.stat().st_size or plots.is_ours(path))
-        ):
+        if is_foreign(path, plots.is_ours):
             raise FileExistsError(
                 f"{path}: mgreduce did not write it; choose another folder, or pass --overwrite"
             )
 
 
-def _stored(
-    path: Path, suites: Sequence[str], before: Before
-) -> Generator[tuple["Run", str], None, None]:
+def _stored(path: Path, suites: Sequence[str], before: Before) -> Finished:
     from mgreduce.bench import results
 
     runs = results.read(path)
@@ -173,21 +159,13 @@ def _stored(
     yield from ((run, name) for run in runs for name in run.suites)
 
 
-def _measured(
-    suites: Sequence[str],
-    before: Before,
-    security: bool,
-    device: str,
-    size: str | None,
-    quick: bool,
-    workers: int | None,
-    scheduler: str | None,
-) -> Generator[tuple["Run", str], None, None]:
-    """The run, and the name of each suite as it is added."""
+def _measured(suites: Sequence[str], before: Before, security: bool, **asked: Any) -> Finished:
     from mgreduce.bench import machine
     from mgreduce.bench.results import Run, Suite
 
-    nbytes, on_cluster = _parse_size(size), bool(workers or scheduler)
+    device, quick, workers, scheduler = (asked[name] for name in _ASKED)
+    nbytes = None if asked["size"] is None else parsed_size(asked["size"], MIB, "1MiB")
+    on_cluster = bool(workers or scheduler)
     suites = list(dict.fromkeys(suites or [ON_A_CLUSTER[0] if on_cluster else SUITES[0]]))
     local = [name for name in suites if name not in ON_A_CLUSTER]
     if local and (scheduler or (workers and local == suites)):
@@ -220,18 +198,6 @@ def _device(device: str, suites: Sequence[str], client: Any) -> str:
     if "strategies" in suites and not on_gpu:
         raise click.UsageError("the strategies suite needs --device cuda.")
     return "cuda" if on_gpu else "cpu"
-
-
-def _parse_size(size: str | None) -> int | None:
-    from dask.utils import parse_bytes
-
-    try:
-        nbytes = None if size is None else parse_bytes(size)
-    except (ValueError, OverflowError):
-        nbytes = 0
-    if nbytes is not None and nbytes < MIB:
-        raise click.BadParameter("give 1MiB or more, such as 4GiB.", param_hint="--size")
-    return nbytes
 
 
 def _print(run: "Run", name: str, *, with_machine: bool) -> None:

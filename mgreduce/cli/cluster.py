@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from mgreduce.cli.flags import security_option, worker_kind_option, workers_option
+from mgreduce.cli.flags import is_foreign, security_option, worker_kind_option, workers_option
 
 
 @click.command("cluster")
@@ -33,7 +33,7 @@ def command(
 
     if scheduler_file is not None and not scheduler_file.parent.is_dir():
         raise click.UsageError(f"the folder {scheduler_file.parent} does not exist.")
-    if scheduler_file is not None and not _may_replace(scheduler_file):
+    if scheduler_file is not None and is_foreign(scheduler_file, _address_in):
         raise click.UsageError(f"{scheduler_file} is not a scheduler file; name a new file.")
     with cluster(workers, device=device, security=security) as client:
         address, description = client.scheduler.address, summarize(survey(client))
@@ -46,12 +46,6 @@ def command(
             click.echo(address)
             while client.status != "closed":
                 time.sleep(0.5)
-
-
-def _may_replace(path: Path) -> bool:
-    if not path.exists():
-        return True
-    return path.is_file() and (path.stat().st_size == 0 or _address_in(path) is not None)
 
 
 def _address_in(path: Path) -> str | None:

@@ -1,8 +1,11 @@
 """The kinds of value that flags take, and the flags that several commands share."""
 
+import contextlib
 import itertools
 import math
 import re
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -107,6 +110,24 @@ def _only(ctx: click.Context, param: click.Parameter, names: Any) -> str | None:
 def name_option(flag: str, help: str) -> Any:
     """A flag that may be given only once. Click would keep the last in silence."""
     return click.option(flag, multiple=True, callback=_only, metavar="NAME", help=help)
+
+
+def parsed_size(size: str, least: int, advice: str) -> int:
+    """The bytes of `--size`."""
+    from dask.utils import parse_bytes
+
+    with contextlib.suppress(ValueError, OverflowError):
+        if (nbytes := parse_bytes(size)) >= least:
+            return nbytes
+    raise click.BadParameter(f"give {advice} or more, such as 4GiB.", param_hint="--size")
+
+
+def is_foreign(path: Path, is_ours: Callable[[Path], Any]) -> bool:
+    """Whether replacing it would lose something that mgreduce did not write."""
+    try:
+        return path.exists() and not (path.is_file() and (not path.stat().st_size or is_ours(path)))
+    except ValueError:
+        return True
 
 
 def workers_option(help: str) -> Any:

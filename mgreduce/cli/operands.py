@@ -4,7 +4,6 @@ import dataclasses
 import math
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import dask.array as da
 from dask.utils import format_bytes
@@ -13,7 +12,7 @@ from mgreduce.cli.connect import Session
 from mgreduce.cli.groups import FoundGroups
 from mgreduce.cli.query import Task
 from mgreduce.files import disk_rechunk
-from mgreduce.files.chunking import Chunking
+from mgreduce.files.chunking import Chunking, Storage, plan
 from mgreduce.files.companions import broadcastable
 
 _HELD_CHUNKS = 4  # An array of up to this many is cut the other way in memory.
@@ -66,20 +65,12 @@ def for_quantiles(
         return operands
     if not array.size or all(array.numblocks[axis] == 1 for axis in axes):
         return operands
-    whole = _whole_along(array, axes, budget // needed)
+    block = tuple(size if axis in axes else 1 for axis, size in enumerate(array.shape))
+    steps = plan(Chunking(chunks), ("",) * array.ndim, array.shape, Storage(array.itemsize, block))
+    whole = da.core.normalize_chunks(steps, array.shape)
     if session.client is None and array.nbytes > _HELD_CHUNKS * budget:
         own_folder = Path(tempfile.mkdtemp(dir=folder))
         array = disk_rechunk.through_files(array, whole, own_folder, session.compute)
     elif operands.codes is not None or session.client is None:
         array = array.rechunk(whole, method="tasks")
     return dataclasses.replace(operands, values=array)
-
-
-def _whole_along(array: da.Array, axes: tuple[int, ...], outputs: int) -> tuple[Any, ...]:
-    """Chunks of up to this many outputs."""
-    steps = list(array.shape)
-    for axis in reversed(range(array.ndim)):
-        if axis not in axes:
-            steps[axis] = max(1, min(steps[axis], outputs))
-            outputs //= steps[axis]
-    return da.core.normalize_chunks(tuple(steps), array.shape)

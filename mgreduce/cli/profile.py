@@ -12,7 +12,7 @@ import click
 
 import mgreduce
 from mgreduce.bench import nsight
-from mgreduce.cli.flags import overwrite_option
+from mgreduce.cli.flags import is_foreign, overwrite_option, parsed_size
 from mgreduce.cli.messages import printable
 from mgreduce.options import STRATEGIES
 
@@ -81,17 +81,7 @@ def _integers(context: click.Context, _: click.Parameter, text: str | None) -> A
     help="The profiler.  [default: on the PATH, or in the CUDA Toolkit]",
 )
 def command(
-    function: str,
-    size: str | None,
-    shape: tuple[int, ...] | None,
-    dtype: str,
-    axis: tuple[int, ...] | None,
-    order: str,
-    strategy: str | None,
-    as_json: bool,
-    output: Path | None,
-    overwrite: bool,
-    ncu: str | None,
+    function: str, as_json: bool, output: Path | None, overwrite: bool, ncu: Any, **data: Any
 ) -> None:
     """Run a function on random data under Nsight Compute, and explain each GPU kernel.
 
@@ -103,17 +93,17 @@ def command(
     """
     from mgreduce.backends.cuda import probe
     from mgreduce.bench.profile import explain
-    from mgreduce.bench.profiled import ProfiledCall
+    from mgreduce.bench.profiled import ProfiledCall, is_our_report
 
-    shape = _shape(shape, size, dtype)
-    call = ProfiledCall(
-        function, shape, dtype, order, _options(function, len(shape), axis, strategy)
-    )
+    shape = _shape(data["shape"], data["size"], data["dtype"])
+    options = _options(function, len(shape), data["axis"], data["strategy"])
+    call = ProfiledCall(function, shape, data["dtype"], data["order"], options)
     if output and (output.suffix != nsight.SUFFIX or not os.access(output.parent, os.W_OK)):
         advice = f"give a name that ends in {nsight.SUFFIX}, in a folder that you can write to."
         raise click.BadParameter(advice, param_hint="--output")
-    if output and not overwrite:
-        _protect(output)
+    if output and not overwrite and is_foreign(output, is_our_report):
+        advice = "choose another name, or pass --overwrite"
+        raise FileExistsError(f"{output}: mgreduce did not write it; {advice}")
     if problem := probe.gpu_problem():
         problem = re.sub("(, or|; use) device 'cpu'", "", problem)  # which is no way out here
         raise RuntimeError(f"profiling needs a GPU: {problem}")
@@ -127,21 +117,8 @@ def command(
     )
 
 
-def _protect(output: Path) -> None:
-    """Refuse to replace anything but an earlier report, or an empty file."""
-    from mgreduce.bench.profiled import is_our_report
-
-    if output.exists() and not (
-        output.is_file() and (not output.stat().st_size or is_our_report(output))
-    ):
-        raise FileExistsError(
-            f"{output}: mgreduce did not write it; choose another name, or pass --overwrite"
-        )
-
-
 def _shape(shape: tuple[int, ...] | None, size: str | None, dtype: str) -> tuple[int, ...]:
     import numpy as np
-    from dask.utils import parse_bytes
 
     if shape:
         if size is not None:
@@ -149,13 +126,8 @@ def _shape(shape: tuple[int, ...] | None, size: str | None, dtype: str) -> tuple
         if min(shape) < 1:
             raise click.BadParameter("each length must be 1 or more.", param_hint="--shape")
         return shape
-    try:
-        length = parse_bytes("1GiB" if size is None else size) // np.dtype(dtype).itemsize
-    except (ValueError, OverflowError):
-        length = 0
-    if length < 1:
-        raise click.BadParameter("give one element or more, such as 4GiB.", param_hint="--size")
-    return (length,)
+    itemsize = np.dtype(dtype).itemsize
+    return (parsed_size("1GiB" if size is None else size, itemsize, "one element") // itemsize,)
 
 
 def _options(

@@ -8,7 +8,7 @@ import dask
 import dask.threaded
 from dask.callbacks import Callback
 
-from mgreduce.clusters.host import on_host
+from mgreduce.backends.arrays import on_host
 
 if TYPE_CHECKING:  # Imported late: it takes half a second, and threads do without it.
     from distributed import Client, Future

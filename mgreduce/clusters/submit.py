@@ -9,7 +9,7 @@ import dask
 from dask.base import unpack_collections
 from distributed import Client, Future, get_client, worker_client
 
-from mgreduce.clusters.host import on_host
+from mgreduce.backends.arrays import on_host
 from mgreduce.clusters.watchdog import watch
 from mgreduce.clusters.workers import require_workers
 

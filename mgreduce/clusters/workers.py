@@ -168,14 +168,9 @@ def _describe(dask_worker: Any) -> Worker:
 
 def _sizes(paths: Sequence[str]) -> list[int | None]:
     """None for what cannot be read. A folder's size depends on the file system, so it is 0."""
-    return [
-        None
-        if not os.access(path, os.R_OK)
-        else 0
-        if os.path.isdir(path)
-        else os.stat(path).st_size
-        for path in paths
-    ]
+    readable = [path for path in paths if os.access(path, os.R_OK)]
+    sizes = {path: 0 if os.path.isdir(path) else os.stat(path).st_size for path in readable}
+    return list(map(sizes.get, paths))
 
 
 def _explain(who: str, found: object) -> str:

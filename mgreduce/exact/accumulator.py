@@ -31,11 +31,6 @@ def new_pool() -> np.ndarray:
     return np.array([POOL_HEADER, 0], np.uint32)
 
 
-@inner
-def pool_used(pool: np.ndarray) -> int:
-    return np.int64(pool[0]) | np.int64(pool[1]) << 32  # type: ignore[return-value]
-
-
 @borrowing
 def touch(limbs: np.ndarray, first: int, end: int) -> None:
     limbs[_FIRST] = min(limbs[_FIRST], first)
@@ -163,7 +158,7 @@ def _store_if_short(limbs: np.ndarray, rows: np.ndarray, row: int) -> tuple[int,
 
 @inner
 def _spill(digits: np.ndarray, first: int, row: np.ndarray, pool: np.ndarray) -> np.ndarray:
-    offset = pool_used(pool)
+    offset = np.int64(pool[0]) | np.int64(pool[1]) << 32
     used = offset + digits.size
     if used > pool.size:
         grown = np.empty(2 * used, np.uint32)
@@ -173,11 +168,6 @@ def _spill(digits: np.ndarray, first: int, row: np.ndarray, pool: np.ndarray) ->
     for k in range(digits.size):
         pool[offset + k] = digits[k]
     pool[0], pool[1] = used & DIGIT, used >> 32
-    row[0], row[1], row[2], row[3], row[4] = (
-        SPILLED,
-        first,
-        digits.size,
-        offset & DIGIT,
-        offset >> 32,
-    )
+    row[0], row[1], row[2] = SPILLED, first, digits.size
+    row[3], row[4] = offset & DIGIT, offset >> 32
     return pool

@@ -1,23 +1,18 @@
 """An exact sum for each of many outputs."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from mgreduce.exact import accumulator
-from mgreduce.exact.accumulator import (
-    add_stored,
-    add_within_window,
-    new_accumulator,
-    new_pool,
-    store,
-    touch,
-)
+from mgreduce.exact.accumulator import add_stored, new_accumulator, new_pool, store
 from mgreduce.exact.compiled import compiled
-from mgreduce.exact.grid import LIMBS, ORIGIN
+
+# Values that are flagged, not added. As `enum Special` in kernels/elements.cuh.
+HAS_NAN, HAS_PLUS_INFINITY, HAS_MINUS_INFINITY = 1, 2, 4
+
+Stored = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,27 +27,10 @@ class ExactSums:
         return cls(np.zeros((count, 1 + digits), np.uint32), new_pool())
 
     @classmethod
-    def from_windows(cls, windows: np.ndarray) -> "ExactSums":
-        """From rows that need not start at a nonzero limb."""
-        return cls(np.ascontiguousarray(windows), new_pool()).take(np.arange(len(windows)))
-
-    @classmethod
-    def from_limbs(cls, limbs: np.ndarray, digits: int) -> "ExactSums":
-        """From int64 of shape (count, LIMBS) that have not been carried."""
+    def from_limbs(cls, limbs: np.ndarray, digits: int, first: int = 0) -> "ExactSums":
+        """From rows of int64 that have not been carried, and start at the grid's limb `first`."""
         sums = cls.zeros(len(limbs), digits)
-        return sums.filled(_carry(np.array(limbs, order="C"), sums.rows, sums.pool))
-
-    @classmethod
-    def concatenate(cls, parts: Sequence["ExactSums"]) -> "ExactSums":
-        rows = np.concatenate([part.rows for part in parts])
-        pool, start = new_pool(), 0
-        for part in parts:
-            mine = rows[start : start + len(part)]
-            spilled = np.flatnonzero(mine[:, 0] == accumulator.SPILLED)
-            mine[spilled] = 0
-            pool = _copy(*part.arrays, spilled, mine, pool, spilled)
-            start += len(part)
-        return cls(rows, pool).filled(pool)
+        return sums.filled(_carry(np.array(limbs, order="C"), first, *sums.arrays))
 
     def filled(self, pool: np.ndarray) -> "ExactSums":
         """These rows, after `store` wrote to them and returned `pool`."""
@@ -63,8 +41,7 @@ class ExactSums:
 
     def take(self, indices: np.ndarray, axis: int = 0) -> "ExactSums":
         taken = self.zeros(len(indices), self.rows.shape[1] - 1)
-        places = np.arange(len(indices))
-        return taken.filled(_copy(*self.arrays, indices, taken.rows, taken.pool, places))
+        return taken.filled(_copy(*self.arrays, indices, *taken.arrays))
 
     def __getitem__(self, rows: Any) -> "ExactSums":
         """These rows as they lie, with the whole pool. `take` makes them canonical."""
@@ -96,52 +73,35 @@ class ExactSums:
         return len(self.rows)
 
     @property
-    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+    def arrays(self) -> Stored:
         """For compiled code. Arrays off the network may be read-only, which is another type."""
-        rows, pool = self.rows, self.pool
-        return (
-            rows if rows.flags.carray else np.array(rows, order="C"),
-            pool if pool.flags.carray else np.array(pool, order="C"),
-        )
+        rows = self.rows if self.rows.flags.carray else np.array(self.rows, order="C")
+        return rows, self.pool if self.pool.flags.carray else np.array(self.pool, order="C")
 
     @property
     def nbytes(self) -> int:
         return self.rows.nbytes + self.pool.nbytes
 
-    def tobytes(self) -> bytes:
-        return self.rows.tobytes() + self.pool.tobytes()
-
-    def fraction(self, row: int) -> Fraction:
-        first, size, offset = accumulator.stored_span(self.rows, row)
-        digits = self.pool[offset : offset + size] if offset else self.rows[row, 1:]
-        whole = int.from_bytes(digits.astype("<u4").tobytes(), "little", signed=True)
-        return whole * Fraction(2) ** (32 * (int(first) - ORIGIN))
-
 
 @compiled
-def _carry(sources: np.ndarray, rows: np.ndarray, pool: np.ndarray) -> np.ndarray:
+def _carry(sources: np.ndarray, first: int, rows: np.ndarray, pool: np.ndarray) -> np.ndarray:
     limbs = new_accumulator()
     for row in range(len(rows)):
-        for k in range(LIMBS):
-            limbs[k] = sources[row, k]
-        touch(limbs, 0, LIMBS)
+        for k in range(sources.shape[1]):
+            limbs[first + k] = sources[row, k]
+        accumulator.touch(limbs, first, first + sources.shape[1])
         pool = store(limbs, rows, pool, row)
     return pool
 
 
 @compiled
 def _copy(
-    source: np.ndarray,
-    source_pool: np.ndarray,
-    indices: np.ndarray,
-    rows: np.ndarray,
-    pool: np.ndarray,
-    places: np.ndarray,
+    source: np.ndarray, source_pool: np.ndarray, indices: Any, rows: np.ndarray, pool: np.ndarray
 ) -> np.ndarray:
     limbs = new_accumulator()
-    for i in range(len(indices)):
-        add_stored(limbs, source, source_pool, indices[i])
-        pool = store(limbs, rows, pool, places[i])
+    for row in range(len(indices)):
+        add_stored(limbs, source, source_pool, indices[row])
+        pool = store(limbs, rows, pool, row)
     return pool
 
 
@@ -151,7 +111,7 @@ def _add(
 ) -> np.ndarray:
     limbs, digits = new_accumulator(), np.empty(2 * rows.shape[1], np.uint32)
     for i, row in enumerate(places):
-        if not add_within_window(rows, row, source, i, digits):
+        if not accumulator.add_within_window(rows, row, source, i, digits):
             add_stored(limbs, rows, pool, row)
             add_stored(limbs, source, source_pool, i)
             rows[row] = 0

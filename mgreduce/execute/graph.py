@@ -8,12 +8,13 @@ peer-to-peer rechunks, and does not work under `array.query-planning`.
 
 import functools
 import graphlib
-import itertools
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import dask.array as da
+import numpy as np
 from dask._task_spec import convert_legacy_graph, cull
 from dask.base import clone_key
 from dask.core import toposort
@@ -82,11 +83,8 @@ class Graph:
         nodes = convert_legacy_graph(dict(self.source))
         barriers = {key for key, node in nodes.items() if type(node).__name__ == "P2PBarrierTask"}
         kept = {key for key, node in nodes.items() if isinstance(node, Pinned)}
-        free = {
-            key: node
-            for key, node in nodes.items()
-            if barriers.isdisjoint(node.dependencies) and key not in kept
-        }
+        shared = kept | {key for key, node in nodes.items() if barriers & node.dependencies}
+        free = {key: node for key, node in nodes.items() if key not in shared}
         needed, repeated = cull(free, list(keys)), {}
         within = {key: node.dependencies & needed.keys() for key, node in needed.items()}
         for key in toposort(needed, dependencies=within):
@@ -100,14 +98,12 @@ class Graph:
         """Copy these tasks, to start once those are done. Returns the new key for each."""
         if not repeated or not after:
             return {}
-        gate = self.add("mgreduce-gate", Task(None, _nothing, *after))
+        gate = self.add("mgreduce-gate", Task(None, _last, *after, None))
         self._close(f"mgreduce-pass-{self.token}-{len(self._layers)}")
         names = _renamed(list(repeated), gate.key)
-        by_layer: dict[str, Nodes] = {}
+        by_layer: dict[str, Nodes] = defaultdict(dict)
         for key, node in repeated.items():
-            by_layer.setdefault(self._home(key), {})[names[key]] = _copy(
-                node, names[key], names, gate
-            )
+            by_layer[self._home(key)][names[key]] = _copy(node, names[key], names, gate)
         for name in graphlib.TopologicalSorter(self.source.dependencies).static_order():
             if name in by_layer:
                 self._pending = by_layer[name]
@@ -116,9 +112,7 @@ class Graph:
 
     def array(self, name: str, tasks: Sequence[Task], chunks: Any, meta: Any) -> Any:
         """The Dask array whose chunks, in C order, are these tasks."""
-        keys: list[Any] = [
-            (name, *index) for index in itertools.product(*(range(len(c)) for c in chunks))
-        ]
+        keys: list[Any] = [(name, *index) for index in np.ndindex(*map(len, chunks))]
         for key, task in zip(keys, tasks, strict=True):
             task.key, self._pending[key] = key, task
         self._close(name)
@@ -137,10 +131,8 @@ class Graph:
     def _close(self, name: str, annotations: Any = None) -> None:
         nodes, self._pending = self._pending, {}
         used = {key for node in nodes.values() for key in node.dependencies} - nodes.keys()
-        self._layers[name], self._needs[name] = (
-            MaterializedLayer(nodes, annotations),
-            {*map(self._home, used)} - {None},
-        )
+        self._needs[name] = {*map(self._home, used)} - {None}
+        self._layers[name] = MaterializedLayer(nodes, annotations)
         self._homes |= dict.fromkeys(nodes, name)
 
     def _home(self, key: Any) -> Any:
@@ -171,12 +163,8 @@ def _renamed(keys: list[Any], seed: Any) -> dict[Any, Any]:
 def _copy(node: Any, key: Any, names: dict[Any, Any], gate: TaskRef) -> Any:
     if any(each in names for each in node.dependencies):
         return node.substitute(names, key=key)
-    return Task(key, _second, gate, node)
+    return Task(key, _last, gate, node)
 
 
-def _nothing(*_: Any) -> None:
-    return None
-
-
-def _second(_: None, value: Any) -> Any:
-    return value
+def _last(*values: Any) -> Any:
+    return values[-1]

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dask.task_spec import Task, TaskRef
@@ -28,11 +27,8 @@ class Layout:
     def __init__(
         self, aggregation: Aggregation, batcher: Batcher, array: Any, axes: Shape, keepdims: bool
     ) -> None:
-        self.batcher, resident, outputs = (
-            batcher,
-            on_gpu(array._meta),
-            rechunk.outputs_of(array, axes),
-        )
+        self.batcher = batcher
+        resident, outputs = on_gpu(array._meta), rechunk.outputs_of(array, axes)
         aggregation, self.passes = aggregation.planned(outputs, resident and batcher.is_placed)
         self.state_bytes = max(aggregation.row_bytes * aggregation.rows_each * outputs, 1)
         self._spans, extent = _spans([array.chunks[axis] for axis in axes])
@@ -62,16 +58,8 @@ class Layout:
         """For the name of a task after the batches."""
         return GATHER if self.batcher.is_placed else f"mgreduce-{stage}"
 
-    def task(
-        self,
-        chunks: Sequence[Chunk],
-        known: Sequence[TaskRef],
-        names: Mapping[Any, Any],
-        *,
-        finishes: bool,
-        function: Any = tasks.run_batch,
-    ) -> Task:
-        """A batch's. `names` has new keys for inputs that are made again."""
+    def task(self, function: Any, chunks: list[Chunk], known: Any, names: Any, ends: bool) -> Task:
+        """A batch's. `names` renames inputs that are made again. It `ends` its whole blocks."""
         blocks: dict[Block, list[Member]] = {}
         for chunk in chunks:
             spans = [
@@ -80,18 +68,15 @@ class Layout:
             blocks.setdefault(self.block_of(chunk), []).append(Member(chunk.keys, spans))
         whole = [block for block, own in blocks.items() if len(own) == len(self.chunks[block])]
         inputs = tuple({key: None for chunk in chunks for key in chunk.inputs})
-        batch = Batch(blocks, frozenset(whole * finishes), self.batcher.steps(chunks), inputs)
+        batch = Batch(blocks, frozenset(whole * ends), self.batcher.steps(chunks), inputs)
         refs = (self.batcher.reference(names.get(key, key)) for key in inputs)
-        return (Pinned if chunks[0].owner else Task)(
-            None, function, self.call, batch, *refs, *known
-        )
+        kind = Pinned if chunks[0].owner else Task
+        return kind(None, function, self.call, batch, *refs, *known)
 
-    def add(
-        self, graph: Graph, chunks: Sequence[Chunk], *arguments: Any, finishes: bool
-    ) -> TaskRef:
+    def add(self, graph: Graph, chunks: list[Chunk], *arguments: Any) -> TaskRef:
         """Add a batch's `task` to the graph."""
         prefix = BATCH if chunks[0].owner else "mgreduce-partial"
-        return graph.add(prefix, self.task(chunks, *arguments, finishes=finishes))
+        return graph.add(prefix, self.task(tasks.run_batch, chunks, *arguments))
 
     def __dask_tokenize__(self) -> tuple[Any, ...]:
         """Persisting an array keeps its name, but changes the batches and their inputs."""

@@ -45,10 +45,8 @@ def lazily(
     client = None if aggregation.rounds else client
     is_stored = bool(client and Graph([array]).futures)
     source = rechunk.suited(aggregation, array, axes, is_stored)
-    arrays = [
-        source,
-        *(a if a is None else aligned(a, source, name) for name, a in operands.items()),
-    ]
+    arrays = [source]
+    arrays += [a if a is None else aligned(a, source, name) for name, a in operands.items()]
     inputs = _in_one_chunk(given or ())
     graph = Graph(filter(is_lazy, (*arrays, *inputs)))
     batcher, waits = Batcher(graph, arrays, client), any(map(is_lazy, inputs))
@@ -129,9 +127,7 @@ class _Plan:
     def _last(self, batches: Batches, known: list[TaskRef], names: Any, finishes: bool) -> Task:
         if len(batches) > 1:
             return self._merged(tasks.deliver_merged, batches, known, names, finishes)
-        return self._layout.task(
-            batches[0], known, names, finishes=True, function=tasks.deliver_batch
-        )
+        return self._layout.task(tasks.deliver_batch, batches[0], known, names, True)
 
     def _merged(
         self, function: Any, batches: Batches, known: list[TaskRef], names: Any, finishes: bool
@@ -139,9 +135,7 @@ class _Plan:
         """Add the batches and their merge tree, and return its root."""
         layout, by_owner = self._layout, defaultdict(list)
         for batch in batches:
-            by_owner[batch[0].owner].append(
-                layout.add(self._graph, batch, known, names, finishes=finishes)
-            )
+            by_owner[batch[0].owner].append(layout.add(self._graph, batch, known, names, finishes))
         has_states = not (finishes and layout.is_complete(batches))
         parts: list[TaskRef] = []
         for owner, own in by_owner.items():
@@ -185,10 +179,7 @@ def _meta(result: Result, chunks: Any, like: Any) -> Any:
 
 
 def _in_one_chunk(inputs: Sequence[Any]) -> list[Any]:
-    return [
-        each.rechunk(-1) if is_lazy(each) and math.prod(each.numblocks) > 1 else each
-        for each in inputs
-    ]
+    return [a.rechunk(-1) if is_lazy(a) and math.prod(a.numblocks) > 1 else a for a in inputs]
 
 
 def _reference(value: Any) -> Any:

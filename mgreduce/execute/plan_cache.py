@@ -20,16 +20,12 @@ _known: dict[Any, Repeat] = {}
 
 def key_of(array: Any, arguments: tuple[Any, ...]) -> Any:
     """None if such a call is not remembered. Types count, since `axis=True` is not `axis=1`."""
-    if not on_gpu(array):
+    if on_gpu(array):
+        form = signature(array)
+    elif type(array) is np.ndarray and array.ndim:  # all that `Reduce.prepared` assumes of it
+        form = array.dtype, array.shape, array.strides, array.flags.aligned
+    else:
         return None
-    return signature(array), arguments, tuple(map(type, arguments))
-
-
-def host_key_of(array: Any, arguments: tuple[Any, ...]) -> Any:
-    """As `key_of`, for a NumPy array. It holds all that `Reduce.prepared` assumes."""
-    if type(array) is not np.ndarray or not array.ndim:
-        return None
-    form = array.dtype, array.shape, array.strides, array.flags.aligned
     return form, arguments, tuple(map(type, arguments))
 
 

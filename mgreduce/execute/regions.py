@@ -39,12 +39,8 @@ class Regions:
     def chunks(self, call: Call, result: Result) -> tuple[tuple[Any, ...], ...]:
         """A result's. They are in the same order as the regions."""
         if call.aggregation.scans:
-            flat = len(call.axes) == call.ndim
-            return (
-                (tuple(map(math.prod, itertools.product(*self._sizes))),)
-                if flat
-                else tuple(self._sizes)
-            )
+            flat = tuple(map(math.prod, itertools.product(*self._sizes)))
+            return (flat,) if len(call.axes) == call.ndim else tuple(self._sizes)
         chunks: list[Any] = [(size,) for size in result.leading]
         for axis, sizes in enumerate(self._sizes):
             if axis not in call.axes:

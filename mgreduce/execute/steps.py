@@ -71,9 +71,8 @@ class Maker:
 
 def _is_own(node: Any) -> bool:
     if not isinstance(node, Task):
-        return (
-            not isinstance(node, TaskRef) or type(node) is TaskRef
-        )  # A future must stay in sight.
+        is_future = isinstance(node, TaskRef) and type(node) is not TaskRef
+        return not is_future  # which must stay in the scheduler's sight
     if node.func is _execute_subgraph:
         return all(map(_is_own, node.args[0].values()))
     wrapped = [value for name, value in node.kwargs.items() if name.endswith("_function")]

@@ -9,8 +9,7 @@ from mgreduce.exact.compiled import compiled, inner
 from mgreduce.exact.formats import Format, format_of
 from mgreduce.exact.grid import SUM_DIGITS
 from mgreduce.exact.rounding import round_ratio
-from mgreduce.exact.sums import ExactSums
-from mgreduce.operators.moments import Stored
+from mgreduce.exact.sums import ExactSums, Stored
 from mgreduce.operators.operator import State
 
 # What a sum is, by its flags: NaN is 1, +inf is 2 and -inf is 4.

@@ -4,9 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mgreduce.exact.accumulator import deposit, new_accumulator, store
-from mgreduce.exact.compiled import compiled
-from mgreduce.exact.grid import SUM_DIGITS
+from mgreduce.exact.grid import ORIGIN, SUM_DIGITS
 from mgreduce.exact.sums import ExactSums
 from mgreduce.operators.dtypes import is_bfloat16
 from mgreduce.operators.operator import State
@@ -45,21 +43,6 @@ def sums_of(rows: np.ndarray, low: int) -> State:
 
     They have the shape (bins, parts, 1 + digits).
     """
-    sums = [ExactSums.zeros(len(rows), SUM_DIGITS) for _ in range(rows.shape[1])]
-    filled = [
-        each.filled(_carry(rows, part, low, each.rows, each.pool)) for part, each in enumerate(sums)
-    ]
-    return (rows[:, :, 0].astype(np.uint8), *filled)
-
-
-@compiled
-def _carry(
-    source: np.ndarray, part: int, low: int, rows: np.ndarray, pool: np.ndarray
-) -> np.ndarray:
-    limbs = new_accumulator()
-    for row in range(len(rows)):
-        for k in range(1, source.shape[2]):
-            if source[row, part, k]:
-                deposit(limbs, source[row, part, k], 32 * (low + k - 1))
-        pool = store(limbs, rows, pool, row)
-    return pool
+    parts = range(rows.shape[1])
+    sums = (ExactSums.from_limbs(rows[:, part, 1:], SUM_DIGITS, ORIGIN + low) for part in parts)
+    return (rows[:, :, 0].astype(np.uint8), *sums)

@@ -1,21 +1,19 @@
 """The exact sum, and the exact sum of squares: sum, mean, var and std."""
 
+from typing import Any
+
 import numpy as np
 
 from mgreduce.exact import big, formats
+from mgreduce.exact.accumulator import new_pool
 from mgreduce.exact.compiled import compiled, inner
 from mgreduce.exact.formats import Format, Written, format_of, from_bits
 from mgreduce.exact.grid import DIGIT, SQUARE_DIGITS, SUM_DIGITS
 from mgreduce.exact.rounding import round_big, round_ratio
 from mgreduce.exact.status import EMPTY_MEAN, INVALID, NO_FREEDOM
-from mgreduce.exact.sums import ExactSums
+from mgreduce.exact.sums import HAS_MINUS_INFINITY, HAS_NAN, HAS_PLUS_INFINITY, ExactSums, Stored
 from mgreduce.operators.dtypes import parts_of
 from mgreduce.operators.operator import Finishing, Operator, State
-
-# Values that are flagged, not added. As `enum Special` in kernels/elements.cuh.
-HAS_NAN, HAS_PLUS_INFINITY, HAS_MINUS_INFINITY = 1, 2, 4
-
-Stored = tuple[np.ndarray, np.ndarray]
 
 
 class Sums(Operator):
@@ -66,7 +64,7 @@ class Sums(Operator):
     def decode(self, words: np.ndarray, limbs: np.ndarray | None = None) -> State:
         special, windows = self._fields(np.array(words, order="C"))
         if limbs is None:
-            sums = list(map(ExactSums.from_windows, windows))
+            sums = [ExactSums(np.ascontiguousarray(window), new_pool()) for window in windows]
         else:
             pairs = zip(np.split(limbs, len(windows), axis=1), windows, strict=True)
             sums = [ExactSums.from_limbs(own, window.shape[1] - 1) for own, window in pairs]
@@ -104,7 +102,7 @@ class Moments(Sums):
         bits = np.empty((len(special), 1), np.uint64)
         sums, squares = (tuple(column.arrays for column in state[k::2]) for k in (1, 2))
         how = format_of(asked.dtype), asked.stat == "std", asked.ddof, asked.skipna
-        status = _finish_spread(*how, special, sums, squares, asked.counts, bits)
+        status = _finish_spread(how, special, sums, squares, asked.counts, bits)
         return from_bits(bits, asked.dtype), status
 
 
@@ -154,18 +152,10 @@ def finish_part(
 
 @compiled
 def _finish_spread(
-    form: Format,
-    root: bool,
-    ddof: float,
-    skipna: bool,
-    special: np.ndarray,
-    sums: tuple[Stored, ...],
-    squares: tuple[Stored, ...],
-    counts: np.ndarray,
-    bits: np.ndarray,
+    how: Any, special: np.ndarray, sums: Any, squares: Any, counts: np.ndarray, bits: np.ndarray
 ) -> int:
     """The variance is (n Σx² - (Σx)²) / (n (n - ddof))."""
-    arena, status = big.new_arena(), 0
+    (form, root, ddof, skipna), arena, status = how, big.new_arena(), 0
     correction, zero = big.from_float(arena, -ddof), big.from_float(arena, 0.0)
     start = arena[0]
     for row in range(len(counts)):
@@ -184,9 +174,8 @@ def _finish_spread(
                 about_mean = big.add(arena, big.multiply(arena, count, squared), offset)
                 scatter = big.add(arena, scatter, about_mean)
             if freedom[3] > 0:
-                written = round_ratio(
-                    form, arena, scatter, big.multiply(arena, count, freedom), root
-                )
+                bottom = big.multiply(arena, count, freedom)
+                written = round_ratio(form, arena, scatter, bottom, root)
             elif scatter[1] and not skipna:  # NumPy's var divides by zero; its nanvar gives NaN
                 written = formats.infinite(form, np.bool_(False))
         bits[row, 0] = written[0]

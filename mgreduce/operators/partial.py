@@ -1,14 +1,12 @@
 """The operators' states for some outputs, as columns in host memory."""
 
-import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from mgreduce.exact.sums import ExactSums
 from mgreduce.operators.operator import Operator, State
 from mgreduce.operators.request import Request
 
@@ -51,11 +49,6 @@ class Partial:
     def nbytes(self) -> int:
         return sum(column.nbytes for state in self.states for column in state)
 
-    def canonical(self) -> bytes:
-        """The same bytes for the same elements, from either back end and in any order."""
-        states = self.take(np.arange(math.prod(self.shape)), self.shape).states
-        return b"".join(column.tobytes() for state in states for column in state)
-
     def merge(self, other: "Partial") -> "Partial":
         """Join a partial of other elements of the same outputs and extent."""
         pairs = zip(self.operators, self.states, other.states, strict=True)
@@ -64,23 +57,14 @@ class Partial:
     def merged_at(self, rows: np.ndarray, other: "Partial") -> "Partial":
         """With the other's outputs merged into these rows, in place: this one is spent."""
         pairs = zip(self.operators, self.states, other.states, strict=True)
-        states = tuple(
-            [operator.merge_into(ours, rows, theirs) for operator, ours, theirs in pairs]
-        )
-        return Partial(self.operators, states, self.shape, self.extent)
+        states = [operator.merge_into(ours, rows, theirs) for operator, ours, theirs in pairs]
+        return Partial(self.operators, tuple(states), self.shape, self.extent)
 
     def rows(self, first: int, count: int) -> "Partial":
         """These outputs, in the same memory."""
         if self.shape == (count,):
             return self
-        return replace(
-            self._by_column(lambda column: column[first : first + count]), shape=(count,)
-        )
-
-    def padded(self, count: int) -> "Partial":
-        """Flat, with empty outputs added to have this many."""
-        more = Partial.empty(self.operators, (count - math.prod(self.shape),), ())
-        return replace(self._by_column(lambda *both: _concatenate(both), more), shape=(count,))
+        return self._by_column(lambda column: column[first : first + count], (count,))
 
     def placed(self, origin: Shape, extent: Shape) -> "Partial":
         """This partial as a box that starts at `origin` within a greater extent."""
@@ -103,28 +87,8 @@ class Partial:
 
     def take(self, indices: np.ndarray, shape: Shape) -> "Partial":
         """The outputs at these flat indices."""
-        return replace(self._by_column(lambda column: column.take(indices, axis=0)), shape=shape)
+        return self._by_column(lambda column: column.take(indices, axis=0), shape)
 
-    def _by_column(self, change: Callable[..., Any], *others: "Partial") -> "Partial":
-        alike = zip(self.states, *(other.states for other in others), strict=True)
-        return replace(self, states=tuple(tuple(map(change, *states)) for states in alike))
-
-
-def merge_all(partials: Iterable[Partial]) -> Partial:
-    return functools.reduce(Partial.merge, partials)
-
-
-def assemble(parts: Sequence[tuple[np.ndarray, Partial]], shape: Shape) -> Partial:
-    """One partial from several, each with the flat indices of its outputs. Later ones win."""
-    first, *others = (partial for _, partial in parts)
-    joined = replace(first._by_column(lambda *columns: _concatenate(columns), *others), shape=shape)
-    sources, start = np.empty(math.prod(shape), np.int64), 0
-    for places, _ in parts:
-        sources[places] = np.arange(start, start + len(places))
-        start += len(places)
-    return joined if np.array_equal(sources, np.arange(start)) else joined.take(sources, shape)
-
-
-def _concatenate(columns: Sequence[Any]) -> Any:
-    join = ExactSums.concatenate if isinstance(columns[0], ExactSums) else np.concatenate
-    return join(columns)
+    def _by_column(self, change: Callable[[Any], Any], shape: Shape) -> "Partial":
+        states = tuple(tuple(map(change, state)) for state in self.states)
+        return replace(self, states=states, shape=shape)

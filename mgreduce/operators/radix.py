@@ -23,13 +23,6 @@ class Buckets(NamedTuple):
     digit: int  # its bits
 
 
-class DigitCounts(NamedTuple):
-    """What a pass finds."""
-
-    bins: np.ndarray  # (buckets, 2**digit)
-    present: np.ndarray  # for each output, how many elements are not masked
-
-
 def digit_for(bits: int, buckets: int, bins: int) -> int:
     """The widest digit that gives about this many bins or fewer, where `bits` are left to find."""
     fitting = (bins // max(buckets, 1)).bit_length() - 1
@@ -51,34 +44,34 @@ class Search(NamedTuple):
     ranks: np.ndarray  # ... and the rank within it
     weights: np.ndarray  # (q, outputs)
     counts: np.ndarray  # for each output, of the elements that are neither masked nor missing
-    present: np.ndarray  # as in `DigitCounts`
+    present: np.ndarray  # for each output, of those that are not masked
 
     @classmethod
-    def begin(cls, quantiles: Quantiles, total: DigitCounts) -> "Search":
+    def begin(cls, quantiles: Quantiles, bins: np.ndarray, present: np.ndarray) -> "Search":
         """From the count of `first_buckets`, which also tells the ranks."""
-        counts = total.bins.sum(axis=1)
+        counts = bins.sum(axis=1)
         ranks, weights = quantiles.locate(counts)
         homes = np.broadcast_to(np.arange(len(counts)), ranks.shape)
         bits = 8 * quantiles.request.element.itemsize
         starts, bounds, _, _ = first_buckets(len(counts), bits, 0)
-        whole = cls(bits, starts, bounds, counts, homes, ranks, weights, counts, total.present)
-        return whole.narrowed(total)
+        whole = cls(bits, starts, bounds, counts, homes, ranks, weights, counts, present)
+        return whole.narrowed(bins, present)
 
     def buckets(self, digit: int) -> Buckets:
         return Buckets(self.starts, self.bounds, self.bits - digit, digit)
 
-    def narrowed(self, total: DigitCounts) -> "Search":
-        """From the count of `buckets`."""
-        sizes = total.bins.sum(axis=1)
-        if not (np.array_equal(sizes, self.sizes) and np.array_equal(total.present, self.present)):
+    def narrowed(self, bins: np.ndarray, present: np.ndarray) -> "Search":
+        """From the counts of `buckets`, of shape (buckets, 2**digit)."""
+        sizes = bins.sum(axis=1)
+        if not (np.array_equal(sizes, self.sizes) and np.array_equal(present, self.present)):
             raise RuntimeError(
                 "the input changed between two of the passes that find its quantiles; it must give "
                 "the same values each time it is read, so persist or copy it first"
             )
-        width = total.bins.shape[1]
+        width = bins.shape[1]
         bits = self.bits - (width.bit_length() - 1)
         before = np.cumsum(sizes) - sizes
-        places, ends = before[self.homes] + self.ranks, total.bins.cumsum()
+        places, ends = before[self.homes] + self.ranks, bins.cumsum()
         # An output with no elements stays in its own first bin.
         found = np.where(self.counts > 0, ends.searchsorted(places, "right"), self.homes * width)
         chosen, homes = np.unique(found, return_inverse=True)
@@ -87,9 +80,9 @@ class Search(NamedTuple):
             bits=bits,
             starts=self.starts[parents] + (digits.astype(np.uint64) << np.uint64(bits)),
             bounds=parents.searchsorted(self.bounds),
-            sizes=total.bins.ravel()[chosen],
+            sizes=bins.ravel()[chosen],
             homes=homes.reshape(found.shape),
-            ranks=places - (ends[found] - total.bins.ravel()[found]),
+            ranks=places - (ends[found] - bins.ravel()[found]),
         )
 
     def finish(self, quantiles: Quantiles) -> Found:

@@ -14,9 +14,9 @@ from mgreduce.exact.compiled import compiled, inner
 from mgreduce.exact.formats import Format, format_of
 from mgreduce.exact.rounding import round_big
 from mgreduce.exact.status import UNFIT
+from mgreduce.exact.sums import HAS_MINUS_INFINITY, HAS_PLUS_INFINITY, Stored
 from mgreduce.operators.dtypes import kind_of, missing_value
 from mgreduce.operators.finalize import finalize, report
-from mgreduce.operators.moments import HAS_MINUS_INFINITY, HAS_PLUS_INFINITY, Stored
 from mgreduce.operators.partial import Partial
 from mgreduce.operators.request import Request
 

@@ -1,6 +1,7 @@
 """Exact sums of elements times their weights: dot, average, and the weighted variance."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,15 +11,9 @@ from mgreduce.exact.formats import Format, format_of, from_bits
 from mgreduce.exact.grid import CUBE_DIGITS, FAR_DIGITS, ORIGIN, SQUARE_DIGITS, SUM_DIGITS
 from mgreduce.exact.rounding import round_ratio
 from mgreduce.exact.status import EMPTY_MEAN, NO_FREEDOM
+from mgreduce.exact.sums import HAS_MINUS_INFINITY, HAS_PLUS_INFINITY, Stored
 from mgreduce.operators.dtypes import parts_of
-from mgreduce.operators.moments import (
-    HAS_MINUS_INFINITY,
-    HAS_PLUS_INFINITY,
-    Stored,
-    Sums,
-    finish_part,
-    not_finite,
-)
+from mgreduce.operators.moments import Sums, finish_part, not_finite
 from mgreduce.operators.operator import Finishing, State
 
 # Level 0 has Σwx, level 1 adds Σw, and level 2 adds Σwx². "weight" is Σw itself.
@@ -68,7 +63,8 @@ class Weighted(Sums):
 
     def finish(self, state: State, asked: Finishing) -> tuple[np.ndarray, int]:
         special, form, parts = np.array(state[0]), format_of(asked.dtype), self.components
-        sums, bits, status = [each.arrays for each in state[1:]], np.zeros(special.shape, "u8"), 0
+        sums = tuple(each.arrays for each in state[1:])
+        bits, status = np.zeros(special.shape, np.uint64), 0
         if asked.stat == "weight":
             status = finish_part(form, special, OF_WEIGHTS, sums[parts], asked.counts, False, bits)
             return from_bits(bits[:, OF_WEIGHTS:], asked.dtype), status
@@ -78,9 +74,7 @@ class Weighted(Sums):
             elif asked.stat == "mean":
                 status |= _finish_mean(form, special, part, sums[part], sums[parts], bits)
             else:
-                status |= _finish_spread(
-                    form, asked.stat == "std", asked.ddof, special, *sums, bits
-                )
+                status |= _finish_spread(form, asked.stat == "std", asked.ddof, special, sums, bits)
         if asked.stat != "sum" and not asked.counts.all():
             status |= EMPTY_MEAN if asked.stat == "mean" else NO_FREEDOM
         return from_bits(bits[:, :parts], asked.dtype), status
@@ -118,20 +112,11 @@ def _finish_mean(
 
 @compiled
 def _finish_spread(
-    form: Format,
-    root: bool,
-    ddof: float,
-    special: np.ndarray,
-    sums: Stored,
-    weights: Stored,
-    near: Stored,
-    tiny: Stored,
-    vast: Stored,
-    bits: np.ndarray,
+    form: Format, root: bool, ddof: float, special: np.ndarray, stored: Any, bits: np.ndarray
 ) -> int:
     """With W = Σw, the variance is (W Σwx² - (Σwx)²) / (W (W - ddof))."""
     arena, status = big.new_arena(), 0
-    correction = big.from_float(arena, -ddof)
+    (sums, weights, near, tiny, vast), correction = stored, big.from_float(arena, -ddof)
     start = arena[0]
     for row in range(len(bits)):
         arena[0] = start

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from mgreduce.backends import to_host
+from mgreduce.backends.arrays import to_host
 from mgreduce.bench import isolation, timing
 from mgreduce.bench.options import GIB
 

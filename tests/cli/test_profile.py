@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from mgreduce.backends import nvtx, to_host
+from mgreduce.backends import nvtx
+from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cuda import probe
 from mgreduce.bench import nsight, profiled
 from mgreduce.bench.profile import explain

@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from mgreduce import __version__
-from mgreduce.backends import gpu_available
+from mgreduce.backends.cuda.probe import gpu_available
 from mgreduce.cli import main
 from tests.cli.support import DATA, PLACES, as_json, invoke, needs_data, printed, refusal, table
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.backends import to_host
+from mgreduce.backends.arrays import to_host
 from mgreduce.clusters.local import LOOPBACK
 from mgreduce.clusters.workers import SPILL_AT, survey
 from tests.cluster.processes import DEPLOY, address_in, certificates, member_of, running

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.backends import gpu_available, to_host
+from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cuda import probe
+from mgreduce.backends.cuda.probe import gpu_available
 from mgreduce.clusters.workers import summarize, survey
 from tests.cluster.processes import (
     DEPLOY,

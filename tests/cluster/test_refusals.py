@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 import mgreduce as mg
-from mgreduce.backends import gpu_available
+from mgreduce.backends.cuda.probe import gpu_available
 from mgreduce.cli import main
 from mgreduce.cli.connect import connect
 from tests.cluster.processes import DASK, ON_LOOPBACK, address_in, running, wait_until

@@ -17,7 +17,7 @@ from dask.utils import Dispatch
 import mgreduce as mg
 from mgreduce.aggregations.contract import State
 from mgreduce.aggregations.scan import Scan
-from mgreduce.backends import to_host
+from mgreduce.backends.arrays import to_host
 from mgreduce.backends.counts import Counts
 from mgreduce.backends.cuda import probe
 from mgreduce.clusters.local import LOOPBACK

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.backends import gpu_available
+from mgreduce.backends.cuda.probe import gpu_available
 from mgreduce.clusters.run import run_on_cluster
 from tests.cluster.processes import MGREDUCE, listening_hosts, run, wait_until
 from tests.cluster.samples import SUM, VALUES, lazy

@@ -10,7 +10,7 @@ import xarray as xr
 
 import mgreduce as mg
 import mgreduce.xarray
-from mgreduce.backends import to_host
+from mgreduce.backends.arrays import to_host
 from tests.oracle import assert_same, exact
 
 VARIABLES = {"ostia_monthly.nc": "surface_temperature", "A1B_north_america.nc": "air_temperature"}

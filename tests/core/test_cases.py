@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.backends import to_host
+from mgreduce.backends.arrays import to_host
 from tests.oracle import assert_same
 
 f2, f4, f8 = np.float16, np.float32, np.float64

@@ -8,6 +8,7 @@ from mgreduce.backends.cpu.peel import BLOCK
 from mgreduce.backends.piece import Piece
 from tests.conftest import Backend
 from tests.core.checks import check
+from tests.core.states import canonical
 from tests.core.test_partials import partial_of, request_for
 from tests.samples import FLAVOURS, sample
 
@@ -23,7 +24,7 @@ def check_columns(array, stats, **options):
     request = request_for(array.dtype, stats, options.get("skipna", False))
     assert columns.as_matrix(Piece.of(array, (0,)), request) is not None
     by_rows = partial_of(np.asfortranarray(array), request)
-    assert partial_of(array, request).canonical() == by_rows.canonical()
+    assert canonical(partial_of(array, request)) == canonical(by_rows)
     check(cpu, array, 0, stats=stats, dtype="f8", **options)
 
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.backends import gpu_available
 from mgreduce.backends.cpu.threads import in_threads
+from mgreduce.backends.cuda.probe import gpu_available
 from mgreduce.exact import compiled
 from tests.oracle import assert_same, exact
 from tests.samples import sample

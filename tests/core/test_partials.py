@@ -18,6 +18,7 @@ from mgreduce.operators.dtypes import result_dtype
 from mgreduce.operators.finalize import finalize
 from mgreduce.operators.partial import Partial
 from mgreduce.operators.request import Output, Request
+from tests.core.states import as_bytes, canonical, fraction
 from tests.oracle import assert_same, rounded
 from tests.samples import DTYPES, FLAVOURS, sample, stats_of
 
@@ -58,9 +59,9 @@ def test_merge_laws(dtype, flavour, cuts, seed, skipna):
     nothing = Partial.empty(request.operators, a.shape, a.extent)
     whole = partial_of(array, request)
 
-    assert a.merge(nothing).canonical() == nothing.merge(a).canonical() == a.canonical()
-    assert a.merge(b).canonical() == b.merge(a).canonical()
-    assert a.merge(b).merge(c).canonical() == a.merge(b.merge(c)).canonical() == whole.canonical()
+    assert canonical(a.merge(nothing)) == canonical(nothing.merge(a)) == canonical(a)
+    assert canonical(a.merge(b)) == canonical(b.merge(a))
+    assert canonical(a.merge(b).merge(c)) == canonical(a.merge(b.merge(c))) == canonical(whole)
 
 
 def far_apart(kind):
@@ -87,8 +88,8 @@ def test_sums_of_values_far_apart_keep_every_bit(cuda, dtype, kind):
     for stats, powers in ((["sum"], [1]), (["var"], [1, 2])):
         request = request_for(dtype, stats)
         found = partial_of(cuda.put(array), request, device="cuda")
-        assert found.canonical() == partial_of(array, request).canonical()
-        sums = [field.fraction(0) for field in found.states[-1][1:]]
+        assert canonical(found) == canonical(partial_of(array, request))
+        sums = [fraction(field, 0) for field in found.states[-1][1:]]
         right = [sum(Fraction(x) ** power for x in part) for part in parts for power in powers]
         assert sorted(sums) == sorted(right)
 
@@ -104,7 +105,7 @@ def test_squares_keep_every_bit_around_the_limit_of_the_short_path(backend, dtyp
         found = partial_of(backend.put(array), request, device=backend.device)
         right = 2008 * Fraction(float(array[0])) ** 2
         right += sum(Fraction(x) ** 2 for x in array[-40:].tolist())
-        assert found.states[-1][2].fraction(0) == right
+        assert fraction(found.states[-1][2], 0) == right
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -115,20 +116,20 @@ def test_both_back_ends_give_the_same_bytes(cuda, dtype, axes):
         request = request_for(dtype, skipna=seed == 4)
         pieces = pieces_of(cuda.put(array), [7, 7, 30], axes)
         found = partial_of_pieces(pieces, request, "cuda")
-        assert found.canonical() == partial_of(array, request, axes).canonical(), flavour
+        assert canonical(found) == canonical(partial_of(array, request, axes)), flavour
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
 def test_an_ordinary_variance_takes_under_96_bytes_an_output(dtype):
     array = sample(dtype, (500, 1000), "any bits" if dtype == "i8" else "normal")
-    assert len(partial_of(array, request_for(dtype, ("mean", "var"))).canonical()) <= 96 * 1000
+    assert len(canonical(partial_of(array, request_for(dtype, ("mean", "var"))))) <= 96 * 1000
 
 
 def test_a_wild_value_costs_only_its_own_output():
     array, request = sample("f8", (50, 1000)), request_for("f8", ("var",))
-    ordinary = len(partial_of(array, request).canonical())
+    ordinary = len(canonical(partial_of(array, request)))
     array[3, 17] = 1e300
-    assert ordinary < len(partial_of(array, request).canonical()) <= ordinary + 2 * 4 * LIMBS
+    assert ordinary < len(canonical(partial_of(array, request))) <= ordinary + 2 * 4 * LIMBS
 
 
 def test_windows_that_lie_far_apart_merge_exactly_and_shrink_again():
@@ -137,9 +138,9 @@ def test_windows_that_lie_far_apart_merge_exactly_and_shrink_again():
         partial_of(np.array([x]), request) for x in (2.0**900, 2.0**-900, -(2.0**900))
     )
     both = large.merge(small)
-    assert both.states[1][1].fraction(0) * 2**900 == 2**1800 + 1
+    assert fraction(both.states[1][1], 0) * 2**900 == 2**1800 + 1
     left = both.merge(opposite).states[1][1]
-    assert left.take(np.arange(1)).tobytes() == small.states[1][1].tobytes()
+    assert as_bytes(left.take(np.arange(1))) == as_bytes(small.states[1][1])
 
 
 def test_full_limbs_carry():
@@ -147,7 +148,7 @@ def test_full_limbs_carry():
     limbs[:, ORIGIN : ORIGIN + 20] = np.array([[2**62], [-(2**62)]])
     sums = ExactSums.from_limbs(limbs, SUM_DIGITS)
     right = sum(2 ** (62 + 32 * k) for k in range(20))
-    assert (sums.fraction(0), sums.fraction(1)) == (right, -right)
+    assert (fraction(sums, 0), fraction(sums, 1)) == (right, -right)
 
 
 def test_a_partial_survives_the_network():
@@ -155,7 +156,7 @@ def test_a_partial_survives_the_network():
     buffers = []
     header = pickle.dumps(part, 5, buffer_callback=buffers.append)
     arrived = pickle.loads(header, buffers=[bytes(buffer) for buffer in buffers])
-    assert arrived.merge(arrived).canonical() == part.merge(part).canonical()
+    assert canonical(arrived.merge(arrived)) == canonical(part.merge(part))
 
 
 @pytest.mark.parametrize("count", [3, 6, 2**31 + 1, 2**32 - 1, 2**32, 3 * 2**40])

@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 import mgreduce as mg
-from mgreduce.backends import to_host
+from mgreduce.backends.arrays import to_host
 from tests.oracle import assert_same, exact, rounded
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import mgreduce as mg
 from mgreduce.api.bins import MOST_BINS
-from mgreduce.backends import gpu_available
+from mgreduce.backends.cuda.probe import gpu_available
 from tests.histogram.support import assert_both, of_numpy
 
 TIMES = np.arange(3).astype("M8[s]")

@@ -12,7 +12,7 @@ from distributed import Client
 
 import mgreduce as mg
 from mgreduce.api.histogram import histogram_of
-from mgreduce.backends import to_host
+from mgreduce.backends.arrays import to_host
 from tests.histogram.support import assert_both, exact_densities, exact_sums, of_numpy
 from tests.lazy.support import Counted, lazily, no_computing
 from tests.lazy.test_graphs import in_another_process

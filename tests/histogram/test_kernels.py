@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.backends import to_host
+from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cpu import histogram as cpu
 from mgreduce.backends.cuda import histogram, views
 from mgreduce.backends.cuda.histogram import NOT_SHARED, TIERS, histogram_source

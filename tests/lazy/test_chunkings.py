@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.backends import to_host
-from mgreduce.backends.arrays import on_gpu
+from mgreduce.backends.arrays import on_gpu, to_host
 from tests.conformance.cases import ARGUMENTS, Cases
 from tests.conformance.compare import EMPTINESS, outcome
 from tests.core.checks import check

@@ -65,10 +65,11 @@ def test_both_back_ends_give_the_same_histogram(cuda, buckets, digit):
     wanted = Buckets(np.r_[starts[:1], starts], np.array([0, 1, 1 + buckets]), 0, digit)
     rows = (np.bincount(row, minlength=2 * buckets << digit) for row in values)
     first, second = (row.reshape(-1, 1 << digit)[::2] for row in rows)
-    on_cpu = cpu.count(Piece.of(values, (1,)), values.dtype, wanted, 2)
-    counts = cuda.put(np.zeros(2 + on_cpu.bins.size, np.int64))
+    on_cpu = np.zeros(2 + (1 + buckets << digit), np.int64)
+    counts = cuda.put(on_cpu.copy())
+    cpu.count(Piece.of(values, (1,)), values.dtype, wanted, on_cpu, 2)
     launch.count(Piece.of(cuda.put(values), (1,)), values.dtype, wanted, counts)
-    for found in (np.r_[on_cpu.present, on_cpu.bins.ravel()], counts.get()):
+    for found in (on_cpu, counts.get()):
         assert_same(found, np.r_[5000, 5000, first[0], second.ravel()])
 
 

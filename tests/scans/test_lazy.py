@@ -8,7 +8,7 @@ from dask.callbacks import Callback
 from dask.core import get_dependencies, toposort
 
 import mgreduce as mg
-from mgreduce.backends import to_host
+from mgreduce.backends.arrays import to_host
 from tests.conformance.cases import Cases
 from tests.lazy.support import Counted, chunking, lazily, no_computing, with_unknown_sizes
 from tests.lazy.test_graphs import in_another_process

@@ -10,7 +10,7 @@ import pytest
 
 import mgreduce as mg
 from mgreduce.api.weighted import vector_norm
-from mgreduce.backends import to_host
+from mgreduce.backends.arrays import to_host
 from tests.oracle import assert_same
 from tests.samples import FLAVOURS, sample
 from tests.weighted import oracle

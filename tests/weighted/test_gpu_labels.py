@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.backends import to_host
+from mgreduce.backends.arrays import to_host
 from mgreduce.backends.labels import codes_of
 from tests.oracle import assert_same
 

@@ -9,7 +9,7 @@ import pytest
 
 import mgreduce as mg
 from mgreduce.aggregations import groups as grouped
-from mgreduce.backends import to_host
+from mgreduce.backends.arrays import to_host
 from mgreduce.options import GROUP_STATS
 from tests.oracle import assert_same
 from tests.samples import FLAVOURS, sample

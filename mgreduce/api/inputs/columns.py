@@ -21,13 +21,9 @@ class Frame(NamedTuple):
 
 
 def is_tabular(value: Any) -> bool:
-    return (
-        _is_pandas_column(value)
-        or is_a(value, "pandas", "DataFrame")
-        or is_a(value, "pyarrow", "Scalar")
-        or has(value, "__arrow_c_stream__")
-        or has(value, "__arrow_c_array__")
-    )
+    is_arrow = has(value, "__arrow_c_stream__") or has(value, "__arrow_c_array__")
+    is_pandas = _is_pandas_column(value) or is_a(value, "pandas", "DataFrame")
+    return is_arrow or is_pandas or is_a(value, "pyarrow", "Scalar")
 
 
 def read_tabular(value: Any) -> np.ndarray | Frame:
@@ -50,10 +46,8 @@ def read_tabular(value: Any) -> np.ndarray | Frame:
         whole = pa.chunked_array(value if has(value, "__arrow_c_stream__") else [pa.array(value)])
         if not pa.types.is_struct(whole.type):
             return _from_arrow(whole)
-        names, columns = (
-            [field.name for field in whole.type],
-            list(map(_from_arrow, whole.flatten())),
-        )
+        names = [field.name for field in whole.type]
+        columns = list(map(_from_arrow, whole.flatten()))
     return Frame(names, columns) if columns else np.empty((len(value), 0))
 
 
@@ -72,9 +66,8 @@ def ordered_categories(value: Any) -> np.ndarray | None:
 
 
 def _is_pandas_column(value: Any) -> bool:
-    return is_a(value, "pandas", "Series", "Index") or is_a(
-        value, "pandas.api.extensions", "ExtensionArray"
-    )
+    is_array = is_a(value, "pandas.api.extensions", "ExtensionArray")
+    return is_array or is_a(value, "pandas", "Series", "Index")
 
 
 def _from_pandas(column: Any) -> np.ndarray:

@@ -15,10 +15,8 @@ EVERY_INTEGER = 2**53  # float64 holds all up to here
 
 def typed(objects: np.ndarray) -> np.ndarray:
     """Objects in a number dtype, if they are all numbers and one holds them."""
-    if not objects.size or not all(
-        issubclass(k, int | float | np.number | np.bool_ | complex)
-        for k in set(map(type, objects.flat))
-    ):
+    numeric = int | float | np.number | np.bool_ | complex
+    if not objects.size or not all(issubclass(k, numeric) for k in set(map(type, objects.flat))):
         return objects
     items = [each.item() if isinstance(each, np.generic) else each for each in objects.flat]
     kinds, whole = set(map(type, items)), [each for each in items if isinstance(each, int)]

@@ -1,21 +1,13 @@
 """Pieces to a partial on the CPU."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from mgreduce.backends.cpu import (
-    columns,
-    custom,
-    extremes,
-    moments,
-    norms,
-    product,
-    tally,
-    weighted,
-)
+from mgreduce.backends.cpu import columns, extremes, moments, norms, product, tally, weighted
 from mgreduce.backends.cpu.peel import BLOCK
 from mgreduce.backends.cpu.rows import Rows, as_rows, is_ready, row_reader, working_dtype
 from mgreduce.backends.cpu.threads import in_threads
@@ -26,12 +18,20 @@ from mgreduce.operators.extremes import ArgExtremes, Extremes
 from mgreduce.operators.moments import Moments, Sums
 from mgreduce.operators.norms import AbsoluteSums, Largest, Length
 from mgreduce.operators.operator import Operator, State
-from mgreduce.operators.partial import Partial, assemble, merge_all
+from mgreduce.operators.partial import Partial
 from mgreduce.operators.product import Product
 from mgreduce.operators.request import Output, Request
 from mgreduce.operators.statistics import Kind
 from mgreduce.operators.tally import Count, Nonzero
 from mgreduce.operators.weighted import Weighted
+
+
+def _fold(operator: Custom, rows: Rows) -> State:
+    """A user's own functions bring their loop with them."""
+    words = np.zeros((len(rows.keep), operator.words), np.uint64)
+    operator.loops.fold(rows.parts[0], rows.parts[-1], rows.keep, rows.skip_nan, words)
+    return (words,)
+
 
 LOOPS: dict[type[Operator], Callable[[Any, Rows], State]] = {
     Count: tally.count,
@@ -41,7 +41,7 @@ LOOPS: dict[type[Operator], Callable[[Any, Rows], State]] = {
     Product: product.product,
     Sums: moments.moments,
     Moments: moments.moments,
-    Custom: custom.fold,
+    Custom: _fold,
     Weighted: weighted.weighted,
     AbsoluteSums: norms.absolute_sums,
     Length: moments.moments,
@@ -86,7 +86,7 @@ def partial(piece: Piece, request: Request, threads: int = 1, *, share: bool = F
     boxes = _boxes(piece, request, threads, share)
 
     def fold(job: Sequence[Box]) -> Partial:
-        return merge_all(_box_partial(piece, box, request) for box in job)
+        return functools.reduce(Partial.merge, (_box_partial(piece, box, request) for box in job))
 
     if not share or threads == 1 or len(boxes) == 1:
         return fold(boxes)
@@ -95,18 +95,15 @@ def partial(piece: Piece, request: Request, threads: int = 1, *, share: bool = F
     for start in range(0, len(boxes), threads * BOXES_IN_A_JOB):
         batch = boxes[start : start + threads * BOXES_IN_A_JOB]
         jobs = [batch[first::threads] for first in range(min(threads, len(batch)))]
-        totals = [merge_all(totals + in_threads(fold, jobs, threads))]
+        totals = [functools.reduce(Partial.merge, totals + in_threads(fold, jobs, threads))]
     return totals[0]
 
 
 def is_small(piece: Piece, request: Request) -> bool:
     """Whether one thread would copy the piece as one box of rows, with nothing to mask or merge."""
-    return (
-        piece.is_plain
-        and 0 < piece.data.size <= _copied_elements(piece, threads=1)
-        and math.prod(piece.output_shape) <= MOST_OUTPUTS
-        and columns.as_matrix(piece, request) is None
-    )
+    fits = 0 < piece.data.size <= _copied_elements(piece, threads=1)
+    few = math.prod(piece.output_shape) <= MOST_OUTPUTS
+    return piece.is_plain and fits and few and columns.as_matrix(piece, request) is None
 
 
 def prepare(piece: Piece, request: Request) -> Callable[[np.ndarray], Partial]:
@@ -169,12 +166,11 @@ def _box_partial(piece: Piece, box: Box, request: Request) -> Partial:
     if matrix is None:
         return _by_rows(piece, request).placed(piece.origin, piece.extent)
     states, left = columns.column_states(matrix, request)
-    most = Partial(request.operators, states, piece.output_shape, piece.extent)
-    parts = [(np.arange(matrix.shape[1]), most)]
+    found = Partial(request.operators, states, piece.output_shape, piece.extent)
     for start in range(0, len(left), LEFT_COLUMNS):
         some = left[start : start + LEFT_COLUMNS]
-        parts.append((some, _by_rows(Piece.of(matrix[:, some], (0,)), request)))
-    return assemble(parts, most.shape) if len(left) else most
+        found = found.merged_at(some, _by_rows(Piece.of(matrix[:, some], (0,)), request))
+    return found
 
 
 def _by_rows(piece: Piece, request: Request) -> Partial:

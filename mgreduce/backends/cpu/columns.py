@@ -10,22 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from mgreduce.backends.cpu.peel import (
-    BAND,
-    ERROR_BELOW,
-    SPAN,
-    STEP,
-    bounds,
-    not_finite,
-    sigma_of,
-    widened,
-)
+from mgreduce.backends.cpu import peel
+from mgreduce.backends.cpu.peel import BAND, ERROR_BELOW, SPAN, STEP, sigma_of
 from mgreduce.backends.piece import Piece
 from mgreduce.exact.accumulator import deposit, new_accumulator, store
 from mgreduce.exact.compiled import borrowing, compiled, fma, inner
 from mgreduce.exact.grid import DIGIT, SQUARE_DIGITS, SUM_DIGITS
-from mgreduce.exact.sums import ExactSums
-from mgreduce.operators.moments import HAS_NAN, Moments, Stored, Sums
+from mgreduce.exact.sums import HAS_NAN, ExactSums, Stored
+from mgreduce.operators.moments import Moments, Sums
 from mgreduce.operators.operator import State
 from mgreduce.operators.request import Request
 
@@ -48,7 +40,7 @@ def as_matrix(piece: Piece, request: Request) -> np.ndarray | None:
 
 
 def column_states(matrix: np.ndarray, request: Request) -> tuple[tuple[State, ...], np.ndarray]:
-    """For at most `peel.BLOCK` rows: the states, and the columns for which they are not right."""
+    """For at most `peel.BLOCK` rows: the states, and the columns that are left empty in them."""
     (height, width), size = matrix.shape, matrix.itemsize
     pitch = matrix.strides[0] // size
     # Numba vectorises only slices that it knows to be contiguous.
@@ -58,7 +50,7 @@ def column_states(matrix: np.ndarray, request: Request) -> tuple[tuple[State, ..
     nans, left = np.zeros(width, np.uint32), np.zeros(width, bool)
     pools = _sum(flat, flat.view(f"u{size}"), pitch, height, nans, left, *(s.arrays for s in sums))
 
-    counts = height - nans * request.skipna
+    counts = (height - nans * request.skipna) * ~left
     special = (nans > 0) * (0 if request.skipna else HAS_NAN)
     filled = [each.filled(pool) for each, pool in zip(sums, pools, strict=True)][: 1 + squared]
     states = (counts.astype(np.uint64)[:, None],), (special.astype(np.uint8)[:, None], *filled)
@@ -88,9 +80,8 @@ def _survey(flat: np.ndarray, bits: np.ndarray, pitch: int, height: int, nans: n
         x, words = flat[row * pitch : row * pitch + width], bits[row * pitch : row * pitch + width]
         for c in range(width):
             nans[c] += x[c] != x[c]
-            high[c], low[c] = widened(
-                words[c] if x[c] == x[c] else bits.dtype.type(0), high[c], low[c]
-            )
+            word = words[c] if x[c] == x[c] else bits.dtype.type(0)
+            high[c], low[c] = peel.widened(word, high[c], low[c])
     return high, low
 
 
@@ -134,8 +125,8 @@ def _sum(
     tops, sigmas, shift = np.zeros(width, np.int64), np.empty((2, width)), 21 if double else 24
     for c in range(width):
         field = np.int64(high[c]) >> shift
-        top, bottom, _ = bounds(flat, field, np.int64(low[c]) >> shift)
-        in_range = field < not_finite(flat) and top < BAND and bottom > -BAND
+        top, bottom, _ = peel.bounds(flat, field, np.int64(low[c]) >> shift)
+        in_range = field < peel.not_finite(flat) and top < BAND and bottom > -BAND
         left[c] = not in_range or top - bottom > widest
         tops[c] = 0 if left[c] else max(top, -BAND)
         sigmas[0, c], sigmas[1, c] = sigma_of(tops[c] - SPAN)[0], sigma_of(2 * tops[c] - SPAN)[0]

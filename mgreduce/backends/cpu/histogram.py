@@ -1,8 +1,6 @@
 """Counting and weighing elements by bin, with a table for each thread."""
 
-import collections
-import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,14 +8,16 @@ import numpy as np
 from mgreduce.backends.bins import Bins, Line
 from mgreduce.backends.cpu.backend import IN_PLACE_BYTES
 from mgreduce.backends.cpu.rows import as_rows, is_ready, read_only
-from mgreduce.backends.cpu.threads import in_threads
+from mgreduce.backends.cpu.threads import in_threads, summed_in_threads
 from mgreduce.backends.piece import Box, Piece
 from mgreduce.exact.compiled import compiled, inner
-from mgreduce.exact.formats import FLOAT, SIGNED, TIME, UNSIGNED
+from mgreduce.exact.formats import FLOAT, TIME, UNSIGNED
 from mgreduce.exact.grid import DIGIT
-from mgreduce.operators.dtypes import NOT_A_TIME, kind_of
+from mgreduce.exact.sums import HAS_MINUS_INFINITY, HAS_NAN, HAS_PLUS_INFINITY
+from mgreduce.operators.dtypes import NOT_A_TIME
 from mgreduce.operators.histogram import Window
-from mgreduce.operators.moments import HAS_MINUS_INFINITY, HAS_NAN, HAS_PLUS_INFINITY
+from mgreduce.operators.keys import element_format
+from mgreduce.operators.partial import Shape
 
 SCRATCH_BYTES = 256 << 20  # for the tables of all threads
 COPIED_ELEMENTS = 1 << 17
@@ -27,29 +27,26 @@ MOST_CELLS = 1 << 16
 # For the offsets that share `offset >> shift`, the first of `size` bins that hold them all.
 Guide = tuple[np.ndarray, int, int]
 
-_KINDS = {"f": FLOAT, "c": FLOAT, "b": SIGNED, "i": SIGNED, "u": UNSIGNED, "m": TIME}
 _FRACTION, _NOT_FINITE = (1 << 52) - 1, 2047
 
 
-def count(piece: Piece, bins: Bins, threads: int) -> np.ndarray:
+def count(piece: Piece, bins: Bins, totals: np.ndarray, threads: int) -> None:
+    """Add to the counts of the whole histogram."""
     locate, limit = _locator(bins, piece.elements), COPIED_ELEMENTS
     if is_ready(piece, indexed=False):
-        limit = max(
-            limit, min(-(-piece.elements // threads), IN_PLACE_BYTES // piece.data.itemsize)
-        )
+        share = -(-piece.elements // threads)
+        limit = max(limit, min(share, IN_PLACE_BYTES // piece.data.itemsize))
 
     def add(box: Piece, counts: np.ndarray) -> None:
         locate(box, counts, np.empty(0, np.uint32))
 
-    total, *others = _tables(piece, limit, (len(bins.starts) + 1,), add, threads)
-    for other in others:
-        total += other
-    return total[:-1]
+    for table in _tables(piece, limit, (len(bins.starts) + 1,), add, threads):
+        totals[bins.first : bins.numbers.stop] += table[:-1]
 
 
 def weigh(piece: Piece, bins: Bins, window: Window, rows: np.ndarray, threads: int) -> None:
     """Add the weights to the rows, of shape (bins, parts, 1 + digits)."""
-    locate, kind = _locator(bins, piece.elements), _KINDS[kind_of(piece.weights.dtype)]
+    locate, kind = _locator(bins, piece.elements), element_format(piece.weights.dtype)[0]
 
     def add(box: Piece, table: np.ndarray) -> None:
         slots = np.empty(box.elements, np.uint32)
@@ -73,20 +70,12 @@ def exponent_fields(piece: Piece, threads: int) -> tuple[int, int]:
     return int(np.min(found, axis=(0, 1))[0]), int(np.max(found, axis=(0, 1))[1])
 
 
-def _tables(
-    piece: Piece,
-    limit: int,
-    shape: tuple[int, ...],
-    add: Callable[[Piece, np.ndarray], None],
-    threads: int,
-) -> Iterable[np.ndarray]:
+def _tables(piece: Piece, limit: int, shape: Shape, add: Any, threads: int) -> list[np.ndarray]:
     """Call `add` for each box of up to `limit` elements, with the table of the thread."""
     piece, size = _in_memory_order(piece), int(np.prod(shape))
-    tables: dict[int, np.ndarray] = collections.defaultdict(lambda: np.zeros(shape, np.int64))
     threads = min(threads, SCRATCH_BYTES // (8 * size), piece.elements // size)
-    boxes = list(piece.boxes(piece.axes, limit))
-    in_threads(lambda box: add(piece.cut(box), tables[threading.get_ident()]), boxes, threads)
-    return tables.values()
+    boxes = list(map(piece.cut, piece.boxes(piece.axes, limit)))
+    return summed_in_threads(add, boxes, shape, threads)
 
 
 def _in_memory_order(piece: Piece) -> Piece:

@@ -10,15 +10,9 @@ from mgreduce.exact.accumulator import deposit, new_accumulator, store
 from mgreduce.exact.compiled import borrowing, compiled
 from mgreduce.exact.formats import UNSIGNED_OF
 from mgreduce.exact.grid import DIGIT
-from mgreduce.exact.sums import ExactSums
+from mgreduce.exact.sums import HAS_MINUS_INFINITY, HAS_NAN, HAS_PLUS_INFINITY, ExactSums, Stored
 from mgreduce.operators.dtypes import NOT_A_TIME
-from mgreduce.operators.moments import (
-    HAS_MINUS_INFINITY,
-    HAS_NAN,
-    HAS_PLUS_INFINITY,
-    Stored,
-    Sums,
-)
+from mgreduce.operators.moments import Sums
 from mgreduce.operators.operator import State
 
 _LOW, _HALF = np.uint64(DIGIT), np.uint64(32)
@@ -49,7 +43,7 @@ def _sums(
     """The sums and, if `digits` has a second entry, the sums of squares."""
     sums = ExactSums.zeros(len(values), digits[0])
     squares = ExactSums.zeros(len(values) if digits[1:] else 0, digits[-1])
-    stored = (sums.rows, sums.pool), (squares.rows, squares.pool)
+    stored = sums.arrays, squares.arrays
     if values.dtype.kind == "f":
         pools = _of_floats(values, values.view(UNSIGNED_OF[values.itemsize]), keep, flags, *stored)
     else:
@@ -70,11 +64,8 @@ def _copy_finite(x: np.ndarray, wanted: np.ndarray, clean: np.ndarray) -> int:
     nan = plus = minus = False
     for i in range(x.size):
         value = x[i] if wanted.size == 0 or wanted[i] else x.dtype.type(0)
-        nan, plus, minus = (
-            nan | (value != value),
-            plus | (value == np.inf),
-            minus | (value == -np.inf),
-        )
+        nan |= value != value
+        plus, minus = plus | (value == np.inf), minus | (value == -np.inf)
         clean[i] = value if value - value == 0 else x.dtype.type(0)
     return nan * HAS_NAN | plus * HAS_PLUS_INFINITY | minus * HAS_MINUS_INFINITY
 
@@ -145,9 +136,8 @@ def _add_integer_squares(limbs: np.ndarray, x: Any, wanted: np.ndarray) -> None:
 @compiled
 def _of_integers(values: np.ndarray, keep: np.ndarray, sums: Stored, squares: Stored) -> Stored:
     limbs, pool, square_pool = new_accumulator(), sums[1], squares[1]
-    for row in range(
-        len(values)
-    ):  # a box's rows are far shorter than the 2**29 that would overflow
+    # A box's rows are far shorter than the 2**29 that would overflow.
+    for row in range(len(values)):
         _add_integers(limbs, values[row], keep[row])
         pool = store(limbs, sums[0], pool, row)
         if len(squares[0]):

@@ -54,9 +54,8 @@ def widened(bits: Any, high: Any, low: Any) -> tuple[Any, Any]:
         size = np.uint32(bits << np.uint32(1))
         return max(high, size), min(low, np.uint32(size - np.uint32(1)))
     doubled, half = bits << np.uint64(1), np.uint64(32)
-    return max(high, np.uint32(doubled >> half)), min(
-        low, np.uint32(doubled - np.uint64(1) >> half)
-    )
+    lesser = doubled - np.uint64(1)
+    return max(high, np.uint32(doubled >> half)), min(low, np.uint32(lesser >> half))
 
 
 @borrowing
@@ -233,10 +232,10 @@ def _add_singly(
     """Take each float64 apart as integers, at one cost for any exponents."""
     for i in range(x.size if sums.size else 0):
         bits = np.float64(x[i]).view(np.int64)
-        size, exponent = _taken_apart(bits)
+        size, exponent = taken_apart(bits)
         deposit_untracked(sums, (size ^ bits >> 63) - (bits >> 63), exponent)
     for i in range(x.size if squares.size else 0):
-        size, exponent = _taken_apart(np.float64(x[i]).view(np.int64))
+        size, exponent = taken_apart(np.float64(x[i]).view(np.int64))
         upper, lower = size >> 26, size & (1 << 26) - 1
         deposit_untracked(squares, lower * lower, 2 * exponent)
         deposit_untracked(squares, upper * lower, 2 * exponent + 27)
@@ -247,7 +246,7 @@ def _add_singly(
 
 
 @inner
-def _taken_apart(bits: Any) -> tuple[Any, Any]:
+def taken_apart(bits: Any) -> tuple[Any, Any]:
     """The magnitude of the float64 with these bits is the first times 2 to the second."""
     field = max(bits >> 52 & 2047, 1)
     return (bits & (1 << 63) - 1) - (field - 1 << 52), field - 1075

@@ -1,8 +1,6 @@
 """Quantiles on the CPU: short outputs are sorted, a box at a time, and long ones are counted."""
 
-import functools
 import math
-import threading
 from typing import Any
 
 import numpy as np
@@ -10,12 +8,12 @@ import numpy as np
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cpu.backend import COPIED_BYTES, IN_PLACE_BYTES
 from mgreduce.backends.cpu.rows import as_rows, is_ready
-from mgreduce.backends.cpu.threads import in_threads
+from mgreduce.backends.cpu.threads import summed_in_threads
 from mgreduce.backends.piece import Box, Piece
 from mgreduce.exact.compiled import bit_length, compiled, inner
 from mgreduce.operators.keys import Keys, carrier, keys_of
 from mgreduce.operators.quantiles import Found, Quantiles
-from mgreduce.operators.radix import Buckets, DigitCounts
+from mgreduce.operators.radix import Buckets
 
 SORTED_ELEMENTS = 1 << 18  # in a box
 SORTED_RESULTS = 1 << 14  # likewise; each has a dozen temporary words
@@ -43,29 +41,22 @@ def select(piece: Piece, quantiles: Quantiles) -> Found:
     return quantiles.finish(chosen, weights, counts, _present(values, keep))
 
 
-def count(piece: Piece, element: np.dtype, buckets: Buckets, threads: int) -> DigitCounts:
+def count(piece: Piece, element: np.dtype, buckets: Buckets, counts: Any, threads: int) -> None:
+    """Add to the counts: how many each output has unmasked, and then the bins."""
     places = np.arange(math.prod(piece.output_shape)).reshape(piece.output_shape)
     in_place = piece.is_plain and is_ready(_as_carried(piece), False)
     limit = (IN_PLACE_BYTES if in_place else COPIED_BYTES) // max(element.itemsize, 4)
-    shape = len(buckets.starts), 1 << buckets.digit
-    by_thread: dict[int, DigitCounts] = {}
 
-    def add(box: Box) -> None:
-        thread = threading.get_ident()
-        if thread not in by_thread:
-            by_thread[thread] = DigitCounts(
-                np.zeros(shape, np.int64), np.zeros(places.size, np.int64)
-            )
-        bins, present = by_thread[thread]
+    def add(box: Box, table: np.ndarray) -> None:
         outputs = np.ravel(places[tuple(box[axis] for axis in piece.kept_axes)])
         values, keep = _rows(piece.cut(box))
-        _count_digits(values, keep, keys_of(element), outputs, *buckets, bins)
-        present[outputs] += _present(values, keep)
+        bins = table[places.size :].reshape(-1, 1 << buckets.digit)
+        _count_digits(values, keep, keys_of(element), outputs, buckets, bins)
+        table[outputs] += _present(values, keep)
 
-    in_threads(add, list(piece.boxes(tuple(range(piece.data.ndim)), limit)), threads)
-    return DigitCounts(
-        *(functools.reduce(np.add, each) for each in zip(*by_thread.values(), strict=True))
-    )
+    boxes = list(piece.boxes(tuple(range(piece.data.ndim)), limit))
+    for table in summed_in_threads(add, boxes, counts.shape, threads):
+        counts += table
 
 
 def _as_carried(piece: Piece) -> Piece:
@@ -104,16 +95,9 @@ def _write_keys(values: np.ndarray, keep: np.ndarray, keys: Keys, into: np.ndarr
 
 @compiled
 def _count_digits(
-    values: np.ndarray,
-    keep: np.ndarray,
-    keys: Keys,
-    outputs: np.ndarray,
-    starts: np.ndarray,
-    bounds: np.ndarray,
-    shift: int,
-    digit: int,
-    bins: np.ndarray,
+    values: np.ndarray, keep: np.ndarray, keys: Keys, outputs: Any, buckets: Buckets, bins: Any
 ) -> None:
+    starts, bounds, shift, digit = buckets
     keep_all, down = keep.size == 0, np.uint64(shift)
     within = ~np.uint64(0) >> np.uint64(64 - shift - digit)
     for row, output in enumerate(outputs):

@@ -1,7 +1,8 @@
 """A box of any dtype and layout as the one form that the loops take: a row for each output."""
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,6 +81,24 @@ def read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def ready(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """In the form that loops are compiled for, copied only if it is not."""
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        return read_only(np.require(array, dtype, ("C", "A")))
+
+
+@contextlib.contextmanager
+def filled(results: np.ndarray, dtype: np.dtype) -> Iterator[np.ndarray]:
+    """An array to write to, whose values end up in `results`."""
+    if results.dtype == dtype and results.flags.c_contiguous:
+        yield results
+        return
+    scratch = np.empty(results.shape, dtype)
+    yield scratch
+    with np.errstate(under="ignore"):
+        results[...] = scratch
 
 
 def _order(piece: Piece, indexed: bool) -> tuple[int, ...]:

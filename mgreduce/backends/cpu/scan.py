@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from mgreduce.backends.cpu.extremes import order_of, ordering_of
-from mgreduce.backends.cpu.rows import working_dtype
-from mgreduce.backends.cpu.scan_arrays import filled, ready
+from mgreduce.backends.cpu.rows import filled, ready, working_dtype
 from mgreduce.backends.cpu.scan_floats import running_sums
 from mgreduce.exact.compiled import compiled, inner
 from mgreduce.exact.status import UNFIT

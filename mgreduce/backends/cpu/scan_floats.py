@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.backends.cpu.scan_arrays import filled, ready
+from mgreduce.backends.cpu.peel import taken_apart
+from mgreduce.backends.cpu.rows import filled, ready
 from mgreduce.exact import big
 from mgreduce.exact.accumulator import add_stored, deposit, new_accumulator, new_pool, store
 from mgreduce.exact.compiled import compiled, inner
@@ -16,14 +17,8 @@ from mgreduce.exact.formats import Format, format_of, from_bits
 from mgreduce.exact.grid import LIMBS, SUM_DIGITS
 from mgreduce.exact.pair import two_sum
 from mgreduce.exact.rounding import round_big
-from mgreduce.exact.sums import ExactSums
-from mgreduce.operators.moments import (
-    HAS_MINUS_INFINITY,
-    HAS_NAN,
-    HAS_PLUS_INFINITY,
-    Stored,
-    not_finite,
-)
+from mgreduce.exact.sums import HAS_MINUS_INFINITY, HAS_NAN, HAS_PLUS_INFINITY, ExactSums, Stored
+from mgreduce.operators.moments import not_finite
 from mgreduce.operators.partial import Partial
 from mgreduce.operators.scan import estimates
 
@@ -69,7 +64,8 @@ def _settle_lines(
         special, *parts = before.states[1]
         line, part = np.divmod(lines, len(parts))
         flags = special[line, part]
-        sums = ExactSums.concatenate(parts).take(part * len(special) + line)
+        for at, each in enumerate(parts):
+            sums = sums.added_at(np.flatnonzero(part == at), each.take(line[part == at]))
     outer, column = np.divmod(lines, x.shape[2])
     rows, found = ready(x[outer, :, column], np.dtype(float)), results[outer, :, column]
     wanted = ready(np.isnan(found), np.dtype(bool))
@@ -166,13 +162,11 @@ def _estimate_columns(x: Any, starts: Any, how: How, results: Any, doubts: Any) 
 @inner
 def _add(limbs: np.ndarray, x: float) -> int:
     """Returns the flag of a value that cannot be added."""
-    bits = np.float64(x).view(np.int64)
-    field: Any = bits >> 52 & 2047
-    if field == 2047:
+    if not np.isfinite(x):
         return HAS_PLUS_INFINITY if x > 0 else HAS_MINUS_INFINITY if x < 0 else HAS_NAN
     if x != 0:
-        size = bits & (1 << 52) - 1 | min(field, 1) << 52
-        deposit(limbs, -size if x < 0 else size, max(field, 1) - 1075)
+        size, exponent = taken_apart(np.float64(x).view(np.int64))
+        deposit(limbs, -size if x < 0 else size, exponent)
     return 0
 
 

@@ -15,7 +15,7 @@ from mgreduce.operators.request import Request
 
 
 class HostTable:
-    """A row for each output. `cuda.table.GpuTable` has the same methods, and describes them."""
+    """A row for each output. `cuda.table.GpuTable` has these methods too, and describes them."""
 
     device = None
 
@@ -30,7 +30,8 @@ class HostTable:
     def grow(self, rows: int) -> None:
         self.rows, (room,) = rows, self._all.shape
         if rows > room:
-            self._all = self._all.padded(max(rows, room + room // 2))
+            larger = Partial.empty(self.request.operators, (max(rows, room + room // 2),), ())
+            self._all = larger.merged_at(np.arange(room), self._all)
 
     def add(self, piece: Piece, settings: Settings, slots: np.ndarray | None = None) -> None:
         steps, lock = piece.row_steps(slots), threading.Lock()
@@ -57,14 +58,11 @@ class HostTable:
             rows, part = np.arange(self.rows), part.rows(first, self.rows)
         self.add_partial(rows, part)
 
-    def settle(self) -> None:
-        pass
-
     def on(self, device: Any) -> "HostTable":
         return self
 
     def partial(self) -> Partial:
-        """The rows as they lie. `Partial.canonical` makes equal states equal bytes."""
+        """The rows as they lie. `Partial.take` makes equal states equal bytes."""
         return self._all.rows(0, self.rows)
 
     def finish(self, request: Request, initials: Sequence[Partial | None], _: bool) -> Finished:

@@ -1,5 +1,6 @@
 """Plain threads. Numba's own pools are not safe inside Dask's threads or across a fork."""
 
+import collections
 import functools
 import os
 import sys
@@ -7,6 +8,8 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
+
+import numpy as np
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -52,3 +55,12 @@ def in_threads(function: Callable[[T], R], items: Sequence[T], threads: int) -> 
     for helper in helpers:
         helper.result()
     return results
+
+
+def summed_in_threads(
+    add: Callable[[T, np.ndarray], None], items: Sequence[T], shape: tuple[int, ...], threads: int
+) -> list[np.ndarray]:
+    """Call `add` for each item, with its thread's own table of int64. Returns the tables."""
+    tables: dict[int, np.ndarray] = collections.defaultdict(lambda: np.zeros(shape, np.int64))
+    in_threads(lambda item: add(item, tables[threading.get_ident()]), items, threads)
+    return list(tables.values())

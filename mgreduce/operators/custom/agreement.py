@@ -14,7 +14,7 @@ import numpy as np
 
 from mgreduce.operators.custom.code import python_function
 from mgreduce.operators.custom.definition import Definition, Traced
-from mgreduce.operators.custom.expressions import Function, number_of, word_of
+from mgreduce.operators.custom.expressions import Function, numbers_of, word_of
 
 Numbers = tuple[Any, ...]  # Python's
 
@@ -37,9 +37,7 @@ def disagreement(definition: Definition, traced: Traced, kind: str) -> tuple[str
         kinds, elements = traced.kinds, [(x,) for x in _SAMPLES[kind]]
         lift = _compiled(traced.map, kind, kinds)
         states = [state for x in elements if (state := lift(x))]
-        identity = tuple(
-            number_of(*pair).item() for pair in zip(traced.identity, kinds, strict=True)
-        )
+        identity = numbers_of(traced.identity, kinds)
         pairs = [a + b for a, b in itertools.permutations([identity, *states], 2)]
         combine = _compiled(traced.combine, 2 * kinds, kinds)
         merged = [state for pair in pairs if (state := combine(pair))]
@@ -79,11 +77,8 @@ def _compare(
 
 def _compiled(function: Function, takes: str, gives: str) -> Callable[[Numbers], Numbers | None]:
     """It gives None where its arithmetic may rightly differ from Python's."""
-    computed = [
-        at
-        for at, step in enumerate(function.steps)
-        if step.kind in "iu" and step.op not in _NOT_COMPUTED
-    ]
+    steps = enumerate(function.steps)
+    computed = [at for at, step in steps if step.kind in "iu" and step.op not in _NOT_COMPUTED]
     watched = [*computed, *(arg for at in computed for arg in function.steps[at].args)]
     run = python_function(function._replace(results=(*function.results, *watched)), len(takes) + 1)
 
@@ -96,7 +91,7 @@ def _compiled(function: Function, takes: str, gives: str) -> Callable[[Numbers],
             return None
         if any(large <= int(word) % 2**64 <= 2**64 - large for word in words[len(gives) :]):
             return None
-        return tuple(number.item() for number in map(number_of, words, gives))
+        return numbers_of(words, gives)
 
     return call
 

@@ -9,17 +9,10 @@ import numpy as np
 from mgreduce.operators.custom.expressions import TYPES, Function, number_of
 
 # C's functions of doubles, and what Numba compiles for each.
-LIBM: dict[str, Any] = {
-    **{name: getattr(np, name) for name in ("fabs", "floor", "ceil", "trunc", "rint", "copysign")},
-    **{name: getattr(np, name) for name in ("sqrt", "cbrt", "hypot", "fmod", "pow")},
-    **{
-        name: getattr(np, name)
-        for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p")
-    },
-    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan", "atan2")},
-    **{name: getattr(np, name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
-    **{"erf": math.erf, "erfc": math.erfc, "lgamma": math.lgamma, "tgamma": math.gamma},
-}
+_OF_NUMPY = """fabs floor ceil trunc rint copysign sqrt cbrt hypot fmod pow exp exp2 expm1 log log2
+    log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh"""
+LIBM: dict[str, Any] = {name: getattr(np, name) for name in _OF_NUMPY.split()}
+LIBM |= {"erf": math.erf, "erfc": math.erfc, "lgamma": math.lgamma, "tgamma": math.gamma}
 
 _INFIX = {
     "add": "+",
@@ -62,11 +55,7 @@ def cuda_function(name: str, function: Function, *sizes: int) -> str:
     lines = []  # with no `const`, which would bring warnings about comparisons with constants
     for at, (op, kind, args, value) in enumerate(function.steps):
         if op == "constant":
-            text = (
-                f"bit_cast<double>({value}ull)"
-                if kind == "f"
-                else f"{_TYPE_NAMES[kind]}({value}ull)"
-            )
+            text = ("bit_cast<double>" if kind == "f" else _TYPE_NAMES[kind]) + f"({value}ull)"
         else:
             text = inputs[value] if op == "input" else _text(OPERATIONS[op][0], kind, args)
         lines.append(f"  {_TYPE_NAMES[kind]} v{at} = {text};")
@@ -79,11 +68,7 @@ def cuda_function(name: str, function: Function, *sizes: int) -> str:
 def python_function(function: Function, *sizes: int) -> Callable[..., tuple[Any, ...]]:
     """It takes sequences of uint64 of these sizes, and runs with or without Numba."""
     inputs = [f"in{at}[{k}]" for at, size in enumerate(sizes) for k in range(size)]
-    scope = {
-        **LIBM,
-        **HELPERS,
-        **{_TYPE_NAMES[kind]: TYPES[kind] for kind in TYPES},
-    }
+    scope = LIBM | HELPERS | {_TYPE_NAMES[kind]: TYPES[kind] for kind in TYPES}
     lines = [f"def traced({', '.join(f'in{at}' for at in range(len(sizes)))}):"]
     for at, (op, kind, args, value) in enumerate(function.steps):
         if op == "constant":

@@ -53,6 +53,10 @@ def number_of(word: int, kind: str) -> Any:
     return np.bool_(word) if kind == "b" else np.uint64(word).view(TYPES[kind])
 
 
+def numbers_of(words: Sequence[int], kinds: str) -> tuple[Any, ...]:
+    return tuple(number.item() for number in map(number_of, words, kinds))
+
+
 def word_of(number: Any, kind: str) -> int:
     return int(np.float64(number).view(np.uint64)) if kind == "f" else int(number) % 2**64
 

@@ -5,14 +5,14 @@ It may be meant for some values only, so a law counts as broken only if it fails
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from mgreduce.operators.custom.code import python_function
 from mgreduce.operators.custom.definition import Traced
-from mgreduce.operators.custom.expressions import Function, number_of, word_of
+from mgreduce.operators.custom.expressions import Function, numbers_of, word_of
 
 State = tuple[Any, ...]  # of Python numbers
 Case = tuple[State, ...]  # two states that should be equal, then those that they came from
@@ -42,7 +42,7 @@ class _Trial:
         lift = _on_numbers(traced.map, kinds, 2 * kind)
         self._combine = _on_numbers(traced.combine, kinds, kinds, kinds)
         self._finalize = _on_numbers(traced.finalize, traced.result, kinds)
-        self._identity, self._as_bool = _numbers(traced.identity, kinds), as_bool
+        self._identity, self._as_bool = numbers_of(traced.identity, kinds), as_bool
         self._states = list(dict.fromkeys(lift((x, x)) for x in _SAMPLES[kind]))
         self._far = [lift((x, x)) for x in _FAR[kind]]
 
@@ -98,13 +98,9 @@ def _on_numbers(function: Function, gives: str, *takes: str) -> Callable[..., St
     def call(*states: State) -> State:
         pairs = zip(states, takes, strict=True)
         words = [np.array(list(map(word_of, *pair)), np.uint64) for pair in pairs]
-        return _numbers(on_words(*words), gives)
+        return numbers_of(on_words(*words), gives)
 
     return call
-
-
-def _numbers(words: Iterable[int], kinds: str) -> State:
-    return tuple(number.item() for number in map(number_of, words, kinds))
 
 
 def _only_chooses(combined: State, a: State, b: State) -> bool:
