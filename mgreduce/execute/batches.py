@@ -55,15 +55,17 @@ class Batcher:
         self.placement: Placement | None = None
 
         every = list(zip(*(_keys_beside(array, each) for each in arrays), strict=True))
+        needs: list[frozenset[Any]] = [frozenset()] * len(every)
         if client and graph.futures:
-            self._uses = Counter(key for keys in every for key in self._inputs_of(keys))
+            self._needs = {key: frozenset([key]) for key in graph.futures} | {None: frozenset()}
+            needs = [frozenset().union(*map(self._trace, keys)) for keys in every]
+            self._uses = Counter(itertools.chain.from_iterable(needs))
             if stored := [key for key in graph.futures if key in self._uses]:
                 self.placement = locate(client, stored, on_gpu(array._meta))
-        sizes = (
-            math.prod(shape) * array.dtype.itemsize for shape in itertools.product(*array.chunks)
-        )
+        itemsize = array.dtype.itemsize
+        sizes = (math.prod(shape) * itemsize for shape in itertools.product(*array.chunks))
         indices = itertools.product(*map(range, array.numblocks))
-        self.chunks = list(map(self._chunk, indices, every, sizes))
+        self.chunks = list(map(self._chunk, indices, every, needs, sizes))
         self.owners = Counter(chunk.owner for chunk in self.chunks)
         self._held: Counter[str | None] = Counter()
         for chunk in self.chunks:
@@ -113,12 +115,14 @@ class Batcher:
                 waiting += found[key].dependencies
         return found
 
-    def _chunk(self, index: tuple[int, ...], keys: Keys, declared: float) -> Chunk:
+    def _chunk(self, index: tuple[int, ...], keys: Keys, needs: Any, declared: float) -> Chunk:
         nbytes = 0 if math.isnan(declared) else int(declared)
         if self.placement:
             owners, sizes, _, most = self.placement
-            needs = self._inputs_of(keys)
-            held = sorted(needs & owners.keys(), key=lambda key: (-sizes[key], str(key)))
+            if len(needs) == 1 and keys[0] in owners:  # A bare chunk is the usual case.
+                return Chunk(index, keys, owners[keys[0]], {keys[0]: sizes[keys[0]] or nbytes})
+            needs = sorted(needs, key=str)
+            held = sorted(filter(owners.get, needs), key=sizes.__getitem__, reverse=True)
             # An input that is made for this chunk alone would be held until the batch ran.
             if any(self._uses[key] < LEAST_USES for key in needs if key not in self._graph.futures):
                 held = []
@@ -126,12 +130,9 @@ class Batcher:
                 owner, guess = owners[held[0]], max(nbytes, sizes[held[0]])
                 moved = sum(sizes[key] for key in held if owners[key] != owner)
                 if moved <= MOST_GROWTH * guess and (len(held) == 1 or total <= most):
-                    inputs = {key: sizes.get(key) or guess for key in sorted(needs, key=str)}
+                    inputs = {key: sizes.get(key) or guess for key in needs}
                     return Chunk(index, keys, owner, inputs)
         return Chunk(index, keys, None, {key: nbytes for key in keys if key})
-
-    def _inputs_of(self, keys: Keys) -> set[Any]:
-        return {key for each in keys if each for key in self._trace(each)}
 
     def _trace(self, key: Any, depth: int = 0) -> frozenset[Any]:
         """The keys from which Dask's own steps make this one."""

@@ -197,12 +197,12 @@ class _Reader:
 
     def piece(self, member: Member) -> Piece:
         call, request = self._call, self._call.aggregation.request
-        chunk, where, weights, labels = (key and self._make(key) for key in member.keys)
+        chunk, where, weights, labels = [key and self._make(key) for key in member.keys]
         chunk = as_declared(chunk, request.element)
         self._check_sizes(chunk.shape, member)
         if weights is not None and request.weight is not None:
             weights = as_declared(weights, request.weight)
-        where, weights = (self._beside(chunk, *each) for each in enumerate((where, weights)))
+        where, weights = self._beside(chunk, 0, where), self._beside(chunk, 1, weights)
         piece = Piece.of(chunk, call.axes, where, weights, labels)
         if call.axes and call.aggregation.indexed:
             return piece._replace(
@@ -223,7 +223,7 @@ class _Reader:
 
     def _beside(self, chunk: Any, slot: int, operand: Any) -> Any:
         """An operand that many chunks on a GPU share, such as area weights, is sent there once."""
-        if not on_gpu(chunk) or type(operand) is not np.ndarray or not operand.dtype.isnative:
+        if type(operand) is not np.ndarray or not on_gpu(chunk) or not operand.dtype.isnative:
             return operand
         key = slot, runtime.gpu_of(chunk)
         if key not in self._uploaded or self._uploaded[key][0] is not operand:
