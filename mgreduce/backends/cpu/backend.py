@@ -12,6 +12,7 @@ from mgreduce.backends.cpu.peel import BLOCK
 from mgreduce.backends.cpu.rows import Rows, as_rows, is_ready, row_reader, working_dtype
 from mgreduce.backends.cpu.threads import in_threads
 from mgreduce.backends.piece import Box, Piece
+from mgreduce.exact.sums import HAS_NAN
 from mgreduce.operators.custom.operator import Custom
 from mgreduce.operators.dtypes import parts_of
 from mgreduce.operators.extremes import ArgExtremes, Extremes
@@ -180,4 +181,9 @@ def _by_rows(piece: Piece, request: Request) -> Partial:
 
 
 def _states(operators: tuple[Operator, ...], rows: Rows) -> tuple[State, ...]:
+    if rows.skip_nan and isinstance(last := operators[-1], Sums):
+        # Sums flag NaN at no cost. If they meet none, the other loops need not look for it.
+        special, *sums = LOOPS[type(last)](last, rows)
+        rows = rows._replace(skip_nan=bool((special & HAS_NAN).any()))
+        return (*_states(operators[:-1], rows), (special & ~np.uint8(HAS_NAN), *sums))
     return tuple([LOOPS[type(operator)](operator, rows) for operator in operators])

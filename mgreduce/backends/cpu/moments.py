@@ -19,6 +19,7 @@ _LOW, _HALF = np.uint64(DIGIT), np.uint64(32)
 
 
 def moments(operator: Sums, rows: Rows) -> State:
+    """NaN is flagged and not added, whatever `skip_nan` says."""
     count, keep = len(rows.keep), rows.keep
     special = np.zeros((len(rows.parts), count), np.uint8)
     if operator.element.kind in "mM":
@@ -26,8 +27,6 @@ def moments(operator: Sums, rows: Rows) -> State:
     columns = []
     for values, flags in zip(rows.parts, special, strict=True):
         columns += _sums(values, keep, flags, operator.digits)
-    if rows.skip_nan:
-        special &= HAS_PLUS_INFINITY | HAS_MINUS_INFINITY
     return (np.ascontiguousarray(special.T), *columns)
 
 
