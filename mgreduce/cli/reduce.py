@@ -122,7 +122,7 @@ def command(**flags: Any) -> None:
     is_picture = (flags["output"] or "").lower().endswith(common.PICTURES)
     flags["histogram"] |= bool(flags["bins"] or flags["limits"] or is_picture)
     _check_together(flags)
-    with _uncollected():
+    with _quick_imports():
         from mgreduce.cli import job
         from mgreduce.cli.query import Query
 
@@ -148,15 +148,19 @@ def _check_together(flags: dict[str, Any]) -> None:
 
 
 @contextlib.contextmanager
-def _uncollected() -> Iterator[None]:
-    """Pause garbage collection. Searching imports for garbage takes a fifth of a short run."""
+def _quick_imports() -> Iterator[None]:
+    """Imports are most of a short run. Spare them the garbage collector, and parts of SciPy."""
     if "dask" in sys.modules:  # Called from within another program, whose memory this is not.
         yield
         return
     atexit.register(gc.freeze)  # Nor is what Numba has loaded worth searching at the end.
     gc.disable()
+    unused = {"scipy.fftpack", "scipy.sparse"} - sys.modules.keys()  # Dask does without them.
+    sys.modules.update(dict.fromkeys(unused))  # type: ignore[arg-type]
     try:
         yield
     finally:
+        for name in unused:
+            del sys.modules[name]
         gc.freeze()
         gc.enable()
