@@ -100,8 +100,8 @@ def test_running_out_of_memory_is_named(cupy):
 
 def test_importing_and_cpu_work_create_no_context():
     script = """if True:
-        import ctypes, mgreduce, mgreduce.backends
-        assert mgreduce.sum([1, 2]) == 3 and mgreduce.backends.gpu_available()
+        import ctypes, mgreduce, mgreduce.backends.cuda.probe as probe
+        assert mgreduce.sum([1, 2]) == 3 and probe.gpu_available()
         flags, active = ctypes.c_uint(), ctypes.c_int()
         state = ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxGetState
         print(state(0, ctypes.byref(flags), ctypes.byref(active)), active.value)
