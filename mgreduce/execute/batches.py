@@ -35,14 +35,11 @@ Keys = tuple[Any, ...]
 
 
 class Chunk(NamedTuple):
-    place: tuple[int, ...]  # its index along each axis
+    number: int  # in C order
     keys: Keys  # of its values and its operands, or None for those that it lacks
     owner: str | None  # None unless it is made of chunks that a worker holds
     inputs: dict[Any, int]  # the keys that its task needs, and about their bytes
-
-    @property
-    def work(self) -> int:
-        return max(self.inputs.values(), default=0)
+    work: int  # the greatest of those
 
 
 class Batcher:
@@ -55,17 +52,16 @@ class Batcher:
         self.placement: Placement | None = None
 
         every = list(zip(*(_keys_beside(array, each) for each in arrays), strict=True))
-        needs: list[frozenset[Any]] = [frozenset()] * len(every)
-        if client and graph.futures:
-            self._needs = {key: frozenset([key]) for key in graph.futures} | {None: frozenset()}
-            needs = [frozenset().union(*map(self._trace, keys)) for keys in every]
+        needs: list[Any] = [()] * len(every)
+        if client and (futures := graph.futures):
+            bare = all(each is None for each in arrays[1:])  # the usual case, and so the quick one
+            needs = [k[:1] if bare and k[0] in futures else self._inputs_of(k) for k in every]
             self._uses = Counter(itertools.chain.from_iterable(needs))
-            if stored := [key for key in graph.futures if key in self._uses]:
+            if stored := [key for key in futures if key in self._uses]:
                 self.placement = locate(client, stored, on_gpu(array._meta))
-        itemsize = array.dtype.itemsize
-        sizes = (math.prod(shape) * itemsize for shape in itertools.product(*array.chunks))
-        indices = itertools.product(*map(range, array.numblocks))
-        self.chunks = list(map(self._chunk, indices, every, needs, sizes))
+        sizes, itemsize = map(math.prod, itertools.product(*array.chunks)), array.dtype.itemsize
+        nbytes = (0 if math.isnan(size) else int(size) * itemsize for size in sizes)
+        self.chunks = list(map(self._chunk, itertools.count(), every, needs, nbytes))
         self.owners = Counter(chunk.owner for chunk in self.chunks)
         self._held: Counter[str | None] = Counter()
         for chunk in self.chunks:
@@ -108,20 +104,18 @@ class Batcher:
     def steps(self, batch: Sequence[Chunk]) -> Steps:
         """Those that make these chunks from their inputs."""
         found: Steps = {}
-        waiting = [key for chunk in batch if chunk.owner for key in chunk.keys]
+        waiting = [key for chunk in batch if chunk.owner and self._steps for key in chunk.keys]
         while waiting:
             if (key := waiting.pop()) in self._steps and key not in found:
                 found[key] = self._steps[key]
                 waiting += found[key].dependencies
         return found
 
-    def _chunk(self, index: tuple[int, ...], keys: Keys, needs: Any, declared: float) -> Chunk:
-        nbytes = 0 if math.isnan(declared) else int(declared)
+    def _chunk(self, number: int, keys: Keys, needs: Keys, nbytes: int) -> Chunk:
         if self.placement:
             owners, sizes, _, most = self.placement
-            if len(needs) == 1 and keys[0] in owners:  # A bare chunk is the usual case.
-                return Chunk(index, keys, owners[keys[0]], {keys[0]: sizes[keys[0]] or nbytes})
-            needs = sorted(needs, key=str)
+            if len(needs) == 1 and (owner := owners.get(keys[0])):
+                return Chunk(number, keys, owner, {keys[0]: sizes[keys[0]]}, sizes[keys[0]])
             held = sorted(filter(owners.get, needs), key=sizes.__getitem__, reverse=True)
             # An input that is made for this chunk alone would be held until the batch ran.
             if any(self._uses[key] < LEAST_USES for key in needs if key not in self._graph.futures):
@@ -131,8 +125,11 @@ class Batcher:
                 moved = sum(sizes[key] for key in held if owners[key] != owner)
                 if moved <= MOST_GROWTH * guess and (len(held) == 1 or total <= most):
                     inputs = {key: sizes.get(key) or guess for key in needs}
-                    return Chunk(index, keys, owner, inputs)
-        return Chunk(index, keys, None, {key: nbytes for key in keys if key})
+                    return Chunk(number, keys, owner, inputs, max(inputs.values()))
+        return Chunk(number, keys, None, {key: nbytes for key in keys if key}, nbytes)
+
+    def _inputs_of(self, keys: Keys) -> Keys:
+        return tuple(sorted({key for each in keys if each for key in self._trace(each)}, key=str))
 
     def _trace(self, key: Any, depth: int = 0) -> frozenset[Any]:
         """The keys from which Dask's own steps make this one."""

@@ -56,7 +56,8 @@ class Graph:
     def futures(self) -> dict[Any, Any]:
         """The source's, by their own keys. A graph may have one under another."""
         stored = (layer for layer in self.source.layers.values() if layer.is_materialized())
-        return {each.key: each for layer in stored for each in layer.values() if _is_future(each)}
+        values = (each for layer in stored for each in getattr(layer, "mapping", layer).values())
+        return {each.key: each for each in values if _is_future(each)}
 
     def movable(self, key: Any) -> Any:
         """The source's task or data for a key, unless an annotation says how it must run."""

@@ -1,8 +1,8 @@
 """One call's chunks, laid out as blocks, regions and batches."""
 
-import itertools
 import math
 from collections import Counter, defaultdict
+from itertools import accumulate, product
 from typing import Any
 
 from dask.task_spec import Task, TaskRef
@@ -31,15 +31,19 @@ class Layout:
         resident, outputs = on_gpu(array._meta), rechunk.outputs_of(array, axes)
         aggregation, self.passes = aggregation.planned(outputs, resident and batcher.is_placed)
         self.state_bytes = max(aggregation.row_bytes * aggregation.rows_each * outputs, 1)
-        self._spans, extent = _spans([array.chunks[axis] for axis in axes])
+        spans, extent = _spans([array.chunks[axis] for axis in axes])
         elements = math.prod(array.shape[axis] for axis in axes)
         thick = rechunk.thick_bytes(aggregation, outputs)
         self.call = Call(aggregation, array.ndim, axes, extent, elements, resident, keepdims, thick)
 
         self._spanned = () if aggregation.scans else axes
+        counts, along = list(enumerate(array.numblocks)), dict(zip(axes, spans, strict=True))
+        # Each chunk's block and spans, by its number.
+        self._blocks = [*product(*([0] * n if a in self._spanned else range(n) for a, n in counts))]
+        self._spans = [*product(*(along.get(axis, [None] * n) for axis, n in counts))]
         self.chunks: dict[Block, list[Chunk]] = defaultdict(list)
-        for chunk in batcher.chunks:
-            self.chunks[self.block_of(chunk)].append(chunk)
+        for chunk, block in zip(batcher.chunks, self._blocks, strict=True):
+            self.chunks[block].append(chunk)
         self.regions = Regions(array.chunks, self._spanned, self._region_size(array))
         self.batches: list[Batches] = [  # those of each region
             list(batcher.batches([c for block in blocks for c in self.chunks[block]], thick))
@@ -47,7 +51,7 @@ class Layout:
         ]
 
     def block_of(self, chunk: Chunk) -> Block:
-        return tuple([0 if axis in self._spanned else at for axis, at in enumerate(chunk.place)])
+        return self._blocks[chunk.number]
 
     def is_complete(self, batches: Batches) -> bool:
         """Whether each of their blocks lies in one batch."""
@@ -62,10 +66,8 @@ class Layout:
         """A batch's. `names` renames inputs that are made again. It `ends` its whole blocks."""
         blocks: dict[Block, list[Member]] = {}
         for chunk in chunks:
-            spans = [
-                at[chunk.place[axis]] for at, axis in zip(self._spans, self.call.axes, strict=True)
-            ]
-            blocks.setdefault(self.block_of(chunk), []).append(Member(chunk.keys, spans))
+            spans = tuple(filter(None, self._spans[chunk.number]))
+            blocks.setdefault(self._blocks[chunk.number], []).append((chunk.keys, spans))
         whole = [block for block, own in blocks.items() if len(own) == len(self.chunks[block])]
         inputs = tuple({key: None for chunk in chunks for key in chunk.inputs})
         batch = Batch(blocks, frozenset(whole * ends), self.batcher.steps(chunks), inputs)
@@ -82,7 +84,7 @@ class Layout:
         """Persisting an array keeps its name, but changes the batches and their inputs."""
         regions = self.batches if self.batcher.is_placed else ()
         return tokenize(self.call), repr(
-            [[(b[0].owner, [c.place for c in b], [*b[0].inputs]) for b in own] for own in regions]
+            [[(b[0].owner, [c.number for c in b], [*b[0].inputs]) for b in own] for own in regions]
         )
 
     def _region_size(self, array: Any) -> int:
@@ -96,7 +98,7 @@ class Layout:
 
 
 def _spans(chunks: list[tuple[Any, ...]]) -> tuple[list[list[tuple[int, Any, int]]], Shape]:
-    """Each chunk's `Member.spans` along each of these axes, and the axes' extent.
+    """Each chunk's spans, as in `Member`, along each of these axes, and the axes' extent.
 
     Chunks of unknown size share the room that a position's 63 bits leave.
     """
@@ -105,7 +107,7 @@ def _spans(chunks: list[tuple[Any, ...]]) -> tuple[list[list[tuple[int, Any, int
     most = 1 << max(62 - known.bit_length(), 0) // max(sum(unknown), 1)
     rooms = [[most if math.isnan(size) else size for size in sizes] for sizes in chunks]
     spans = [
-        list(zip(itertools.accumulate(room, initial=0), sizes, room, strict=False))
+        list(zip(accumulate(room, initial=0), sizes, room, strict=False))
         for sizes, room in zip(chunks, rooms, strict=True)
     ]
     return spans, tuple(map(sum, rooms))

@@ -61,11 +61,9 @@ class Call:
         return next(found, self.aggregation)
 
 
-class Member(NamedTuple):
-    """One chunk of a batch."""
-
-    keys: tuple[Any, ...]  # of its values, and of its `where`, weights and labels or None
-    spans: list[tuple[int, float, int]]  # on each reduced axis: its start, declared size and room
+# One chunk of a batch, in plain tuples, which pickle quickly: the keys of its values, `where`,
+# weights and labels, or None; and on each reduced axis its start, declared size and room.
+Member = tuple[tuple[Any, ...], tuple[tuple[int, float, int], ...]]
 
 
 class Batch(NamedTuple):
@@ -81,7 +79,7 @@ def run_batch(call: Call, batch: Batch, *arguments: Any) -> dict[Block, Any]:
     """The arguments are the batch's inputs, and then what earlier tasks have found out."""
     call.check_version()
     inputs, known = dict(zip(batch.inputs, arguments, strict=False)), arguments[len(batch.inputs) :]
-    keys = [key for members in batch.blocks.values() for each in members for key in each.keys]
+    keys = [key for members in batch.blocks.values() for own, _ in members for key in own]
     reader = _Reader(call, batch.steps, inputs, keys)
     found: dict[Block, State | Values] = {}
     for block, members in batch.blocks.items():
@@ -196,23 +194,21 @@ class _Reader:
         return coalesced(pieces, call.thick_bytes, call.aggregation.indexed)
 
     def piece(self, member: Member) -> Piece:
-        call, request = self._call, self._call.aggregation.request
-        chunk, where, weights, labels = [key and self._make(key) for key in member.keys]
+        call, request, (keys, spans) = self._call, self._call.aggregation.request, member
+        chunk, where, weights, labels = [key and self._make(key) for key in keys]
         chunk = as_declared(chunk, request.element)
-        self._check_sizes(chunk.shape, member)
+        self._check_sizes(chunk.shape, spans)
         if weights is not None and request.weight is not None:
             weights = as_declared(weights, request.weight)
         where, weights = self._beside(chunk, 0, where), self._beside(chunk, 1, weights)
         piece = Piece.of(chunk, call.axes, where, weights, labels)
         if call.axes and call.aggregation.indexed:
-            return piece._replace(
-                origin=tuple(span[0] for span in member.spans), extent=call.extent
-            )
+            return piece._replace(origin=tuple(span[0] for span in spans), extent=call.extent)
         return piece
 
-    def _check_sizes(self, shape: Shape, member: Member) -> None:
+    def _check_sizes(self, shape: Shape, spans: Any) -> None:
         call, fits = self._call, len(shape) == self._call.ndim
-        for axis, (_, size, room) in zip(call.axes, member.spans, strict=True):
+        for axis, (_, size, room) in zip(call.axes, spans, strict=True):
             if not fits or not (shape[axis] == size or math.isnan(size)):
                 raise RuntimeError(
                     f"a chunk has shape {shape} where the array has {size} along axis {axis}; "
