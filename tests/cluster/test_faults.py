@@ -149,6 +149,15 @@ def test_workers_added_rebalanced_and_retired(client):
         assert_same(dask.compute(*others), [2 * SUM, SUM, mg.median(-VALUES)])
 
 
+def test_a_worker_whose_restart_is_slow_is_kept():
+    """Any restart is slow for this setting, by which Dask would close the worker's nanny."""
+    impatient = {"distributed.deploy.lost-worker-timeout": "1ms"}
+    with dask.config.set(impatient), mg.cluster(1, device="cpu") as client:
+        kill(client, min(client.nthreads()))
+        client.wait_for_workers(1, PATIENCE)
+        assert client.submit(abs, -1).result() == 1
+
+
 def test_losing_every_worker_and_then_the_scheduler(tmp_path, gate, monkeypatch):
     file = tmp_path / "scheduler.json"
     with (
