@@ -6,7 +6,6 @@ from typing import Any
 import dask.array as da
 
 from mgreduce.api.groups import by_groups
-from mgreduce.api.inputs.lossless import filled
 from mgreduce.api.quantiles import nanpercentiles
 from mgreduce.api.summary import describe
 from mgreduce.api.weighted import weighted_stats
@@ -79,11 +78,12 @@ def span(operands: Operands, query: Query) -> Values:
 
 def without_gaps(weights: Any) -> da.Array:
     """With zero for those that are missing."""
-    return da.where(_is_present(weights), filled(weights, 0), weights.dtype.type(0))
+    return da.where(_is_present(weights), da.ma.filled(weights, 0), weights.dtype.type(0))
 
 
 def _is_present(weights: Any) -> da.Array:
-    return filled(weights == weights, False)
+    plain = da.ma.filled(weights, 0)
+    return (plain == plain) & ~da.ma.getmaskarray(weights)
 
 
 def _maskable(array: da.Array) -> da.Array:

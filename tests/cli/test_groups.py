@@ -220,3 +220,13 @@ def test_variables_that_the_labels_do_not_fit_are_skipped():
     shown = printed("a.npz", "--by", "k")
     assert "skipped ('k' has another length along dim_0, 2): longer" in shown
     assert "skipped (no dimension dim_0, which 'k' has): single" in shown
+
+
+def test_a_single_weight_that_is_missing_leaves_everything_out():
+    weight = (), np.int32(-99), {"_FillValue": np.int32(-99)}
+    netcdf("a.nc", {"v": (("x",), [1.0, 2.0, 3.0], {}), "one": ((), 1.0, {}), "w": weight})
+    for name in ("v", "one"):
+        flags = "a.nc", "--var", name, "--weights", "w"
+        found = as_json(*flags, "--stat", "count,min,max")[name]
+        assert found == {"count": 0, "min": "NaN", "max": "NaN"}
+        assert as_json(*flags, "--bins", "2")[name]["counts"] == [0, 0]
