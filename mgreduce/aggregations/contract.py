@@ -9,7 +9,6 @@ import numpy as np
 
 from mgreduce.backends.arrays import on_gpu
 from mgreduce.backends.cuda import runtime
-from mgreduce.backends.cuda.table import GpuTable
 from mgreduce.backends.nvtx import stage
 from mgreduce.backends.piece import Piece
 from mgreduce.backends.settings import Device, Settings
@@ -34,7 +33,7 @@ class State:
     """What is known of some outputs. It stays on its device, and pickles through the host."""
 
     shape: Shape  # of the outputs
-    store: Any  # a table or counts of `backends/`: it has `device`, `nbytes` and `merge`
+    store: Any  # a table or counts of `backends/`: it has `device`, `nbytes`, `merge` and `settle`
     notes: Any = None  # the family's own
     seen: int = 0  # elements looked at for each output, the left-out ones included
 
@@ -143,9 +142,8 @@ class Aggregation(ABC):
                 self.add(states[device], piece)
                 states[device].seen += piece.elements
         for device, state in states.items():
-            if isinstance(state.store, GpuTable):
-                with runtime.on_device(device):
-                    state.store.settle()
+            with runtime.on_device(device):
+                state.store.settle()
         return self.merged(list(states.values()))
 
     @stage("merge")

@@ -26,6 +26,9 @@ class _Pieces(list[Piece]):
     def nbytes(self) -> int:
         return sum(piece.nbytes for piece in self)
 
+    def settle(self) -> None:
+        pass
+
 
 @dataclass(frozen=True, eq=False)
 class GroupQuantiles(ByGroups):

@@ -32,7 +32,7 @@ MOST_WEIGHTS = 1 << 30
 class Histogram(Aggregation):
     """Of all axes. It is `given` the inputs of its recipe, and then has its edges."""
 
-    recipe: Recipe
+    recipe: Recipe  # without its inputs
     density: bool
     edges: Edges | None = None
     bins: Bins | None = None

@@ -31,6 +31,9 @@ class _Tally:
         np.add.at(sizes, codes_of(both, found), np.concatenate([self.sizes, other.sizes]))
         self.labels, self.sizes = found, sizes
 
+    def settle(self) -> None:
+        pass
+
 
 @dataclass(frozen=True, eq=False)
 class Labels(Aggregation):

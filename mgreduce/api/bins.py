@@ -13,16 +13,21 @@ from mgreduce.api.inputs import as_array, is_lazy, unboxed
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.settings import Settings
 from mgreduce.execute import plan_cache
-from mgreduce.operators import edges as rules
 from mgreduce.operators.dtypes import element_dtype, kind_of, result_dtype
-from mgreduce.operators.edges import Recipe, seen_as
+from mgreduce.operators.edges import (
+    Recipe,
+    equal_edges,
+    given_edges,
+    rough_bin_count,
+    seen_as,
+    spanning_edges,
+)
 from mgreduce.operators.request import Output, Request
 
 MOST_BINS = 1 << 24
 
 
-def recipe_for(array: Any, bins: Any, limits: Any, settings: Settings, skipna: bool) -> Any:
-    """The recipe, and its inputs."""
+def recipe_for(array: Any, bins: Any, limits: Any, settings: Settings, skipna: bool) -> Recipe:
     element = element_dtype(array.dtype)
     if isinstance(bins, range):
         _check_count(len(bins) - 1)  # before it is written out
@@ -35,12 +40,12 @@ def recipe_for(array: Any, bins: Any, limits: Any, settings: Settings, skipna: b
     dtype = np.result_type(seen_as(element), *(getattr(end, "dtype", end) for end in ends))
     dtype = dtype if dtype.kind == "f" else np.dtype(np.float64)
     if ends:
-        return Recipe(functools.partial(rules.equal_edges, element, count), count + 1, dtype), ends
+        return Recipe(functools.partial(equal_edges, element, count), ends, count + 1, dtype)
     span = _span(array, element, settings, skipna)
-    return Recipe(functools.partial(rules.spanning_edges, element, count), count + 1, dtype), span
+    return Recipe(functools.partial(spanning_edges, element, count), tuple(span), count + 1, dtype)
 
 
-def _given(element: np.dtype, edges: Any) -> tuple[Recipe, list[Any]]:
+def _given(element: np.dtype, edges: Any) -> Recipe:
     if edges.ndim > 1:
         raise ValueError("`bins` must be 1d, when an array")
     if math.isnan(edges.size):
@@ -58,7 +63,7 @@ def _given(element: np.dtype, edges: Any) -> tuple[Recipe, list[Any]]:
         )
     dtype = element_dtype(edges.dtype)
     edges = edges if is_lazy(edges) else np.asarray(to_host(edges), dtype)
-    return Recipe(functools.partial(rules.given_edges, element), edges.size, dtype), [edges]
+    return Recipe(functools.partial(given_edges, element), (edges,), edges.size, dtype)
 
 
 def _count(bins: Any) -> int:
@@ -122,6 +127,6 @@ def _estimate(name: str, array: Any, ends: tuple[Any, ...], skipna: bool) -> int
         values = values[values == values]
     limits = [to_host(end.compute()) if is_lazy(end) else end for end in ends] or None
     # NumPy makes the edges before it tells how many they are.
-    if (count := rules.rough_bin_count(values, name, limits, MOST_BINS)) > 2 * MOST_BINS:
+    if (count := rough_bin_count(values, name, limits, MOST_BINS)) > 2 * MOST_BINS:
         _check_count(count)
     return len(np.histogram_bin_edges(values, name, limits)) - 1  # type: ignore[arg-type]

@@ -25,9 +25,15 @@ _NONE: Mapping[str, Any] = {}
 
 
 def reduce_one(
-    stat: str, a: Any, axis: Axis, dtype: DTypeLike | None = None, **options: Any
+    stat: str,
+    a: Any,
+    axis: Axis,
+    dtype: DTypeLike | None = None,
+    *,
+    out: Any = None,
+    initial: Any = None,
+    **options: Any,
 ) -> Any:
-    out, initial = options.pop("out", None), options.pop("initial", None)
     if isinstance(axis, tuple) and STATISTICS[stat].kind is Kind.POSITION:
         raise TypeError(f"{stat} takes one axis or None, not a tuple")
     array = as_array(a)
@@ -72,10 +78,13 @@ def reduce_all(
     ddof = arguments.degrees_of_freedom(ddof, correction)
     least = 0 if min_count is None else arguments.least_count(min_count)
     wanted = None if dtype is None else np.dtype(dtype)
-    flags = {"ddof": ddof, "masked": is_masked(array), "summary": summary, "quiet": quiet}
-    request = _request(stats, array.dtype, wanted, bool(skipna), least, **flags)
-    lenient = request.skipna or not STATISTICS[stats[0]].is_average
-    axes = arguments.reduced_axes(axis, array, lenient=lenient)
+    request = _request(
+        stats, array.dtype, wanted, bool(skipna), ddof, least, is_masked(array), summary, quiet
+    )
+    skipna = request.skipna
+    axes = arguments.reduced_axes(
+        axis, array, lenient=skipna or not STATISTICS[stats[0]].is_average
+    )
     where = arguments.where_mask(where, array)
     for stat, target in out.items():
         check_out(target, stat, array, axes, keepdims)
@@ -100,10 +109,17 @@ def run(
     return execute.run(aggregation, array, axes, split_every=split_every, **how)
 
 
-def reduce_by(request: Request, array: Any, axes: tuple[int, ...], **how: Any) -> list[Any]:
-    """`how` is `device`, `strategy` and the options of `run`."""
-    settings = arguments.settings(how.pop("device"), how.pop("strategy"))
-    return run(Reduce(request, settings), array, axes, **how)
+def reduce_by(
+    request: Request,
+    array: Any,
+    axes: tuple[int, ...],
+    *,
+    device: str | None,
+    strategy: str | None,
+    **how: Any,
+) -> list[Any]:
+    """`how` is the options of `run`."""
+    return run(Reduce(request, arguments.settings(device, strategy)), array, axes, **how)
 
 
 def request_for(array: Any, output: Output, skipna: bool, **options: Any) -> Request:
@@ -114,12 +130,21 @@ def request_for(array: Any, output: Output, skipna: bool, **options: Any) -> Req
 
 @functools.lru_cache(maxsize=1024)
 def _request(
-    stats: tuple[str, ...], stored: np.dtype, wanted: Any, skipna: bool, least: int, **flags: Any
+    stats: tuple[str, ...],
+    stored: np.dtype,
+    wanted: np.dtype | None,
+    skipna: bool,
+    ddof: float,
+    min_count: int,
+    masked: bool,
+    summary: bool,
+    quiet: bool,
 ) -> Request:
     """The request, cached with what back ends derive from it: a GPU reads 3 MB in 1 us."""
     element = element_dtype(stored)
-    outputs = tuple(_output(stat, element, wanted, None, least) for stat in stats)
-    return Request(element, outputs, skipna and can_be_missing(element), min_count=least, **flags)
+    outputs = tuple(_output(stat, element, wanted, None, min_count) for stat in stats)
+    skipna = skipna and can_be_missing(element)
+    return Request(element, outputs, skipna, ddof, min_count, masked, summary, quiet)
 
 
 def _with_out_and_initial(

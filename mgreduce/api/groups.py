@@ -13,7 +13,13 @@ from mgreduce.api.arguments import SplitEvery
 from mgreduce.api.call import run
 from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, is_masked, takes_values, unboxed
 from mgreduce.api.labels import as_groups, as_labels, coded, groups_of
-from mgreduce.api.weights import common_dtype, same_shape, weighted_request, weights_for
+from mgreduce.api.weights import (
+    common_dtype,
+    same_shape,
+    weighted_outputs,
+    weighted_request,
+    weights_for,
+)
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cuda.runtime import placed
 from mgreduce.operators.dtypes import can_be_missing, element_dtype, missing_value, result_dtype
@@ -21,7 +27,10 @@ from mgreduce.operators.request import Output, Request
 from mgreduce.operators.statistics import STATISTICS
 from mgreduce.options import GROUP_STATS
 
-_NAMES = GROUP_STATS + tuple(f"nan{s}" for s in GROUP_STATS if not STATISTICS[s].always_skips)
+_NAMES = (
+    *GROUP_STATS,
+    *(f"nan{stat}" for stat in GROUP_STATS if not STATISTICS[stat].always_skips),
+)
 
 
 @takes_values
@@ -59,11 +68,20 @@ def groupby(
     if is_lazy(labels) and not is_lazy(array):
         labels = labels.compute()
     groups = _groups(groups, labels, by)
-    along = labels[(slice(None), *(None,) * (array.ndim - axis - 1))]
-    how: dict[str, Any] = {"device": device, "strategy": strategy, "split_every": split_every}
-    how["weights"] = None if weights is None else weights_for(weights, array, axes)
-    how["skipna"] = name != stat or STATISTICS[name].always_skips
-    (result,) = by_groups(array, along, [name], axes, groups, fill_value, ddof=ddof, **how)
+    (result,) = by_groups(
+        array,
+        labels[(slice(None), *(None,) * (array.ndim - axis - 1))],
+        (name,),
+        axes,
+        groups,
+        weights=None if weights is None else weights_for(weights, array, axes),
+        skipna=name != stat or STATISTICS[name].always_skips,
+        ddof=ddof,
+        fill_value=fill_value,
+        device=device,
+        strategy=strategy,
+        split_every=split_every,
+    )
     return result, groups if is_lazy(array) else placed(groups, like=labels)
 
 
@@ -73,18 +91,22 @@ def by_groups(
     stats: Sequence[str],
     axes: tuple[int, ...],
     groups: np.ndarray | int,
+    *,
+    weights: Any = None,
+    skipna: bool,
+    ddof: float = 0,
     fill_value: Any = None,
-    **how: Any,
+    device: str | None = None,
+    strategy: str | None = None,
+    split_every: SplitEvery = None,
 ) -> list[Any]:
     """Several statistics in one pass. With weights, `min` and `max` cannot go with the others.
 
     The labels broadcast against the array, and vary only along `axes`. The groups take the place of
-    the first of those. If `groups` is a number, the labels are codes from 0 to below it. `how`
-    is `skipna`, `ddof`, `device`, `strategy` and the options of `run`.
+    the first of those. If `groups` is a number, the labels are codes from 0 to below it.
     """
-    settings = arguments.settings(how.pop("device"), how.pop("strategy"))
-    ddof = arguments.degrees_of_freedom(how.pop("ddof", 0), None)
-    request = _request(stats, array, how.get("weights"), how.pop("skipna"), ddof)
+    settings = arguments.settings(device, strategy)
+    request = _request(stats, array, weights, skipna, arguments.degrees_of_freedom(ddof, None))
     fills = tuple(fill_for(fill_value, output, request.masked) for output in request.outputs)
     outputs = tuple(  # A sum is rounded straight to the wider dtype, so that it cannot overflow.
         output._replace(dtype=fill.dtype) if output.statistic.is_arithmetic else output
@@ -93,9 +115,10 @@ def by_groups(
     count, named = (groups, None) if isinstance(groups, int) else (len(groups), groups)
     if named is not None and not is_lazy(labels) and (is_lazy(array) or len(axes) > 1):
         labels, named = coded(labels, named), None  # Codes are smaller to send, and to repeat.
-    request = replace(request, outputs=outputs)
-    aggregation = ByGroups(request, settings, axes[0], count, named, fills)
-    return run(aggregation, array, axes, labels=labels, **how)
+    aggregation = ByGroups(
+        replace(request, outputs=outputs), settings, axes[0], count, named, fills
+    )
+    return run(aggregation, array, axes, weights=weights, labels=labels, split_every=split_every)
 
 
 def _groups(given: Any, labels: Any, by: Any) -> np.ndarray:
@@ -109,7 +132,8 @@ def _groups(given: Any, labels: Any, by: Any) -> np.ndarray:
 def _request(stats: Sequence[str], array: Any, weights: Any, skipna: bool, ddof: float) -> Request:
     element, masked = element_dtype(array.dtype), is_masked(array)
     if weights is not None and not all(STATISTICS[stat].side for stat in stats):
-        return weighted_request(stats, array, weights, None, skipna, ddof=ddof, quiet=True)
+        outputs = weighted_outputs(stats, array, weights)
+        return weighted_request(outputs, array, weights, skipna, ddof=ddof, quiet=True)
     if weights is not None:
         common_dtype(weights)
         masked |= is_masked(weights) and not holds_gpu_data(array)

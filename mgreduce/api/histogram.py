@@ -1,5 +1,7 @@
 """Histograms with NumPy's edges and counts, and exact sums of weights."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +16,7 @@ from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, takes_values
 from mgreduce.api.weights import weights_for
 from mgreduce.backends.cuda.runtime import placed
 from mgreduce.operators.dtypes import element_dtype
+from mgreduce.operators.edges import Edges
 from mgreduce.operators.finalize import warn
 from mgreduce.operators.request import Request
 
@@ -34,12 +37,21 @@ def histogram(
     of NumPy's estimators. Weights broadcast to `a`, and each bin's are summed exactly. For a Dask
     array both results are lazy, and without a `range` its source is read twice.
     """
-    return histogram_of(a, bins, range, weights, density=density, device=device)
+    return histogram_of(a, bins, range, weights=weights, density=density, device=device)
 
 
-def histogram_of(a: Any, bins: Any, limits: Any, weights: Any = None, **how: Any) -> Any:
+def histogram_of(
+    a: Any,
+    bins: Any,
+    limits: Any,
+    *,
+    weights: Any = None,
+    density: bool = False,
+    device: str | None = None,
+    skipna: bool = False,
+) -> tuple[Any, Any]:
     """With `skipna`, NaN does not spoil a range found from the data. It is never counted."""
-    settings, skipna = arguments.settings(how.get("device")), how.get("skipna", False)
+    settings = arguments.settings(device)
     array = as_array(a)
     element = element_dtype(array.dtype)
     if element.kind == "c":
@@ -51,11 +63,11 @@ def histogram_of(a: Any, bins: Any, limits: Any, weights: Any = None, **how: Any
     request = Request(element, (), weight=None if weights is None else element_dtype(weights.dtype))
     if isinstance(bins, str) and weights is not None:
         raise TypeError(f"bins={bins!r} does not suit weighted data; give a number or edges")
-    recipe, inputs = recipe_for(array, bins, limits, settings, skipna)
-    aggregation = Histogram(request, settings, recipe, bool(how.get("density")))
+    recipe = recipe_for(array, bins, limits, settings, skipna)
+    aggregation = Histogram(request, settings, recipe._replace(inputs=()), bool(density))
     axes = tuple(range(array.ndim))
     if not is_lazy(array):
-        aggregation = aggregation.given(*(x.compute() if is_lazy(x) else x for x in inputs))
+        aggregation = aggregation.given(*(x.compute() if is_lazy(x) else x for x in recipe.inputs))
         assert aggregation.edges is not None
         edges = aggregation.edges._replace(spanned=None)  # Checking it would wait for a GPU.
         (counts,) = run(replace(aggregation, edges=edges), array, axes, weights=weights)
@@ -63,13 +75,17 @@ def histogram_of(a: Any, bins: Any, limits: Any, weights: Any = None, **how: Any
 
     from mgreduce.execute.plan import derived
 
-    if not any(map(is_lazy, inputs)):
-        recipe.make(*inputs)  # raises now what a task would raise later
+    if not any(map(is_lazy, recipe.inputs)):
+        recipe.make(*recipe.inputs)  # raises now what a task would raise later
     if weights is not None and 0 in array.shape:
         weights = np.zeros((), weights.dtype)
-    (counts,) = run(aggregation, array, axes, weights=weights, given=inputs)
+    (counts,) = run(aggregation, array, axes, weights=weights, given=recipe.inputs)
     result = Result("edges", recipe.dtype, leading=(recipe.size,))
-    return counts, derived(recipe.values, inputs, result, array)
+    return counts, derived(functools.partial(_edges, recipe.make), recipe.inputs, result, array)
+
+
+def _edges(make: Callable[..., Edges], *inputs: Any) -> np.ndarray:
+    return make(*inputs).values
 
 
 def _weights(given: Any, array: Any) -> Any:

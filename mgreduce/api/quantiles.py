@@ -8,7 +8,7 @@ import numpy as np
 from mgreduce.aggregations.group_quantiles import GroupQuantiles
 from mgreduce.aggregations.quantiles import Select
 from mgreduce.api import arguments, signatures
-from mgreduce.api.arguments import Axis
+from mgreduce.api.arguments import Axis, SplitEvery
 from mgreduce.api.call import run
 from mgreduce.api.groups import fill_for
 from mgreduce.api.inputs import as_array, is_lazy, is_masked
@@ -51,24 +51,41 @@ nanpercentile = _quantiles(
 nanmedian = _quantiles("nanmedian", signatures.median, "As `median`, without NaN and NaT.")
 
 
-def find_quantiles(stat: str, a: Any, q: Any = 0.5, axis: Axis = None, **how: Any) -> Any:
+def find_quantiles(
+    stat: str,
+    a: Any,
+    q: Any = 0.5,
+    axis: Axis = None,
+    *,
+    method: str = "linear",
+    skipna: bool = False,
+    quiet: bool = False,
+    keepdims: bool = False,
+    device: str | None = None,
+    split_every: SplitEvery = None,
+) -> Any:
     """`stat` is "quantile", "percentile", or "median" with a `q` of 0.5.
 
-    `how` is the public keywords, `skipna`, and `quiet` for no warning of empty outputs.
+    With `quiet`, outputs that have no elements pass without a warning.
     """
-    array, settings = as_array(a), arguments.settings(how.pop("device"), "auto")
-    flags = how.pop("skipna"), how.pop("quiet", False)
-    quantiles = _declared(stat, array, q, how.pop("method", "linear"), *flags)
+    array = as_array(a)
+    settings = arguments.settings(device, "auto")
+    quantiles = _declared(stat, array, q, method, skipna, quiet)
     given: Any = tuple(axis) if isinstance(axis, list) else axis
     axes = arguments.reduced_axes(given, array, lenient=False)
     if quantiles.needs_elements and any(array.shape[each] == 0 for each in axes):
         raise IndexError(NO_ELEMENTS)
     select = Select(quantiles.request, settings, quantiles.q, quantiles.method)
-    return run(select, array, axes, **how)[0]
+    return run(select, array, axes, keepdims=keepdims, split_every=split_every)[0]
 
 
 def nanpercentiles(
-    array: Any, percents: Sequence[Any], axes: Any, device: str | None, codes: Any, count: Any
+    array: Any,
+    percents: Sequence[Any],
+    axes: tuple[int, ...],
+    device: str | None,
+    codes: Any = None,
+    count: int | None = None,
 ) -> Any:
     """As `nanpercentile` for each in turn, but quiet. An array of them would widen float32.
 

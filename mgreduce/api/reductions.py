@@ -40,7 +40,11 @@ max = _reduction(
 argmin = _reduction(
     "argmin", signatures.position, "The first index in C order of the least element, or of a NaN."
 )
-argmax = _reduction("argmax", signatures.position, "As `argmin`, for the greatest element.")
+argmax = _reduction(
+    "argmax",
+    signatures.position,
+    "The first index in C order of the greatest element, or of a NaN.",
+)
 any = _reduction("any", signatures.tally, "Whether any element is nonzero.")
 all = _reduction("all", signatures.tally, "Whether every element is nonzero.")
 count_nonzero = _reduction("count_nonzero", signatures.nonzero, "How many elements are nonzero.")
@@ -51,7 +55,11 @@ nansum = _reduction(
     signatures.skipping_total,
     "As `sum`, without missing values; NaN if fewer than `min_count` are left.",
 )
-nanprod = _reduction("nanprod", signatures.skipping_total, "As `nansum`, for the product.")
+nanprod = _reduction(
+    "nanprod",
+    signatures.skipping_total,
+    "As `prod`, without missing values; NaN if fewer than `min_count` are left.",
+)
 nanmean = _reduction("nanmean", signatures.mean, "As `mean`, without missing values.")
 nanvar = _reduction("nanvar", signatures.spread, "As `var`, without missing values.")
 nanstd = _reduction("nanstd", signatures.spread, "As `std`, without missing values.")

@@ -43,7 +43,13 @@ def cummax(a: Any, axis: int | None = None, *, device: str | None = None) -> Any
 
 
 def accumulate(
-    stat: str, a: Any, axis: Any, dtype: Any = None, skipna: bool = False, device: Any = None
+    stat: str,
+    a: Any,
+    axis: int | None,
+    dtype: DTypeLike | None = None,
+    *,
+    skipna: bool = False,
+    device: str | None = None,
 ) -> Any:
     """The running "sum", "min" or "max". With `skipna`, an extreme of no values yet is NaN."""
     if axis is not None and not hasattr(axis, "__index__"):

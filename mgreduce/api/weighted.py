@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,14 @@ from mgreduce.api import arguments, signatures
 from mgreduce.api.arguments import Axis, SplitEvery
 from mgreduce.api.call import reduce_all, reduce_by, request_for
 from mgreduce.api.inputs import as_array, is_lazy, takes_values
-from mgreduce.api.weights import common_dtype, same_shape, weighted_request, weights_for
+from mgreduce.api.weights import (
+    common_dtype,
+    same_shape,
+    weighted_dtype,
+    weighted_outputs,
+    weighted_request,
+    weights_for,
+)
 from mgreduce.backends.arrays import on_gpu
 from mgreduce.backends.cuda import runtime
 from mgreduce.operators.dtypes import element_dtype
@@ -52,10 +58,9 @@ def _average(a: Any, axis: Axis, weights: Any, returned: bool, skipna: bool, **h
     axes = arguments.reduced_axes(axis, array, lenient=False)
     given = None if axis is None else normalize_axis_tuple(axis, array.ndim)
     weights = weights_for(weights, array, given)
-    request = weighted_request(["mean"], array, weights, None, skipna)
-    if returned:  # NumPy gives Σw the mean's dtype.
-        (mean,) = request.outputs
-        request = replace(request, outputs=(mean, mean._replace(stat="weight")))
+    dtype = weighted_dtype("mean", array, weights, None)
+    outputs = (Output("mean", dtype), Output("weight", dtype))[: 1 + bool(returned)]
+    request = weighted_request(outputs, array, weights, skipna)
     results = reduce_by(request, array, axes, weights=weights, **how)
     return tuple(results) if returned else results[0]
 
@@ -89,18 +94,26 @@ def sum_of_products(
     common = common_dtype(a, b)
     wanted = common if dtype is None else np.dtype(dtype)
     logical = wanted.kind == common.kind == "b"
-    (total,) = weighted_stats(["sum"], a, b, axes, dtype=None if logical else wanted, **how)
+    (total,) = weighted_stats(["sum"], a, b, axes, None if logical else wanted, **how)
     with runtime.device_of(total):
         return total > 0 if logical else total
 
 
 def weighted_stats(
-    stats: Sequence[str], array: Any, weights: Any, axes: tuple[int, ...], **how: Any
+    stats: Sequence[str],
+    array: Any,
+    weights: Any,
+    axes: tuple[int, ...],
+    dtype: DTypeLike | None = None,
+    *,
+    skipna: bool = False,
+    ddof: float = 0.0,
+    **how: Any,
 ) -> list[Any]:
-    """In one pass, with no warnings for too few values. It takes `dtype`, `skipna` and `ddof`."""
-    dtype, skipna = how.pop("dtype", None), how.pop("skipna", False)
-    ddof = arguments.degrees_of_freedom(how.pop("ddof", 0), None)
-    request = weighted_request(stats, array, weights, dtype, skipna, ddof=ddof, quiet=True)
+    """In one pass, with no warnings for too few values. `how` is as for `reduce_by`."""
+    ddof = arguments.degrees_of_freedom(ddof, None)
+    outputs = weighted_outputs(stats, array, weights, dtype)
+    request = weighted_request(outputs, array, weights, skipna, ddof=ddof, quiet=True)
     return reduce_by(request, array, axes, weights=weights, **how)
 
 

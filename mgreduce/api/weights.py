@@ -9,8 +9,13 @@ from numpy.typing import DTypeLike
 
 from mgreduce.api import arguments
 from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, is_masked
-from mgreduce.operators import dtypes
-from mgreduce.operators.dtypes import can_be_missing, element_dtype, result_dtype
+from mgreduce.operators.dtypes import (
+    can_be_missing,
+    element_dtype,
+    is_bfloat16,
+    kind_of,
+    result_dtype,
+)
 from mgreduce.operators.request import Output, Request
 from mgreduce.operators.statistics import STATISTICS
 from mgreduce.operators.weighted import LEVELS, Weighted
@@ -19,7 +24,7 @@ from mgreduce.operators.weighted import LEVELS, Weighted
 def weights_for(weights: Any, array: Any, axis: tuple[int, ...] | None) -> Any:
     """Weights that broadcast to the array. As in NumPy, they may instead lie along `axis`."""
     weights = as_array(weights)
-    if dtypes.kind_of(weights.dtype) not in "biufcm":
+    if kind_of(weights.dtype) not in "biufcm":
         raise TypeError(f"weights must be numbers, not {weights.dtype}; use NaN for a missing one")
     if is_lazy(weights) and not is_lazy(array):
         weights = weights.compute()
@@ -45,13 +50,13 @@ def same_shape(ours: Any, theirs: Any) -> bool:
 
 def common_dtype(*arrays: Any) -> np.dtype:
     """NumPy's dtype for a product of these."""
-    elements = [element_dtype(array.dtype) for array in arrays]
-    if times := [dtype for dtype in elements if dtype.kind in "mM"]:
+    dtypes = [element_dtype(array.dtype) for array in arrays]
+    if times := [dtype for dtype in dtypes if dtype.kind in "mM"]:
         raise TypeError(f"{times[0]} cannot be multiplied here; convert it to numbers")
-    return np.result_type(*("f4" if dtypes.is_bfloat16(each) else each for each in elements))
+    return np.result_type(*(np.float32 if is_bfloat16(dtype) else dtype for dtype in dtypes))
 
 
-def _weighted_dtype(stat: str, array: Any, weights: Any, wanted: DTypeLike | None) -> np.dtype:
+def weighted_dtype(stat: str, array: Any, weights: Any, wanted: DTypeLike | None) -> np.dtype:
     """For a mean or a spread, NumPy's rule for `average`."""
     statistic = STATISTICS[stat]
     if statistic.of_weights:
@@ -67,19 +72,29 @@ def _weighted_dtype(stat: str, array: Any, weights: Any, wanted: DTypeLike | Non
     return dtype
 
 
-def weighted_request(
-    stats: Sequence[str], array: Any, weights: Any, wanted: Any, skipna: bool, **options: Any
-) -> Request:
-    """`wanted` is the caller's `dtype=`. A count is the sum of the weights."""
+def weighted_outputs(
+    stats: Sequence[str], array: Any, weights: Any, wanted: DTypeLike | None = None
+) -> tuple[Output, ...]:
+    """An output for each statistic. A count is the sum of the weights."""
     names = [STATISTICS[stat].weighted_as or stat for stat in stats]
-    outputs = tuple(Output(name, _weighted_dtype(name, array, weights, wanted)) for name in names)
+    return tuple(Output(name, weighted_dtype(name, array, weights, wanted)) for name in names)
+
+
+def weighted_request(
+    outputs: tuple[Output, ...], array: Any, weights: Any, skipna: bool, **options: Any
+) -> Request:
     element, weight = element_dtype(array.dtype), element_dtype(weights.dtype)
     level = max(LEVELS[output.stat] for output in outputs)
     if level and weight.kind == "c":
         raise TypeError(f"weights must be real, not {weight}")
     if level == 2 and element.kind == "c":
         raise TypeError(f"{element} has no weighted variance; take the parts one at a time")
-    skipna = skipna and (can_be_missing(element) or can_be_missing(weight))
-    masked = is_masked(array) or (is_masked(weights) and not holds_gpu_data(array))
-    options |= {"masked": masked, "weight": weight, "operator": Weighted(element, weight, level)}
-    return Request(element, outputs, skipna, **options)
+    return Request(
+        element,
+        outputs,
+        skipna and (can_be_missing(element) or can_be_missing(weight)),
+        masked=is_masked(array) or (is_masked(weights) and not holds_gpu_data(array)),
+        weight=weight,
+        operator=Weighted(element, weight, level),
+        **options,
+    )

@@ -27,5 +27,8 @@ class Counts:
     def merge(self, other: "Counts") -> None:
         self.values += runtime.placed(other.values, like=self.values)
 
+    def settle(self) -> None:
+        pass
+
     def __getstate__(self) -> dict[str, Any]:
         return {"values": to_host(self.values)}

@@ -22,7 +22,6 @@ from mgreduce.options import DEVICES
 if TYPE_CHECKING:
     from mgreduce.bench.results import Run
 
-_ASKED = ("device", "quick", "workers", "scheduler")
 ON_A_CLUSTER = ("scaling", "cluster")
 # Called with a device and the suites for it, before any of them is measured or shown.
 Before = Callable[[str, Iterable[str]], None]
@@ -82,7 +81,7 @@ def command(
     from mgreduce.files.replace import replacing
 
     _prepare(output, plots)
-    if output and not overwrite and is_foreign(output, lambda path: [results.read(path)]):
+    if output and not overwrite and is_foreign(output, _holds_results):
         advice = "choose another name, or pass --overwrite"
         raise FileExistsError(f"{output}: it is not a file of results; {advice}")
     if show and any(value not in (None, False, "auto") for value in asked.values()):
@@ -133,6 +132,16 @@ def _prepare(output: Path | None, plots: Path | None) -> None:
         raise click.BadParameter(f"{output} is not a file that you can write.", param_hint="-o")
 
 
+def _holds_results(path: Path) -> bool:
+    from mgreduce.bench import results
+
+    try:
+        results.read(path)
+    except ValueError:
+        return False
+    return True
+
+
 def _picture(folder: Path, device: str, suite: str) -> Path:
     return folder / f"{suite}-{device}.png"
 
@@ -159,12 +168,20 @@ def _stored(path: Path, suites: Sequence[str], before: Before) -> Finished:
     yield from ((run, name) for run in runs for name in run.suites)
 
 
-def _measured(suites: Sequence[str], before: Before, security: bool, **asked: Any) -> Finished:
+def _measured(
+    suites: Sequence[str],
+    before: Before,
+    security: bool,
+    device: str,
+    size: str | None,
+    quick: bool,
+    workers: int | None,
+    scheduler: str | None,
+) -> Finished:
     from mgreduce.bench import machine
     from mgreduce.bench.results import Run, Suite
 
-    device, quick, workers, scheduler = (asked[name] for name in _ASKED)
-    nbytes = None if asked["size"] is None else parsed_size(asked["size"], MIB, "1MiB")
+    nbytes = None if size is None else parsed_size(size, MIB, "1MiB")
     on_cluster = bool(workers or scheduler)
     suites = list(dict.fromkeys(suites or [ON_A_CLUSTER[0] if on_cluster else SUITES[0]]))
     local = [name for name in suites if name not in ON_A_CLUSTER]

@@ -124,10 +124,7 @@ def parsed_size(size: str, least: int, advice: str) -> int:
 
 def is_foreign(path: Path, is_ours: Callable[[Path], Any]) -> bool:
     """Whether replacing it would lose something that mgreduce did not write."""
-    try:
-        return path.exists() and not (path.is_file() and (not path.stat().st_size or is_ours(path)))
-    except ValueError:
-        return True
+    return path.exists() and not (path.is_file() and (not path.stat().st_size or is_ours(path)))
 
 
 def workers_option(help: str) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import dask.array as da
+import numpy as np
 
 from mgreduce.api.groups import by_groups
 from mgreduce.api.quantiles import nanpercentiles
@@ -31,7 +32,7 @@ def plain(operands: Operands, stats: Sequence[str], query: Query) -> Values:
 def weighted(operands: Operands, stats: Sequence[str], query: Query) -> Values:
     """As for groups, the count is the sum of the weights, and extremes need a nonzero weight."""
     array, axes, weights, how = operands.values, operands.axes, operands.weights, query.settings
-    where = _is_present(weights)
+    where = _mapped(_is_present, weights)
     values = {USED: describe(array, axes, stats="count", where=where, **how)["count"]}
     if extremes := [stat for stat in stats if STATISTICS[stat].side]:
         where = without_gaps(weights) != 0
@@ -55,7 +56,7 @@ def grouped(operands: Operands, stats: Sequence[str], query: Query) -> Values:
         values = together(array, list(dict.fromkeys([*stats, "count"])), None)
         return {USED: values["count"], **values}
     return {
-        USED: together(array, ["count"], _is_present(weights))["count"],
+        USED: together(array, ["count"], _mapped(_is_present, weights))["count"],
         **together(array, [stat for stat in stats if not STATISTICS[stat].side], weights),
         **together(_maskable(array), [stat for stat in stats if STATISTICS[stat].side], weights),
     }
@@ -70,7 +71,7 @@ def percentiles(operands: Operands, stats: Sequence[str], query: Query) -> Value
 
 def span(operands: Operands, query: Query) -> Values:
     """The least and the greatest of the values that have a weight, even one of zero."""
-    where = True if operands.weights is None else _is_present(operands.weights)
+    where = True if operands.weights is None else _mapped(_is_present, operands.weights)
     stats = ("count", "min", "max")
     values = describe(_maskable(operands.values), stats=stats, where=where, **query.settings)
     return {USED: values.pop("count"), **values}
@@ -78,19 +79,31 @@ def span(operands: Operands, query: Query) -> Values:
 
 def without_gaps(weights: Any) -> da.Array:
     """With zero for those that are missing."""
-    return da.where(_is_present(weights), da.ma.filled(weights, 0), weights.dtype.type(0))
-
-
-def _is_present(weights: Any) -> da.Array:
-    plain = da.ma.filled(weights, 0)
-    return (plain == plain) & ~da.ma.getmaskarray(weights)
+    return _mapped(_zero_gaps, weights)
 
 
 def _maskable(array: da.Array) -> da.Array:
     """Integers as a masked array, which can say that no weight left them an extreme."""
-    return da.ma.masked_array(array) if array.dtype.kind in "biu" else array
+    return _mapped(np.ma.asarray, array) if array.dtype.kind in "biu" else array
 
 
 def _masked(array: da.Array) -> da.Array:
     """With NaN masked, so that argmax is masked where all is NaN, as over land, not an error."""
-    return array if array.dtype.kind in "biu" else da.ma.masked_where(array != array, array)
+    return array if array.dtype.kind in "biu" else _mapped(_mask_nan, array)
+
+
+def _mapped(function: Any, array: Any) -> da.Array:
+    return array.map_blocks(function, meta=function(np.zeros((0,) * array.ndim, array.dtype)))
+
+
+def _mask_nan(chunk: np.ndarray) -> np.ndarray:
+    return np.ma.masked_array(chunk, np.isnan(chunk))
+
+
+def _is_present(chunk: np.ndarray) -> np.ndarray:
+    return np.ma.filled(chunk == chunk, False)
+
+
+def _zero_gaps(chunk: np.ndarray) -> np.ndarray:
+    values = np.ma.filled(chunk, 0)
+    return np.where(values == values, values, values.dtype.type(0))

@@ -12,6 +12,7 @@ from mgreduce.files import read_dataset
 from mgreduce.files.chunking import Chunking
 from mgreduce.files.locate import locate
 from mgreduce.files.output import Destination
+from mgreduce.files.results import BinCounts, Result
 
 
 def run(query: Query) -> None:
@@ -28,16 +29,29 @@ def run(query: Query) -> None:
         answer: Any = histograms.answer if query.histogram else statistics.answer
         found = answer(tasks, query, session, remarks)
         seconds = time.perf_counter() - started
-    if output:
-        (output.write_histograms if query.histogram else output.write)(found)
+    deliver = _deliver_histograms if query.histogram else _deliver_results
+    deliver(found, output, query.as_json)
     if query.as_json:
-        (json_output.show_histograms if query.histogram else json_output.show)(found)
         for remark in remarks:
             report("note", remark)
-        return
-    if query.histogram:
-        bars.show([] if output else found)
     else:
-        display.show([result for result in found if not (output and result.dims)])
-    speed = display.speed([task.variable for task in tasks], seconds, session.description)
-    display.show_remarks([*remarks, *[f"saved {query.output}"] * bool(output), speed])
+        speed = display.speed([task.variable for task in tasks], seconds, session.description)
+        display.show_remarks([*remarks, *[f"saved {query.output}"] * bool(output), speed])
+
+
+def _deliver_results(results: list[Result], output: Destination | None, as_json: bool) -> None:
+    if output:
+        output.write(results)
+    if as_json:
+        json_output.show(results)
+    else:
+        display.show([result for result in results if not (output and result.dims)])
+
+
+def _deliver_histograms(found: list[BinCounts], output: Destination | None, as_json: bool) -> None:
+    if output:
+        output.write_histograms(found)
+    if as_json:
+        json_output.show_histograms(found)
+    elif not output:
+        bars.show(found)

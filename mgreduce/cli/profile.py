@@ -81,7 +81,17 @@ def _integers(context: click.Context, _: click.Parameter, text: str | None) -> A
     help="The profiler.  [default: on the PATH, or in the CUDA Toolkit]",
 )
 def command(
-    function: str, as_json: bool, output: Path | None, overwrite: bool, ncu: Any, **data: Any
+    function: str,
+    size: str | None,
+    shape: tuple[int, ...] | None,
+    dtype: str,
+    axis: tuple[int, ...] | None,
+    order: str,
+    strategy: str | None,
+    as_json: bool,
+    output: Path | None,
+    overwrite: bool,
+    ncu: str | None,
 ) -> None:
     """Run a function on random data under Nsight Compute, and explain each GPU kernel.
 
@@ -95,9 +105,9 @@ def command(
     from mgreduce.bench.profile import explain
     from mgreduce.bench.profiled import ProfiledCall, is_our_report
 
-    shape = _shape(data["shape"], data["size"], data["dtype"])
-    options = _options(function, len(shape), data["axis"], data["strategy"])
-    call = ProfiledCall(function, shape, data["dtype"], data["order"], options)
+    shape = _shape(shape, size, dtype)
+    options = _options(function, len(shape), axis, strategy)
+    call = ProfiledCall(function, shape, dtype, order, options)
     if output and (output.suffix != nsight.SUFFIX or not os.access(output.parent, os.W_OK)):
         advice = f"give a name that ends in {nsight.SUFFIX}, in a folder that you can write to."
         raise click.BadParameter(advice, param_hint="--output")

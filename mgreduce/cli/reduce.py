@@ -9,8 +9,18 @@ from typing import Any
 
 import click
 
-from mgreduce.cli import flags as common
-from mgreduce.cli.flags import Bins, Range, Statistic, list_option, name_option, percent_of
+from mgreduce.cli.flags import (
+    PICTURES,
+    Bins,
+    Range,
+    Statistic,
+    list_option,
+    name_option,
+    overwrite_option,
+    percent_of,
+    security_option,
+    workers_option,
+)
 from mgreduce.options import DEFAULT_STATS, DEVICES, GROUP_STATS, STATS, STRATEGIES
 
 EXAMPLES = """\b
@@ -81,10 +91,10 @@ Examples:
     type=click.Path(),
     help="Save as .nc, .zarr, .npy or .csv; a histogram also as .png, .svg or .pdf.",
 )
-@common.overwrite_option
+@overwrite_option
 @click.option("--chunks", metavar="SIZE", help="Bytes for each task. Default: 128MiB; text, 8MiB.")
-@common.workers_option("Start a local cluster of N workers.")
-@common.security_option
+@workers_option("Start a local cluster of N workers.")
+@security_option
 @click.option("--scheduler", metavar="ADDRESS", help="Use a running cluster, or a scheduler file.")
 @click.option("--device", type=click.Choice(DEVICES), help="Where to compute. Default: auto.")
 @click.option("--strategy", type=click.Choice(STRATEGIES), help="How a GPU merges its blocks.")
@@ -119,7 +129,7 @@ def command(**flags: Any) -> None:
     text. Several files act as one data set. How text is laid out is worked out from the file; the
     flags marked "Text" settle what is left in doubt.
     """
-    is_picture = (flags["output"] or "").lower().endswith(common.PICTURES)
+    is_picture = (flags["output"] or "").lower().endswith(PICTURES)
     flags["histogram"] |= bool(flags["bins"] or flags["limits"] or is_picture)
     _check_together(flags)
     with _quick_imports():

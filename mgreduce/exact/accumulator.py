@@ -31,6 +31,11 @@ def new_pool() -> np.ndarray:
     return np.array([POOL_HEADER, 0], np.uint32)
 
 
+@inner
+def pool_used(pool: np.ndarray) -> int:
+    return np.int64(pool[0]) | np.int64(pool[1]) << 32  # type: ignore[return-value]
+
+
 @borrowing
 def touch(limbs: np.ndarray, first: int, end: int) -> None:
     limbs[_FIRST] = min(limbs[_FIRST], first)
@@ -158,7 +163,7 @@ def _store_if_short(limbs: np.ndarray, rows: np.ndarray, row: int) -> tuple[int,
 
 @inner
 def _spill(digits: np.ndarray, first: int, row: np.ndarray, pool: np.ndarray) -> np.ndarray:
-    offset = np.int64(pool[0]) | np.int64(pool[1]) << 32
+    offset = pool_used(pool)
     used = offset + digits.size
     if used > pool.size:
         grown = np.empty(2 * used, np.uint32)

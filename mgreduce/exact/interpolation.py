@@ -4,10 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.exact import big, formats
+from mgreduce.exact import big
 from mgreduce.exact.big import Big
 from mgreduce.exact.compiled import bit_length, compiled, inner
-from mgreduce.exact.formats import FLOAT, ONE, UNSIGNED, ZERO, Format, Written
+from mgreduce.exact.formats import (
+    FLOAT,
+    ONE,
+    UNSIGNED,
+    ZERO,
+    Format,
+    Written,
+    infinite,
+    missing,
+    of_units,
+    quantum,
+)
 from mgreduce.exact.grid import DIGIT
 from mgreduce.exact.rounding import round_big, settle
 from mgreduce.exact.status import INVALID
@@ -33,7 +44,7 @@ def interpolate(
         weight, flags = weights[at], 0
         alone = weight == 0 or lower[at] == upper[at]
         if weight != weight:
-            results[at], flags = formats.missing(form)
+            results[at], flags = missing(form)
         elif alone and source == form:
             results[at] = lower[at]
         else:
@@ -84,7 +95,7 @@ def _between_words(form: Format, a: Number, b: Number, weight: float) -> Written
     high, low, scale = np.uint64(whole), fraction, unit
     if form[0] == FLOAT:  # Move the point to the result's last place.
         top = bit_length(whole) if whole else bit_length(np.int64(fraction >> ONE)) - 63
-        scale = formats.quantum(form, unit + top - 1)
+        scale = quantum(form, unit + top - 1)
         high, low = _shifted(high, low, scale - unit)
     return settle(form, negative, high, scale, int(low > _HALF) - int(low < _HALF))
 
@@ -121,10 +132,10 @@ def _shifted(high: Any, low: Any, down: int) -> tuple[Any, Any]:
 def _between(form: Format, arena: np.ndarray, a: Number, b: Number, weight: float) -> Written:
     if a[2] == _INFINITE or b[2] == _INFINITE:
         if a[2] == b[2] and a[0] != b[0]:
-            return formats.missing(form)[0], INVALID
-        return formats.infinite(form, a[0] if a[2] == _INFINITE else b[0])
+            return missing(form)[0], INVALID
+        return infinite(form, a[0] if a[2] == _INFINITE else b[0])
     if b[0] and b[1] == 0 and a[1] == 0:
-        return formats.of_units(form, b[0], ZERO, form[3])
+        return of_units(form, b[0], ZERO, form[3])
     arena[0] = 1
     start = _as_big(arena, a)
     gap = big.add(arena, _as_big(arena, b), big.negated(start))

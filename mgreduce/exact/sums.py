@@ -27,6 +27,11 @@ class ExactSums:
         return cls(np.zeros((count, 1 + digits), np.uint32), new_pool())
 
     @classmethod
+    def from_windows(cls, windows: np.ndarray) -> "ExactSums":
+        """From rows that need not start at a nonzero limb."""
+        return cls(np.ascontiguousarray(windows), new_pool()).take(np.arange(len(windows)))
+
+    @classmethod
     def from_limbs(cls, limbs: np.ndarray, digits: int, first: int = 0) -> "ExactSums":
         """From rows of int64 that have not been carried, and start at the grid's limb `first`."""
         sums = cls.zeros(len(limbs), digits)
@@ -96,7 +101,11 @@ def _carry(sources: np.ndarray, first: int, rows: np.ndarray, pool: np.ndarray) 
 
 @compiled
 def _copy(
-    source: np.ndarray, source_pool: np.ndarray, indices: Any, rows: np.ndarray, pool: np.ndarray
+    source: np.ndarray,
+    source_pool: np.ndarray,
+    indices: np.ndarray,
+    rows: np.ndarray,
+    pool: np.ndarray,
 ) -> np.ndarray:
     limbs = new_accumulator()
     for row in range(len(indices)):

@@ -103,8 +103,10 @@ class Batcher:
 
     def steps(self, batch: Sequence[Chunk]) -> Steps:
         """Those that make these chunks from their inputs."""
+        if not self._steps:
+            return {}
         found: Steps = {}
-        waiting = [key for chunk in batch if chunk.owner and self._steps for key in chunk.keys]
+        waiting = [key for chunk in batch if chunk.owner for key in chunk.keys]
         while waiting:
             if (key := waiting.pop()) in self._steps and key not in found:
                 found[key] = self._steps[key]

@@ -39,7 +39,7 @@ def add_carries(graph: Graph, layout: Layout) -> dict[Block, TaskRef]:
         chain[at : at + stride] for chain in chains for at in range(0, len(chain), stride)
     ):
         batches = layout.batcher.batches([layout.chunks[block][0] for block, _ in steps], 0)
-        states = [layout.add(graph, batch, [], {}, False) for batch in batches]
+        states = [layout.add(graph, batch, [], {}, finishes=False) for batch in batches]
         task = Task(None, tasks.carry, call, steps, links.get(steps[0][0], {}), *states)
         links |= dict.fromkeys(
             (block for _, block in steps), graph.add(layout.prefix("carry"), task)

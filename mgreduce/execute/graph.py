@@ -99,7 +99,7 @@ class Graph:
         """Copy these tasks, to start once those are done. Returns the new key for each."""
         if not repeated or not after:
             return {}
-        gate = self.add("mgreduce-gate", Task(None, _last, *after, None))
+        gate = self.add("mgreduce-gate", Task(None, _nothing, *after))
         self._close(f"mgreduce-pass-{self.token}-{len(self._layers)}")
         names = _renamed(list(repeated), gate.key)
         by_layer: dict[str, Nodes] = defaultdict(dict)
@@ -164,8 +164,12 @@ def _renamed(keys: list[Any], seed: Any) -> dict[Any, Any]:
 def _copy(node: Any, key: Any, names: dict[Any, Any], gate: TaskRef) -> Any:
     if any(each in names for each in node.dependencies):
         return node.substitute(names, key=key)
-    return Task(key, _last, gate, node)
+    return Task(key, _second, gate, node)
 
 
-def _last(*values: Any) -> Any:
-    return values[-1]
+def _nothing(*_: Any) -> None:
+    return None
+
+
+def _second(_: None, value: Any) -> Any:
+    return value

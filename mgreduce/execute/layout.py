@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, product
 from typing import Any
 
@@ -62,23 +63,33 @@ class Layout:
         """For the name of a task after the batches."""
         return GATHER if self.batcher.is_placed else f"mgreduce-{stage}"
 
-    def task(self, function: Any, chunks: list[Chunk], known: Any, names: Any, ends: bool) -> Task:
-        """A batch's. `names` renames inputs that are made again. It `ends` its whole blocks."""
+    def task(
+        self,
+        chunks: Sequence[Chunk],
+        known: Sequence[TaskRef],
+        names: Mapping[Any, Any],
+        *,
+        finishes: bool,
+        function: Any = tasks.run_batch,
+    ) -> Task:
+        """A batch's. `names` has new keys for inputs that are made again."""
         blocks: dict[Block, list[Member]] = {}
         for chunk in chunks:
             spans = tuple(filter(None, self._spans[chunk.number]))
-            blocks.setdefault(self._blocks[chunk.number], []).append((chunk.keys, spans))
+            blocks.setdefault(self.block_of(chunk), []).append((chunk.keys, spans))
         whole = [block for block, own in blocks.items() if len(own) == len(self.chunks[block])]
         inputs = tuple({key: None for chunk in chunks for key in chunk.inputs})
-        batch = Batch(blocks, frozenset(whole * ends), self.batcher.steps(chunks), inputs)
+        batch = Batch(blocks, frozenset(whole * finishes), self.batcher.steps(chunks), inputs)
         refs = (self.batcher.reference(names.get(key, key)) for key in inputs)
         kind = Pinned if chunks[0].owner else Task
         return kind(None, function, self.call, batch, *refs, *known)
 
-    def add(self, graph: Graph, chunks: list[Chunk], *arguments: Any) -> TaskRef:
+    def add(
+        self, graph: Graph, chunks: Sequence[Chunk], *arguments: Any, finishes: bool
+    ) -> TaskRef:
         """Add a batch's `task` to the graph."""
         prefix = BATCH if chunks[0].owner else "mgreduce-partial"
-        return graph.add(prefix, self.task(tasks.run_batch, chunks, *arguments))
+        return graph.add(prefix, self.task(chunks, *arguments, finishes=finishes))
 
     def __dask_tokenize__(self) -> tuple[Any, ...]:
         """Persisting an array keeps its name, but changes the batches and their inputs."""

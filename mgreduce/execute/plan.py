@@ -127,7 +127,9 @@ class _Plan:
     def _last(self, batches: Batches, known: list[TaskRef], names: Any, finishes: bool) -> Task:
         if len(batches) > 1:
             return self._merged(tasks.deliver_merged, batches, known, names, finishes)
-        return self._layout.task(tasks.deliver_batch, batches[0], known, names, True)
+        return self._layout.task(
+            batches[0], known, names, finishes=True, function=tasks.deliver_batch
+        )
 
     def _merged(
         self, function: Any, batches: Batches, known: list[TaskRef], names: Any, finishes: bool
@@ -135,7 +137,9 @@ class _Plan:
         """Add the batches and their merge tree, and return its root."""
         layout, by_owner = self._layout, defaultdict(list)
         for batch in batches:
-            by_owner[batch[0].owner].append(layout.add(self._graph, batch, known, names, finishes))
+            by_owner[batch[0].owner].append(
+                layout.add(self._graph, batch, known, names, finishes=finishes)
+            )
         has_states = not (finishes and layout.is_complete(batches))
         parts: list[TaskRef] = []
         for owner, own in by_owner.items():

@@ -38,9 +38,10 @@ class Regions:
 
     def chunks(self, call: Call, result: Result) -> tuple[tuple[Any, ...], ...]:
         """A result's. They are in the same order as the regions."""
+        if call.aggregation.scans and len(call.axes) == call.ndim:
+            return (tuple(map(math.prod, itertools.product(*self._sizes))),)
         if call.aggregation.scans:
-            flat = tuple(map(math.prod, itertools.product(*self._sizes)))
-            return (flat,) if len(call.axes) == call.ndim else tuple(self._sizes)
+            return tuple(self._sizes)
         chunks: list[Any] = [(size,) for size in result.leading]
         for axis, sizes in enumerate(self._sizes):
             if axis not in call.axes:

@@ -63,7 +63,8 @@ class Call:
 
 # One chunk of a batch, in plain tuples, which pickle quickly: the keys of its values, `where`,
 # weights and labels, or None; and on each reduced axis its start, declared size and room.
-Member = tuple[tuple[Any, ...], tuple[tuple[int, float, int], ...]]
+Spans = tuple[tuple[int, float, int], ...]
+Member = tuple[tuple[Any, ...], Spans]
 
 
 class Batch(NamedTuple):
@@ -206,7 +207,7 @@ class _Reader:
             return piece._replace(origin=tuple(span[0] for span in spans), extent=call.extent)
         return piece
 
-    def _check_sizes(self, shape: Shape, spans: Any) -> None:
+    def _check_sizes(self, shape: Shape, spans: Spans) -> None:
         call, fits = self._call, len(shape) == self._call.ndim
         for axis, (_, size, room) in zip(call.axes, spans, strict=True):
             if not fits or not (shape[axis] == size or math.isnan(size)):

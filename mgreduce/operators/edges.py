@@ -90,11 +90,9 @@ def rough_bin_count(values: np.ndarray, name: str, limits: Any, enough: int) -> 
 
 
 class Recipe(NamedTuple):
-    """The edges are `make(*inputs)`, once some inputs are values on the host."""
+    """The edges are `make(*inputs)`, once the inputs are values on the host."""
 
     make: Callable[..., Edges]
+    inputs: tuple[Any, ...]
     size: int
     dtype: np.dtype
-
-    def values(self, *inputs: Any) -> np.ndarray:
-        return self.make(*inputs).values

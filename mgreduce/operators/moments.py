@@ -1,11 +1,8 @@
 """The exact sum, and the exact sum of squares: sum, mean, var and std."""
 
-from typing import Any
-
 import numpy as np
 
 from mgreduce.exact import big, formats
-from mgreduce.exact.accumulator import new_pool
 from mgreduce.exact.compiled import compiled, inner
 from mgreduce.exact.formats import Format, Written, format_of, from_bits
 from mgreduce.exact.grid import DIGIT, SQUARE_DIGITS, SUM_DIGITS
@@ -64,7 +61,7 @@ class Sums(Operator):
     def decode(self, words: np.ndarray, limbs: np.ndarray | None = None) -> State:
         special, windows = self._fields(np.array(words, order="C"))
         if limbs is None:
-            sums = [ExactSums(np.ascontiguousarray(window), new_pool()) for window in windows]
+            sums = list(map(ExactSums.from_windows, windows))
         else:
             pairs = zip(np.split(limbs, len(windows), axis=1), windows, strict=True)
             sums = [ExactSums.from_limbs(own, window.shape[1] - 1) for own, window in pairs]
@@ -102,7 +99,7 @@ class Moments(Sums):
         bits = np.empty((len(special), 1), np.uint64)
         sums, squares = (tuple(column.arrays for column in state[k::2]) for k in (1, 2))
         how = format_of(asked.dtype), asked.stat == "std", asked.ddof, asked.skipna
-        status = _finish_spread(how, special, sums, squares, asked.counts, bits)
+        status = _finish_spread(*how, special, sums, squares, asked.counts, bits)
         return from_bits(bits, asked.dtype), status
 
 
@@ -152,10 +149,18 @@ def finish_part(
 
 @compiled
 def _finish_spread(
-    how: Any, special: np.ndarray, sums: Any, squares: Any, counts: np.ndarray, bits: np.ndarray
+    form: Format,
+    root: bool,
+    ddof: float,
+    skipna: bool,
+    special: np.ndarray,
+    sums: tuple[Stored, ...],
+    squares: tuple[Stored, ...],
+    counts: np.ndarray,
+    bits: np.ndarray,
 ) -> int:
     """The variance is (n Σx² - (Σx)²) / (n (n - ddof))."""
-    (form, root, ddof, skipna), arena, status = how, big.new_arena(), 0
+    arena, status = big.new_arena(), 0
     correction, zero = big.from_float(arena, -ddof), big.from_float(arena, 0.0)
     start = arena[0]
     for row in range(len(counts)):

@@ -1,7 +1,8 @@
 """The operators' states for some outputs, as columns in host memory."""
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -92,3 +93,7 @@ class Partial:
     def _by_column(self, change: Callable[[Any], Any], shape: Shape) -> "Partial":
         states = tuple(tuple(map(change, state)) for state in self.states)
         return replace(self, states=states, shape=shape)
+
+
+def merge_all(partials: Iterable[Partial]) -> Partial:
+    return functools.reduce(Partial.merge, partials)

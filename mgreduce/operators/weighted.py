@@ -1,7 +1,6 @@
 """Exact sums of elements times their weights: dot, average, and the weighted variance."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -63,8 +62,7 @@ class Weighted(Sums):
 
     def finish(self, state: State, asked: Finishing) -> tuple[np.ndarray, int]:
         special, form, parts = np.array(state[0]), format_of(asked.dtype), self.components
-        sums = tuple(each.arrays for each in state[1:])
-        bits, status = np.zeros(special.shape, np.uint64), 0
+        sums, bits, status = [each.arrays for each in state[1:]], np.zeros(special.shape, "u8"), 0
         if asked.stat == "weight":
             status = finish_part(form, special, OF_WEIGHTS, sums[parts], asked.counts, False, bits)
             return from_bits(bits[:, OF_WEIGHTS:], asked.dtype), status
@@ -74,7 +72,9 @@ class Weighted(Sums):
             elif asked.stat == "mean":
                 status |= _finish_mean(form, special, part, sums[part], sums[parts], bits)
             else:
-                status |= _finish_spread(form, asked.stat == "std", asked.ddof, special, sums, bits)
+                status |= _finish_spread(
+                    form, asked.stat == "std", asked.ddof, special, *sums, bits
+                )
         if asked.stat != "sum" and not asked.counts.all():
             status |= EMPTY_MEAN if asked.stat == "mean" else NO_FREEDOM
         return from_bits(bits[:, :parts], asked.dtype), status
@@ -112,11 +112,20 @@ def _finish_mean(
 
 @compiled
 def _finish_spread(
-    form: Format, root: bool, ddof: float, special: np.ndarray, stored: Any, bits: np.ndarray
+    form: Format,
+    root: bool,
+    ddof: float,
+    special: np.ndarray,
+    sums: Stored,
+    weights: Stored,
+    near: Stored,
+    tiny: Stored,
+    vast: Stored,
+    bits: np.ndarray,
 ) -> int:
     """With W = Σw, the variance is (W Σwx² - (Σwx)²) / (W (W - ddof))."""
     arena, status = big.new_arena(), 0
-    (sums, weights, near, tiny, vast), correction = stored, big.from_float(arena, -ddof)
+    correction = big.from_float(arena, -ddof)
     start = arena[0]
     for row in range(len(bits)):
         arena[0] = start

@@ -67,7 +67,7 @@ class GroupBy(Statistics[Labelled]):
             variable = operands.broadcast(variable, factors)
             if base.axes_of(variable, by.dims):
                 return self._by_groups(stat, variable, by, factors, dims, **options)
-            return self._same_for_all(stat, variable, factors, dims, **options)
+            return self._same_for_all(stat, variable, factors, dims, options)
 
         def suits(dtype: Any) -> bool:
             return has_statistic(dtype, stat) and (factors is None or base.is_number(dtype))
@@ -85,7 +85,12 @@ class GroupBy(Statistics[Labelled]):
         return dims
 
     def _same_for_all(
-        self, stat: str, variable: xr.Variable, weights: Any, dims: list[Hashable], **options: Any
+        self,
+        stat: str,
+        variable: xr.Variable,
+        weights: xr.Variable | None,
+        dims: list[Hashable],
+        options: dict[str, Any],
     ) -> xr.Variable:
         """As in xarray, a Dataset's variable that the labels do not cut is whole in each group."""
         own = [name for name in variable.dims if name in dims] if variable.ndim else None

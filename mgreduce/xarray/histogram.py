@@ -41,9 +41,10 @@ class Histograms(Accessor[Labelled]):
                 own = _filled(weights.variable) if skipped else weights.variable
                 variable = operands.broadcast(variable, own)
                 factors = operands.beside(own, variable)
-            how = {"density": density, "device": device, "skipna": skipped}
-            data = gaps.for_skipna(variable.data, skipna)
-            counts, edges = histogram_of(data, bins, range, factors, **how)
+            how: dict[str, Any] = {"density": density, "device": device, "skipna": skipped}
+            counts, edges = histogram_of(
+                gaps.for_skipna(variable.data, skipna), bins, range, weights=factors, **how
+            )
             prefix = "" if array.name is None else f"{array.name}_"
             dim, attrs = f"{prefix}bin", array.attrs if keep else None
             ends = {"lower": edges[:-1], "upper": edges[1:]}

@@ -25,8 +25,8 @@ class Quantiles(Accessor[Labelled]):
         **options: Any,
     ) -> Labelled:
         """The middle value, or the exact mean of the middle two, rounded once."""
-        options = base.checked("median", options, _OPTIONS) | {"keep_attrs": keep_attrs}
-        return _find(self._labelled, "median", 0.5, dim, skipna=skipna, **options)
+        options = base.checked("median", options, _OPTIONS)
+        return _find(self._labelled, "median", 0.5, dim, skipna, keep_attrs, options)
 
     def _at(
         self,
@@ -39,8 +39,7 @@ class Quantiles(Accessor[Labelled]):
         _stat: str = "quantile",
         **options: Any,
     ) -> Labelled:
-        options = base.checked(_stat, options, _OPTIONS)
-        options |= {"method": method, "skipna": skipna, "keep_attrs": keep_attrs}
+        options = base.checked(_stat, options, _OPTIONS) | {"method": method}
         labelled, q = self._labelled, np.array(q, np.float64)
         if q.ndim > 1:
             raise ValueError(f"q must be a number or a sequence of them, not of shape {q.shape}")
@@ -49,7 +48,7 @@ class Quantiles(Accessor[Labelled]):
             raise ValueError(f"there is a dimension {_stat!r} already; rename it first")
         # As xarray's quantile does.
         scalars = [name for name, coord in labelled.coords.items() if not coord.ndim]
-        found = _find(labelled.drop_vars(scalars), _stat, q, dim, **options)
+        found = _find(labelled.drop_vars(scalars), _stat, q, dim, skipna, keep_attrs, options)
         return found.assign_coords({_stat: q})
 
     quantile = method_for(
@@ -62,8 +61,15 @@ class Quantiles(Accessor[Labelled]):
     )
 
 
-def _find(labelled: Labelled, stat: str, q: Any, dim: Dims, **options: Any) -> Labelled:
-    skipna, keep_attrs = options.pop("skipna"), options.pop("keep_attrs")
+def _find(
+    labelled: Labelled,
+    stat: str,
+    q: Any,
+    dim: Dims,
+    skipna: bool | None,
+    keep_attrs: bool | None,
+    options: dict[str, Any],
+) -> Labelled:
     dims = base.named_dims(dim, labelled)
 
     def found(variable: xr.Variable) -> xr.Variable:

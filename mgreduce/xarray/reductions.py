@@ -100,4 +100,8 @@ class Reductions(Statistics[Labelled]):
         _position,
         "The first index of the least value; for a list of dimensions, a dict for `isel`.",
     )
-    argmax = method_for("argmax", _position, "As `argmin`, for the greatest value.")
+    argmax = method_for(
+        "argmax",
+        _position,
+        "The first index of the greatest value; for a list of dimensions, a dict for `isel`.",
+    )

@@ -37,7 +37,7 @@ POSITIVES = Reduction(identity=0, map=lambda x: int(x > 0), combine=lambda a, b:
 
 
 def histogram(settings, weight):
-    recipe = Recipe(lambda edges: given_edges(F8, edges), len(EDGES), F8)
+    recipe = Recipe(lambda edges: given_edges(F8, edges), (), len(EDGES), F8)
     return Histogram(Request(F8, (), weight=weight), settings, recipe, False).given(EDGES)
 
 

@@ -21,9 +21,13 @@ class Frame(NamedTuple):
 
 
 def is_tabular(value: Any) -> bool:
-    is_arrow = has(value, "__arrow_c_stream__") or has(value, "__arrow_c_array__")
-    is_pandas = _is_pandas_column(value) or is_a(value, "pandas", "DataFrame")
-    return is_arrow or is_pandas or is_a(value, "pyarrow", "Scalar")
+    return (
+        _is_pandas_column(value)
+        or is_a(value, "pandas", "DataFrame")
+        or is_a(value, "pyarrow", "Scalar")
+        or has(value, "__arrow_c_stream__")
+        or has(value, "__arrow_c_array__")
+    )
 
 
 def read_tabular(value: Any) -> np.ndarray | Frame:

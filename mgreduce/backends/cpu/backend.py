@@ -1,13 +1,21 @@
 """Pieces to a partial on the CPU."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from mgreduce.backends.cpu import columns, extremes, moments, norms, product, tally, weighted
+from mgreduce.backends.cpu import (
+    columns,
+    custom,
+    extremes,
+    moments,
+    norms,
+    product,
+    tally,
+    weighted,
+)
 from mgreduce.backends.cpu.peel import BLOCK
 from mgreduce.backends.cpu.rows import Rows, as_rows, is_ready, row_reader, working_dtype
 from mgreduce.backends.cpu.threads import in_threads
@@ -19,20 +27,12 @@ from mgreduce.operators.extremes import ArgExtremes, Extremes
 from mgreduce.operators.moments import Moments, Sums
 from mgreduce.operators.norms import AbsoluteSums, Largest, Length
 from mgreduce.operators.operator import Operator, State
-from mgreduce.operators.partial import Partial
+from mgreduce.operators.partial import Partial, merge_all
 from mgreduce.operators.product import Product
 from mgreduce.operators.request import Output, Request
 from mgreduce.operators.statistics import Kind
 from mgreduce.operators.tally import Count, Nonzero
 from mgreduce.operators.weighted import Weighted
-
-
-def _fold(operator: Custom, rows: Rows) -> State:
-    """A user's own functions bring their loop with them."""
-    words = np.zeros((len(rows.keep), operator.words), np.uint64)
-    operator.loops.fold(rows.parts[0], rows.parts[-1], rows.keep, rows.skip_nan, words)
-    return (words,)
-
 
 LOOPS: dict[type[Operator], Callable[[Any, Rows], State]] = {
     Count: tally.count,
@@ -42,7 +42,7 @@ LOOPS: dict[type[Operator], Callable[[Any, Rows], State]] = {
     Product: product.product,
     Sums: moments.moments,
     Moments: moments.moments,
-    Custom: _fold,
+    Custom: custom.fold,
     Weighted: weighted.weighted,
     AbsoluteSums: norms.absolute_sums,
     Length: moments.moments,
@@ -87,7 +87,7 @@ def partial(piece: Piece, request: Request, threads: int = 1, *, share: bool = F
     boxes = _boxes(piece, request, threads, share)
 
     def fold(job: Sequence[Box]) -> Partial:
-        return functools.reduce(Partial.merge, (_box_partial(piece, box, request) for box in job))
+        return merge_all(_box_partial(piece, box, request) for box in job)
 
     if not share or threads == 1 or len(boxes) == 1:
         return fold(boxes)
@@ -96,15 +96,18 @@ def partial(piece: Piece, request: Request, threads: int = 1, *, share: bool = F
     for start in range(0, len(boxes), threads * BOXES_IN_A_JOB):
         batch = boxes[start : start + threads * BOXES_IN_A_JOB]
         jobs = [batch[first::threads] for first in range(min(threads, len(batch)))]
-        totals = [functools.reduce(Partial.merge, totals + in_threads(fold, jobs, threads))]
+        totals = [merge_all(totals + in_threads(fold, jobs, threads))]
     return totals[0]
 
 
 def is_small(piece: Piece, request: Request) -> bool:
     """Whether one thread would copy the piece as one box of rows, with nothing to mask or merge."""
-    fits = 0 < piece.data.size <= _copied_elements(piece, threads=1)
-    few = math.prod(piece.output_shape) <= MOST_OUTPUTS
-    return piece.is_plain and fits and few and columns.as_matrix(piece, request) is None
+    return (
+        piece.is_plain
+        and 0 < piece.data.size <= _copied_elements(piece, threads=1)
+        and math.prod(piece.output_shape) <= MOST_OUTPUTS
+        and columns.as_matrix(piece, request) is None
+    )
 
 
 def prepare(piece: Piece, request: Request) -> Callable[[np.ndarray], Partial]:

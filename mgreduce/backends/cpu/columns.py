@@ -10,8 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from mgreduce.backends.cpu import peel
-from mgreduce.backends.cpu.peel import BAND, ERROR_BELOW, SPAN, STEP, sigma_of
+from mgreduce.backends.cpu.peel import (
+    BAND,
+    ERROR_BELOW,
+    SPAN,
+    STEP,
+    bounds,
+    not_finite,
+    sigma_of,
+    widened,
+)
 from mgreduce.backends.piece import Piece
 from mgreduce.exact.accumulator import deposit, new_accumulator, store
 from mgreduce.exact.compiled import borrowing, compiled, fma, inner
@@ -81,7 +89,7 @@ def _survey(flat: np.ndarray, bits: np.ndarray, pitch: int, height: int, nans: n
         for c in range(width):
             nans[c] += x[c] != x[c]
             word = words[c] if x[c] == x[c] else bits.dtype.type(0)
-            high[c], low[c] = peel.widened(word, high[c], low[c])
+            high[c], low[c] = widened(word, high[c], low[c])
     return high, low
 
 
@@ -125,8 +133,8 @@ def _sum(
     tops, sigmas, shift = np.zeros(width, np.int64), np.empty((2, width)), 21 if double else 24
     for c in range(width):
         field = np.int64(high[c]) >> shift
-        top, bottom, _ = peel.bounds(flat, field, np.int64(low[c]) >> shift)
-        in_range = field < peel.not_finite(flat) and top < BAND and bottom > -BAND
+        top, bottom, _ = bounds(flat, field, np.int64(low[c]) >> shift)
+        in_range = field < not_finite(flat) and top < BAND and bottom > -BAND
         left[c] = not in_range or top - bottom > widest
         tops[c] = 0 if left[c] else max(top, -BAND)
         sigmas[0, c], sigmas[1, c] = sigma_of(tops[c] - SPAN)[0], sigma_of(2 * tops[c] - SPAN)[0]

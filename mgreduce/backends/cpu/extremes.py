@@ -73,9 +73,16 @@ def _span(block: np.ndarray, wanted: np.ndarray, skip: bool, ordering: Ordering)
 
 
 @inner
-def _first(x: np.ndarray, wanted: np.ndarray, start: int, ordering: Ordering, sought: Any) -> int:
-    """The first kept element from `start` on whose order is inside, or else outside, a range."""
-    low, high, inside = sought
+def _first(
+    x: np.ndarray,
+    wanted: np.ndarray,
+    start: int,
+    ordering: Ordering,
+    low: Any,
+    high: Any,
+    inside: bool,
+) -> int:
+    """The first kept element from `start` on whose order is in, or else out of, a range."""
     for i in range(start, x.size):
         if (low <= order_of(x[i], ordering) <= high) == inside and (wanted.size == 0 or wanted[i]):
             return i
@@ -98,7 +105,7 @@ def _find(
             if low > high:
                 continue
             if low < floor or high > ceiling:
-                missing = _first(x, wanted, start, ordering, (floor, ceiling, np.bool_(False)))
+                missing = _first(x, wanted, start, ordering, floor, ceiling, np.bool_(False))
                 break
             if least_block < 0 or low < least:
                 least, least_block = low, start
@@ -107,9 +114,9 @@ def _find(
         if missing >= 0:
             places[row, 0] = places[row, 1] = missing
         elif least_block >= 0:
-            hit = np.bool_(True)
-            places[row, 0] = _first(x, wanted, least_block, ordering, (least, least, hit))
-            places[row, 1] = _first(x, wanted, greatest_block, ordering, (greatest, greatest, hit))
+            found = np.bool_(True)
+            places[row, 0] = _first(x, wanted, least_block, ordering, least, least, found)
+            places[row, 1] = _first(x, wanted, greatest_block, ordering, greatest, greatest, found)
 
 
 @compiled

@@ -70,7 +70,9 @@ def exponent_fields(piece: Piece, threads: int) -> tuple[int, int]:
     return int(np.min(found, axis=(0, 1))[0]), int(np.max(found, axis=(0, 1))[1])
 
 
-def _tables(piece: Piece, limit: int, shape: Shape, add: Any, threads: int) -> list[np.ndarray]:
+def _tables(
+    piece: Piece, limit: int, shape: Shape, add: Callable[[Piece, np.ndarray], None], threads: int
+) -> list[np.ndarray]:
     """Call `add` for each box of up to `limit` elements, with the table of the thread."""
     piece, size = _in_memory_order(piece), int(np.prod(shape))
     threads = min(threads, SCRATCH_BYTES // (8 * size), piece.elements // size)

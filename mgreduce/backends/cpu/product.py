@@ -8,9 +8,19 @@ from mgreduce.backends.cpu.rows import Rows
 from mgreduce.exact import pair
 from mgreduce.exact.compiled import borrowing, compiled, inner
 from mgreduce.exact.grid import DIGIT
-from mgreduce.operators import product as running
 from mgreduce.operators.operator import State
-from mgreduce.operators.product import NO_FACTORS, STARTED, ZERO, Product, Running, multiply
+from mgreduce.operators.product import (
+    INFINITE,
+    NO_FACTORS,
+    STARTED,
+    UNDEFINED,
+    ZERO,
+    Product,
+    Running,
+    multiply,
+    normalized,
+    save,
+)
 
 # Real floats within this factor of 1 need no flags, and DEPTH of them in a row need no scaling.
 MODERATE, DEPTH = 2.0**48, 16
@@ -31,11 +41,11 @@ def product(operator: Product, rows: Rows) -> State:
 def _factor(x: float, y: float) -> Running:
     size = max(abs(x), abs(y))
     if x != x or y != y:
-        flags = running.UNDEFINED
+        flags = UNDEFINED
     elif size == 0 or size == np.inf:
-        flags = running.INFINITE if size else ZERO
+        flags = INFINITE if size else ZERO
     else:
-        return running.normalized((STARTED, 0, (x, 0.0), (y, 0.0)))
+        return normalized((STARTED, 0, (x, 0.0), (y, 0.0)))
     return STARTED | flags, 0, (np.copysign(1.0, x), 0.0), (0.0, 0.0)
 
 
@@ -59,7 +69,7 @@ def _multiply_lanes(high: np.ndarray, low: np.ndarray, factors: np.ndarray) -> i
             high[k], low[k] = pair.times((high[k], low[k]), (factors[step, k], 0.0))
     exponent = 0
     for k in range(len(high)):
-        _, shift, (high[k], low[k]), _ = running.normalized((0, 0, (high[k], low[k]), (0.0, 0.0)))
+        _, shift, (high[k], low[k]), _ = normalized((0, 0, (high[k], low[k]), (0.0, 0.0)))
         exponent += shift
     return exponent
 
@@ -92,7 +102,7 @@ def _of_floats(
         for k in range(lanes):
             of_lane = STARTED, 0 if k else exponent, (high[k], low[k]), (0.0, 0.0)
             total = multiply(total, of_lane, is_complex)
-        running.save(words[row], total)
+        save(words[row], total)
 
 
 @compiled
@@ -105,4 +115,4 @@ def _of_integers(values: Any, keep: np.ndarray, words: np.ndarray) -> None:
                 whole = pair.two_sum(float(x >> np.uint8(32)) * 2.0**32, float(np.int64(x) & DIGIT))
                 flags, fraction = (STARTED, whole) if x else (STARTED | ZERO, (1.0, 0.0))
                 total = multiply(total, (flags, 0, fraction, (0.0, 0.0)), np.bool_(False))
-        running.save(words[row], total)
+        save(words[row], total)

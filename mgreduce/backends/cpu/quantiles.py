@@ -41,7 +41,9 @@ def select(piece: Piece, quantiles: Quantiles) -> Found:
     return quantiles.finish(chosen, weights, counts, _present(values, keep))
 
 
-def count(piece: Piece, element: np.dtype, buckets: Buckets, counts: Any, threads: int) -> None:
+def count(
+    piece: Piece, element: np.dtype, buckets: Buckets, counts: np.ndarray, threads: int
+) -> None:
     """Add to the counts: how many each output has unmasked, and then the bins."""
     places = np.arange(math.prod(piece.output_shape)).reshape(piece.output_shape)
     in_place = piece.is_plain and is_ready(_as_carried(piece), False)
@@ -95,7 +97,12 @@ def _write_keys(values: np.ndarray, keep: np.ndarray, keys: Keys, into: np.ndarr
 
 @compiled
 def _count_digits(
-    values: np.ndarray, keep: np.ndarray, keys: Keys, outputs: Any, buckets: Buckets, bins: Any
+    values: np.ndarray,
+    keep: np.ndarray,
+    keys: Keys,
+    outputs: np.ndarray,
+    buckets: Buckets,
+    bins: np.ndarray,
 ) -> None:
     starts, bounds, shift, digit = buckets
     keep_all, down = keep.size == 0, np.uint64(shift)

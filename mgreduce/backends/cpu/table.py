@@ -15,7 +15,7 @@ from mgreduce.operators.request import Request
 
 
 class HostTable:
-    """A row for each output. `cuda.table.GpuTable` has these methods too, and describes them."""
+    """A row for each output. `cuda.table.GpuTable` has the same methods, and describes them."""
 
     device = None
 
@@ -57,6 +57,9 @@ class HostTable:
         else:
             rows, part = np.arange(self.rows), part.rows(first, self.rows)
         self.add_partial(rows, part)
+
+    def settle(self) -> None:
+        pass
 
     def on(self, device: Any) -> "HostTable":
         return self

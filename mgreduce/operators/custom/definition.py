@@ -10,10 +10,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mgreduce.operators.custom import expressions, symbols
 from mgreduce.operators.custom.adapt import adapted_callable
-from mgreduce.operators.custom.expressions import Function, Node, cast, from_word, node, to_word
-from mgreduce.operators.custom.symbols import Refusal, Symbol, inverted_a_bool, is_number, symbol
+from mgreduce.operators.custom.expressions import (
+    Function,
+    Node,
+    cast,
+    from_word,
+    function_of,
+    node,
+    to_word,
+    widest,
+)
+from mgreduce.operators.custom.symbols import (
+    Refusal,
+    Symbol,
+    explore,
+    inverted_a_bool,
+    is_number,
+    symbol,
+)
 
 # A GPU block keeps 128 states in its 48 KiB of shared memory.
 MOST_NUMBERS = 32
@@ -112,7 +127,9 @@ class Definition:
             place = place or (code.co_filename, code.co_firstlineno)
         file, line = place or self._place or ("<unknown>", 0)
         source = linecache.getline(file, line).strip()
-        return f"{file}:{line}: in the Reduction's {role}: {problem}\n    {source}".rstrip()
+        return f"{file}:{line}: in the Reduction's {role}: {problem}" + (
+            source and f"\n    {source}"
+        )
 
     def _state(self, numbers: Sequence[Symbol]) -> Any:
         return self._pack(numbers) if self._is_tuple else numbers[0]
@@ -125,7 +142,7 @@ class Definition:
         function = self._adapted(role)
         inverted_a_bool.set(False)
         try:
-            results = symbols.explore(lambda: self._numbers(role, function(*args)))
+            results = explore(lambda: self._numbers(role, function(*args)))
         except (Exception, Refusal) as error:
             place = _last_of_user(traceback.extract_tb(error.__traceback__))
             problem = str(error)
@@ -156,7 +173,7 @@ class Definition:
 
     def _function(self, role: str, results: Sequence[Node], kinds: str) -> Function:
         pairs = zip(results, kinds, strict=True)
-        function = expressions.function_of([to_word(cast(x, kind)) for x, kind in pairs])
+        function = function_of([to_word(cast(x, kind)) for x, kind in pairs])
         if len(function.steps) > MOST_STEPS:
             problem = f"it takes over {MOST_STEPS} operations, with its loops written out"
             raise TypeError(self.blame(role, problem))
@@ -168,7 +185,7 @@ def _inputs(kinds: str) -> list[Symbol]:
 
 
 def _widened(ours: Sequence[Node], theirs: Sequence[Node]) -> str:
-    return "".join(expressions.widest(a.kind, b.kind) for a, b in zip(ours, theirs, strict=True))
+    return "".join(widest(a.kind, b.kind) for a, b in zip(ours, theirs, strict=True))
 
 
 def _described(value: Any) -> str:

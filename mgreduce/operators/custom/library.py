@@ -6,8 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.operators.custom import arithmetic
-from mgreduce.operators.custom.arithmetic import alike, apply, as_kind, magnitude, rule, where
+from mgreduce.operators.custom.arithmetic import (
+    alike,
+    apply,
+    as_kind,
+    integers,
+    magnitude,
+    negated,
+    on_floats,
+    rule,
+    truth,
+    where,
+)
 from mgreduce.operators.custom.code import LIBM
 from mgreduce.operators.custom.symbols import RULES, Refusal, Symbol, is_number, symbol
 
@@ -20,7 +30,7 @@ def _both(name: str, implementation: Any) -> None:
 def _libm(name: str, *args: Any) -> Symbol:
     if len(args) != (takes := getattr(LIBM[name], "nin", 1)):
         raise TypeError(f"{name} takes {takes} argument{'s' * (takes > 1)}, not {len(args)}")
-    return arithmetic.on_floats(name, *args)
+    return on_floats(name, *args)
 
 
 def _integer(x: Any, kind: str = "i") -> Symbol:
@@ -54,29 +64,31 @@ _both("degrees", lambda x: x * (180 / math.pi))
 _both("radians", lambda x: x * (math.pi / 180))
 rule(float, np.float64)(lambda x: as_kind(x, "f"))
 rule(math.pow, np.float_power)(lambda x, y: as_kind(x, "f") ** y)
-RULES |= {
-    int: functools.partial(_whole, "trunc"),
-    np.int64: _integer,
-    np.uint64: functools.partial(_integer, kind="u"),
-    float.is_integer: lambda x: x - np.floor(x) == 0,
-    math.gamma: functools.partial(_libm, "tgamma"),
-    math.hypot: lambda x, *rest: functools.reduce(np.hypot, rest, np.fabs(x)),
-    math.log: lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
-    np.rad2deg: RULES[np.degrees],
-    np.deg2rad: RULES[np.radians],
-    np.real: lambda x: x,
-    np.imag: lambda x: 0,
-    np.square: lambda x: x * x,
-    np.reciprocal: lambda x: 1 / x,
-    np.sign: lambda x: where(x > 0, 1, where(x < 0, -1, abs(x))),
-    np.signbit: lambda x: arithmetic.on_floats("copysign", 1, x) < 0,
-    np.logical_and: lambda a, b: as_kind(a, "b") & as_kind(b, "b"),
-    np.logical_or: lambda a, b: as_kind(a, "b") | as_kind(b, "b"),
-    np.logical_xor: lambda a, b: as_kind(a, "b") ^ as_kind(b, "b"),
-    np.logical_not: lambda x: RULES[np.invert](as_kind(x, "b")),
-    np.fmax: lambda a, b: where(a != a, b, where(b != b, a, np.maximum(a, b))),
-    np.fmin: lambda a, b: where(a != a, b, where(b != b, a, np.minimum(a, b))),
-}
+RULES.update(
+    {
+        int: functools.partial(_whole, "trunc"),
+        np.int64: _integer,
+        np.uint64: functools.partial(_integer, kind="u"),
+        float.is_integer: lambda x: x - np.floor(x) == 0,
+        math.gamma: functools.partial(_libm, "tgamma"),
+        math.hypot: lambda x, *rest: functools.reduce(np.hypot, rest, np.fabs(x)),
+        math.log: lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
+        np.rad2deg: RULES[np.degrees],
+        np.deg2rad: RULES[np.radians],
+        np.real: lambda x: x,
+        np.imag: lambda x: 0,
+        np.square: lambda x: x * x,
+        np.reciprocal: lambda x: 1 / x,
+        np.sign: lambda x: where(x > 0, 1, where(x < 0, -1, abs(x))),
+        np.signbit: lambda x: on_floats("copysign", 1, x) < 0,
+        np.logical_and: lambda a, b: truth(a) & truth(b),
+        np.logical_or: lambda a, b: truth(a) | truth(b),
+        np.logical_xor: lambda a, b: truth(a) ^ truth(b),
+        np.logical_not: lambda x: RULES[np.invert](truth(x)),
+        np.fmax: lambda a, b: where(a != a, b, where(b != b, a, np.maximum(a, b))),
+        np.fmin: lambda a, b: where(a != a, b, where(b != b, a, np.minimum(a, b))),
+    }
+)
 
 
 def _extreme(greatest: bool, a: Any, b: Any) -> Symbol:
@@ -125,7 +137,7 @@ def _fmod(*args: Any) -> Symbol:
     if a.kind == "f":
         return apply("fmod", a, b)
     rest = as_kind(magnitude(a) % magnitude(b), a.kind)
-    return where(a < 0, arithmetic.negated(rest), rest)
+    return where(a < 0, negated(rest), rest)
 
 
 @rule(np.logaddexp)
@@ -137,21 +149,20 @@ def _logaddexp(*args: Any) -> Symbol:
 
 @rule(math.gcd, np.gcd)
 def _gcd(*args: Any) -> Symbol:
-    values = arithmetic.integers("gcd", *args)
+    values = integers("gcd", *args)
     divisor = functools.reduce(functools.partial(apply, "gcd"), map(magnitude, values))
     return abs(as_kind(divisor, values[0].kind))  # which notices 2**63
 
 
 @rule(math.lcm, np.lcm)
 def _lcm(*args: Any) -> Symbol:
-    sizes = map(abs, arithmetic.integers("lcm", *args))
-    return functools.reduce(lambda a, b: a // _gcd(a, b) * b, sizes)
+    return functools.reduce(lambda a, b: a // _gcd(a, b) * b, map(abs, integers("lcm", *args)))
 
 
 @rule(np.bitwise_count)
 def _bit_count(x: Symbol) -> Symbol:
     """Add neighbouring fields of 1, 2, 4, ... bits."""
-    x = magnitude(*arithmetic.integers("bit_count", x))
+    x = magnitude(*integers("bit_count", x))
     for width in (1, 2, 4, 8, 16, 32):
         fields = (2**64 - 1) // (2**width + 1)
         x = (x & fields) + (x >> width & fields)
@@ -160,7 +171,7 @@ def _bit_count(x: Symbol) -> Symbol:
 
 @rule(int.bit_length)
 def _bit_length(x: Symbol) -> Symbol:
-    x = magnitude(*arithmetic.integers("bit_length", x))
+    x = magnitude(*integers("bit_length", x))
     for width in (1, 2, 4, 8, 16, 32):
         x |= x >> width
     return _bit_count(x)
