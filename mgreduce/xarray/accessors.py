@@ -6,6 +6,7 @@ from typing import Any
 import xarray as xr
 
 from mgreduce.api.custom import Reduction
+from mgreduce.api.inputs.loans import reading_loans
 from mgreduce.api.summary import statistic_names
 from mgreduce.operators.dtypes import has_statistic
 from mgreduce.options import DEFAULT_STATS
@@ -59,6 +60,7 @@ class _Accessor(
 class DataArrayAccessor(_Accessor[xr.DataArray]):
     """Exact reductions, called as the DataArray's own are."""
 
+    @reading_loans()
     def describe(
         self,
         dim: Dims = None,

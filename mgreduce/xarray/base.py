@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 import xarray as xr
 
 from mgreduce.api.inputs.entry import Function
+from mgreduce.api.inputs.loans import reading_loans
 from mgreduce.api.signatures import renamed
 from mgreduce.backends.cuda import runtime
 from mgreduce.operators.dtypes import has_statistic, kind_of
@@ -96,6 +97,7 @@ def gpu_context(variable: xr.Variable) -> Any:
     return runtime.device_of(variable._data)
 
 
+@reading_loans()
 def each_variable(
     labelled: Labelled,
     function: Callable[[xr.Variable], xr.Variable],

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from mgreduce.api.histogram import histogram_of
+from mgreduce.api.inputs.loans import reading_loans
 from mgreduce.api.reductions import count
 from mgreduce.operators.dtypes import can_be_missing
 from mgreduce.xarray import base, gaps, operands
@@ -14,6 +15,7 @@ from mgreduce.xarray.operands import Operand
 
 
 class Histograms(Accessor[Labelled]):
+    @reading_loans()
     def histogram(
         self,
         bins: Any = 10,

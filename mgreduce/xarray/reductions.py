@@ -9,6 +9,7 @@ from typing import Any
 
 import xarray as xr
 
+from mgreduce.api.inputs.loans import reading_loans
 from mgreduce.operators.statistics import STATISTICS
 from mgreduce.xarray import base, gaps, operands
 from mgreduce.xarray.base import OPTIONS, Dims, Labelled, method_for
@@ -45,6 +46,7 @@ class Reductions(Statistics[Labelled]):
         """The product; NaN if skipping leaves fewer than `min_count` values."""
         return self._reduce("prod", dim, keep_attrs, options, skipna=skipna, min_count=min_count)
 
+    @reading_loans()
     def _reduce(
         self,
         stat: str,

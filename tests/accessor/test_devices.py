@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import weakref
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from distributed import Client
 import mgreduce as mg
 from mgreduce.backends.arrays import on_gpu
 from tests.accessor.support import rough
+from tests.emulator import EmulatedArray, devices
 from tests.oracle import assert_same
 
 PHASE = xr.DataArray([7, 2, 7, 7], dims="time", name="phase")
@@ -51,6 +53,46 @@ def test_data_on_a_gpu_stays_there(call):
         assert on_gpu(found.data)
         assert_same_result(found.as_numpy(), call(array))
     assert_same_result(call(array, device="cuda"), call(array))
+
+
+class Foreign:
+    """As a JAX array on a GPU: xarray holds it as it is, and it goes to CuPy by DLPack."""
+
+    def __init__(self, values):
+        self.values, self.shape, self.ndim = values, values.shape, values.ndim
+        self.dtype = values.dtype
+
+    def __array_namespace__(self):
+        return np
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+
+PLAIN_CALLS = {
+    "sum": lambda a: a.mg.sum("time"),
+    "describe": lambda a: a.mg.describe("time"),
+    "dataset": lambda a: a.to_dataset(name="v").mg.max("time"),
+}
+
+
+@pytest.mark.parametrize("name", [*CALLS, *PLAIN_CALLS])
+def test_another_librarys_gpu_array_is_read_before_the_call_returns(name, emulator, monkeypatch):
+    def from_foreign(array):
+        ours = EmulatedArray(array.values)
+        borrowed.append(weakref.ref(ours))
+        return ours
+
+    def synchronize(stream):
+        stream.record().synchronize()
+        waits.append((stream.queue.queued, all(each() is not None for each in borrowed)))
+
+    array, borrowed, waits = rough(), [], []
+    monkeypatch.setattr(emulator, "from_foreign", from_foreign)
+    monkeypatch.setattr(devices.Stream, "synchronize", synchronize)
+    (CALLS | PLAIN_CALLS)[name](array.copy(data=Foreign(array.data)))
+    assert borrowed
+    assert waits[-1] == (devices.get_current_stream().queue.queued, True)
 
 
 def test_a_cluster():

@@ -9,11 +9,11 @@ import numpy as np
 
 from mgreduce.api.inputs import columns
 from mgreduce.api.inputs.kinds import has, is_foreign_gpu_array, is_lazy, is_xarray, type_name
+from mgreduce.api.inputs.loans import borrow
 from mgreduce.api.inputs.lossless import EVERY_INTEGER, joined, typed
 from mgreduce.api.inputs.pairing import check_pairing, is_labelled
 from mgreduce.api.inputs.stored import in_chunks, is_stored
 from mgreduce.backends.arrays import on_gpu, to_host
-from mgreduce.backends.cuda import runtime
 
 _SCALARS = int, float, complex, str, bytes, np.generic, type(None)
 _BUFFERS = memoryview, bytearray, stdlib_array.array
@@ -52,7 +52,7 @@ def as_array_or_frame(value: Any) -> Any:
     if has(value, "resolve_conj"):  # PyTorch exports no tensor that has pending work or a graph
         value = value.detach().resolve_conj().resolve_neg()
     if is_foreign_gpu_array(value):
-        return runtime.current().from_foreign(value)
+        return borrow(value)
     if not _is_dense(value):
         raise _refusal(value)
     return np.asanyarray(value)

@@ -14,10 +14,10 @@ from mgreduce.api.inputs import frames, rationals, stored
 from mgreduce.api.inputs.columns import Frame, is_tabular
 from mgreduce.api.inputs.convert import as_array, as_array_or_frame
 from mgreduce.api.inputs.kinds import is_lazy, is_xarray
+from mgreduce.api.inputs.loans import reading_loans
 from mgreduce.api.inputs.lossless import are_real_numbers, unmasked
 from mgreduce.api.inputs.pairing import check_pairing
 from mgreduce.backends.arrays import on_gpu
-from mgreduce.backends.cuda import runtime
 from mgreduce.operators.statistics import STATISTICS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -50,6 +50,7 @@ def takes_values(function: Function) -> Function:
     return cast(Function, public)
 
 
+@reading_loans()
 def _with_other_types(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     labelled = {role: arguments[role] for role in _OPERANDS if role in arguments}
     # Asking for `data` reads a file that is not behind Dask, so ask only once.
@@ -74,9 +75,6 @@ def _with_other_types(function: Callable[..., Any], arguments: dict[str, Any]) -
         result = frames.by_column(call, a, arguments)
     else:
         result = call(arguments | {"a": frames.as_one_array(a)})
-    for role, value in given.items():
-        if on_gpu(arguments[role]) and not on_gpu(value):
-            _wait_for(arguments[role])
     has_own_mask = any(map(np.ma.isMaskedArray, given.values())) or arguments.get("out") is not None
     return (
         _unmasked(result) if any(map(is_tabular, given.values())) and not has_own_mask else result
@@ -114,10 +112,3 @@ def _unmasked(result: Any) -> Any:
     if isinstance(result, dict):
         return {stat: unmasked(values) for stat, values in result.items()}
     return tuple(map(unmasked, result)) if isinstance(result, tuple) else unmasked(result)
-
-
-def _wait_for(array: Any) -> None:
-    """Another library may free or change its array at once, on a stream of its own."""
-    gpu = runtime.current()
-    with gpu.device_of(array):
-        gpu.cupy.cuda.get_current_stream().synchronize()
