@@ -19,7 +19,8 @@ from mgreduce.files.coordinates import (
 )
 from mgreduce.files.decoding import are_dates
 from mgreduce.files.errors import FileError
-from mgreduce.files.model import Dataset, Variable, default_dims
+from mgreduce.files.model import ROWS, Dataset, Variable, default_dims
+from mgreduce.files.observations import Observations
 from mgreduce.files.results import as_text
 
 _UNNAMED_DIMS = frozenset(default_dims(64))  # Two variables that have one need not share it.
@@ -58,9 +59,16 @@ class Alignment:
 
     def __init__(self, files: Sequence[Dataset], coordinates: Coordinates) -> None:
         self._files, self._coordinates = files, coordinates
+        self._checked: set[str] = set()  # Dimensions along which no row is in two files.
 
     def join_for(self, parts: list[Part]) -> Join | None:
         """None if the files only repeat the variable, as they do a grid's cell areas."""
+        join = self._join(parts)
+        if join and join.axis is not None:
+            self._refuse_repeated_rows(parts, parts[0].variable.dims[join.axis])
+        return join
+
+    def _join(self, parts: list[Part]) -> Join | None:
         first = parts[0].variable
         odd = {a: p for a in range(len(first.dims)) if (p := self._odd_one(parts, a))}
         if odd:
@@ -140,14 +148,32 @@ class Alignment:
         for members in series.values():
             if shared := find_shared([labels[n] for n in members]):
                 ours, theirs, at = members[shared[0]], members[shared[1]], shared[2]
-                coordinate = coordinates[theirs]
-                label = as_text(self._coordinates.values(coordinate)[at])
-                value = f"{label} {coordinate.units}".strip()
-                raise FileError(
-                    f"{parts[theirs].dataset.name}: its {coordinate.name} {value} is also in "
-                    f"{parts[ours].dataset.name}, so {parts[0].variable.name!r} would count twice "
-                    "there; leave one out, or reduce these files separately"
-                )
+                raise self._twice(parts[ours], parts[theirs], coordinates[theirs], at)
+
+    def _refuse_repeated_rows(self, parts: list[Part], dim: str) -> None:
+        """A table's rows may repeat, and a dimension with its own labels has been checked."""
+        labels = self._coordinates.labels(self._along(parts, dim))
+        has_labels = not all(each.counts_rows for each in labels)
+        if has_labels or dim in (ROWS, *_UNNAMED_DIMS, *self._checked):
+            return
+        rows = Observations(self._files, dim, self._coordinates)
+        if rows.may_overlap():
+            if not self._coordinates.differ(rows.times):
+                if self._hold_the_same_variables:
+                    self._refuse_copies(parts)
+            elif pair := rows.repeated():
+                ours, theirs = pair
+                times = rows.times[theirs.file]
+                raise self._twice(parts[ours.file], parts[theirs.file], times, theirs.position)
+        self._checked.add(dim)
+
+    def _twice(self, ours: Part, theirs: Part, coordinate: Variable, at: int) -> FileError:
+        value = f"{as_text(self._coordinates.values(coordinate)[at])} {coordinate.units}".strip()
+        return FileError(
+            f"{theirs.dataset.name}: its {coordinate.name} {value} is also in {ours.dataset.name}, "
+            f"so {ours.variable.name!r} would count twice there; leave one out, or reduce these "
+            "files separately"
+        )
 
     def _refuse_copies(self, parts: list[Part]) -> None:
         for ours, theirs, *_ in self._copies:

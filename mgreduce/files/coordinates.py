@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import dask
 import numpy as np
 
 from mgreduce.files.attributes import decode_text
@@ -68,6 +69,10 @@ class Coordinates:
             self._values[id(coordinate)] = np.ma.masked_where(values != values, values)
         return self._values[id(coordinate)]
 
+    def ends(self, coordinates: Sequence[Variable]) -> list[Labels]:
+        """As `labels`, but only the least and the greatest of each chunk."""
+        return _comparable(coordinates, list(map(_ends, coordinates)))
+
     def differ(self, coordinates: Sequence[Variable]) -> bool:
         first, *others = self.labels(coordinates)
         return not all(map(first.same, others))
@@ -111,6 +116,18 @@ def find_shared(labels: Sequence[Labels]) -> tuple[int, int, int] | None:
     return None
 
 
+def ranks(labels: Sequence[Labels]) -> np.ndarray:
+    """For the files' labels in turn, numbers that are equal where they are; -1 if missing."""
+    known = ~np.concatenate([np.ma.getmaskarray(each.values) for each in labels])
+    values = np.concatenate([np.ma.compressed(each.values) for each in labels])
+    order = np.argsort(values)
+    is_new = np.ones(len(values), bool)
+    is_new[1:] = ~_match(values[order[:-1]], values[order[1:]], max(x.slack for x in labels))
+    found = np.full(len(known), -1)
+    found[np.flatnonzero(known)[order]] = np.cumsum(is_new)
+    return found
+
+
 def are_apart(labels: Sequence[Labels]) -> bool:
     """Whether each file covers its own stretch of the coordinate, as tiles do."""
     if len({each.scale for each in labels}) > 1:
@@ -118,6 +135,16 @@ def are_apart(labels: Sequence[Labels]) -> bool:
     known = [np.ma.compressed(each.values) for each in labels]
     ranges = sorted((min(values), max(values)) for values in known if values.size)
     return len(ranges) == len(labels) and all(a[1] < b[0] for a, b in itertools.pairwise(ranges))
+
+
+def _ends(coordinate: Variable) -> np.ndarray:
+    array = coordinate.array()
+    ends = [np.zeros(0, array.dtype)]
+    for block in array.blocks.ravel():
+        known = np.ma.compressed(block.compute(scheduler=dask.get))
+        if (known := known[known == known]).size:
+            ends.append(known[[known.argmin(), known.argmax()]])
+    return np.concatenate(ends)
 
 
 def _match(ours: Any, theirs: Any, slack: Any) -> Any:

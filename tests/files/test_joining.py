@@ -98,6 +98,67 @@ def test_stations_may_share_their_times(save):
     assert "count twice" in refusal([station(1, [0, 1]), station(1, [1])], "v")
 
 
+def observed(save, times, values=None, listed="time", attrs=DAYS, unlimited="", **others):
+    v = ("obs", values or [1] * len(times), {"coordinates": listed})
+    return save(unlimited, time=("obs", times, attrs), v=v, **others)
+
+
+@pytest.mark.parametrize("unlimited", ["", "obs"])
+@pytest.mark.parametrize("listed", ["time", ""])
+@pytest.mark.parametrize(
+    ("times", "attrs"),
+    [([1, 2], DAYS), ([4, 3, 2], DAYS), ([0, 1, 1], since("days since 2000-01-03"))],
+)
+def test_observations_that_overlap_are_refused(save, times, attrs, listed, unlimited):
+    paths = [
+        observed(save, own, None, listed, units, unlimited)
+        for own, units in (([0, 1, 2], DAYS), ([50, 51, 52], DAYS), (times, attrs))
+    ]
+    message = refusal(paths, "v")
+    assert message.startswith(f"{paths[2]}: its time ")
+    assert f"is also in {paths[0]}, so 'v' would count twice" in message
+    assert len(load(paths[1:], "v")) == 3 + len(times)
+
+
+def test_observations_overlap_whatever_their_values_and_row_numbers(save):
+    paths = [
+        observed(save, times, times[::-1], obs=("obs", np.int32(range(len(times)))))
+        for times in ([0, 1, 2], [2, 3])
+    ]
+    assert "its time 2" in refusal(paths, "v")
+
+
+@pytest.mark.parametrize(
+    ("listed", "place"),
+    [
+        ("time p", lambda n, rows: ("", n)),
+        ("time p", lambda n, rows: ("station", [n, 9])),
+        ("time p", lambda n, rows: ("obs", [n] * rows)),
+        ("time p", lambda n, rows: ("obs pixel", [[9, n]] * rows)),
+        ("time p", lambda n, rows: ("obs letter", np.array([["a", str(n)]] * rows, "S1"))),
+        ("time", lambda n, rows: ("obs", [n] * rows, {"instance_dimension": "station"})),
+        ("", lambda n, rows: ("obs", [n] * rows)),
+    ],
+)
+def test_observations_at_other_places_may_share_their_times(save, listed, place):
+    def at(number, times):
+        return observed(save, times, None, listed, p=place(number, len(times)))
+
+    assert_same(load([at(1, [0, 1, 2]), at(2, [1, 2])], "v"), np.ones(5))
+    assert "count twice" in refusal([at(1, [0, 1, 2]), at(1, [1, 2])], "v")
+
+
+def test_observations_may_interleave_or_lack_a_time(save):
+    paths = [observed(save, times) for times in ([0, 2, 2, np.nan], [1, np.nan, 3], [np.nan])]
+    assert_same(load(paths, "v"), np.ones(8))
+
+
+def test_observations_at_the_same_times_are_an_ensemble_unless_a_file_is_a_copy(save):
+    paths = [observed(save, [0, 1], [value, 5]) for value in (1, 2, 1)]
+    assert_same(load(paths[:2], "v"), [1.0, 5, 2, 5])
+    assert f"3.nc: it has the same times and values as {paths[0]}" in refusal(paths, "v")
+
+
 def test_tiles_must_not_overlap_but_row_numbers_may(save):
     def tile(labels, **how):
         return save(x=("x", labels), v=("x", np.ones(len(labels))), **how)
