@@ -20,7 +20,7 @@ from mgreduce.files.coordinates import (
 from mgreduce.files.decoding import are_dates
 from mgreduce.files.errors import FileError
 from mgreduce.files.model import ROWS, Dataset, Variable, default_dims
-from mgreduce.files.observations import Observations
+from mgreduce.files.observations import Observations, Overlap
 from mgreduce.files.results import as_text
 
 _UNNAMED_DIMS = frozenset(default_dims(64))  # Two variables that have one need not share it.
@@ -38,6 +38,7 @@ class Join(NamedTuple):
 
     axis: int | None = None
     new_dim: str = FILES
+    notes: tuple[str, ...] = ()
 
 
 def mismatch(first: Part, part: Part, what: str, ours: object, theirs: object) -> FileError:
@@ -59,14 +60,22 @@ class Alignment:
 
     def __init__(self, files: Sequence[Dataset], coordinates: Coordinates) -> None:
         self._files, self._coordinates = files, coordinates
-        self._checked: set[str] = set()  # Dimensions along which no row is in two files.
+        self._overlaps: dict[tuple[str, str], Overlap | None] = {}  # By group and dimension.
 
     def join_for(self, parts: list[Part]) -> Join | None:
         """None if the files only repeat the variable, as they do a grid's cell areas."""
         join = self._join(parts)
-        if join and join.axis is not None:
-            self._refuse_repeated_rows(parts, parts[0].variable.dims[join.axis])
-        return join
+        if join is None or join.axis is None:
+            return join
+        overlap = self._shared_rows(parts, parts[0].variable.dims[join.axis])
+        if overlap is None:
+            return join
+        ours, theirs = parts[overlap.ours], parts[overlap.theirs]
+        if overlap.is_repeat:
+            raise self._twice(ours, theirs, overlap.times, overlap.position)
+        names = f"{ours.dataset.name} and {theirs.dataset.name}"
+        note = f"{names} have rows with the same time and coordinates but other values; all count"
+        return join._replace(notes=(note,))
 
     def _join(self, parts: list[Part]) -> Join | None:
         first = parts[0].variable
@@ -150,22 +159,15 @@ class Alignment:
                 ours, theirs, at = members[shared[0]], members[shared[1]], shared[2]
                 raise self._twice(parts[ours], parts[theirs], coordinates[theirs], at)
 
-    def _refuse_repeated_rows(self, parts: list[Part], dim: str) -> None:
+    def _shared_rows(self, parts: list[Part], dim: str) -> Overlap | None:
         """A table's rows may repeat, and a dimension with its own labels has been checked."""
         labels = self._coordinates.labels(self._along(parts, dim))
-        has_labels = not all(each.counts_rows for each in labels)
-        if has_labels or dim in (ROWS, *_UNNAMED_DIMS, *self._checked):
-            return
-        rows = Observations(self._files, dim, self._coordinates)
-        if rows.may_overlap():
-            if not self._coordinates.differ(rows.times):
-                if self._hold_the_same_variables:
-                    self._refuse_copies(parts)
-            elif pair := rows.repeated():
-                ours, theirs = pair
-                times = rows.times[theirs.file]
-                raise self._twice(parts[ours.file], parts[theirs.file], times, theirs.position)
-        self._checked.add(dim)
+        if dim == ROWS or dim in _UNNAMED_DIMS or not all(each.counts_rows for each in labels):
+            return None
+        key = posixpath.dirname(parts[0].variable.name), dim
+        if key not in self._overlaps:
+            self._overlaps[key] = Observations(self._files, *key, self._coordinates).overlap()
+        return self._overlaps[key]
 
     def _twice(self, ours: Part, theirs: Part, coordinate: Variable, at: int) -> FileError:
         value = f"{as_text(self._coordinates.values(coordinate)[at])} {coordinate.units}".strip()

@@ -74,7 +74,7 @@ class _JoinedVariables(Mapping[str, Variable]):
 
 def joined(parts: list[Part], join: Join) -> Variable:
     first, axis, dtype = parts[0].variable, join.axis, _common_dtype(parts)
-    notes = [note for part in parts for note in part.variable.notes]
+    notes = [note for part in parts for note in part.variable.notes] + list(join.notes)
     if axis is None:
         dims, shape = (join.new_dim, *first.dims), (len(parts), *first.shape)
         if join.new_dim == FILES:

@@ -137,6 +137,20 @@ def are_apart(labels: Sequence[Labels]) -> bool:
     return len(ranges) == len(labels) and all(a[1] < b[0] for a, b in itertools.pairwise(ranges))
 
 
+def touching(labels: Sequence[Labels]) -> list[int]:
+    """The files whose stretch of the coordinate meets another's."""
+    known = [np.ma.compressed(each.values) for each in labels]
+    ranges = sorted((labels[n].scale, min(v), max(v), n) for n, v in enumerate(known) if v.size)
+    slack, found = max((each.slack for each in labels), default=0), set()
+    furthest: dict[str, tuple[Any, int]] = {}  # On each scale: the last label so far, and its file.
+    for scale, low, high, file in ranges:
+        reach, other = furthest.setdefault(scale, (high, file))
+        if other != file and (low <= reach or _match(low, reach, slack)):
+            found |= {file, other}
+        furthest[scale] = max((reach, other), (high, file))
+    return sorted(found)
+
+
 def _ends(coordinate: Variable) -> np.ndarray:
     array = coordinate.array()
     ends = [np.zeros(0, array.dtype)]

@@ -1,105 +1,188 @@
-"""Rows that two files both hold, where the times are not a dimension's own: `time(obs)`."""
+"""Rows that two files both hold, where the times are not a dimension's own: `time(obs)`.
 
+Stations and instruments share times, so a row is repeated only if all that is said of it agrees.
+The suspects are narrowed a variable at a time, and most sets of files have none from the start.
+"""
+
+import math
 import posixpath
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import dask
+import dask.array as da
 import numpy as np
-from dask.tokenize import tokenize
 
-from mgreduce.files.coordinates import Coordinates, Labels, are_apart, is_time, ranks
+from mgreduce.files import duplicates
+from mgreduce.files.coordinates import Coordinates, calendar_of, is_time, ranks, touching
 from mgreduce.files.model import Dataset, Variable
 
+_MOST_IN_A_PLACE = 1 << 12  # Elements of a variable that may say where the rows are from.
+_CELLS_AT_ONCE = 1 << 22
 
-class Row(NamedTuple):
-    file: int
+
+class Overlap(NamedTuple):
+    """A time at which two files have a row with the same coordinates."""
+
+    ours: int
+    theirs: int
+    times: Variable  # theirs
     position: int
+    is_repeat: bool  # If not, it may be another instrument's.
+
+
+class _Suspects(NamedTuple):
+    """Rows in the order of their files. Those with one key are alike so far."""
+
+    files: np.ndarray
+    positions: np.ndarray
+    keys: np.ndarray
+
+    def narrowed(self, cells: np.ndarray) -> "_Suspects":
+        """Those that are still like a row of another file, if these must agree too."""
+        order = np.lexsort((cells, self.keys))
+        differs = (np.diff(self.keys[order]) != 0) | (np.diff(cells[order]) != 0)
+        keys = np.empty(len(order), np.int64)
+        keys[order] = np.cumsum(np.append(False, differs))
+        in_two = keys[order[1:]][~differs & (np.diff(self.files[order]) != 0)]
+        kept = np.isin(keys, in_two)
+        return _Suspects(self.files[kept], self.positions[kept], keys[kept])
+
+    def pair(self) -> tuple[int, int, int]:
+        """Two files, and the row's position in the second."""
+        other = np.argmax((self.keys == self.keys[0]) & (self.files != self.files[0]))
+        return int(self.files[0]), int(self.files[other]), int(self.positions[other])
 
 
 class Observations:
-    """The rows of some files along one dimension."""
+    """The rows of some files along one dimension of one group."""
 
-    def __init__(self, files: Sequence[Dataset], dim: str, coordinates: Coordinates) -> None:
-        self._files, self._dim, self._coordinates = files, dim, coordinates
-        # Each variable that identifies a row, in every file. The first holds the times.
-        self._columns = [
-            [file.variables.get(name, Variable(name)) for file in files]
-            for name in _identifying(files[0], dim)
+    def __init__(self, files: Sequence[Dataset], group: str, dim: str, known: Coordinates) -> None:
+        self._dim, self._coordinates = dim, known
+        self._variables = [
+            {n: v for n, v in file.variables.items() if v.build and posixpath.dirname(n) == group}
+            for file in files
         ]
+        self._times = {n: t for n in range(len(files)) if (t := self._time_in(n))}
 
-    @property
-    def times(self) -> list[Variable]:
-        return self._columns[0]
-
-    def may_overlap(self) -> bool:
-        """Most files each have their own period, and their rows need not be held to see that."""
-        is_known = self._columns and all(
-            each.build and each.dims == column[0].dims
-            for column in self._columns
-            for each in column
-        )
-        return bool(is_known) and not are_apart(self._coordinates.ends(self.times))
-
-    def repeated(self) -> tuple[Row, Row] | None:
-        """A row of one file, and its like in a later one."""
+    def overlap(self) -> Overlap | None:
+        """A repeat, if there is one."""
         by_place = defaultdict(list)
-        for index, file in enumerate(self._files):
-            by_place[self._place(file)].append(index)
-        found = (self._repeated_among(files) for files in by_place.values() if len(files) > 1)
-        return next(filter(None, found), None)
+        for file in self._touching(list(self._times)):
+            by_place[self._place(file)].append(file)
+        found = [
+            each
+            for files in by_place.values()
+            if len(files) > 1 and (each := self._overlap_among(files))
+        ]
+        return max(found, key=lambda each: each.is_repeat, default=None)
 
-    def _place(self, file: Dataset) -> str:
-        """Stands for the coordinates that hold for all rows, such as a station's position."""
-        fixed = (v for v in file.variables.values() if v.is_coordinate and self._dim not in v.dims)
-        return tokenize([v.values() if v.build else file.name for v in fixed if not is_time(v)])
+    def _time_in(self, file: int) -> Variable | None:
+        times = (v for v in self._variables[file].values() if v.dims == (self._dim,) and is_time(v))
+        return max(times, key=lambda each: each.is_coordinate, default=None)
 
-    def _repeated_among(self, files: list[int]) -> tuple[Row, Row] | None:
-        flat = [[column[n] for n in files] for column in self._columns if len(column[0].dims) == 1]
-        labels = list(map(self._coordinates.labels, flat))
-        if any(len({each.scale for each in column}) > 1 for column in labels):
+    def _touching(self, files: list[int]) -> list[int]:
+        ends = self._coordinates.ends([self._times[n] for n in files])
+        return [files[at] for at in touching(ends)]
+
+    def _place(self, file: int) -> tuple[Any, ...]:
+        """What holds for all of a file's rows, such as a station's name or a forecast's start."""
+        fixed = {  # As text, 0.1 is the same in float32 and float64.
+            (name, each.units, *map(str, np.ravel(each.values())))
+            for name, each in self._variables[file].items()
+            if self._dim not in each.dims and 0 < math.prod(each.shape) <= _MOST_IN_A_PLACE
+            if "sample_dimension" not in each.attrs
+        }
+        return calendar_of(self._times[file]), frozenset(fixed)
+
+    def _overlap_among(self, files: list[int]) -> Overlap | None:
+        times = [self._times[n] for n in files]
+        labels = self._coordinates.labels(times)
+        if len({each.scale for each in labels}) > 1:
             return None
-        if not (pair := _equal_rows(labels)):
+        if not self._coordinates.differ(times):  # An ensemble's members may start alike.
+            columns = self._columns(files)
+            copies = duplicates.identical([[self._variables[n][c] for c in columns] for n in files])
+            same = [files[n] for group in copies for n in group]
+            return self._found(same[0], same[1], 0, True) if same else None
+        lengths, moments = [len(each.values) for each in labels], ranks(labels)
+        positions = np.concatenate(list(map(np.arange, lengths)))
+        known = moments >= 0
+        rows = _Suspects(np.repeat(files, lengths)[known], positions[known], moments[known])
+        rows = rows.narrowed(self._stations(rows))
+        rows = self._alike(rows, in_data=False)
+        if not len(rows.keys):
             return None
-        ours, theirs = (Row(files[row.file], row.position) for row in pair)
-        # A swath's latitudes, or a name in characters, may yet tell the two apart.
-        wide = (column for column in self._columns if len(column[0].dims) > 1)
-        agree = (self._cells(column, ours) == self._cells(column, theirs) for column in wide)
-        return (ours, theirs) if all(agree) else None
+        if self._dim.lower().startswith("time"):  # A model's step, which a restart may rewrite.
+            return self._found(*rows.pair(), True)
+        if len((repeats := self._alike(rows, in_data=True)).keys):
+            return self._found(*repeats.pair(), True)
+        return self._found(*rows.pair(), False) if times[0].is_coordinate else None
 
-    def _cells(self, column: list[Variable], row: Row) -> str:
-        variable = column[row.file]
-        key = tuple(row.position if dim == self._dim else slice(None) for dim in variable.dims)
-        return tokenize(variable.array()[key].compute(scheduler=dask.get))
+    def _alike(self, rows: _Suspects, in_data: bool) -> _Suspects:
+        """Those that agree in the data variables too, or else in all the others."""
+        for name in self._columns(np.unique(rows.files).tolist()):
+            if len(rows.keys) and self._is_data(name, rows.files[0]) == in_data:
+                rows = rows.narrowed(self._cells(name, rows))
+        return rows
+
+    def _found(self, ours: int, theirs: int, position: int, is_repeat: bool) -> Overlap:
+        return Overlap(ours, theirs, self._times[theirs], position, is_repeat)
+
+    def _columns(self, files: list[int]) -> list[str]:
+        """What all these files say of each row, beside its time and number. The narrowest first."""
+        said = [
+            {
+                (math.prod(n for dim, n in each.sizes.items() if dim != self._dim), name)
+                for name, each in self._variables[file].items()
+                if self._dim in each.dims and posixpath.basename(name) != self._dim
+                if each is not self._times[file] and each.skip != "cell bounds"
+            }
+            for file in files
+        ]
+        return [name for size, name in sorted(set.intersection(*said or [set()])) if size]
+
+    def _is_data(self, name: str, file: int) -> bool:
+        variable = self._variables[file][name]
+        return not variable.skip and "instance_dimension" not in variable.attrs
+
+    def _stations(self, rows: _Suspects) -> np.ndarray:
+        """CF's contiguous ragged arrays count each station's rows, in place of a column."""
+        stations = np.zeros(len(rows.keys), np.int64)
+        for file, own in _by_file(rows):
+            for sizes in self._variables[file].values():
+                if sizes.attrs.get("sample_dimension") == self._dim:
+                    ends = np.cumsum(np.ma.filled(sizes.values(), 0))
+                    stations[own] = ends.searchsorted(rows.positions[own], "right")
+        return stations
+
+    def _cells(self, name: str, rows: _Suspects) -> np.ndarray:
+        """A hash of what each row holds in a variable."""
+        variables = {file: self._variables[file][name] for file, _ in _by_file(rows)}
+        is_mixed = len({each.dtype for each in variables.values()}) > 1
+        hashes: list[int] = []
+        for file, own in _by_file(rows):
+            variable, positions = variables[file], rows.positions[own]
+            array = da.moveaxis(variable.array(), variable.dims.index(self._dim), 0)
+            step = max(1, _CELLS_AT_ONCE // math.prod(array.shape[1:]))
+            for some in np.split(positions, np.flatnonzero(np.diff(positions // step)) + 1):
+                slab = array[some[0] : some[-1] + 1].compute(scheduler=dask.get)
+                hashes += _hashes(slab[some - some[0]].reshape(len(some), -1), is_mixed)
+        return np.array(hashes)
 
 
-def _identifying(file: Dataset, dim: str) -> list[str]:
-    """The dimension's own coordinate, if it has one, only numbers each file's rows."""
-    named = file.variables.values()
-    along = [each for each in named if dim in each.dims and posixpath.basename(each.name) != dim]
-    series = [each for each in along if each.dims == (dim,)]
-    if times := [each for each in series if each.is_coordinate and is_time(each)]:
-        # `instance_dimension` marks the station of each row, in CF's ragged arrays.
-        along = [each for each in along if each.is_coordinate or "instance_dimension" in each.attrs]
-    else:  # Where the time is not listed as a coordinate, a station's name may not be either.
-        times = [each for each in series if posixpath.basename(each.name).lower() == "time"]
-    return list(dict.fromkeys(each.name for each in (*times, *along))) if times else []
+def _by_file(rows: _Suspects) -> Iterator[tuple[int, slice]]:
+    for file, start, count in zip(*np.unique(rows.files, True, return_counts=True), strict=True):
+        yield int(file), slice(start, start + count)
 
 
-def _equal_rows(columns: list[list[Labels]]) -> tuple[Row, Row] | None:
-    """Two in different files that agree in every column, and have a value in the first."""
-    lengths = [len(each.values) for each in columns[0]]
-    owners, starts = np.repeat(range(len(lengths)), lengths), np.cumsum([0, *lengths])
-    keys = list(map(ranks, columns))
-    order = np.lexsort(keys)
-    before, after = order[:-1], order[1:]
-    equal = (owners[before] != owners[after]) & (keys[0][before] >= 0)
-    for key in keys:
-        equal &= key[before] == key[after]
-    if not equal.any():
-        return None
-    ours, theirs = (
-        Row(int(owners[n]), int(n - starts[owners[n]])) for n in order[equal.argmax() :][:2]
-    )
-    return ours, theirs
+def _hashes(rows: np.ndarray, any_width: bool) -> Iterator[int]:
+    """With `any_width`, a number has one hash in float32 and float64, or in any integer type."""
+    if rows.dtype.kind in "SUOT":
+        return map(hash, map(tuple, rows.tolist()))
+    if any_width and rows.dtype.kind in "biuf":
+        with np.errstate(over="ignore"):
+            rows = rows.astype(np.float32 if rows.dtype.kind == "f" else np.int64)
+    rows = np.ascontiguousarray(np.ma.filled(rows))
+    return map(hash, rows.view(f"V{rows[0].nbytes}").ravel().tolist())

@@ -120,12 +120,59 @@ def test_observations_that_overlap_are_refused(save, times, attrs, listed, unlim
     assert len(load(paths[1:], "v")) == 3 + len(times)
 
 
-def test_observations_overlap_whatever_their_values_and_row_numbers(save):
-    paths = [
-        observed(save, times, times[::-1], obs=("obs", np.int32(range(len(times)))))
-        for times in ([0, 1, 2], [2, 3])
-    ]
-    assert "its time 2" in refusal(paths, "v")
+def test_observations_repeat_whatever_their_row_numbers_and_types(save):
+    def numbered(times, dtype, **others):
+        rows, lat = ("obs", np.int32(range(len(times)))), np.array(0.1, dtype)
+        depth = ("obs", np.full(len(times), 0.3, dtype))
+        return observed(save, times, obs=rows, lat=("", lat), depth=depth, **others)
+
+    paths = [numbered([0, 1, 2], "f4", flag=("obs", [0, 0, 0])), numbered([2, 3], "f8")]
+    assert "its time 2" in refusal([observed(save, [0, 9]), *paths], "v")
+
+
+def test_observations_with_other_values_count_with_a_note(save):
+    paths = [observed(save, [0, 1, 2]), observed(save, [2, 3], [5, 6])]
+    v = dataset(paths).variables["v"]
+    assert_same(v.values(), [1.0, 1, 1, 5, 6])
+    assert v.notes[0].startswith(f"{paths[0]} and {paths[1]} have rows with the same time")
+
+
+@pytest.mark.parametrize(("dim", "listed"), [("Time", "XTIME"), ("time_counter", "")])
+def test_a_step_that_a_restart_rewrote_is_refused(save, dim, listed):
+    def run(times, value):
+        v = (f"{dim} y", np.full((2, 3), value, "f8"), {"coordinates": listed})
+        return save(dim, XTIME=(dim, times, DAYS), v=v)
+
+    assert "its XTIME 1" in refusal([run([0, 1], 5), run([1, 2], 6)], "v")
+    assert load([run([0, 1], 5), run([2, 3], 6)], "v").shape == (4, 3)
+
+
+def test_observations_of_several_stations_repeat_only_within_one(save):
+    def named(times):
+        names = np.array([["a", "a"], ["a", "b"]] * 2, "S1")
+        return observed(save, times, name=("obs letter", names))
+
+    def ragged(*times):
+        sizes = ("station", np.int32(list(map(len, times))), {"sample_dimension": "obs"})
+        return observed(save, np.concatenate(times).tolist(), row_size=sizes)
+
+    assert "its time 1" in refusal([named([0, 0, 1, 1]), named([1, 1, 2, 2])], "v")
+    assert_same(load([named([0, 0, 1, 2]), named([2, 3, 4, 4])], "v"), np.ones(8))
+    assert_same(load([ragged([0, 1, 2], [0, 1]), ragged([3], [2, 3])], "v"), np.ones(8))
+    assert "its time 1" in refusal([ragged([0, 1, 2], [0, 1]), ragged([3], [1, 3])], "v")
+
+
+def test_observations_in_each_group_are_checked_apart(tmp_path):
+    paths = [tmp_path / "1.nc", tmp_path / "2.nc"]
+    for path, times in zip(paths, [([0, 2, 4], [0, 1]), ([1, 3], [1, 2, 3])], strict=True):
+        with netcdf.Dataset(path, "w") as file:
+            for name, own in zip("ab", times, strict=True):
+                group = file.createGroup(name)
+                group.createDimension("obs", len(own))
+                group.createVariable("time", "f8", "obs")[:] = own
+                group.createVariable("v", "f8", "obs")[:] = 1
+    assert_same(load(paths, "a/v"), np.ones(5))
+    assert "its b/time 1" in refusal(paths, "b/v")
 
 
 @pytest.mark.parametrize(
@@ -137,7 +184,10 @@ def test_observations_overlap_whatever_their_values_and_row_numbers(save):
         ("time p", lambda n, rows: ("obs pixel", [[9, n]] * rows)),
         ("time p", lambda n, rows: ("obs letter", np.array([["a", str(n)]] * rows, "S1"))),
         ("time", lambda n, rows: ("obs", [n] * rows, {"instance_dimension": "station"})),
+        ("time", lambda n, rows: ("obs", [n] * rows)),
+        ("time p", lambda n, rows: ("", n, DAYS)),
         ("", lambda n, rows: ("obs", [n] * rows)),
+        ("", lambda n, rows: ("", n)),
     ],
 )
 def test_observations_at_other_places_may_share_their_times(save, listed, place):
@@ -156,7 +206,7 @@ def test_observations_may_interleave_or_lack_a_time(save):
 def test_observations_at_the_same_times_are_an_ensemble_unless_a_file_is_a_copy(save):
     paths = [observed(save, [0, 1], [value, 5]) for value in (1, 2, 1)]
     assert_same(load(paths[:2], "v"), [1.0, 5, 2, 5])
-    assert f"3.nc: it has the same times and values as {paths[0]}" in refusal(paths, "v")
+    assert f"3.nc: its time 0.0 {DAYS['units']} is also in {paths[0]}" in refusal(paths, "v")
 
 
 def test_tiles_must_not_overlap_but_row_numbers_may(save):
