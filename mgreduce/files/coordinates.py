@@ -1,11 +1,10 @@
 """The files' coordinates, compared by what they mean: across epochs, and within their rounding."""
 
-import itertools
 import math
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import dask
@@ -70,8 +69,22 @@ class Coordinates:
         return self._values[id(coordinate)]
 
     def ends(self, coordinates: Sequence[Variable]) -> list[Labels]:
-        """As `labels`, but only the least and the greatest of each chunk."""
-        return _comparable(coordinates, list(map(_ends, coordinates)))
+        """As `labels`, but only the least and the greatest of each part that is read."""
+        return _comparable(coordinates, list(map(self._ends, coordinates)))
+
+    def _ends(self, coordinate: Variable) -> np.ndarray:
+        ends = [np.zeros(0, coordinate.dtype)]
+        for part in self._parts(coordinate):
+            known = np.ma.compressed(part)
+            if (known := known[known == known]).size:
+                ends.append(known[[known.argmin(), known.argmax()]])
+        return np.concatenate(ends)
+
+    def _parts(self, coordinate: Variable) -> Iterable[np.ndarray]:
+        """Its values if they are held already, or else a chunk at a time, which are not kept."""
+        if id(coordinate) in self._values:
+            return [self._values[id(coordinate)]]
+        return (block.compute(scheduler=dask.get) for block in coordinate.array().blocks.ravel())
 
     def differ(self, coordinates: Sequence[Variable]) -> bool:
         first, *others = self.labels(coordinates)
@@ -130,18 +143,16 @@ def ranks(labels: Sequence[Labels]) -> np.ndarray:
 
 def are_apart(labels: Sequence[Labels]) -> bool:
     """Whether each file covers its own stretch of the coordinate, as tiles do."""
-    if len({each.scale for each in labels}) > 1:
+    if len({each.scale for each in labels}) > 1 or not all(np.ma.count(x.values) for x in labels):
         return False
-    known = [np.ma.compressed(each.values) for each in labels]
-    ranges = sorted((min(values), max(values)) for values in known if values.size)
-    return len(ranges) == len(labels) and all(a[1] < b[0] for a, b in itertools.pairwise(ranges))
+    return not touching(labels, slack=0)
 
 
-def touching(labels: Sequence[Labels]) -> list[int]:
-    """The files whose stretch of the coordinate meets another's."""
+def touching(labels: Sequence[Labels], slack: float) -> list[int]:
+    """The files whose stretch of the coordinate comes within `slack` of another's."""
     known = [np.ma.compressed(each.values) for each in labels]
     ranges = sorted((labels[n].scale, min(v), max(v), n) for n, v in enumerate(known) if v.size)
-    slack, found = max((each.slack for each in labels), default=0), set()
+    found = set()
     furthest: dict[str, tuple[Any, int]] = {}  # On each scale: the last label so far, and its file.
     for scale, low, high, file in ranges:
         reach, other = furthest.setdefault(scale, (high, file))
@@ -149,16 +160,6 @@ def touching(labels: Sequence[Labels]) -> list[int]:
             found |= {file, other}
         furthest[scale] = max((reach, other), (high, file))
     return sorted(found)
-
-
-def _ends(coordinate: Variable) -> np.ndarray:
-    array = coordinate.array()
-    ends = [np.zeros(0, array.dtype)]
-    for block in array.blocks.ravel():
-        known = np.ma.compressed(block.compute(scheduler=dask.get))
-        if (known := known[known == known]).size:
-            ends.append(known[[known.argmin(), known.argmax()]])
-    return np.concatenate(ends)
 
 
 def _match(ours: Any, theirs: Any, slack: Any) -> Any:

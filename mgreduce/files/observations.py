@@ -84,7 +84,8 @@ class Observations:
 
     def _touching(self, files: list[int]) -> list[int]:
         ends = self._coordinates.ends([self._times[n] for n in files])
-        return [files[at] for at in touching(ends)]
+        slack = max((each.slack for each in ends), default=0)
+        return [files[at] for at in touching(ends, slack)]
 
     def _place(self, file: int) -> tuple[Any, ...]:
         """What holds for all of a file's rows, such as a station's name or a forecast's start."""
