@@ -12,6 +12,15 @@ from mgreduce.backends.cuda import runtime
 from mgreduce.operators.partial import Shape
 
 Box = tuple[slice, ...]
+Allocate = Callable[[int], np.ndarray]  # gives that many uint8, which may be pinned
+
+_CACHE_LINE = 64
+
+
+def new_bytes(size: int) -> np.ndarray:
+    """From the start of a cache line, to which the kernel copies a file an eighth faster."""
+    space = np.empty(size + _CACHE_LINE, np.uint8)
+    return space[-space.ctypes.data % _CACHE_LINE :][:size]
 
 
 class Groups(NamedTuple):

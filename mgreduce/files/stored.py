@@ -9,6 +9,8 @@ import dask.array as da
 import numpy as np
 from dask.tokenize import tokenize
 
+from mgreduce.backends.piece import Allocate, new_bytes
+from mgreduce.execute.reads import Readable, lazy_array
 from mgreduce.files.chunking import MAX_CHUNKS, Chunking, Storage, chunk_count, plan
 from mgreduce.files.decoding import PACKING_ATTRS, Decoding, are_dates, decoding_for
 from mgreduce.files.errors import FileError, reading
@@ -129,23 +131,16 @@ def _lazy_array(stored: Stored, decoding: Decoding, chunking: Chunking) -> da.Ar
     with reading(stored.source.name, repr(stored.name)):
         snapshot = stored.snapshot()
     reader = _Reader(dataclasses.replace(stored, attrs={}), decoding)
-    return da.from_array(
-        reader,
-        chunks=chunks,
-        name=f"read-{tokenize(reader, snapshot.token, chunks)}",
-        asarray=False,
-        fancy=False,
-        meta=reader.empty((0,) * reader.ndim),
-        inline_array=snapshot.nbytes <= _MOST_INLINED,
-    )
+    token, meta = tokenize(reader, snapshot.token, chunks), reader.empty((0,) * reader.ndim)
+    return lazy_array(reader, chunks, token, meta, inline=snapshot.nbytes <= _MOST_INLINED)
 
 
-class _Reader:
-    """What `dask.array.from_array` slices. Dask may fold the user's own slices into the read."""
+class _Reader(Readable):
+    """Dask may fold the user's own slices into the read."""
 
     def __init__(self, stored: Stored, decoding: Decoding) -> None:
         self._stored, self._decoding = stored, decoding
-        self.shape, self.ndim, self.dtype = stored.shape, len(stored.shape), decoding.dtype
+        self.shape, self.dtype = stored.shape, decoding.dtype
 
     def __dask_tokenize__(self) -> str:
         stored = self._stored
@@ -156,7 +151,7 @@ class _Reader:
         masks = (self._stored.masks and self.dtype.kind not in "fc") or self._decoding.masks
         return np.ma.masked_array(array) if masks else array
 
-    def __getitem__(self, key: Any) -> np.ndarray:
+    def read(self, key: Any, allocate: Allocate = new_bytes) -> np.ndarray:
         box, within = _split_key(key if isinstance(key, tuple) else (key,), self.shape)
         lengths = tuple(side.stop - side.start for side in box)
         if 0 in lengths:

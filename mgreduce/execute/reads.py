@@ -1,0 +1,79 @@
+"""Arrays in files, whose reads a batch makes for itself.
+
+Two reductions of one file then each read it, and neither holds its chunks for the other.
+"""
+
+import abc
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+from dask.array.optimization import fuse_slice
+from dask.task_spec import Task
+
+from mgreduce.backends.piece import Allocate, new_bytes
+
+PREFIX = "mgreduce-read-"
+
+
+class Readable(abc.ABC):
+    """What `lazy_array` reads from. It is pickled with each task, and threads share it."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @abc.abstractmethod
+    def read(self, key: Any, allocate: Allocate = new_bytes) -> np.ndarray:
+        """The values that integers, slices and None select: in memory from `allocate`, if it can."""
+
+    def packed(self) -> "tuple[Readable, Callable[[Any], tuple[Any, Any]]] | None":
+        """The numbers as they are stored, and what makes values and a mask of them on a GPU."""
+        return None
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        return self.read(key)
+
+
+class Unread(NamedTuple):
+    """A chunk that has not been read yet. Slicing it may spare reading the rest."""
+
+    readable: Readable
+    key: Any
+
+    def read(self, allocate: Allocate = new_bytes) -> np.ndarray:
+        return self.readable.read(self.key, allocate)
+
+    def sliced(self, index: Any) -> "Unread | np.ndarray":
+        if all(isinstance(each, int | slice | None) for each in index):
+            try:
+                return Unread(self.readable, fuse_slice(self.key, index))
+            except NotImplementedError:  # as for a negative step
+                pass
+        return self.read()[index]
+
+
+def lazy_array(readable: Readable, chunks: Any, token: str, meta: Any, inline: bool) -> da.Array:
+    """With `inline` each task has the reader. Otherwise it is sent once to each worker."""
+    how = {"asarray": False, "fancy": False, "meta": meta, "inline_array": inline}
+    return da.from_array(readable, chunks, PREFIX + token, **how)
+
+
+def is_read(key: Any) -> bool:
+    return isinstance(key, tuple) and str(key[0]).startswith(PREFIX)
+
+
+def reads_files(array: Any) -> bool:
+    """Whether a Dask array is made from reads that have not been persisted."""
+    graph = array.__dask_graph__()
+    layers = getattr(graph, "layers", {PREFIX: graph})
+    nodes = (layer for name, layer in layers.items() if name.startswith(PREFIX))
+    return any(isinstance(layer[key], Task) for layer in nodes for key in _first_read(layer))
+
+
+def _first_read(layer: Any) -> Iterator[Any]:
+    yield from next(([key] for key in layer if is_read(key)), ())
