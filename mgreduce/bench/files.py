@@ -14,6 +14,7 @@ import dask.array as da
 import numpy as np
 from dask.system import CPU_COUNT
 
+from mgreduce.bench import streaming
 from mgreduce.bench.options import GIB, MIB, BenchOptions, in_bytes
 from mgreduce.bench.readings import PERIOD, Readings
 from mgreduce.bench.results import Suite
@@ -21,7 +22,6 @@ from mgreduce.bench.rows import Row, comparison
 from mgreduce.bench.timing import Timing
 
 SPEED_TARGET = 2
-MEMORY_LIMIT = 1.25  # For four times the data. The allocator alone moves the peak by a tenth.
 ROW = 4096
 TEXT_SHARE = 32  # Text gets this much fewer values, each of which takes 19 bytes and a parse.
 
@@ -87,6 +87,7 @@ def run(options: BenchOptions) -> Suite:
             continue
         with suite.attempt(kind.suffix):
             suite.rows.extend(_measure(kind, size, 1 if options.quick else 3))
+    suite.absorb(streaming.run(options))
     return suite
 
 
@@ -113,7 +114,7 @@ def _measure(kind: FileCase, size_bytes: int, repeats: int) -> Iterator[Row]:
         peaks[0],
         "a quarter of it",
         growth,
-        at_most=MEMORY_LIMIT,
+        at_most=streaming.MEMORY_LIMIT,
     )
 
 

@@ -73,7 +73,7 @@ def command(
     accuracy    Errors in ulps, and distinct answers across chunkings.
     scaling     Over workers, chunks and data, with a cost model. The default on a cluster.
     cluster     Common calls on persisted data, and lazy and streamed sums.
-    files       mgreduce reduce beside xarray or dask.array, process against process.
+    files       Files on threads and on a GPU worker, and mgreduce reduce beside xarray.
 
     The exit status is 1 if a case fails or gives a wrong answer, but not if it misses a target.
     """
