@@ -1,14 +1,27 @@
 """File objects: one over bytes that are read by offset, and one that ends with a check."""
 
 import io
+import os
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 
 class Shared(Protocol):
     def size(self) -> int: ...
 
     def read_into(self, offset: int, buffer: Any) -> int: ...
+
+
+class Descriptor(NamedTuple):
+    """An open file on a disk."""
+
+    number: int
+
+    def size(self) -> int:
+        return os.fstat(self.number).st_size
+
+    def read_into(self, offset: int, buffer: Any) -> int:
+        return os.preadv(self.number, [buffer], offset)
 
 
 class CheckedReader(io.BufferedReader):

@@ -17,7 +17,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from mgreduce.files import collector, deflated
+from mgreduce.backends.piece import Allocate, new_bytes
+from mgreduce.files import buffers, collector, hdf5_chunks
 from mgreduce.files.attributes import plain_attrs
 from mgreduce.files.chunking import Storage
 from mgreduce.files.conventions import assign_roles, attrs_in_force, note_fill, with_default_fill
@@ -25,7 +26,7 @@ from mgreduce.files.errors import FileError, changed
 from mgreduce.files.hdf5_links import linked_sources
 from mgreduce.files.model import Dataset, Options, Variable, default_dims, unreadable
 from mgreduce.files.source import Source
-from mgreduce.files.stored import Box, Snapshot, Stored, variables_of
+from mgreduce.files.stored import Box, ReadBox, Snapshot, Stored, variables_of
 from mgreduce.files.strided import Strided, dense_strides
 
 _BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
@@ -119,7 +120,8 @@ def _variables(
     storage = Storage(dtype.itemsize, (array.chunks or (1,) * array.ndim) + extra)
     read_box = _reader(source, path, array, linked)
     stored = Stored(source, name, dims, shape + extra, dtype, read_box, storage, attrs)
-    stored = dataclasses.replace(stored, snapshot=functools.partial(Snapshot, repr(linked)))
+    snapshot = getattr(read_box, "snapshot", functools.partial(Snapshot, repr(linked)))
+    stored = dataclasses.replace(stored, snapshot=snapshot)
     if shape != array.shape:
         padded = _Padded(read_box, array.shape + extra, dtype)
         stored = dataclasses.replace(stored, read=padded, masks=dtype.kind not in "SO")
@@ -165,39 +167,52 @@ def _scales(array: h5py.Dataset) -> list[str | None]:
     return scales
 
 
-def _reader(
-    source: Source, path: str, array: h5py.Dataset, linked: tuple[Source, ...]
-) -> Callable[[Box], np.ndarray]:
+def _reader(source: Source, path: str, array: h5py.Dataset, linked: tuple[Source, ...]) -> ReadBox:
     """h5py lets one thread read at a time, so go round it where the bytes are NumPy's own."""
+    library = _Library(source, path, linked)
     if array.dtype.kind not in "iuf" or array.id.get_type() != h5py.h5t.py_create(array.dtype):
-        return _Library(source, path, linked)
-    is_here = array.file.filename == source.path and array.id.get_storage_size() == array.nbytes
-    if is_here and (offset := array.id.get_offset()) is not None:
+        return library
+    if linked or (source.is_plain and array.file.filename != source.path):
+        return library
+    if array.id.get_storage_size() == array.nbytes and (offset := array.id.get_offset()):
         dtype = np.dtype(array.dtype.str)
         return Strided(source, offset, dtype, dense_strides(array.shape, dtype.itemsize))
-    return _Library(source, path, linked, deflated.applies(array))
+    if hdf5_chunks.applies(source, array):
+        encoding = hdf5_chunks.Chunks.encoding_of(array)
+        return hdf5_chunks.Chunks(source, encoding, library, library.opened)
+    return library
 
 
 @dataclasses.dataclass(frozen=True)
 class _Padded:
     """Reads beyond the part of an array that was written, where numbers are masked."""
 
-    read: Callable[[Box], np.ndarray]
+    read: ReadBox
     written: tuple[int, ...]
     dtype: np.dtype
 
-    def __call__(self, box: Box) -> np.ndarray:
+    def __call__(self, box: Box, allocate: Allocate) -> np.ndarray:
+        if all(side.stop <= length for side, length in zip(box, self.written, strict=True)):
+            values = self.read(box, allocate)
+            return values if self.dtype.kind in "SO" else np.ma.masked_array(values)
         shape = [side.stop - side.start for side in box]
         if self.dtype.kind in "SO":
             values = np.full(shape, b"", self.dtype)
         else:
-            values = np.ma.masked_array(np.zeros(shape, self.dtype), True)
+            values = np.ma.masked_array(_zeros(shape, self.dtype, allocate), True)
         inside = tuple(
             slice(s.start, min(s.stop, n)) for s, n in zip(box, self.written, strict=True)
         )
         if all(side.start < side.stop for side in inside):
-            values[tuple(slice(side.stop - side.start) for side in inside)] = self.read(inside)
+            written = self.read(inside, new_bytes)
+            values[tuple(slice(side.stop - side.start) for side in inside)] = written
         return values
+
+
+def _zeros(shape: list[int], dtype: np.dtype, allocate: Allocate) -> np.ndarray:
+    values = buffers.new_array(shape, dtype, allocate)
+    values[...] = np.zeros((), dtype)
+    return values
 
 
 @dataclasses.dataclass(frozen=True)
@@ -205,9 +220,20 @@ class _Library:
     source: Source
     path: str
     linked: tuple[Source, ...]  # The other files that hold its values.
-    is_deflated: bool = False
 
-    def __call__(self, box: Box) -> np.ndarray:
+    def __call__(self, box: Box, allocate: Allocate) -> np.ndarray:
+        with self.opened() as array:
+            if array.dtype.kind not in "iufc" or not array.ndim:
+                within: Any = (..., *box[array.ndim :])
+                values = self._with_filters(array, lambda: array[box[: array.ndim]])
+                return buffers.moved(np.asarray(values)[within], allocate)
+            # HDF5 leaves the memory as it is, for an unwritten part that has no fill value.
+            values = _zeros([side.stop - side.start for side in box], array.dtype, allocate)
+            self._with_filters(array, lambda: array.read_direct(values, box))
+            return values
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[h5py.Dataset]:
         with contextlib.ExitStack() as stack:
             for other in self.linked:
                 stack.enter_context(other.unchanged())
@@ -215,18 +241,17 @@ class _Library:
             known = (each.path for each in (self.source, *self.linked))
             if self.linked and os.path.realpath(array.file.filename) not in known:
                 raise changed(self.source.name)  # A link now leads elsewhere.
-            if self.is_deflated:
-                return deflated.read(array, box)
-            try:
-                values = array[box[: array.ndim]]
-            except OSError:
-                self._load_filters(array)
-                values = array[box[: array.ndim]]
-            within: Any = (..., *box[array.ndim :])
-            return np.asarray(values)[within]
+            yield array
+
+    def _with_filters(self, array: h5py.Dataset, read: Callable[[], Any]) -> Any:
+        try:
+            return read()
+        except OSError:
+            self._load_filters(array)
+            return read()
 
     def _load_filters(self, array: h5py.Dataset) -> None:
-        for code in itertools.filterfalse(h5py.h5z.filter_avail, deflated.filters_of(array)):
+        for code in itertools.filterfalse(h5py.h5z.filter_avail, hdf5_chunks.filters_of(array)):
             try:
                 importlib.import_module("hdf5plugin")
             except ImportError:

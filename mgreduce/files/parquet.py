@@ -1,5 +1,6 @@
 """Parquet: each column is a variable, read a few row groups at a time."""
 
+import bisect
 import dataclasses
 import functools
 import itertools
@@ -11,7 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from mgreduce.backends.ahead import check_wanted
+from mgreduce.backends.piece import Allocate, new_bytes
 from mgreduce.files.arrow import to_numpy, to_words
+from mgreduce.files.buffers import moved, new_array
 from mgreduce.files.chunking import Storage
 from mgreduce.files.dates import TIME_ZONE
 from mgreduce.files.errors import FileError
@@ -54,6 +58,12 @@ def _int96_columns(source: Source) -> frozenset[str]:
     schema = _footer(source).schema
     columns = map(schema.column, range(len(schema)))
     return frozenset(column.path for column in columns if column.physical_type == "INT96")
+
+
+@functools.lru_cache(maxsize=16)
+def _edges(source: Source) -> list[int]:
+    """The first row of each row group, and then the number of rows."""
+    return [0, *itertools.accumulate(group.num_rows for group in _row_groups(_footer(source)))]
 
 
 def _row_groups(metadata: pq.FileMetaData) -> list[Any]:
@@ -130,8 +140,9 @@ def _partition(source: Source, partition: Partition, options: Options) -> Variab
     return dataclasses.replace(column(number, number.dtype), skip=skip, text=words.text)
 
 
-def _repeated(value: np.ndarray, box: Box) -> np.ndarray:
-    return value.repeat(box[0].stop - box[0].start)
+def _repeated(value: np.ndarray, box: Box, allocate: Allocate) -> np.ndarray:
+    values = value.repeat(box[0].stop - box[0].start)
+    return values if np.ma.isMaskedArray(values) else moved(values, allocate)
 
 
 def _fits_int64(statistics: Any) -> bool:
@@ -170,27 +181,29 @@ class _Column:
     masks: bool
     is_int96: bool  # Spark's and Hive's timestamp: any day, to the nanosecond. No int64 holds that.
 
-    def __call__(self, box: Box) -> np.ndarray:
+    def __call__(self, box: Box, allocate: Allocate) -> np.ndarray:
         start, stop = box[0].start, box[0].stop
         if self.is_int96:
-            return self._exact_times(*self._times(start, stop))
-        return self._values(start, stop)
+            return moved(self._exact_times(*self._times(start, stop)), allocate)
+        return self._values(start, stop, allocate)
 
     def categories(self) -> tuple[str, ...]:
         """Writers put the whole of an ordered dictionary in each row group."""
-        first = self._batches(0, 1) if _footer(self.source).num_rows else ()
-        return tuple(word for array in first for word in array.dictionary.to_pylist())
+        with self.source.unchanged():
+            first = self._batches(0, 1) if _footer(self.source).num_rows else ()
+            return tuple(word for array in first for word in array.dictionary.to_pylist())
 
     def in_its_own_unit(self) -> "_Column":
         """INT96 has no statistics, so its first rows tell whether it uses its nanoseconds."""
         rows = min(_footer(self.source).num_rows, _BATCH_ROWS)
-        unit = "ns" if rows and _has_nanoseconds(*self._times(0, rows)) else "us"
+        with self.source.unchanged():
+            unit = "ns" if rows and _has_nanoseconds(*self._times(0, rows)) else "us"
         return dataclasses.replace(self, dtype=np.dtype(f"M8[{unit}]"))
 
     def _times(self, start: int, stop: int) -> list[np.ndarray]:
         """In microseconds, which drop digits, and in nanoseconds, which wrap round."""
         columns = (dataclasses.replace(self, dtype=np.dtype(unit)) for unit in ("M8[us]", "M8[ns]"))
-        return [column._values(start, stop) for column in columns]
+        return [column._values(start, stop, new_bytes) for column in columns]
 
     def _exact_times(self, coarse: np.ndarray, fine: np.ndarray) -> np.ndarray:
         if self.dtype == coarse.dtype and not _has_nanoseconds(coarse, fine):
@@ -204,18 +217,23 @@ class _Column:
             f"also {cause}, so it has no one unit; write it as a timestamp of the unit you need"
         )
 
-    def _values(self, start: int, stop: int) -> np.ndarray:
-        parts = [self._convert(part) for part in self._batches(start, stop)]
-        if sum(map(len, parts)) != stop - start:
+    def _values(self, start: int, stop: int, allocate: Allocate) -> np.ndarray:
+        values, done = new_array([stop - start], self.dtype, allocate), 0
+        mask = np.zeros(len(values) if self.masks else 0, bool)
+        for part in map(self._convert, self._batches(start, stop)):
+            values[done : done + len(part)] = np.ma.getdata(part)
+            if np.ma.is_masked(part):
+                mask[done : done + len(part)] = np.ma.getmask(part)
+            done += len(part)
+        if done != len(values):
             raise ValueError("it has fewer rows than the footer says")
-        return np.ma.concatenate(parts) if self.masks else np.concatenate(parts)
+        return np.ma.masked_array(values, mask).shrink_mask() if self.masks else values
 
     def _batches(self, start: int, stop: int) -> Iterator[pa.Array]:
-        metadata = _footer(self.source)
-        edges = [0, *itertools.accumulate(group.num_rows for group in _row_groups(metadata))]
-        groups = [n for n, (a, b) in enumerate(itertools.pairwise(edges)) if a < stop and start < b]
+        metadata, edges = _footer(self.source), _edges(self.source)
+        groups = list(range(bisect.bisect_right(edges, start) - 1, bisect.bisect_left(edges, stop)))
         position = edges[groups[0]]
-        with self.source.open() as handle:
+        with self._open() as handle:
             file = pq.ParquetFile(
                 handle,
                 metadata=metadata,
@@ -226,12 +244,17 @@ class _Column:
             )
             columns = [".".join(self.path)]
             for batch in file.iter_batches(_BATCH_ROWS, groups, columns, use_threads=False):
+                check_wanted()
                 skipped = max(0, start - position)
                 if skipped < len(batch):
                     yield self._leaf(batch)[skipped : stop - position]
                 position += len(batch)
                 if position >= stop:
                     return
+
+    def _open(self) -> Any:
+        """Arrow reads a file of its own without the GIL."""
+        return pa.OSFile(self.source.path) if self.source.is_plain else self.source.open()
 
     def _leaf(self, batch: pa.RecordBatch) -> pa.Array:
         array = batch.column(self.path[0])

@@ -5,12 +5,16 @@ import dataclasses
 import functools
 import hashlib
 import io
+import os
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-from mgreduce.files import remote
-from mgreduce.files.cursor import CheckedReader, Cursor
+import numpy as np
+
+from mgreduce.files import ranges, remote
+from mgreduce.files.cursor import CheckedReader, Cursor, Descriptor, Shared
 from mgreduce.files.errors import changed, truncated
+from mgreduce.files.ranges import Reach
 from mgreduce.files.redaction import redacted_url
 from mgreduce.files.remote import is_url
 from mgreduce.files.spool import Spool, first_bytes, spooled
@@ -60,6 +64,12 @@ class Source:
         """Whether a library may open `path` itself, which it must do within `unchanged`."""
         return not self.is_url and not self.layers
 
+    @property
+    def reach(self) -> Reach:
+        """What is unpacked or fetched whole is then read from a disk."""
+        in_parts = self.is_folder or (self.remote_size is not None and not self.layers)
+        return ranges.SERVER if self.is_url and in_parts else ranges.DISK
+
     def through(self, unwrap: Unwrap, argument: str) -> "Source":
         return dataclasses.replace(self, layers=(*self.layers, (unwrap, argument)))
 
@@ -67,9 +77,31 @@ class Source:
         """A seekable handle of the caller's own, whose `with` block ends with the check."""
         if self.is_plain:
             return CheckedReader(io.FileIO(self.path), io.DEFAULT_BUFFER_SIZE, self._check)
+        return CheckedReader(Cursor(self._shared()), _BUFFER, self._check)
+
+    @contextlib.contextmanager
+    def ranges(self) -> Iterator[Callable[[int, np.ndarray], None]]:
+        """What fills an array of bytes from an offset, in any thread. Use it within `unchanged`."""
+        if not self.is_plain:
+            yield functools.partial(self._fill, self._shared())
+            return
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            yield functools.partial(self._fill, Descriptor(descriptor))
+        finally:
+            os.close(descriptor)
+
+    def _fill(self, shared: Shared, offset: int, target: np.ndarray) -> None:
+        left, end = target.data, offset + len(target)
+        while left:
+            if not (count := shared.read_into(end - len(left), left)):
+                raise truncated(self.name, end, shared.size())
+            left = left[count:]
+
+    def _shared(self) -> Shared:
         if self.remote_size is not None and not self.layers:
-            return CheckedReader(Cursor(_Ranges(self.path, self.remote_size)), _BUFFER, self._check)
-        return CheckedReader(Cursor(spooled(self, self._spool)), _BUFFER, self._check)
+            return _Ranges(self.path, self.remote_size)
+        return spooled(self, self._spool)
 
     @contextlib.contextmanager
     def unchanged(self) -> Iterator[None]:

@@ -11,6 +11,7 @@ from dask.tokenize import tokenize
 
 from mgreduce.backends.piece import Allocate, new_bytes
 from mgreduce.execute.reads import Readable, lazy_array
+from mgreduce.files.buffers import moved
 from mgreduce.files.chunking import MAX_CHUNKS, Chunking, Storage, chunk_count, plan
 from mgreduce.files.decoding import PACKING_ATTRS, Decoding, are_dates, decoding_for
 from mgreduce.files.errors import FileError, reading
@@ -18,6 +19,8 @@ from mgreduce.files.model import Variable, unreadable
 from mgreduce.files.source import Source
 
 Box = tuple[slice, ...]  # One slice for each axis, within bounds, not empty, and with no step.
+# Gives a box's values. It calls `allocate` at most once, and only for the array that it returns.
+ReadBox = Callable[[Box, Allocate], np.ndarray]
 
 # Readers fill new memory for each chunk. Below 32 MiB, malloc reuses the last chunk's pages: for
 # Zarr 2.1 GiB/s against 0.85, and for .npy 1.8 against 1.2.
@@ -34,14 +37,17 @@ class Snapshot(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Stored:
-    """An array as the file has it. `read` must be picklable and hold no data."""
+    """An array as the file has it. `read` must be picklable and hold no data.
+
+    It is called within `source.unchanged()`, and only after `snapshot`.
+    """
 
     source: Source
     name: str
     dims: tuple[str, ...]
     shape: tuple[int, ...]
     dtype: np.dtype
-    read: Callable[[Box], np.ndarray]
+    read: ReadBox
     storage: Storage
     attrs: dict[str, Any] = dataclasses.field(default_factory=dict)
     masks: bool = False  # Whether `read` gives masked arrays.
@@ -112,9 +118,10 @@ def _field_of(stored: Stored, field: str) -> Stored:
     )
 
 
-def _read_field(read: Callable[[Box], np.ndarray], ndim: int, field: str, box: Box) -> np.ndarray:
+def _read_field(read: ReadBox, ndim: int, field: str, box: Box, allocate: Allocate) -> np.ndarray:
     within: Any = (..., *box[ndim:])
-    return read(box[:ndim])[field][within]
+    values = read(box[:ndim], new_bytes)[field][within]
+    return values if np.ma.isMaskedArray(values) else moved(values, allocate)
 
 
 def _lazy_array(stored: Stored, decoding: Decoding, chunking: Chunking) -> da.Array:
@@ -156,9 +163,13 @@ class _Reader(Readable):
         lengths = tuple(side.stop - side.start for side in box)
         if 0 in lengths:
             return self.empty(lengths)[within]
-        source = self._stored.source
+        source, decoding = self._stored.source, self._decoding
+        is_unpacked_anew = decoding.dtype.kind in "iu" and decoding.scale is not None
+        has_steps = any(getattr(index, "step", 1) != 1 for index in within)
+        if decoding.dtype != decoding.stored or is_unpacked_anew or has_steps:
+            allocate = new_bytes  # What is read is not what is returned.
         with reading(source.name, repr(self._stored.name)), source.unchanged():
-            return self._decoding(self._stored.read(box))[within]
+            return decoding(self._stored.read(box, allocate))[within]
 
 
 def _split_key(key: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[Box, tuple[Any, ...]]:

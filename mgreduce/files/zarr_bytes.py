@@ -2,7 +2,10 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
+import contextvars
 import dataclasses
+import functools
 import hashlib
 import math
 import os
@@ -16,6 +19,7 @@ from typing import Any, NoReturn
 import numpy as np
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest, Store, SuffixByteRequest
 
+from mgreduce.backends.piece import Allocate, new_bytes
 from mgreduce.files import remote
 from mgreduce.files.errors import changed
 from mgreduce.files.per_process import per_process
@@ -45,29 +49,36 @@ class _ReadOnly(Store):
         return self.source.name
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        fetch = self._from_folder if self.source.is_folder else self._from_zip
-        data = await asyncio.wrap_future(_pool().submit(fetch, key, _as_slice(byte_range)))
-        return None if data is None else prototype.buffer.from_bytes(data)
+        fetch = functools.partial(self.fetch, key, _as_slice(byte_range), new_bytes)
+        data = await asyncio.wrap_future(_pool().submit(contextvars.copy_context().run, fetch))
+        return None if data is None else prototype.buffer.from_bytes(data.data)
+
+    def fetch(self, key: str, part: slice, room: Allocate) -> np.ndarray | None:
+        """Part of a file, which is read into `room` if it is on a disk. None if it is absent."""
+        if self.source.is_folder:
+            return self._from_folder(key, part, room)
+        return self._from_zip(key, part)
 
     def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise NotImplementedError("reading an array needs only get")
 
     get_partial_values = exists = set = delete = list = list_prefix = list_dir = _refuse
 
-    def _from_zip(self, key: str, part: slice) -> bytes | None:
+    def _from_zip(self, key: str, part: slice) -> np.ndarray | None:
         try:
             member = _archive(self.source).getinfo(key)
         except KeyError:
             return None
+        start, stop, _ = part.indices(member.file_size)
         with _archive(self.source).open(member) as handle:
-            return _read_part(handle, part, member.file_size)
+            handle.seek(start)
+            return np.frombuffer(handle.read(stop - start), np.uint8)
 
-    def _from_folder(self, key: str, part: slice) -> bytes | None:
+    def _from_folder(self, key: str, part: slice, room: Allocate) -> np.ndarray | None:
         try:
             if self.source.is_url:
-                return remote.read(self._path(key), part.start, part.stop)
-            with open(self._path(key), "rb") as handle:
-                return _read_part(handle, part, os.fstat(handle.fileno()).st_size)
+                return np.frombuffer(remote.read(self._path(key), part.start, part.stop), np.uint8)
+            return _read_part(self._path(key), part, room)
         except _ABSENT:
             return None
 
@@ -92,12 +103,12 @@ class MetadataStore(_ReadOnly):
         super().__init__(source)
         self._given: dict[str, dict[str, Version | None]] = {}  # By folder, and then by key.
 
-    def _from_folder(self, key: str, part: slice) -> bytes | None:
+    def _from_folder(self, key: str, part: slice, room: Allocate) -> np.ndarray | None:
         if (version := self._version(key)) is None:
             return None
         version.settle()
         self._given.setdefault(posixpath.dirname(key), {}).setdefault(key, version)
-        return super()._from_folder(key, part)
+        return super()._from_folder(key, part, room)
 
     def folders(self, path: str) -> Iterable[str]:
         """The names of those in a group."""
@@ -139,11 +150,18 @@ class ChunkStore(_ReadOnly):
         token = repr((self._chunks.token, self._documents, array.metadata))
         return Snapshot(token, self._chunks.nbytes)
 
-    def confirm_metadata(self) -> None:
+    @contextlib.contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """End with a check of the metadata. If that has changed, it explains any other failure."""
+        try:
+            yield
+        except Exception:
+            self._confirm(self._documents)
+            raise
         self._confirm(self._documents)
 
-    def _from_folder(self, key: str, part: slice) -> bytes | None:
-        data = super()._from_folder(key, part)
+    def _from_folder(self, key: str, part: slice, room: Allocate) -> np.ndarray | None:
+        data = super()._from_folder(key, part, room)
         version = None if data is None else self._version(key)
         is_whole = (data is None) == (version is None)
         if not (is_whole and self._chunks and self._chunks.had(key, version)):
@@ -237,10 +255,18 @@ def _as_slice(request: Any) -> slice:
     return slice(None)
 
 
-def _read_part(handle: Any, part: slice, size: int) -> bytes:
-    start, stop, _ = part.indices(size)
-    handle.seek(start)
-    return handle.read(stop - start)
+def _read_part(path: str, part: slice, room: Allocate) -> np.ndarray:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        start, stop, _ = part.indices(os.fstat(descriptor).st_size)
+        data, done = room(stop - start), 0
+        while done < len(data) and (
+            count := os.preadv(descriptor, [data[done:].data], start + done)
+        ):
+            done += count
+        return data[:done]
+    finally:
+        os.close(descriptor)
 
 
 @per_process

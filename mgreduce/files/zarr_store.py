@@ -9,16 +9,16 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import zarr
 from zarr.storage import StorePath
 
+from mgreduce.files import zarr_chunks
 from mgreduce.files.chunking import Storage
 from mgreduce.files.conventions import assign_roles, attrs_in_force, note_fill
 from mgreduce.files.errors import FileError
 from mgreduce.files.model import UNNAMED, Dataset, Options, Variable, default_dims, unreadable
 from mgreduce.files.source import Source
-from mgreduce.files.stored import Box, Stored, variables_of
+from mgreduce.files.stored import Stored, variables_of
 from mgreduce.files.zarr_bytes import MetadataStore
 
 _DIMS = "_ARRAY_DIMENSIONS"
@@ -69,7 +69,7 @@ def _variables(source: Source, name: str, array: Any, options: Options) -> Itera
     storage = Storage(array.dtype.itemsize, array.chunks)
     store = array.store.for_chunks(array)
     checked = zarr.Array(zarr.AsyncArray(array.metadata, StorePath(store, array.path)))
-    read_box = functools.partial(_read, checked)
+    read_box = zarr_chunks.reader(checked, metadata)
     stored = Stored(source, name, dims, array.shape, array.dtype, read_box, storage, attrs)
     stored = dataclasses.replace(stored, snapshot=functools.partial(store.snapshot, checked))
     for variable in variables_of(stored, options.missing):
@@ -97,10 +97,3 @@ def _attrs(array: Any) -> dict[str, Any]:
 
 def _from_base64(text: str) -> float:
     return struct.unpack("<d", base64.b64decode(text))[0]
-
-
-def _read(array: Any, box: Box) -> np.ndarray:
-    try:
-        return np.asarray(array[box])
-    finally:
-        array.store.confirm_metadata()

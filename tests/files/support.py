@@ -62,8 +62,11 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         data = path.read_bytes() if status == 200 else b""
         headers = self.server.describe(data) if status == 200 else {}
         if status == 200 and self.server.ranges and "Range" in self.headers:
-            first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
-            status, data = 206, data[first : last + 1]
+            first, last = self.headers["Range"].removeprefix("bytes=").split("-")
+            part = (
+                slice(int(first), int(last or len(data)) + 1) if first else slice(-int(last), None)
+            )
+            status, data = 206, data[part]
         self.send_response(status)
         for header in {**headers, "Content-Length": len(data)}.items():
             self.send_header(*header)

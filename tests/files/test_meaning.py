@@ -174,7 +174,7 @@ def test_a_compressed_array_that_was_never_written_is_its_fill_value(tmp_path, m
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("v", (200, 200), "f8", chunks=(100, 100), compression=1, fillvalue=1)
     # What HDF5 says of such an array's chunks is arbitrary, so asking fails only now and then.
-    monkeypatch.setattr("mgreduce.files.deflated.read", pytest.fail)
+    monkeypatch.setattr("mgreduce.files.hdf5_chunks.Chunks", pytest.fail)
     assert_same(load(tmp_path / "a.h5"), np.ones((200, 200)))
 
 

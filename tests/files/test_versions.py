@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.files import strided, zarr_bytes
+from mgreduce.files import ranges, zarr_bytes
 from mgreduce.files.locate import locate
 from mgreduce.files.version import Version
 from tests.files.support import assert_same, load, serving
@@ -129,10 +129,9 @@ def test_chunks_that_were_read_do_not_follow_the_file(tmp_path):
 
 
 def test_narrow_chunks_are_read_in_slabs(tmp_path, monkeypatch):
-    monkeypatch.setattr(strided, "_MOST_SPARSE", 500)
     values = np.arange(7 * 5 * 20).reshape(7, 5, 20)
     np.save(tmp_path / "a.npy", values)
-    monkeypatch.setattr(strided, "_WORTH_SKIPPING", 400)
+    monkeypatch.setattr(ranges, "DISK", ranges.DISK._replace(gap=400, most=500))
     assert_same(load(tmp_path / "a.npy", chunks=(7, 5, 3)), values)
 
 
