@@ -1,11 +1,12 @@
 """The files' coordinates, compared by what they mean: across epochs, and within their rounding."""
 
+import dataclasses
 import math
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import dask
 import numpy as np
@@ -14,6 +15,7 @@ from mgreduce.files.attributes import decode_text
 from mgreduce.files.decoding import are_dates
 from mgreduce.files.errors import require
 from mgreduce.files.model import Dataset, Variable
+from mgreduce.files.summaries import Summary, ends_of, summary_of
 
 _CALENDARS = {  # Other names. The proleptic calendar differs only before 1582.
     "gregorian": "standard",
@@ -24,61 +26,100 @@ _CALENDARS = {  # Other names. The proleptic calendar differs only before 1582.
 _DEGREES = re.compile(r"^degrees?_?([ne])[a-z]*$")  # CF has six spellings of each.
 _FLOAT32_EPSILON = 2.0**-23
 _MONTH = 30 * 86400  # Seconds, in the one calendar whose months can be counted.
+_MOST_HELD = 1 << 23  # Bytes of values. Beyond this they are read again, if they are needed.
+_ALWAYS_HELD = 1 << 12
 
 
-class Labels(NamedTuple):
-    """A coordinate's values in one file. Only those on the same `scale` can be compared."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Labels:
+    """A coordinate in one file. Only those on the same `scale` can be compared."""
 
     scale: str
-    values: np.ndarray  # Flat, and masked where missing.
+    summary: Summary
+    read: Callable[[], np.ndarray]
     slack: float = 0  # How far from a value rounding may have put its equal.
+    as_float: bool = False
+    clock: tuple[float, float] | None = None  # Its epoch and its unit, in seconds.
+    _verdicts: dict["Labels", bool] = dataclasses.field(default_factory=dict, init=False)
+
+    def values(self) -> np.ndarray:
+        """Flat, and masked where missing. This may read the file."""
+        return self._on_scale(self.read())
+
+    @property
+    def ends(self) -> np.ndarray:
+        return self._on_scale(self.summary.ends)
+
+    def _on_scale(self, values: np.ndarray) -> np.ndarray:
+        values = values.astype(np.float64) if self.as_float else values
+        return values * self.clock[1] + self.clock[0] if self.clock else values
 
     def same(self, other: "Labels") -> bool:
-        ours, theirs = (np.ma.getmaskarray(labels.values) for labels in (self, other))
-        if self.scale != other.scale or not np.array_equal(ours, theirs):
+        if other not in self._verdicts:
+            self._verdicts[other] = self._compare(other, max(self.slack, other.slack))
+        return self._verdicts[other]
+
+    def _compare(self, other: "Labels", slack: float) -> bool:
+        if self.scale != other.scale or self.summary.size != other.summary.size:
             return False
-        slack = max(self.slack, other.slack)
-        return bool(np.ma.filled(_match(self.values, other.values, slack), True).all())
+        if (self.summary.digest, self.clock) == (other.summary.digest, other.clock):
+            return True
+        if len(self.ends) != len(other.ends) or not _match(self.ends, other.ends, slack).all():
+            return False
+        ours, theirs = self.values(), other.values()
+        if not np.array_equal(np.ma.getmaskarray(ours), np.ma.getmaskarray(theirs)):
+            return False
+        return bool(np.ma.filled(_match(ours, theirs, slack), True).all())
 
     @property
     def counts_rows(self) -> bool:
         """Whether these merely number a file's own rows, from 0 or from 1."""
-        if self.scale or self.values.dtype.kind not in "iu":
-            return False
-        return any(np.array_equal(self.values, np.arange(len(self.values)) + n) for n in (0, 1))
+        return not self.scale and not self.as_float and self.summary.counts_from_start
 
 
 class Coordinates:
-    """Reads each coordinate once, however many variables have it."""
+    """Summarises each coordinate once, however many variables have it, and holds the small ones."""
 
     def __init__(self) -> None:
         self._values: dict[int, np.ndarray] = {}
+        self._room = _MOST_HELD
+        self._summaries: dict[int, Summary] = {}
         self._labels: dict[tuple[int, ...], list[Labels]] = {}
 
     def labels(self, coordinates: Sequence[Variable]) -> list[Labels]:
-        """One coordinate's values in several files, on one scale where they allow it."""
+        """One coordinate in several files, on one scale where they allow it."""
         key = tuple(map(id, coordinates))
         if key not in self._labels:
-            self._labels[key] = _comparable(coordinates, list(map(self.values, coordinates)))
+            self._labels[key] = _comparable(coordinates, list(map(self._unscaled, coordinates)))
         return self._labels[key]
 
+    def _unscaled(self, coordinate: Variable) -> Labels:
+        def read() -> np.ndarray:
+            return _plain(self.values(coordinate))
+
+        if id(coordinate) not in self._summaries:
+            self._summaries[id(coordinate)] = summary_of(read())
+        return Labels("", self._summaries[id(coordinate)], read)
+
     def values(self, coordinate: Variable) -> np.ndarray:
-        if id(coordinate) not in self._values:
-            values = np.ma.ravel(coordinate.values())
-            self._values[id(coordinate)] = np.ma.masked_where(values != values, values)
-        return self._values[id(coordinate)]
+        if id(coordinate) in self._values:
+            return self._values[id(coordinate)]
+        values = np.ma.ravel(coordinate.values())
+        values = np.ma.masked_where(values != values, values, copy=False)
+        if values.nbytes <= max(self._room, _ALWAYS_HELD):
+            self._values[id(coordinate)] = values
+            self._room -= values.nbytes
+        return values
 
     def ends(self, coordinates: Sequence[Variable]) -> list[Labels]:
         """As `labels`, but only the least and the greatest of each part that is read."""
-        return _comparable(coordinates, list(map(self._ends, coordinates)))
+        ends = [_plain(self._ends(coordinate)) for coordinate in coordinates]
+        return _comparable(coordinates, [Labels("", summary_of(e), e.view) for e in ends])
 
     def _ends(self, coordinate: Variable) -> np.ndarray:
-        ends = [np.zeros(0, coordinate.dtype)]
-        for part in self._parts(coordinate):
-            known = np.ma.compressed(part)
-            if (known := known[known == known]).size:
-                ends.append(known[[known.argmin(), known.argmax()]])
-        return np.concatenate(ends)
+        parts = map(np.ma.compressed, self._parts(coordinate))
+        ends = (ends_of(part[part == part]) for part in parts)
+        return np.concatenate([np.zeros(0, coordinate.dtype), *ends])
 
     def _parts(self, coordinate: Variable) -> Iterable[np.ndarray]:
         """Its values if they are held already, or else a chunk at a time, which are not kept."""
@@ -112,12 +153,13 @@ def calendar_of(variable: Variable) -> str:
 def find_shared(labels: Sequence[Labels]) -> tuple[int, int, int] | None:
     """Two files that have a label in common, and its position in the second."""
     by_scale = defaultdict(list)
-    for index, each in enumerate(labels):
-        by_scale[each.scale].append(index)
+    for index in touching(labels, max((each.slack for each in labels), default=0)):
+        by_scale[labels[index].scale].append(index)
     for files in by_scale.values():
-        places = [np.flatnonzero(~np.ma.getmaskarray(labels[n].values)) for n in files]
+        held = [labels[n].values() for n in files]
+        places = [np.flatnonzero(~np.ma.getmaskarray(each)) for each in held]
         owners = np.repeat(files, list(map(len, places)))
-        values = np.concatenate([np.ma.compressed(labels[n].values) for n in files])
+        values = np.concatenate(list(map(np.ma.compressed, held)))
         order = np.argsort(values, kind="stable")
         before, after = order[:-1], order[1:]
         slacks = np.array([each.slack for each in labels])[owners]
@@ -131,8 +173,9 @@ def find_shared(labels: Sequence[Labels]) -> tuple[int, int, int] | None:
 
 def ranks(labels: Sequence[Labels]) -> np.ndarray:
     """For the files' labels in turn, numbers that are equal where they are; -1 if missing."""
-    known = ~np.concatenate([np.ma.getmaskarray(each.values) for each in labels])
-    values = np.concatenate([np.ma.compressed(each.values) for each in labels])
+    held = [each.values() for each in labels]
+    known = ~np.concatenate(list(map(np.ma.getmaskarray, held)))
+    values = np.concatenate(list(map(np.ma.compressed, held)))
     order = np.argsort(values)
     is_new = np.ones(len(values), bool)
     is_new[1:] = ~_match(values[order[:-1]], values[order[1:]], max(x.slack for x in labels))
@@ -143,15 +186,15 @@ def ranks(labels: Sequence[Labels]) -> np.ndarray:
 
 def are_apart(labels: Sequence[Labels]) -> bool:
     """Whether each file covers its own stretch of the coordinate, as tiles do."""
-    if len({each.scale for each in labels}) > 1 or not all(np.ma.count(x.values) for x in labels):
+    if len({each.scale for each in labels}) > 1 or not all(x.ends.size for x in labels):
         return False
     return not touching(labels, slack=0)
 
 
 def touching(labels: Sequence[Labels], slack: float) -> list[int]:
     """The files whose stretch of the coordinate comes within `slack` of another's."""
-    known = [np.ma.compressed(each.values) for each in labels]
-    ranges = sorted((labels[n].scale, min(v), max(v), n) for n, v in enumerate(known) if v.size)
+    ends = [each.ends for each in labels]
+    ranges = sorted((labels[n].scale, e[0], e[1], n) for n, e in enumerate(ends) if e.size)
     found = set()
     furthest: dict[str, tuple[Any, int]] = {}  # On each scale: the last label so far, and its file.
     for scale, low, high, file in ranges:
@@ -169,49 +212,51 @@ def _match(ours: Any, theirs: Any, slack: Any) -> Any:
         return (ours == theirs) | (abs(ours - theirs) <= slack)
 
 
-def _comparable(coordinates: Sequence[Variable], values: list[np.ndarray]) -> list[Labels]:
+def _comparable(coordinates: Sequence[Variable], unscaled: list[Labels]) -> list[Labels]:
     stated = next((coordinate.units for coordinate in coordinates if coordinate.units), "")
     scales = [_DEGREES.sub(r"\1", (c.units or stated).lower()) for c in coordinates]
-    kinds = {each.dtype.kind for each in values}
+    labels = [dataclasses.replace(x, scale=s) for x, s in zip(unscaled, scales, strict=True)]
+    kinds = {each.ends.dtype.kind for each in labels}
     if not kinds <= set("biuf"):
-        plain = [_as_text(v) if v.dtype.kind in "SOT" else v for v in values]
-        return [Labels(f"{v.dtype.kind} {s}", v) for s, v in zip(scales, plain, strict=True)]
+        return [dataclasses.replace(x, scale=f"{x.ends.dtype.kind} {x.scale}") for x in labels]
     clocks = _clocks(coordinates) if len(set(scales)) > 1 else None
     if "f" not in kinds and not clocks:
-        return list(map(Labels, scales, values))
-    is_mixed = bool(clocks) or len({each.dtype.type for each in values}) > 1
+        return labels
+    is_mixed = bool(clocks) or len({each.ends.dtype.type for each in labels}) > 1
     labels = [
-        Labels(scale, each.astype(np.float64), _slack(coordinate, each, is_mixed))
-        for scale, coordinate, each in zip(scales, coordinates, values, strict=True)
+        dataclasses.replace(each, as_float=True, slack=_slack(coordinate, each.summary, is_mixed))
+        for coordinate, each in zip(coordinates, labels, strict=True)
     ]
     return list(map(_in_seconds, labels, clocks)) if clocks else labels
 
 
-def _as_text(values: np.ndarray) -> np.ndarray:
+def _plain(values: np.ndarray) -> np.ndarray:
+    """With text of any kind as NumPy's own."""
+    if values.dtype.kind not in "SOT":
+        return values
     words = np.ma.getdata(values).tolist()
     return np.array([decode_text(word) if isinstance(word, bytes) else word for word in words], str)
 
 
-def _slack(coordinate: Variable, values: np.ndarray, is_mixed: bool) -> float:
+def _slack(coordinate: Variable, summary: Summary, is_mixed: bool) -> float:
     """Two roundings to float32, but always well under the grid's step."""
-    known = np.ma.masked_invalid(values.astype(np.float64)).compressed()
-    largest = float(abs(known).max(initial=0))
+    largest = summary.largest
     slack = 2 * _FLOAT32_EPSILON * largest
-    if not (is_mixed and values.dtype.type is np.float32):
+    if not (is_mixed and summary.ends.dtype.type is np.float32):
         # Times are large numbers with small steps; and no two whole numbers are one label.
         # A lone value, such as a Julian day, shows no step, so it gets only what degrees need.
-        most = 0.25 if known.size > 1 else 1e-4
+        most = 0.25 if summary.finite > 1 else 1e-4
         slack = 4 * math.ulp(largest) if is_time(coordinate) else min(slack, most)
     if len(coordinate.dims) != 1:
         return slack
-    return min(slack, float(np.diff(np.unique(known)).min(initial=np.inf)) / 8)
+    return min(slack, summary.step / 8)
 
 
 def _in_seconds(labels: Labels, clock: tuple[float, float]) -> Labels:
     start, step = clock
-    seconds = labels.values * step + start
-    largest = np.abs(np.ma.filled(seconds, 0)).max(initial=0) + abs(start)
-    return Labels("seconds", seconds, labels.slack * step + 2 * math.ulp(largest))
+    largest = np.abs(labels.ends * step + start).max(initial=0) + abs(start)
+    slack = labels.slack * step + 2 * math.ulp(largest)
+    return dataclasses.replace(labels, scale="seconds", slack=slack, clock=clock)
 
 
 def _clocks(coordinates: Sequence[Variable]) -> list[tuple[float, float]] | None:

@@ -107,7 +107,7 @@ class Observations:
             copies = duplicates.identical([[self._variables[n][c] for c in columns] for n in files])
             same = [files[n] for group in copies for n in group]
             return self._found(same[0], same[1], 0, True) if same else None
-        lengths, moments = [len(each.values) for each in labels], ranks(labels)
+        lengths, moments = [each.summary.size for each in labels], ranks(labels)
         positions = np.concatenate(list(map(np.arange, lengths)))
         known = moments >= 0
         rows = _Suspects(np.repeat(files, lengths)[known], positions[known], moments[known])

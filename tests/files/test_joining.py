@@ -1,17 +1,25 @@
 """Many files join along what differs between them, and nothing counts twice."""
 
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
 
-from mgreduce.files import companions
+from mgreduce.files import companions, coordinates
 from mgreduce.files.weights import weights_for
 from tests.files.support import assert_same, dataset, load, refusal
 
 netcdf = pytest.importorskip("netCDF4")
 
 DAYS = {"units": "days since 2000-01-01"}
+
+
+@pytest.fixture(params=["held", "read again"])
+def either_way(request, monkeypatch):
+    if request.param == "read again":
+        monkeypatch.setattr(coordinates, "_MOST_HELD", 0)
+        monkeypatch.setattr(coordinates, "_ALWAYS_HELD", 0)
 
 
 @pytest.fixture
@@ -54,12 +62,30 @@ def since(text, **attrs):
         ([86400e9], since("nanoseconds since 2000-01-02")),
     ],
 )
-def test_times_that_overlap_are_refused(save, times, attrs):
+def test_times_that_overlap_are_refused(save, either_way, times, attrs):
     paths = [series(save, [0, 1, 2]), series(save, [50]), series(save, times, attrs)]
     message = refusal(paths, "v")
     assert message.startswith(f"{paths[2]}: its time ")
     assert f"is also in {paths[0]}, so 'v' would count twice" in message
     assert len(load(paths[1:], "v")) == 1 + len(times)
+
+
+def test_joining_holds_one_file_s_times_at_a_time(save, monkeypatch):
+    monkeypatch.setattr(coordinates, "_MOST_HELD", 0)
+    times = np.arange(40 * 25_000.0).reshape(40, -1)
+    files = dataset([save(time=("time", row, DAYS), v=("time", row)) for row in times])
+    files.files[0].variables["time"].values()  # Whatever reading imports is not counted.
+    tracemalloc.start()
+    try:
+        assert files.variables["v"].shape == (times.size,)
+        assert tracemalloc.get_traced_memory()[1] < times.nbytes / 2
+    finally:
+        tracemalloc.stop()
+
+
+def test_times_with_the_same_ends_may_differ_between_them(save, either_way):
+    paths = [series(save, times, {}, value=n) for n, times in enumerate([[0, 1, 5], [0, 2, 5]])]
+    assert "its time 0" in refusal(paths, "v")
 
 
 def test_months_are_compared_across_epochs(save):
