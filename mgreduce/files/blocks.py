@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,6 @@ import numpy as np
 from mgreduce.backends.piece import Allocate, Box
 from mgreduce.files import buffers, compressors
 from mgreduce.files.buffers import bytes_of
-from mgreduce.files.ranges import Reach
 
 
 class Overlap(NamedTuple):
@@ -47,19 +46,6 @@ class Extent(NamedTuple):
     start: int
     stop: int
     overlap: Overlap
-
-
-def runs(extents: Iterable[Extent], reach: Reach) -> Iterator[list[Extent]]:
-    """Blocks that lie close enough together for one read, in the file's order."""
-    run: list[Extent] = []
-    for extent in sorted(extents, key=lambda extent: extent[:2]):
-        is_near = run and 0 <= extent.start - run[-1].stop < reach.gap
-        if run and not (is_near and extent.stop - run[0].start <= reach.most):
-            yield run
-            run = []
-        run.append(extent)
-    if run:
-        yield run
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,6 +5,8 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
+from mgreduce.backends.ahead import check_wanted
+
 
 class Shared(Protocol):
     def size(self) -> int: ...
@@ -61,6 +63,7 @@ class Cursor(io.RawIOBase):
         return offset
 
     def readinto(self, buffer: Any) -> int:
+        check_wanted()
         count = self._shared.read_into(self._position, memoryview(buffer))
         self._position += count
         return count

@@ -170,16 +170,15 @@ def _scales(array: h5py.Dataset) -> list[str | None]:
 def _reader(source: Source, path: str, array: h5py.Dataset, linked: tuple[Source, ...]) -> ReadBox:
     """h5py lets one thread read at a time, so go round it where the bytes are NumPy's own."""
     library = _Library(source, path, linked)
-    if array.dtype.kind not in "iuf" or array.id.get_type() != h5py.h5t.py_create(array.dtype):
-        return library
     if linked or (source.is_plain and array.file.filename != source.path):
         return library
-    if array.id.get_storage_size() == array.nbytes and (offset := array.id.get_offset()):
+    is_plain = array.dtype.kind in "iuf" and array.id.get_type() == h5py.h5t.py_create(array.dtype)
+    if array.chunks:
+        return hdf5_chunks.reader(source, array, library, is_plain)
+    if is_plain and array.id.get_storage_size() == array.nbytes and array.id.get_offset():
         dtype = np.dtype(array.dtype.str)
-        return Strided(source, offset, dtype, dense_strides(array.shape, dtype.itemsize))
-    if hdf5_chunks.applies(source, array):
-        encoding = hdf5_chunks.Chunks.encoding_of(array)
-        return hdf5_chunks.Chunks(source, encoding, library, library.opened)
+        strides = dense_strides(array.shape, dtype.itemsize)
+        return Strided(source, array.id.get_offset(), dtype, strides)
     return library
 
 

@@ -21,6 +21,7 @@ from mgreduce.files.dates import TIME_ZONE
 from mgreduce.files.errors import FileError
 from mgreduce.files.model import ROWS, Dataset, Options, Variable, unreadable
 from mgreduce.files.partitions import Partition, partitions_in
+from mgreduce.files.remote_bytes import Span
 from mgreduce.files.source import Source
 from mgreduce.files.stored import Box, Stored, variables_of
 
@@ -49,7 +50,7 @@ def read(source: Source, options: Options) -> Dataset:
 
 @functools.lru_cache(maxsize=16)
 def _footer(source: Source) -> pq.FileMetaData:
-    with source.open() as handle:
+    with source.unchanged(), source.open() as handle:  # Checked before it is kept.
         return pq.read_metadata(handle)
 
 
@@ -233,6 +234,7 @@ class _Column:
         metadata, edges = _footer(self.source), _edges(self.source)
         groups = list(range(bisect.bisect_right(edges, start) - 1, bisect.bisect_left(edges, stop)))
         position = edges[groups[0]]
+        self.source.prefetch(self._spans(groups))
         with self._open() as handle:
             file = pq.ParquetFile(
                 handle,
@@ -251,6 +253,16 @@ class _Column:
                 position += len(batch)
                 if position >= stop:
                     return
+
+    def _spans(self, groups: list[int]) -> Iterator[Span]:
+        """Where the column lies in these row groups."""
+        metadata, name = _footer(self.source), ".".join(self.path)
+        for index in range(metadata.num_columns):
+            if metadata.schema.column(index).path == name:
+                for column in (metadata.row_group(group).column(index) for group in groups):
+                    starts = (column.dictionary_page_offset, column.data_page_offset)
+                    start = min(filter(None, starts), default=0)
+                    yield start, start + column.total_compressed_size
 
     def _open(self) -> Any:
         """Arrow reads a file of its own without the GIL."""

@@ -1,21 +1,29 @@
 """Every call to fsspec. Each is retried, and fails with its true cause and no password."""
 
+import asyncio
+import concurrent.futures
 import errno
 import functools
 import os
 import re
 import sys
+import threading
+import time
 from collections.abc import Callable
 from typing import IO, Any, TypeVar
 
+from mgreduce.backends.ahead import check_wanted
 from mgreduce.files.errors import FileError, one_line, require
+from mgreduce.files.per_process import per_process
 from mgreduce.files.redaction import redacted_text, redacted_url
 from mgreduce.files.version import Version
 
 Result = TypeVar("Result")
 
+MOST_IN_FLIGHT = 64  # Requests of one process.
 _ATTEMPTS = 5
 _FIRST_WAIT = 0.2  # Seconds. It doubles each time.
+_GLANCE = 0.05  # Seconds between looks at whether a wait is still wanted.
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
@@ -34,7 +42,7 @@ def child(url: str, name: str) -> str:
 
 
 def info(url: str) -> dict[str, Any]:
-    return _call(url, lambda filesystem, path: filesystem.info(path))
+    return _call(url, functools.partial(_ask, "info"))
 
 
 def version(url: str) -> Version:
@@ -42,7 +50,7 @@ def version(url: str) -> Version:
 
 
 def read(url: str, start: int | None, end: int | None) -> bytes:
-    return _call(url, lambda filesystem, path: filesystem.cat_file(path, start=start, end=end))
+    return _call(url, functools.partial(_ask, "cat_file", start=start, end=end))
 
 
 def download(url: str, consume: Callable[[IO[bytes]], Result]) -> Result:
@@ -73,7 +81,8 @@ def glob(url: str) -> list[str]:
 def serves_ranges(url: str) -> bool:
     def attempt(filesystem: Any, path: str) -> bool:
         try:
-            with filesystem.open(path, "rb", cache_type="none") as handle:
+            # Given a size, it does not spend a request on asking for one.
+            with filesystem.open(path, "rb", cache_type="none", size=2) as handle:
                 handle.seek(1)
                 handle.read(1)
         except ValueError:
@@ -90,6 +99,7 @@ def _call(url: str, action: Callable[[Any, str], Result]) -> Result:
         retry=tenacity.retry_if_exception(_may_pass),
         stop=tenacity.stop_after_attempt(_ATTEMPTS),
         wait=tenacity.wait_exponential(_FIRST_WAIT),
+        sleep=_sleep,
         reraise=True,
     )
     try:
@@ -105,7 +115,40 @@ def _call(url: str, action: Callable[[Any, str], Result]) -> Result:
 def _attempt(fsspec: Any, url: str, action: Callable[[Any, str], Result]) -> Result:
     filesystem, path = fsspec.core.url_to_fs(url)
     filesystem.invalidate_cache()  # Object stores would answer from an old listing.
-    return action(filesystem, path)
+    slots = _slots()
+    check_wanted()
+    while not slots.acquire(timeout=_GLANCE):
+        check_wanted()
+    try:
+        return action(filesystem, path)
+    finally:
+        slots.release()
+
+
+@per_process
+def _slots() -> threading.Semaphore:
+    return threading.Semaphore(MOST_IN_FLIGHT)
+
+
+def _ask(method: str, filesystem: Any, path: str, **arguments: Any) -> Any:
+    """Call a method. If it only waits for a coroutine, give that up once it is not wanted."""
+    blocking, coroutine = getattr(filesystem, method), getattr(filesystem, f"_{method}", None)
+    if coroutine is None or getattr(blocking, "__wrapped__", None) != coroutine:
+        return blocking(path, **arguments)
+    answer = asyncio.run_coroutine_threadsafe(coroutine(path, **arguments), filesystem.loop)
+    try:
+        while not concurrent.futures.wait([answer], _GLANCE).done:
+            check_wanted()
+        return answer.result()
+    finally:
+        answer.cancel()
+
+
+def _sleep(seconds: float) -> None:
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        check_wanted()
+        time.sleep(min(left, _GLANCE))
 
 
 def _forget_connections() -> None:

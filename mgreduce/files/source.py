@@ -1,12 +1,13 @@
 """One version of a file's bytes, wherever it lies and however it is wrapped."""
 
 import contextlib
+import contextvars
 import dataclasses
 import functools
 import hashlib
 import io
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from mgreduce.files.errors import changed, truncated
 from mgreduce.files.ranges import Reach
 from mgreduce.files.redaction import redacted_url
 from mgreduce.files.remote import is_url
+from mgreduce.files.remote_bytes import HeldBytes, RemoteBytes, Span
 from mgreduce.files.spool import Spool, first_bytes, spooled
 from mgreduce.files.version import Version, local_version
 
@@ -24,6 +26,8 @@ from mgreduce.files.version import Version, local_version
 Unwrap = Callable[[IO[bytes], str], Any]
 
 _BUFFER = 1 << 18  # Libraries make many small reads, and each may be a request to a server.
+# By path and stamp, the remote files whose `unchanged` block this is in, and what it has fetched.
+_WITHIN = contextvars.ContextVar[Mapping[tuple[str, str], HeldBytes]]("within")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +72,7 @@ class Source:
     def reach(self) -> Reach:
         """What is unpacked or fetched whole is then read from a disk."""
         in_parts = self.is_folder or (self.remote_size is not None and not self.layers)
-        return ranges.SERVER if self.is_url and in_parts else ranges.DISK
+        return ranges.of_server(self.path) if self.is_url and in_parts else ranges.DISK
 
     def through(self, unwrap: Unwrap, argument: str) -> "Source":
         return dataclasses.replace(self, layers=(*self.layers, (unwrap, argument)))
@@ -77,7 +81,19 @@ class Source:
         """A seekable handle of the caller's own, whose `with` block ends with the check."""
         if self.is_plain:
             return CheckedReader(io.FileIO(self.path), io.DEFAULT_BUFFER_SIZE, self._check)
-        return CheckedReader(Cursor(self._shared()), _BUFFER, self._check)
+        if self.remote_size is None or self.layers:
+            return CheckedReader(Cursor(spooled(self, self._spool)), _BUFFER, self._check)
+        if held := self._held():  # A check is a round trip, and `unchanged` is about to make one.
+            return io.BufferedReader(Cursor(held), _BUFFER)
+        return CheckedReader(Cursor(HeldBytes(self._remote())), _BUFFER, self._check)
+
+    def prefetch(self, spans: Iterable[Span]) -> None:
+        """Say what a library is about to read from `open`, within `unchanged`."""
+        if not self.layers and (held := self._held()):
+            held.prefetch(spans)
+
+    def _held(self) -> HeldBytes | None:
+        return _WITHIN.get({}).get((self.path, self.stamp))
 
     @contextlib.contextmanager
     def ranges(self) -> Iterator[Callable[[int, np.ndarray], None]]:
@@ -100,17 +116,26 @@ class Source:
 
     def _shared(self) -> Shared:
         if self.remote_size is not None and not self.layers:
-            return _Ranges(self.path, self.remote_size)
+            return self._remote()
         return spooled(self, self._spool)
+
+    def _remote(self) -> RemoteBytes:
+        return RemoteBytes(self.path, self.remote_size or 0, ranges.of_server(self.path))
 
     @contextlib.contextmanager
     def unchanged(self) -> Iterator[None]:
         """End with the check. If the file has changed, that explains any other failure."""
+        within = _WITHIN.get({})
+        if self.remote_size is not None and not self._held():
+            within = {**within, (self.path, self.stamp): HeldBytes(self._remote())}
+        token = _WITHIN.set(within)
         try:
             yield
         except Exception:
             self._check()
             raise
+        finally:
+            _WITHIN.reset(token)
         self._check()
 
     def size(self) -> int:
@@ -139,7 +164,7 @@ class Source:
 
     def _spool(self) -> Spool:
         if self.layers:
-            with self._unwrapped() as stream:
+            with self.unchanged(), self._unwrapped() as stream:  # Checked before it is kept.
                 return Spool(self.name, stream)
         spool, digest = _download(self.path)
         if digest != self.stamp:
@@ -152,23 +177,6 @@ class Source:
         wrapped = dataclasses.replace(self, layers=tuple(inner))
         with wrapped.open() as handle, unwrap(handle, argument) as stream:
             yield stream
-
-
-@dataclasses.dataclass(frozen=True)
-class _Ranges:
-    """fsspec's own file objects read far ahead, and those in memory share one position."""
-
-    url: str = dataclasses.field(repr=False)
-    length: int
-
-    def size(self) -> int:
-        return self.length
-
-    def read_into(self, offset: int, buffer: Any) -> int:
-        end = min(offset + len(buffer), self.length)
-        data = remote.read(self.url, offset, end) if offset < end else b""
-        buffer[: len(data)] = data
-        return len(data)
 
 
 def version_of(path: str) -> Version:

@@ -7,9 +7,11 @@ import contextvars
 import dataclasses
 import functools
 import hashlib
+import io
 import math
 import os
 import posixpath
+import struct
 import time
 import uuid
 import zipfile
@@ -20,7 +22,7 @@ import numpy as np
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest, Store, SuffixByteRequest
 
 from mgreduce.backends.piece import Allocate, new_bytes
-from mgreduce.files import remote
+from mgreduce.files import buffers, remote
 from mgreduce.files.errors import changed
 from mgreduce.files.per_process import per_process
 from mgreduce.files.source import Source, version_of
@@ -29,7 +31,6 @@ from mgreduce.files.version import Version
 
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 _DOCUMENTS = {2: (".zarray", ".zattrs"), 3: ("zarr.json",)}
-_THREADS = 32  # They mostly wait for a server.
 _MOST_ASKED = 4096  # Remote chunks whose versions are asked for on opening, with a request each.
 
 
@@ -57,20 +58,29 @@ class _ReadOnly(Store):
         """Part of a file, which is read into `room` if it is on a disk. None if it is absent."""
         if self.source.is_folder:
             return self._from_folder(key, part, room)
-        return self._from_zip(key, part)
+        return self._from_zip(key, part, room)
 
     def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise NotImplementedError("reading an array needs only get")
 
     get_partial_values = exists = set = delete = list = list_prefix = list_dir = _refuse
 
-    def _from_zip(self, key: str, part: slice) -> np.ndarray | None:
+    def _from_zip(self, key: str, part: slice, room: Allocate) -> np.ndarray | None:
+        """The archive's own handle would let one thread read at a time."""
         try:
             member = _archive(self.source).getinfo(key)
         except KeyError:
             return None
-        start, stop, _ = part.indices(member.file_size)
-        with _archive(self.source).open(member) as handle:
+        with self.source.ranges() as fill:
+            # Its bytes follow a header of 30 bytes, which ends with two more lengths.
+            fill(member.header_offset, header := np.empty(30, np.uint8))
+            first = member.header_offset + 30 + sum(struct.unpack("<26xHH", header.data))
+            start, stop, _ = part.indices(member.file_size)
+            if member.compress_type == zipfile.ZIP_STORED and stop - start < member.file_size:
+                fill(first + start, data := room(stop - start))
+                return data
+            fill(first, packed := buffers.fetched(member.compress_size))
+        with zipfile.ZipExtFile(io.BytesIO(packed.data), "r", member) as handle:
             handle.seek(start)
             return np.frombuffer(handle.read(stop - start), np.uint8)
 
@@ -91,8 +101,12 @@ class _ReadOnly(Store):
         except _ABSENT:
             return None
 
+    def _versions(self, keys: Iterable[str]) -> dict[str, Version | None]:
+        keys = list(keys)
+        return dict(zip(keys, self.source.reach.map(self._version, keys), strict=True))
+
     def _confirm(self, versions: dict[str, Version | None]) -> None:
-        if any(self._version(key) != version for key, version in versions.items()):
+        if self._versions(versions) != versions:
             raise changed(self.source.name)
 
 
@@ -142,7 +156,7 @@ class ChunkStore(_ReadOnly):
         if self._chunks is None:
             names = _DOCUMENTS[array.metadata.zarr_format]
             keys = [posixpath.join(array.path, name) for name in names]
-            own = {key: self._version(key) for key in keys}
+            own = self._versions(keys)
             chunks = self._remote_chunks(array) if self.source.is_url else self._local_chunks(array)
             self._confirm(self._documents)
             # From here on, only its own: the root's change whenever another array is added.
@@ -178,8 +192,7 @@ class ChunkStore(_ReadOnly):
             return _WrittenBefore.now()
         name_of: Callable[[tuple[int, ...]], str] = array.metadata.encode_chunk_key
         keys = [posixpath.join(array.path, name_of(place)) for place in np.ndindex(*grid)]
-        versions = zip(keys, _pool().map(self._version, keys), strict=True)
-        return _Listed.of((key, version) for key, version in versions if version)
+        return _Listed.of((key, each) for key, each in self._versions(keys).items() if each)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -277,4 +290,5 @@ def _archive(source: Source) -> zipfile.ZipFile:
 
 @per_process
 def _pool() -> concurrent.futures.ThreadPoolExecutor:
-    return concurrent.futures.ThreadPoolExecutor(_THREADS, "mgreduce-zarr")
+    """For zarr-python's own requests. Its loop's threads are as few as the cores."""
+    return concurrent.futures.ThreadPoolExecutor(remote.MOST_IN_FLIGHT, "mgreduce-zarr")

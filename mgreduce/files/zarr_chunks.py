@@ -7,6 +7,7 @@ little. It is left only the codecs that are not known here.
 import dataclasses
 import math
 import posixpath
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,8 @@ import numpy as np
 
 from mgreduce.backends.piece import Allocate
 from mgreduce.files import buffers, compressors
-from mgreduce.files.blocks import Encoding, Extent, Overlap, overlaps, runs
+from mgreduce.files.blocks import Encoding, Extent, Overlap, overlaps
+from mgreduce.files.ranges import runs
 from mgreduce.files.stored import Box, ReadBox
 
 _CHECKSUM_BYTES = 4
@@ -112,11 +114,19 @@ class _Chunks:
         if data is None:
             self._leave_out(chunk)
         else:
-            self.codecs.decode(data, chunk)
+            self._decode(self.codecs, data, chunk, chunk)
+
+    def _decode(self, codecs: _Codecs, data: np.ndarray, chunk: Overlap, file: Overlap) -> None:
+        try:
+            codecs.decode(data, chunk)
+        except (ValueError, RuntimeError, EOFError, OSError, zlib.error) as error:
+            raise ValueError(f"{self._key(file)}: {error}") from error
+
+    def _key(self, file: Overlap) -> str:
+        return posixpath.join(self.array.path, self.array.metadata.encode_chunk_key(file.place))
 
     def _fetch(self, file: Overlap, part: slice, room: Allocate) -> Any:
-        key = posixpath.join(self.array.path, self.array.metadata.encode_chunk_key(file.place))
-        return self.array.store.fetch(key, part, room)
+        return self.array.store.fetch(self._key(file), part, room)
 
     def _leave_out(self, absent: Overlap) -> None:
         fill = self.array.fill_value
@@ -147,7 +157,7 @@ class _Shards(_Chunks):
             self._leave_out(shard)
             return []
         index, extents = np.empty(self.index.encoding.shape, np.uint64), []
-        self.index.decode(data, Overlap((), (), index))
+        self._decode(self.index, data, Overlap((), (), index), shard)
         for chunk in overlaps(shard.in_block, self.array.chunks, shard.target):
             start, size = index[chunk.place].tolist()
             if start == size == _NO_CHUNK:
@@ -161,9 +171,9 @@ class _Shards(_Chunks):
         first, last = run[0].start, run[-1].stop
         data = self._fetch(shard, slice(first, last), buffers.fetched)
         if data is None or len(data) != last - first:
-            raise ValueError("a shard does not hold what its index describes")
+            raise ValueError(f"{self._key(shard)} does not hold what its index describes")
         for start, stop, chunk in run:
-            self.codecs.decode(data[start - first : stop - first], chunk)
+            self._decode(self.codecs, data[start - first : stop - first], chunk, shard)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -171,5 +181,16 @@ class _Library:
     array: Any
 
     def __call__(self, box: Box, allocate: Allocate) -> np.ndarray:
-        with self.array.store.unchanged():
-            return buffers.moved(np.asarray(self.array[box]), allocate)
+        array, reach = self.array, self.array.store.source.reach
+        block = array.shards or array.chunks
+
+        def read(file: Overlap) -> None:
+            file.target[...] = array[file.in_array(block)]
+
+        with array.store.unchanged():
+            if reach.threads == 1 or not box:
+                return buffers.moved(np.asarray(array[box]), allocate)
+            # Asked for the whole box, it would have only ten requests in flight.
+            values = buffers.new_array([s.stop - s.start for s in box], array.dtype, allocate)
+            reach.map(read, overlaps(box, block, values))
+            return values

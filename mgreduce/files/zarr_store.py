@@ -32,19 +32,25 @@ def read(source: Source, options: Options) -> Dataset:
 
 
 def _walk(source: Source, group: zarr.Group, options: Options) -> Iterator[Variable]:
-    for child in _children(group):
+    children = _children(group)
+    nodes = source.reach.map(functools.partial(_opened, group), children)
+    for child, node in zip(children, nodes, strict=True):
         path = f"{group.path}/{child}".lstrip("/")
-        try:
-            node = group.get(child)
-        except (json.JSONDecodeError, FileError):
-            raise
-        except ValueError as error:  # One array of Python objects must not hide the others.
-            yield unreadable(source.name, path, f"Zarr cannot open it: {str(error)[:80]}")
-            continue
-        if isinstance(node, zarr.Group):
+        if isinstance(node, ValueError):  # One array of Python objects must not hide the others.
+            yield unreadable(source.name, path, f"Zarr cannot open it: {str(node)[:80]}")
+        elif isinstance(node, zarr.Group):
             yield from _walk(source, node, options)
         elif node is not None:
             yield from _variables(source, path, node, options)
+
+
+def _opened(group: zarr.Group, child: str) -> Any:
+    try:
+        return group.get(child)
+    except (json.JSONDecodeError, FileError):
+        raise
+    except ValueError as error:
+        return error
 
 
 def _children(group: Any) -> list[str]:

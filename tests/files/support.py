@@ -1,7 +1,9 @@
 import contextlib
 import hashlib
 import http.server
+import pickle
 import threading
+import time
 import urllib.parse
 import warnings
 
@@ -9,6 +11,7 @@ import numpy as np
 import pytest
 
 from mgreduce import files
+from mgreduce.files import stored
 from mgreduce.files.locate import locate
 from mgreduce.files.model import Options
 
@@ -20,6 +23,13 @@ def load(path, var=None, **options):
     values = array.compute(scheduler="synchronous")
     assert (values.shape, values.dtype) == (array.shape, array.dtype)
     return values
+
+
+def reader_of(path, var=None):
+    """What a task reads an array with, as a worker gets it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stored, "lazy_array", lambda reader, *_, **__: reader)
+        return pickle.loads(pickle.dumps(files.open(path, var)))
 
 
 def dataset(path, **options):
@@ -56,6 +66,13 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
+        with self.server.counted() as number:
+            time.sleep(self.server.delay)
+            if number > self.server.never_held:
+                self.server.is_answering.wait()
+        self.answer()
+
+    def answer(self):
         path = self.server.folder / urllib.parse.urlsplit(self.path).path.lstrip("/")
         fault = self.server.faults.pop(0) if self.server.faults else None
         status = fault if isinstance(fault, int) else 200 if path.is_file() else 404
@@ -79,15 +96,32 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 
 class Server(http.server.ThreadingHTTPServer):
-    """Serves a folder. Each request takes one of `faults`: a status, "drop" or None."""
+    """Serves a folder. Each request takes one of `faults`: a status, "drop" or None.
+
+    It answers after `delay`, and but for the first `never_held` requests, once `is_answering`.
+    `peak` is the most requests that waited at once.
+    """
 
     request_queue_size = 128
 
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.folder, self.ranges, self.faults = folder, True, []
+        self.delay, self.never_held, self.is_answering = 0, 0, threading.Event()
+        self.is_answering.set()
+        self.waiting, self.peak, self.requests, self._lock = 0, 0, 0, threading.Lock()
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.describe = lambda data: {"ETag": f'"{hashlib.sha256(data).hexdigest()}"'}
+
+    @contextlib.contextmanager
+    def counted(self):
+        with self._lock:
+            self.waiting, self.requests = self.waiting + 1, self.requests + 1
+            self.peak = max(self.peak, self.waiting)
+            number = self.requests
+        yield number
+        with self._lock:
+            self.waiting -= 1
 
     def handle_error(self, request, address):
         pass  # Clients hang up on answers that they do not need.
@@ -98,5 +132,8 @@ def serving(folder):
     pytest.importorskip("aiohttp")
     with Server(folder) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
+        try:
+            yield server
+        finally:
+            server.is_answering.set()
+            server.shutdown()

@@ -1,16 +1,13 @@
 """Each reader fills the memory that it is given, with the bits that the format's library reads."""
 
 import gzip
-import pickle
 import zlib
 
 import numpy as np
 import pytest
 
-import mgreduce as mg
-from mgreduce.execute.reads import Readable
-from mgreduce.files import hdf5_chunks, ranges, stored, zarr_chunks
-from tests.files.support import assert_same, load, refusal
+from mgreduce.files import hdf5_chunks, ranges, zarr_chunks
+from tests.files.support import assert_same, load, reader_of, refusal
 
 h5py, zarr = pytest.importorskip("h5py"), pytest.importorskip("zarr")
 numcodecs = pytest.importorskip("numcodecs")
@@ -21,13 +18,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 CUBE = np.random.default_rng(0).normal(size=(7, 10, 12)).astype("f4")
 CUBE[2:4] = 0  # Zarr leaves these chunks out.
 KEYS = [np.s_[:], np.s_[2:6], np.s_[1:6, 3:9, 5:], np.s_[6, :, 11], np.s_[:, 4:5]]
-
-
-def reader_of(path, var=None) -> Readable:
-    """As a worker gets it."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stored, "lazy_array", lambda reader, *_, **__: reader)
-        return pickle.loads(pickle.dumps(mg.open(path, var)))
 
 
 def assert_reads_in_place(reader, expected, keys=KEYS):
@@ -125,7 +115,7 @@ def test_a_zarr_chunk_of_the_wrong_size_is_refused(tmp_path, name):
     whole = bytes(encode(CUBE[:2]))
     for data in (encode(CUBE[:1]), encode(CUBE[:3]), whole[:-9], whole[:7], b""):
         (path / "0.0.0").write_bytes(data)
-        assert "a.zarr: cannot read 'data', which may be truncated or corrupt" in refusal(path)
+        assert "'data', which may be truncated or corrupt (0.0.0: " in refusal(path)
 
 
 @pytest.mark.parametrize("name", ["zstd", "gzip"])
