@@ -56,3 +56,13 @@ def over(a: Pair, b: Pair) -> Pair:
 def root(x: Pair) -> Pair:
     first = math.sqrt(x[0])
     return two_sum(first, minus(x, times((first, 0.0), (first, 0.0)))[0] / (2 * first))
+
+
+@inner
+def absorbed(x: Pair, term: float) -> Pair:
+    """x + term exactly, or else with NaN as its second part, which later terms do not change."""
+    head, error = two_sum(x[0], term)
+    tail = x[1] + error
+    # Taking the greater of two terms from their sum never rounds, so this shows if the sum did.
+    exact = (tail - x[1] == error) & (tail - error == x[1])
+    return head, tail if exact else np.nan

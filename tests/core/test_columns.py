@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from mgreduce.backends.cpu import columns
-from mgreduce.backends.cpu.peel import BLOCK
+from mgreduce.backends.cpu import backend
+from mgreduce.backends.cpu.matrices import MOST_ROWS, in_place
 from mgreduce.backends.piece import Piece
 from tests.conftest import Backend
 from tests.core.checks import check
@@ -22,8 +22,10 @@ pytestmark = [
 def check_columns(array, stats, **options):
     """The partial too must be what the loops over rows give."""
     request = request_for(array.dtype, stats, options.get("skipna", False))
-    assert columns.as_matrix(Piece.of(array, (0,)), request) is not None
-    by_rows = partial_of(np.asfortranarray(array), request)
+    piece = Piece.of(array, (0,))
+    assert in_place(piece, array.dtype) is not None
+    by_rows = backend.by_rows(piece, request)
+    assert canonical(backend.partial(piece, request)) == canonical(by_rows)
     assert canonical(partial_of(array, request)) == canonical(by_rows)
     check(cpu, array, 0, stats=stats, dtype="f8", **options)
 
@@ -45,4 +47,4 @@ def test_every_spread_with_full_significands(dtype, stats):
 
 def test_the_greatest_counts(dtype, stats):
     full = np.nextafter(np.array(2, dtype), np.array(0, dtype))
-    check_columns(np.tile(np.array([full, -full], dtype), (2 * BLOCK + 3, 32)), stats)
+    check_columns(np.tile(np.array([full, -full], dtype), (2 * MOST_ROWS + 3, 32)), stats)

@@ -7,16 +7,16 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mgreduce.backends.cpu import (
-    columns,
     custom,
     extremes,
     moments,
     norms,
+    pairs,
     product,
     tally,
     weighted,
 )
-from mgreduce.backends.cpu.peel import BLOCK
+from mgreduce.backends.cpu.matrices import MOST_ROWS, Matrix, in_place
 from mgreduce.backends.cpu.rows import Rows, as_rows, is_ready, row_reader, working_dtype
 from mgreduce.backends.cpu.threads import in_threads
 from mgreduce.backends.piece import Box, Piece
@@ -52,13 +52,13 @@ LOOPS: dict[type[Operator], Callable[[Any, Rows], State]] = {
 # A box costs tens of microseconds under the GIL, so it is as large as the caches allow.
 IN_PLACE_BYTES = 8 << 20
 READ_ONCE = 4  # times as much, where no cache is needed
-COLUMN_BYTES = 4 << 20  # these are read twice
+COLUMN_BYTES = 8 << 20
 COPIED_BYTES = 1 << 20
 ALL_COPIES_BYTES = 6 << 20  # over all threads; a box may exist in two forms at once
 WEIGHTED_BYTES = 16  # what a weighted element counts for; its terms take about twice that
 MOST_OUTPUTS = 4096
 LEAST_COLUMNS = 512  # adjacent outputs taken together, so that whole cache lines and pages are used
-LEFT_COLUMNS = 128  # copied at a time, of those that `columns` leaves
+LEFT_COLUMNS = 128  # copied at a time, of those that pairs cannot hold
 BOXES_IN_A_JOB = 8
 
 T = TypeVar("T")
@@ -106,7 +106,7 @@ def is_small(piece: Piece, request: Request) -> bool:
         piece.is_plain
         and 0 < piece.data.size <= _copied_elements(piece, threads=1)
         and math.prod(piece.output_shape) <= MOST_OUTPUTS
-        and columns.as_matrix(piece, request) is None
+        and not (request.accumulators and _as_matrix(piece, request) is not None)
     )
 
 
@@ -149,7 +149,7 @@ def _box_elements(piece: Piece, request: Request, threads: int) -> int:
     data, copied = piece.data, _copied_elements(piece, threads)
     if data.size > copied and is_ready(piece, request.indexed):
         return max(copied, min(-(-data.size // threads), _in_place_elements(piece, request)))
-    if data.size > copied and columns.as_matrix(piece, request) is not None:
+    if data.size > copied and _as_matrix(piece, request) is not None:
         return COLUMN_BYTES // data.itemsize
     return copied
 
@@ -159,25 +159,31 @@ def _boxes(piece: Piece, request: Request, threads: int, share: bool) -> list[Bo
     if not share and is_ready(piece, request.indexed):
         limit = _in_place_elements(piece, request)
     elements = max(1, limit // math.prod(piece.output_shape))
-    if columns.as_matrix(piece, request) is not None:
-        elements = min(elements, BLOCK)
+    if _as_matrix(piece, request) is not None:
+        elements = min(elements, MOST_ROWS)
     return list(piece.boxes(piece.axes, elements))
 
 
 def _box_partial(piece: Piece, box: Box, request: Request) -> Partial:
     piece = piece.cut(box).gathered()
-    matrix = columns.as_matrix(piece, request) if piece.elements <= BLOCK else None
+    matrix = _as_matrix(piece, request) if piece.elements <= MOST_ROWS else None
     if matrix is None:
-        return _by_rows(piece, request).placed(piece.origin, piece.extent)
-    states, left = columns.column_states(matrix, request)
-    found = Partial(request.operators, states, piece.output_shape, piece.extent)
+        return by_rows(piece, request).placed(piece.origin, piece.extent)
+    found, left = pairs.of_matrix(Matrix(matrix, 0), request)
+    found = Partial(request.operators, found.states, piece.output_shape, piece.extent)
     for start in range(0, len(left), LEFT_COLUMNS):
         some = left[start : start + LEFT_COLUMNS]
-        found = found.merged_at(some, _by_rows(Piece.of(matrix[:, some], (0,)), request))
+        found = found.merged_at(some, by_rows(Piece.of(matrix[:, some], (0,)), request))
     return found
 
 
-def _by_rows(piece: Piece, request: Request) -> Partial:
+def _as_matrix(piece: Piece, request: Request) -> np.ndarray | None:
+    """A view of shape (elements, outputs), if `pairs` can take the piece where it lies."""
+    layout = pairs.layout_of(request)
+    return None if layout is None else in_place(piece, layout.dtype)
+
+
+def by_rows(piece: Piece, request: Request) -> Partial:
     rows, operators = as_rows(piece, request.skipna, request.indexed), request.operators
     states = _states(operators, rows)
     return Partial(operators, states, piece.output_shape, piece.reduced_shape)

@@ -1,75 +1,207 @@
 """The states of many outputs in host memory, to which pieces are added in place."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from mgreduce.backends.cpu import backend as cpu
-from mgreduce.backends.piece import Box, Piece
+from mgreduce.backends.cpu import pair_results, pairs
+from mgreduce.backends.cpu.limb_rows import LimbRows
+from mgreduce.backends.cpu.matrices import Matrix, matrices_of, slabs
+from mgreduce.backends.cpu.rows import ready
+from mgreduce.backends.cpu.threads import in_threads
+from mgreduce.backends.piece import Box, Groups, Piece
 from mgreduce.backends.settings import Settings
 from mgreduce.operators.finalize import Finished, finalize
 from mgreduce.operators.partial import Partial
 from mgreduce.operators.request import Request
 
+LEAST_SHARE = 1 << 18  # numbers that repay starting a thread
+LEFT_ELEMENTS = 1 << 18  # copied at a time, of the columns that pairs cannot hold
+
+
+def takes_thin(request: Request) -> bool:
+    """Whether a piece with few elements for each output costs no more a byte than a thick one."""
+    return pairs.layout_of(request) is not None
+
 
 class HostTable:
-    """A row for each output. `cuda.table.GpuTable` has the same methods, and describes them."""
+    """A row for each output. `cuda.table.GpuTable` has the same methods, and describes them.
+
+    A row's state is the merge of two: one in pairs of doubles, and one in the operators' own form
+    for all that pairs cannot hold. Neither takes memory before it is needed.
+    """
 
     device = None
 
     def __init__(self, request: Request, rows: int) -> None:
         self.request, self.rows = request, rows
-        self._all = Partial.empty(request.operators, (rows,), ())
+        self._layout: Any = pairs.layout_of(request)
+        self._planes: Any = None
+        self._limbs = LimbRows(request.operators, rows)
+        self._folded: Partial | None = None  # both as one, from when it is read until it changes
+        self._lock = threading.Lock()
 
     @property
     def nbytes(self) -> int:
-        return self._all.nbytes
+        held = self._planes, self._limbs, self._folded
+        return sum(each.nbytes for each in held if each is not None)
 
     def grow(self, rows: int) -> None:
-        self.rows, (room,) = rows, self._all.shape
-        if rows > room:
-            larger = Partial.empty(self.request.operators, (max(rows, room + room // 2),), ())
-            self._all = larger.merged_at(np.arange(room), self._all)
+        self.rows, self._folded = rows, None
+        self._limbs.grow(rows)
+        if self._planes is not None and rows > (room := self._planes.shape[1]):
+            larger = self._layout.zeros(max(rows, room + room // 2))
+            larger[:, :room] = self._planes
+            self._planes = larger
 
     def add(self, piece: Piece, settings: Settings, slots: np.ndarray | None = None) -> None:
-        steps, lock = piece.row_steps(slots), threading.Lock()
-
-        def add_box(box: Box, part: Partial) -> None:
-            rows: Any = np.zeros((), np.intp)
-            for size, step, side in zip(piece.output_shape, steps, box, strict=True):
-                along = np.arange(*side.indices(size))
-                rows = np.add.outer(rows, slots[along] if step is None else step * along)  # type: ignore[index]
-            with lock:
-                self.add_partial(rows.ravel(), part)
-
-        if piece.data.size:
-            cpu.by_output_boxes(piece, self.request, settings.threads, add_box)
+        if not piece.data.size:
+            return
+        makers = self._layout and matrices_of(piece, self._layout.dtype, self.request.skipna)
+        if not makers:
+            self._add_by_rows(piece, settings.threads, slots)
+            return
+        self._open_planes()
+        starts = np.zeros(1, np.int64) if slots is None else slots
+        outer, inner = (1, settings.threads) if len(makers) == 1 else (settings.threads, 1)
+        in_threads(
+            lambda make: self._add_matrix(make(), piece.groups, starts, inner), makers, outer
+        )
 
     def add_partial(self, rows: np.ndarray, part: Partial) -> None:
-        self._all = self._all.merged_at(rows, part)
+        self._folded = None
+        self._limbs.add(rows, part)
 
-    def merge(self, other: Any, slots: np.ndarray | None = None, first: int = 0) -> None:
-        part = other.on(None).partial()
-        if slots is not None:
-            rows = np.add.outer(slots, np.arange(other.rows // max(len(slots), 1))).ravel()
-        else:
-            rows, part = np.arange(self.rows), part.rows(first, self.rows)
-        self.add_partial(rows, part)
+    def merge(
+        self, other: Any, slots: np.ndarray | None = None, first: int = 0, threads: int = 1
+    ) -> None:
+        other, self._folded = other.on(None), None
+        length = self.rows if slots is None else other.rows // max(len(slots), 1)
+        starts = np.zeros(1, np.int64) if slots is None else slots
+        if not length * len(starts):
+            return
+
+        def take_over(rows: np.ndarray, part: Partial, may_keep: bool) -> None:
+            runs, along = np.divmod(rows - first, length)
+            self._limbs.add(starts[runs] + along, part, may_keep=may_keep)
+
+        end = first + length * len(starts)
+        for rows, part in other._limbs.parts():
+            if len(within := np.flatnonzero((rows >= first) & (rows < end))) < len(rows):
+                rows, part = rows[within], part.take(within, within.shape)
+            take_over(rows, part, not other._limbs.is_dense)
+        if other._planes is None:
+            return
+        self._open_planes()
+        source, left = ready(other._planes, np.dtype("f8")), np.zeros((len(starts), length), bool)
+        runs = np.stack([np.arange(first, end, length), starts], axis=1)
+        _in_shares(
+            lambda some: pairs.add_states(
+                self._planes, self._layout.pairs, source, runs, some, left
+            ),
+            length,
+            min(threads, left.size * len(source) // LEAST_SHARE),
+        )
+        if len(rows := first + np.flatnonzero(left)):
+            take_over(rows, self._as_partial(source[:, rows]), True)
 
     def settle(self) -> None:
-        pass
+        self._limbs.compact()
 
     def on(self, device: Any) -> "HostTable":
         return self
 
     def partial(self) -> Partial:
         """The rows as they lie. `Partial.take` makes equal states equal bytes."""
-        return self._all.rows(0, self.rows)
+        if self._planes is None:
+            return self._limbs.partial()
+        with self._lock:  # A scan's threads all ask for it.
+            if self._folded is None:
+                self._folded = self._limbs.added_to(self._as_partial(self._planes[:, : self.rows]))
+            return self._folded
 
-    def finish(self, request: Request, initials: Sequence[Partial | None], _: bool) -> Finished:
-        return finalize(self.partial(), request, initials)
+    def finish(
+        self, request: Request, initials: Sequence[Partial | None], _: bool, threads: int = 1
+    ) -> Finished:
+        if self._planes is None or not pair_results.can_finish(request):
+            return finalize(self.partial(), request, initials)
+        doubts = self._limbs.in_use()
+        values, status = pair_results.finish(self._planes, self._layout, request, doubts, threads)
+        if len(rows := np.flatnonzero(doubts)):
+            total = self._limbs.added_to(self._as_partial(self._planes[:, rows]), rows)
+            exact = finalize(total, request, initials)
+            for results, found in zip(values, exact.values, strict=True):
+                results[rows] = found
+            status |= exact.status
+        return Finished(values, status)
+
+    def _open_planes(self) -> None:
+        self._folded = None
+        if self._planes is None:
+            self._planes = self._layout.zeros(self.rows)
+
+    def _as_partial(self, planes: np.ndarray) -> Partial:
+        return pairs.as_partial(planes, self._layout, self.request)
+
+    def _add_matrix(
+        self, matrix: Matrix, groups: Groups | None, starts: np.ndarray, threads: int
+    ) -> None:
+        (height, width), firsts = matrix.values.shape, starts + matrix.first
+        skip_nan = self.request.skipna or matrix.is_masked
+        for members, bounds in slabs(height, groups):
+            left = np.zeros((len(bounds), width), bool)
+            source = matrix.flat, members * matrix.pitch, np.column_stack([bounds, firsts])
+
+            def add(some: tuple[int, int], source: Any = source, left: Any = left) -> None:
+                pairs.add_rows(self._planes, self._layout.pairs, *source, some, skip_nan, left)
+
+            _in_shares(add, width, min(threads, len(members) * width // LEAST_SHARE))
+            for group in np.flatnonzero(left.any(axis=1)):
+                start, size = bounds[group]
+                columns, step = np.flatnonzero(left[group]), LEFT_ELEMENTS // size
+                for some in np.split(columns, range(step, len(columns), step)):
+                    values = matrix.values[members[start : start + size, None], some]
+                    self._add_left(firsts[group] + some, values, matrix.is_masked)
+
+    def _add_left(self, rows: np.ndarray, values: np.ndarray, is_masked: bool) -> None:
+        """Add columns that did not fit. Their pairs are emptied, or a full one would stay so."""
+        with np.errstate(invalid="ignore"):  # NaN in place of a masked integer
+            elements, where = values.astype(self.request.element), values == values
+        part = cpu.by_rows(Piece.of(elements, (0,), where if is_masked else None), self.request)
+        part = self._as_partial(self._planes[:, rows]).merged_at(np.arange(len(rows)), part)
+        self._planes[:, rows] = 0
+        with self._lock:
+            self._limbs.add(rows, part, may_keep=True)
+
+    def _add_by_rows(self, piece: Piece, threads: int, slots: np.ndarray | None) -> None:
+        steps = piece.row_steps(slots)
+
+        def add_box(box: Box, part: Partial) -> None:
+            rows: Any = np.zeros((), np.intp)
+            for size, step, side in zip(piece.output_shape, steps, box, strict=True):
+                along = np.arange(*side.indices(size))
+                rows = np.add.outer(rows, slots[along] if step is None else step * along)  # type: ignore[index]
+            with self._lock:
+                self.add_partial(rows.ravel(), part)
+
+        cpu.by_output_boxes(piece, self.request, threads, add_box)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_all": self.partial()}
+        planes = (
+            None if self._planes is None else np.ascontiguousarray(self._planes[:, : self.rows])
+        )
+        return {**self.__dict__, "_planes": planes, "_folded": None, "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _lock=threading.Lock())
+
+
+def _in_shares(work: Callable[[tuple[int, int]], None], width: int, threads: int) -> None:
+    """Give each thread a range of columns."""
+    step = max(-(-width // max(threads, 1)), 64)
+    in_threads(
+        work, [(start, min(start + step, width)) for start in range(0, width, step)], threads
+    )

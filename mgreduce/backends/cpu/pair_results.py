@@ -1,0 +1,126 @@
+"""Results straight from the planes of `pairs`, for the outputs whose rounding is beyond doubt."""
+
+import numpy as np
+
+from mgreduce.backends.cpu import pairs
+from mgreduce.backends.cpu.rows import ready
+from mgreduce.backends.cpu.threads import in_threads
+from mgreduce.exact import enclosure, pair
+from mgreduce.exact.compiled import compiled
+from mgreduce.exact.status import EMPTY_MEAN, NO_FREEDOM
+from mgreduce.operators.dtypes import missing_value
+from mgreduce.operators.finalize import Finished, masked_where_empty
+from mgreduce.operators.moments import Sums
+from mgreduce.operators.operator import Finishing, Operator
+from mgreduce.operators.request import Output, Request
+from mgreduce.operators.statistics import Kind
+
+STRETCH = 1 << 16  # outputs finished at a time, which keeps the temporary arrays in the cache
+
+
+def can_finish(request: Request) -> bool:
+    return all(
+        output.initial is None
+        and (not output.statistic.is_arithmetic or output.dtype in (np.float32, np.float64))
+        for output in request.outputs
+    )
+
+
+def finish(
+    planes: np.ndarray, layout: pairs.Layout, request: Request, doubts: np.ndarray, threads: int
+) -> Finished:
+    """Outputs that are marked in `doubts`, before or by this call, get no value and no status."""
+    values = [np.empty(len(doubts), output.dtype) for output in request.outputs]
+    planes = ready(planes, np.dtype("f8"))
+
+    def finish_stretch(start: int) -> int:
+        some, status = slice(start, min(start + STRETCH, len(doubts))), 0
+        for output, results in zip(request.outputs, values, strict=True):
+            operator = next(each for each in request.operators if output.stat in each.stats)
+            how = _rounded if isinstance(operator, Sums) else _picked
+            results[some], flags = how(
+                planes, some, layout, request, operator, output, doubts[some]
+            )
+            status |= flags
+        return status
+
+    flags = in_threads(finish_stretch, range(0, len(doubts), STRETCH), threads)
+    if request.min_count or request.masked:
+        counts = abs(planes[0, : len(doubts)])
+        for results in values if request.min_count else ():
+            results[counts < request.min_count] = missing_value(results.dtype)
+        if request.masked:
+            both = zip(request.outputs, values, strict=True)
+            values = [masked_where_empty(request, counts, *each) for each in both]
+    # Only outputs with no elements raise flags here, and `min_count` gives those no result.
+    return Finished(values, 0 if request.min_count else int(np.bitwise_or.reduce([0, *flags])))
+
+
+def _picked(
+    planes: np.ndarray,
+    some: slice,
+    layout: pairs.Layout,
+    request: Request,
+    operator: Operator,
+    output: Output,
+    doubts: np.ndarray,
+) -> tuple[np.ndarray, int]:
+    """A count or an extreme."""
+    counts = np.where(doubts, 1, abs(planes[0, some]))  # Their elements may all lie elsewhere.
+    asked = Finishing(output.stat, output.dtype, counts, request.ddof, request.skipna)
+    return operator.finish(pairs.state_of(planes[:, some], layout, operator), asked)
+
+
+def _rounded(
+    planes: np.ndarray,
+    some: slice,
+    layout: pairs.Layout,
+    request: Request,
+    _: Operator,
+    output: Output,
+    doubts: np.ndarray,
+) -> tuple[np.ndarray, int]:
+    counts, kind = planes[0, some], output.statistic.kind
+    found, single = np.empty(len(counts)), output.dtype == np.float32
+    missing = counts < 0 if kind is Kind.TOTAL else counts <= 0
+    if kind is Kind.SPREAD:
+        how = float(request.ddof), output.stat == "std", single
+        _round_spreads(planes, some.start, layout.pairs == 2, *how, found)
+        status = NO_FREEDOM if (missing & ~doubts & (-counts <= request.ddof)).any() else 0
+    else:
+        _round_sums(planes, some.start, kind is Kind.MEAN, single, found)
+        status = EMPTY_MEAN if kind is Kind.MEAN and ((counts == 0) & ~doubts).any() else 0
+    doubts |= np.isnan(found) & ~missing
+    return np.where(missing, np.nan, found), status
+
+
+@compiled
+def _round_sums(
+    planes: np.ndarray, first: int, mean: bool, single: bool, found: np.ndarray
+) -> None:
+    counts, heads, tails = planes[0, first:], planes[1, first:], planes[2, first:]
+    for c in range(found.size):
+        bounds = enclosure.quotient((heads[c], tails[c]), counts[c] if mean else 1.0)
+        found[c] = enclosure.decided(bounds, single)
+
+
+@compiled
+def _round_spreads(
+    planes: np.ndarray,
+    first: int,
+    of_singles: bool,
+    ddof: float,
+    root: bool,
+    single: bool,
+    found: np.ndarray,
+) -> None:
+    counts, heads, tails = planes[0, first:], planes[1, first:], planes[2, first:]
+    square_heads, square_tails = planes[3, first:], planes[4, first:]
+    # Squares of float32 have no errors, so those are read from anywhere and weighed by zero.
+    errors, weight = (3, 0.0) if of_singles else (5, 1.0)
+    error_heads, error_tails = planes[errors, first:], planes[errors + 1, first:]
+    for c in range(found.size):
+        rounded = pair.two_sum(square_heads[c], square_tails[c])
+        squares = pair.plus(rounded, pair.two_sum(error_heads[c] * weight, error_tails[c] * weight))
+        bounds = enclosure.spread((heads[c], tails[c]), squares, counts[c], ddof, root, of_singles)
+        found[c] = enclosure.decided(bounds, single)
