@@ -3,11 +3,13 @@
 import contextlib
 import functools
 import importlib.util
+import multiprocessing
 import os
 import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -195,7 +197,7 @@ class _Bench:
             sizes, settings = [(maps, stored.source), (maps, self._links(stored.source))], {}
         with dask.config.set(settings):
             _checked(job, *sizes[0])()  # Compiling takes memory too.
-            less, more = (self._peaks(job, *size) for size in sizes)
+        less, more = (self._peaks(job, *size, settings) for size in sizes)
         case = _case(job._replace(of_memory=False), maps, 1 if settings else GROWTH)
         for kind in more:
             yield _growth(f"{case}, peak {kind} memory", more[kind] / MIB, less[kind] / MIB)
@@ -208,20 +210,28 @@ class _Bench:
                 os.link(path, link)
         return links
 
-    def _peaks(self, job: Job, maps: Maps, source: Any) -> dict[str, int]:
-        def there(function: Callable[..., Any], *arguments: Any) -> Any:
-            if self.client is None:
-                return function(*arguments)
-            return self.client.run(function, *arguments).popitem()[1]
-
-        time.sleep(SETTLE_SECONDS)
-        there(peaks.start, job.where == WORKER)
-        try:
-            result = _ours(job, source)
-        finally:
-            found = there(peaks.stop)
+    def _peaks(self, job: Job, maps: Maps, source: Any, settings: dict[str, int]) -> dict[str, int]:
+        if self.client is None:
+            # In this process, threads would use memory that earlier calls left with the allocator.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+                result, found = fresh.submit(_with_peaks, job, source, settings).result()
+        else:
+            time.sleep(SETTLE_SECONDS)
+            self.client.run(peaks.start, True)
+            try:
+                result = _ours(job, source)
+            finally:
+                (found,) = self.client.run(peaks.stop).values()
         maps.check(job.call, result)
-        return dict(found)
+        return found
+
+
+def _with_peaks(job: Job, source: Any, settings: dict[str, int]) -> tuple[Any, dict[str, int]]:
+    with dask.config.set(settings):
+        corner = mg.open(source)[:4, :4, :4].rechunk(2)
+        CALLS[job.call](corner, device="cpu").compute()  # Loading the loops takes memory too.
+        peaks.start(on_gpu=False)
+        return _ours(job, source), peaks.stop()
 
 
 def _ours(job: Job, source: Any) -> Any:
