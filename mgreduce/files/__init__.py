@@ -44,7 +44,9 @@ def open(
     markers = tuple(map(str, [missing] if is_one else missing))
     chunking = Chunking(chunks)
     text = (delimiter, decimal, header, skip_rows, skip_footer, encoding)
-    options = Options(markers, *text, chunking.given_bytes, valid_range=valid_range)
+    options = Options(
+        markers, *text, chunking.given_bytes, valid_range=valid_range, one_variable=True
+    )
     dataset = read_dataset(locate(path), options)
     found = selection.data_variables(dataset) if var is None else [selection.named(dataset, var)]
     if len(found) > 1:

@@ -34,6 +34,7 @@ class Options:
     chunk_bytes: int | None = None
     compute: Callable[[list[Any]], Sequence[Any]] = _compute
     valid_range: bool = True
+    one_variable: bool = False  # Whether no other is wanted, with which it could share its reads.
 
 
 @dataclasses.dataclass(frozen=True)

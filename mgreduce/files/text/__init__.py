@@ -30,7 +30,7 @@ def read(source: Source, options: Options) -> Dataset:
     found = survey(blocks, missing, marks, options.compute)
     if not sum(found.lengths):
         raise NoRowsError(f"{source.name}: no rows of data were found in it")
-    table = Table(blocks, found.lengths, missing, options.missing)
+    table = Table(blocks, found.lengths, missing, options.missing, not options.one_variable)
     columns = decide(found.columns, sum(found.lengths), layout.delimiter)
     variables = {
         name: variable_of(table, index, name, units, column)
