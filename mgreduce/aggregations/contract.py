@@ -12,6 +12,7 @@ from mgreduce.backends.cuda import runtime
 from mgreduce.backends.nvtx import stage
 from mgreduce.backends.piece import Piece
 from mgreduce.backends.settings import Device, Settings
+from mgreduce.operators.custom.operator import Custom
 from mgreduce.operators.partial import Shape
 from mgreduce.operators.request import Request
 
@@ -80,6 +81,24 @@ class Aggregation(ABC):
     @property
     def rounds(self) -> bool:
         """Whether merges round, so that their order must not depend on where the chunks lie."""
+        return False
+
+    @property
+    def may_move(self) -> bool:
+        """Whether host data may go to a GPU unasked.
+
+        A scan's results would all have to come back. A user's reduction may not compile there.
+        """
+        return not (self.scans or self.rounds or isinstance(self.request.operator, Custom))
+
+    @property
+    def takes_thin(self) -> bool:
+        """Whether the CPU adds a piece that is smaller than its state as quickly as any other."""
+        return False
+
+    @property
+    def is_light(self) -> bool:
+        """Whether a few cores take it to one output as fast as they can read."""
         return False
 
     @property

@@ -15,6 +15,7 @@ import numpy as np
 from mgreduce.aggregations.contract import Aggregation, Result, State, Values
 from mgreduce.aggregations.reduction import Reduce, finished_table, new_table
 from mgreduce.backends.arrays import on_gpu, to_host, without_repeats
+from mgreduce.backends.cpu.table import takes_thin
 from mgreduce.backends.cuda import runtime
 from mgreduce.backends.labels import codes_of, members_of
 from mgreduce.backends.piece import Groups, Piece
@@ -59,6 +60,10 @@ class ByGroups(Aggregation):
     @property
     def rows_each(self) -> int:
         return self.count
+
+    @property
+    def takes_thin(self) -> bool:
+        return takes_thin(self.request)
 
     def start(self, shape: Shape, device: Device) -> State:
         return State(shape, new_table(self.request, 0, device), np.arange(0))

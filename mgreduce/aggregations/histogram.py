@@ -63,7 +63,7 @@ class Histogram(Aggregation):
         return State(shape, new_table(self._sums, self.rows_each, device), counts)
 
     def add(self, state: State, piece: Piece) -> None:
-        bins, counts = self.bins, state.store
+        bins, counts, threads = self.bins, state.store, self.settings.threads
         assert bins is not None
         if not piece.elements or not bins.numbers:
             return
@@ -72,9 +72,9 @@ class Histogram(Aggregation):
                 self._weigh(state.store, piece.cut(box), bins)
             counts, piece = state.notes, piece._replace(where=None, weights=None)
         if counts and counts.device is None:
-            cpu.count(piece, bins, counts.values, self.settings.threads)
+            cpu.count(piece, bins, counts.values, threads)
         elif counts:
-            cuda.count(piece, Request(self.request.element, ()), bins, counts.values)
+            cuda.count(piece, Request(self.request.element, ()), bins, counts.values, threads)
 
     def merge(self, state: State, other: State) -> None:
         state.store.merge(other.store)
@@ -129,7 +129,7 @@ class Histogram(Aggregation):
         # Half of the scratch memory is for the result, and half for at least one thread's own.
         for some in map(bins.within, bins.runs(cpu.SCRATCH_BYTES // (2 * 8 * math.prod(row)))):
             if some.numbers and table.device is not None:
-                cuda.weigh(piece, self.request, some, window, table)
+                cuda.weigh(piece, self.request, some, window, table, threads)
             elif some.numbers:
                 rows = np.zeros((len(some.numbers), *row), np.int64)
                 cpu.weigh(piece, some, window, rows, threads)

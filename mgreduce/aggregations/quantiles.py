@@ -75,10 +75,9 @@ class Select(Aggregation):
 
     def add(self, state: State, piece: Piece) -> None:
         element, outputs, counts = self.request.element, math.prod(state.shape), state.store.values
-        if piece.data.size and on_gpu(counts):
-            cuda.count(piece, element, self._buckets(outputs), counts)
-        elif piece.data.size:
-            cpu.count(piece, element, self._buckets(outputs), counts, self.settings.threads)
+        if piece.data.size:
+            count = cuda.count if on_gpu(counts) else cpu.count
+            count(piece, element, self._buckets(outputs), counts, self.settings.threads)
 
     def finish(self, state: State, resident: bool) -> Values | Aggregation:
         outputs, counts = math.prod(state.shape), to_host(state.store.values)
@@ -133,13 +132,13 @@ class Select(Aggregation):
             return quantiles.finish(np.zeros(ranks.shape, np.uint64), weights, counts, counts)
 
         use_gpu = self.settings.uses_gpu(piece.data)
-        threads = 1 if use_gpu else self.settings.threads
+        threads = 1 if use_gpu and on_gpu(piece.data) else self.settings.threads
         if limit := (cuda.selected_outputs if use_gpu else cpu.sorted_outputs)(piece, quantiles):
             select = functools.partial(cuda.select if use_gpu else cpu.select, quantiles=quantiles)
             return self._by_boxes(piece, limit, select, threads)
         limit = ROWS_TOGETHER if piece.reduces_fastest_axis and not use_gpu else COLUMNS_TOGETHER
         # Threads take a box each if there are enough, and otherwise share each box.
-        outer = threads if outputs >= limit * threads else 1
+        outer = threads if outputs >= limit * threads and not use_gpu else 1
         inner = self.settings._replace(threads=threads // outer)
 
         def by_passes(box: Piece) -> Found:
@@ -157,10 +156,12 @@ class Select(Aggregation):
             return find(piece)
         values = np.empty((size, *shape), self.quantiles.dtype)
         empty = np.empty(shape, bool) if self.request.masked else None
+        device = self.settings.device_for(piece.data)  # A new thread would start on the first.
 
         def write(box: Box) -> int:
             cut, place = piece.cut(box), tuple(box[axis] for axis in piece.kept_axes)
-            found = find(cut)
+            with runtime.on_device(device):
+                found = find(cut)
             values[:, *place] = found.values.reshape(size, *cut.output_shape)
             if empty is not None:
                 empty[place] = found.empty.reshape(cut.output_shape)

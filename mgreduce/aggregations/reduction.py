@@ -11,9 +11,9 @@ import numpy as np
 from mgreduce.aggregations.contract import Aggregation, State, Values
 from mgreduce.backends.arrays import as_result, on_gpu
 from mgreduce.backends.cpu import backend as cpu
-from mgreduce.backends.cpu.table import HostTable
+from mgreduce.backends.cpu.table import HostTable, takes_thin
 from mgreduce.backends.cuda import runtime, tuning, whole
-from mgreduce.backends.cuda.table import STREAMED_OUTPUTS, GpuTable
+from mgreduce.backends.cuda.table import GpuTable
 from mgreduce.backends.nvtx import stage
 from mgreduce.backends.piece import Box, Piece
 from mgreduce.backends.settings import Device
@@ -21,6 +21,9 @@ from mgreduce.operators.finalize import FLOATING_POINT, Finished, finalize, repo
 from mgreduce.operators.partial import Partial, Shape
 from mgreduce.operators.request import Request
 from mgreduce.operators.statistics import Kind
+
+# Of host data that goes through a GPU, for one table.
+STREAMED_OUTPUTS = 1 << 20
 
 
 class Reduce(Aggregation):
@@ -33,6 +36,14 @@ class Reduce(Aggregation):
     @property
     def rounds(self) -> bool:
         return any(each.rounds for each in self.request.operators)
+
+    @property
+    def takes_thin(self) -> bool:
+        return takes_thin(self.request)
+
+    @property
+    def is_light(self) -> bool:
+        return self.request.operator is None
 
     def start(self, shape: Shape, device: Device) -> State:
         return State(shape, new_table(self.request, math.prod(shape), device), {})

@@ -40,7 +40,8 @@ class WorkerPool(NamedTuple):
     @property
     def label(self) -> str:
         crowded = not self.on_gpu and len(set(self.devices)) < len(self.workers)
-        return summarize(self.workers, use_gpus=self.on_gpu) + " sharing cores" * crowded
+        device = "cuda" if self.on_gpu else "cpu"
+        return summarize(self.workers, device) + " sharing cores" * crowded
 
     def room(self) -> int:
         """Bytes that any one worker can hold without spilling."""

@@ -22,6 +22,7 @@ class Session:
 
     description: str
     client: "Client | None" = None
+    on_gpu_workers: bool = False
 
     def compute(self, collection: Any, *, progress: bool = True) -> Any:
         """The NumPy values of any nested dicts and lists of Dask objects. Ctrl-C cancels."""
@@ -44,23 +45,24 @@ def connect(
 ) -> Iterator[Session]:
     """A session on `scheduler`, or on a new cluster of `workers`, or with neither on threads.
 
-    `paths` are the local files that the work will read, which every worker must see. Files are
-    read into host memory, where device "auto" leaves them, so only "cuda" means GPU workers.
+    `paths` are the local files that the work will read, which every worker must see.
+    A new cluster has GPU workers only for device "cuda".
     """
     import dask
 
     if workers is not None and scheduler is not None:
         raise click.UsageError("give --workers or --scheduler, not both.")
-    on_gpus = (device or dask.config.get("mgreduce.device", None)) == "cuda"
+    device = device or dask.config.get("mgreduce.device", None) or "auto"
+    on_gpus = device == "cuda"
     if scheduler is not None:
         with quiet_client(scheduler) as client:
-            yield _checked_session(client, on_gpus, paths)
+            yield _checked_session(client, device, paths)
     elif workers is not None:
         from mgreduce.clusters.local import cluster
-        from mgreduce.clusters.workers import summarize, survey
+        from mgreduce.clusters.workers import survey
 
         with cluster(workers, device="cuda" if on_gpus else "cpu", security=security) as client:
-            yield Session(summarize(survey(client), use_gpus=on_gpus), client)
+            yield _session(client, survey(client), device)
     else:
         yield Session(_describe_threads(on_gpus))
 
@@ -78,7 +80,7 @@ def quiet_client(scheduler: str) -> Iterator["Client"]:
         yield client
 
 
-def _checked_session(client: "Client", on_gpus: bool, paths: Sequence[str]) -> Session:
+def _checked_session(client: "Client", device: str, paths: Sequence[str]) -> Session:
     from mgreduce.clusters import workers
     from mgreduce.clusters.remote import wait_for_a_worker
 
@@ -86,9 +88,15 @@ def _checked_session(client: "Client", on_gpus: bool, paths: Sequence[str]) -> S
     workers.require_workers(client)
     workers.require_paths(client, paths)
     found = workers.survey(client)
-    if on_gpus:
+    if device == "cuda":
         workers.require_gpus(found)
-    return Session(workers.summarize(found, use_gpus=on_gpus), client)
+    return _session(client, found, device)
+
+
+def _session(client: "Client", found: dict[str, Any], device: str) -> Session:
+    from mgreduce.clusters.workers import gpus_in_use, summarize
+
+    return Session(summarize(found, device), client, bool(gpus_in_use(found, device)))
 
 
 def _describe_threads(on_gpus: bool) -> str:

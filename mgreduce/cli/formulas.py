@@ -1,5 +1,6 @@
-"""Lazy statistics: plain, weighted, by groups, and quantiles. All share their reading."""
+"""Lazy statistics: plain, weighted, by groups, and quantiles."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,7 +64,7 @@ def grouped(operands: Operands, stats: Sequence[str], query: Query) -> Values:
 
 
 def percentiles(operands: Operands, stats: Sequence[str], query: Query) -> Values:
-    """All from the same passes, of operands that are cut `for_quantiles`."""
+    """All from the same passes."""
     array, axes, percents = operands.values, operands.axes, list(map(percent_of, stats))
     found = nanpercentiles(array, percents, axes, query.device, operands.codes, operands.groups)
     return dict(zip(stats, found, strict=True))
@@ -75,6 +76,12 @@ def span(operands: Operands, query: Query) -> Values:
     stats = ("count", "min", "max")
     values = describe(_maskable(operands.values), stats=stats, where=where, **query.settings)
     return {USED: values.pop("count"), **values}
+
+
+def read_once(operands: Operands) -> Operands:
+    """For a formula of several reductions, each of which would read the files for itself."""
+    values = operands.values
+    return dataclasses.replace(operands, values=values.map_blocks(_as_it_is, meta=values._meta))
 
 
 def without_gaps(weights: Any) -> da.Array:
@@ -89,15 +96,15 @@ def _maskable(array: da.Array) -> da.Array:
 
 def _masked(array: da.Array) -> da.Array:
     """With NaN masked, so that argmax is masked where all is NaN, as over land, not an error."""
-    return array if array.dtype.kind in "biu" else _mapped(_mask_nan, array)
+    return array if array.dtype.kind in "biu" else da.ma.masked_where(da.isnan(array), array)
 
 
 def _mapped(function: Any, array: Any) -> da.Array:
     return array.map_blocks(function, meta=function(np.zeros((0,) * array.ndim, array.dtype)))
 
 
-def _mask_nan(chunk: np.ndarray) -> np.ndarray:
-    return np.ma.masked_array(chunk, np.isnan(chunk))
+def _as_it_is(chunk: np.ndarray) -> np.ndarray:
+    return chunk
 
 
 def _is_present(chunk: np.ndarray) -> np.ndarray:

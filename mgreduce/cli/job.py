@@ -1,11 +1,13 @@
 """One run of `mgreduce reduce`, from its files to its output."""
 
+import contextlib
 import dataclasses
 import time
 from typing import Any
 
 from mgreduce.cli import bars, display, histograms, json_output, statistics
 from mgreduce.cli.connect import connect
+from mgreduce.cli.gpu_choice import on_every_gpu
 from mgreduce.cli.messages import report
 from mgreduce.cli.query import Query, plan
 from mgreduce.files import read_dataset
@@ -22,10 +24,14 @@ def run(query: Query) -> None:
     if query.output is not None:
         output = Destination.checked(query.output, sources, query.overwrite)
     paths = [source.path for source in sources if not source.is_url]
-    with connect(query.workers, query.scheduler, query.device, paths, query.security) as session:
+    with contextlib.ExitStack() as stack:
+        place = query.workers, query.scheduler, query.device, paths, query.security
+        session = stack.enter_context(connect(*place))
         started = time.perf_counter()
         how = dataclasses.replace(query.reading, chunk_bytes=chunk_bytes, compute=session.compute)
         tasks, remarks = plan(query, read_dataset(sources, how))
+        if session.client is None and len(paths) == len(sources):  # No GPU speeds a network up.
+            session = on_every_gpu(tasks, query, stack, remarks) or session
         answer: Any = histograms.answer if query.histogram else statistics.answer
         found = answer(tasks, query, session, remarks)
         seconds = time.perf_counter() - started

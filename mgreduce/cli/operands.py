@@ -2,20 +2,15 @@
 
 import dataclasses
 import math
-import tempfile
-from pathlib import Path
 
 import dask.array as da
 from dask.utils import format_bytes
 
-from mgreduce.cli.connect import Session
 from mgreduce.cli.groups import FoundGroups
 from mgreduce.cli.query import Task
-from mgreduce.files import disk_rechunk
-from mgreduce.files.chunking import Chunking, Storage, plan
+from mgreduce.files.chunking import Chunking
 from mgreduce.files.companions import broadcastable
 
-_HELD_CHUNKS = 4  # An array of up to this many is cut the other way in memory.
 _GROUPED_BYTES = 1 << 30  # Of the values that the groups of one output share.
 
 
@@ -46,31 +41,13 @@ class Operands:
         return Operands(values, tuple(axis + 1 for axis in self.axes), weights, codes, self.groups)
 
 
-def for_quantiles(
-    operands: Operands, chunks: str | None, session: Session, folder: str
-) -> Operands:
-    """With all the values of an output in one chunk, where that is the better way or the only one.
-
-    Otherwise a few passes find them. `folder` is for temporary files, which workers do not need.
-    """
-    array, axes, budget = operands.values, operands.axes, Chunking(chunks).nbytes
-    length = math.prod(array.shape[axis] for axis in axes)
-    needed = length * array.itemsize
+def gathered_bytes(operands: Operands, chunks: str | None) -> int:
+    """The chunk size for quantiles: `--chunks`, or more if one output needs it."""
+    array, budget = operands.values, Chunking(chunks).nbytes
+    needed = int(math.prod(array.shape[axis] for axis in operands.axes) * array.itemsize)
     if operands.codes is not None and needed > max(budget, _GROUPED_BYTES):
         raise ValueError(
             f"quantiles of groups need all the groups' values in memory, {format_bytes(needed)}; "
             "pass more than that as --chunks, or reduce fewer dimensions with --dim"
         )
-    if operands.codes is None and (length == array.size or needed > max(budget, Chunking().nbytes)):
-        return operands
-    if not array.size or all(array.numblocks[axis] == 1 for axis in axes):
-        return operands
-    block = tuple(size if axis in axes else 1 for axis, size in enumerate(array.shape))
-    steps = plan(Chunking(chunks), ("",) * array.ndim, array.shape, Storage(array.itemsize, block))
-    whole = da.core.normalize_chunks(steps, array.shape)
-    if session.client is None and array.nbytes > _HELD_CHUNKS * budget:
-        own_folder = Path(tempfile.mkdtemp(dir=folder))
-        array = disk_rechunk.through_files(array, whole, own_folder, session.compute)
-    elif operands.codes is not None or session.client is None:
-        array = array.rechunk(whole, method="tasks")
-    return dataclasses.replace(operands, values=array)
+    return max(budget, min(needed, Chunking().nbytes))

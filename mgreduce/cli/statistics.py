@@ -1,11 +1,11 @@
 """Computing the statistics that were asked for, of all variables together."""
 
 import dataclasses
-import tempfile
 import warnings
 from collections import defaultdict
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 
@@ -14,7 +14,7 @@ from mgreduce.cli.connect import Session
 from mgreduce.cli.formulas import USED, Values
 from mgreduce.cli.groups import FoundGroups
 from mgreduce.cli.messages import naming
-from mgreduce.cli.operands import Operands, for_quantiles
+from mgreduce.cli.operands import Operands, gathered_bytes
 from mgreduce.cli.query import Query, Task
 from mgreduce.files.results import Result, coordinates_of, unused
 from mgreduce.files.stackable import Stackable
@@ -75,17 +75,16 @@ class _Work:
             kind = (task.stats, id(task.labels), id(task.weights), form)
             alike[kind if len(task.variable.dims) == 1 and task.axes else index].append(index)
         lazy = []
-        with tempfile.TemporaryDirectory(prefix="mgreduce-") as folder:
-            for first, *others in alike.values():
-                each = operands.get(first) or self._operands(tasks[first])
-                if others and first in operands:
-                    each = each.stacked(da.stack([operands[n].values for n in (first, *others)]))
-                elif others:
-                    builds: Any = [tasks[n].variable.build for n in (first, *others)]
-                    each = each.stacked(builds[0].stacked(builds[1:]))
-                with naming(tasks[first].variable.name):
-                    lazy.append(self._lazy(tasks[first], each, folder))
-            computed = self.session.compute(lazy)
+        for first, *others in alike.values():
+            each = operands.get(first) or self._operands(tasks[first])
+            if others and first in operands:
+                each = each.stacked(da.stack([operands[n].values for n in (first, *others)]))
+            elif others:
+                builds: Any = [tasks[n].variable.build for n in (first, *others)]
+                each = each.stacked(builds[0].stacked(builds[1:]))
+            with naming(tasks[first].variable.name):
+                lazy.append(self._lazy(tasks[first], each))
+        computed = self.session.compute(lazy)
         values = {}
         for members, found in zip(alike.values(), computed, strict=True):
             for row, index in enumerate(members):
@@ -95,11 +94,14 @@ class _Work:
     def _operands(self, task: Task) -> Operands:
         return Operands.of(task, self.query.chunks, self.groups.get(id(task.labels)))
 
-    def _lazy(self, task: Task, operands: Operands, folder: str) -> Values:
+    def _lazy(self, task: Task, operands: Operands) -> Values:
         values = {}
         if task.quantiles:
-            operands = for_quantiles(operands, self.query.chunks, self.session, folder)
-            values = formulas.percentiles(operands, task.quantiles, self.query)
+            with dask.config.set({"array.chunk-size": gathered_bytes(operands, self.query.chunks)}):
+                values = formulas.percentiles(operands, task.quantiles, self.query)
+        is_several = task.weights or any(STATISTICS[s].kind is Kind.POSITION for s in task.needed)
+        if is_several and not self.session.on_gpu_workers:  # whose one thread would do the reading
+            operands = formulas.read_once(operands)
         ungrouped = formulas.weighted if task.weights else formulas.plain
         formula = formulas.grouped if task.labels else ungrouped
         return values | formula(operands, task.needed, self.query)

@@ -38,6 +38,7 @@ class Worker:
     threads: int
     memory_limit: int | None
     versions: dict[str, str]
+    is_gpu_worker: bool = False  # Whether it sends files to its GPU unasked.
 
 
 def versions() -> dict[str, str]:
@@ -56,9 +57,15 @@ def survey(client: Client) -> dict[str, Worker]:
     return {address: found for address, found in answers.items() if isinstance(found, Worker)}
 
 
-def summarize(workers: dict[str, Worker], *, use_gpus: bool = True) -> str:
+def gpus_in_use(workers: dict[str, Worker], device: str) -> list[Worker]:
+    """Those that reduce files on their GPU."""
+    asked = [worker for worker in workers.values() if worker.gpu and device != "cpu"]
+    return [worker for worker in asked if device == "cuda" or worker.is_gpu_worker]
+
+
+def summarize(workers: dict[str, Worker], device: str = "cuda") -> str:
     """Such as "cpu, 2 workers" or "cuda (NVIDIA H100), 1 worker"."""
-    gpus = [worker for worker in workers.values() if worker.gpu and use_gpus]
+    gpus = gpus_in_use(workers, device)
     parts = []
     if gpus:
         names = ", ".join(sorted({str(worker.gpu) for worker in gpus}))
@@ -163,6 +170,7 @@ def _describe(dask_worker: Any) -> Worker:
         threads=dask_worker.state.nthreads,
         memory_limit=dask_worker.memory_manager.memory_limit,
         versions=versions(),
+        is_gpu_worker=probe.is_gpu_worker(dask_worker),
     )
 
 

@@ -3,23 +3,27 @@
 Dask spends about a millisecond on a task, in which a GPU reads gigabytes. So each worker takes the
 persisted chunks that it holds in one task or a few. A batch depends on its chunks in the ordinary
 way, and Dask runs a task where its inputs are. If they have moved or been lost since the plan was
-made, it is slower but not wrong.
+made, it is slower but not wrong. Chunks of files are shared out evenly, and read by their batches.
 """
 
+import functools
 import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import dask
 import numpy as np
 from dask.core import flatten
+from dask.system import CPU_COUNT
 from dask.task_spec import TaskRef
 
 from mgreduce.backends.arrays import on_gpu
 from mgreduce.execute.graph import Graph
 from mgreduce.execute.placement import Placement, locate
-from mgreduce.execute.steps import MOST_DEPTH, Steps, as_step
+from mgreduce.execute.reads import as_unread, is_read, reads_files
+from mgreduce.execute.steps import MOST_DEPTH, Steps, as_step, steps_for
 
 # A worker's chunks are shared among its threads only if each thread gets this much.
 LEAST_BYTES_FOR_A_THREAD = 8 << 20
@@ -30,6 +34,13 @@ MOST_GROWTH = 8
 MOST_INPUTS = 8
 # An input that is not persisted must serve this many chunks, as a mean does.
 LEAST_USES = 8
+# A file's chunk that serves more chunks than this is read once, by a task of its own.
+MOST_READINGS = 4
+# For each of its cores, a batch reads at most this much, or this many times its state. A lost
+# worker then loses little, and progress shows.
+READ_BYTES, READ_STATES = 256 << 20, 16
+# What it may hold, for each core, of other inputs.
+HELD_BYTES = 128 << 20
 
 Keys = tuple[Any, ...]
 
@@ -39,26 +50,30 @@ class Chunk(NamedTuple):
     keys: Keys  # of its values and its operands, or None for those that it lacks
     owner: str | None  # None unless it is made of chunks that a worker holds
     inputs: dict[Any, int]  # the keys that its task needs, and about their bytes
-    work: int  # the greatest of those
+    work: int  # the greatest of those, or what it reads
+    reads: bool = False  # whether its task reads it from files
 
 
 class Batcher:
     """The chunks of an array with its aligned operands, and how they are made."""
 
-    def __init__(self, graph: Graph, arrays: Sequence[Any], client: Any) -> None:
-        array = arrays[0]
+    def __init__(self, graph: Graph, arrays: Sequence[Any], client: Any, rounds: bool) -> None:
+        """If merges round, the batches are the same wherever they run."""
+        array, self._rounds = arrays[0], rounds
         self._graph, self._steps = graph, Steps()
         self._needs: dict[Any, frozenset[Any]] = {}
         self.placement: Placement | None = None
 
         every = list(zip(*(_keys_beside(array, each) for each in arrays), strict=True))
         needs: list[Any] = [()] * len(every)
-        if client and (futures := graph.futures):
+        futures = graph.futures if client and not rounds else {}
+        if futures or any(reads_files(each) for each in arrays if each is not None):
             bare = all(each is None for each in arrays[1:])  # the usual case, and so the quick one
             needs = [k[:1] if bare and k[0] in futures else self._inputs_of(k) for k in every]
-            self._uses = Counter(itertools.chain.from_iterable(needs))
-            if stored := [key for key in futures if key in self._uses]:
-                self.placement = locate(client, stored, on_gpu(array._meta))
+        self._uses = Counter(itertools.chain.from_iterable(needs))
+        stored, resident = [key for key in futures if key in self._uses], on_gpu(array._meta)
+        if client and not rounds and (stored or not resident):
+            self.placement = locate(client, stored, resident)
         sizes, itemsize = map(math.prod, itertools.product(*array.chunks)), array.dtype.itemsize
         nbytes = (0 if math.isnan(size) else int(size) * itemsize for size in sizes)
         self.chunks = list(map(self._chunk, itertools.count(), every, needs, nbytes))
@@ -66,6 +81,25 @@ class Batcher:
         self._held: Counter[str | None] = Counter()
         for chunk in self.chunks:
             self._held[chunk.owner] += chunk.work
+        self.read_bytes = sum(chunk.work for chunk in self.chunks if chunk.reads)
+
+    @functools.cached_property
+    def cores(self) -> int:
+        """Those of a task on a GPU worker: no more than there is memory for a chunk each."""
+        if self.placement is None or self.placement.cores == 1:
+            return 1
+        largest = max(chunk.work for chunk in self.chunks)
+        return max(min(self.placement.cores, self.placement.batch_bytes // max(largest, 1)), 1)
+
+    def read_share(self, thick_bytes: int) -> int:
+        """The bytes for a batch that reads, so that every thread has as many batches."""
+        threads = dask.config.get("num_workers", None) or CPU_COUNT
+        if self.placement:
+            threads = sum(self.placement.threads.values())
+        most = self.cores * max(READ_BYTES, READ_STATES * thick_bytes)
+        count = threads * math.ceil(self.read_bytes / (threads * most))
+        least = max(self.cores * LEAST_BYTES_FOR_A_THREAD, thick_bytes)
+        return max(math.ceil(self.read_bytes / max(count, 1)), least)
 
     @property
     def is_placed(self) -> bool:
@@ -73,17 +107,20 @@ class Batcher:
         return any(self.owners)
 
     def batches(self, chunks: Sequence[Chunk], thick_bytes: int) -> Iterator[list[Chunk]]:
-        """Chunks of one owner go together. Others do only until they have `thick_bytes`."""
-        by_owner: dict[str | None, list[Chunk]] = defaultdict(list)
+        """Chunks of one owner go together, as do those of files. Others do until they are thick."""
+        by_owner: dict[tuple[str | None, bool], list[Chunk]] = defaultdict(list)
         for chunk in chunks:
-            by_owner[chunk.owner].append(chunk)
-        for owner, own in by_owner.items():
+            by_owner[chunk.owner, chunk.reads].append(chunk)
+        for (owner, reads), own in by_owner.items():
             # Chunks of unknown size count as no work, so they would never be enough.
             enough, most = thick_bytes * any(chunk.work for chunk in own), math.inf
             if owner and self.placement:
                 share = self._held[owner] // self.placement.threads[owner]
                 enough = max(share, LEAST_BYTES_FOR_A_THREAD, thick_bytes)
                 most = self.placement.batch_bytes
+            elif reads and not self._rounds:
+                enough, most = self.read_share(thick_bytes), self.cores * HELD_BYTES
+                most = min(most, self.placement.batch_bytes) if self.placement else most
             batch: list[Chunk] = []
             taken, work, size = set[Any](), 0, 0
             for chunk in own:
@@ -103,19 +140,12 @@ class Batcher:
 
     def steps(self, batch: Sequence[Chunk]) -> Steps:
         """Those that make these chunks from their inputs."""
-        if not self._steps:
-            return {}
-        found: Steps = {}
-        waiting = [key for chunk in batch if chunk.owner for key in chunk.keys]
-        while waiting:
-            if (key := waiting.pop()) in self._steps and key not in found:
-                found[key] = self._steps[key]
-                waiting += found[key].dependencies
-        return found
+        made = (chunk for chunk in batch if chunk.owner or chunk.reads)
+        return steps_for(self._steps, (k for c in made for k in c.keys)) if self._steps else {}
 
     def _chunk(self, number: int, keys: Keys, needs: Keys, nbytes: int) -> Chunk:
         if self.placement:
-            owners, sizes, _, most = self.placement
+            owners, sizes, _, most, _ = self.placement
             if len(needs) == 1 and (owner := owners.get(keys[0])):
                 return Chunk(number, keys, owner, {keys[0]: sizes[keys[0]]}, sizes[keys[0]])
             held = sorted(filter(owners.get, needs), key=sizes.__getitem__, reverse=True)
@@ -128,7 +158,19 @@ class Batcher:
                 if moved <= MOST_GROWTH * guess and (len(held) == 1 or total <= most):
                     inputs = {key: sizes.get(key) or guess for key in needs}
                     return Chunk(number, keys, owner, inputs, max(inputs.values()))
+        if reads := list(filter(self._is_own_read, needs)):
+            known = self.placement.sizes if self.placement else {}
+            inputs = {key: known.get(key) or nbytes for key in needs if key not in reads}
+            inputs |= {reader: 0 for key in reads for reader in self._steps[key].dependencies}
+            return Chunk(number, keys, None, inputs, nbytes, True)
         return Chunk(number, keys, None, {key: nbytes for key in keys if key}, nbytes)
+
+    def _is_own_read(self, key: Any) -> bool:
+        """Whether a batch makes this read itself. If so, it is now among the steps."""
+        is_new = is_read(key) and self._uses[key] <= MOST_READINGS and key not in self._steps
+        if is_new and (step := as_unread(key, self._graph.movable(key))):
+            self._steps[key] = step
+        return key in self._steps
 
     def _inputs_of(self, keys: Keys) -> Keys:
         return tuple(sorted({key for each in keys if each for key in self._trace(each)}, key=str))

@@ -11,9 +11,9 @@ from dask.task_spec import Task, TaskRef
 from mgreduce.execute import tasks
 from mgreduce.execute.graph import Graph
 from mgreduce.execute.layout import Layout
+from mgreduce.execute.orders import Block
 from mgreduce.execute.rechunk import MOST_CARRIES
 from mgreduce.execute.regions import REGION_BYTES
-from mgreduce.execute.tasks import Block
 
 # Dask holds a link's chunks until it has run. So it takes this many, if their states are small.
 STRIDE = 9

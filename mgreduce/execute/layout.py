@@ -11,12 +11,14 @@ from dask.tokenize import tokenize
 
 from mgreduce.aggregations.contract import Aggregation
 from mgreduce.backends.arrays import on_gpu
-from mgreduce.execute import rechunk, tasks
+from mgreduce.execute import rechunk
+from mgreduce.execute.batch_task import run_batch
 from mgreduce.execute.batches import Batcher, Chunk
+from mgreduce.execute.device_choice import is_faster_on_gpu, may_choose_gpu
 from mgreduce.execute.graph import Graph, Pinned
+from mgreduce.execute.orders import Batch, Block, Call, Member
 from mgreduce.execute.placement import BATCH, GATHER
 from mgreduce.execute.regions import Regions, blocks_for_a_region
-from mgreduce.execute.tasks import Batch, Block, Call, Member
 from mgreduce.operators.partial import Shape
 
 Batches = list[list[Chunk]]
@@ -35,7 +37,12 @@ class Layout:
         spans, extent = _spans([array.chunks[axis] for axis in axes])
         elements = math.prod(array.shape[axis] for axis in axes)
         thick = rechunk.thick_bytes(aggregation, outputs)
-        self.call = Call(aggregation, array.ndim, axes, extent, elements, resident, keepdims, thick)
+        cores, nbytes = batcher.cores, math.prod(map(max, array.chunks)) * array.dtype.itemsize
+        nbytes = array.nbytes if batcher.is_placed else nbytes  # about what a task has
+        sends = is_faster_on_gpu(aggregation, nbytes, outputs, cores)
+        sends = may_choose_gpu(aggregation) if batcher.read_bytes else sends
+        form = array.ndim, axes, extent, elements, resident, keepdims
+        self.call = Call(aggregation, *form, thick, cores, sends)
 
         self._spanned = () if aggregation.scans else axes
         counts, along = list(enumerate(array.numblocks)), dict(zip(axes, spans, strict=True))
@@ -70,7 +77,7 @@ class Layout:
         names: Mapping[Any, Any],
         *,
         finishes: bool,
-        function: Any = tasks.run_batch,
+        function: Any = run_batch,
     ) -> Task:
         """A batch's. `names` has new keys for inputs that are made again."""
         blocks: dict[Block, list[Member]] = {}
@@ -81,7 +88,8 @@ class Layout:
         inputs = tuple({key: None for chunk in chunks for key in chunk.inputs})
         batch = Batch(blocks, frozenset(whole * finishes), self.batcher.steps(chunks), inputs)
         refs = (self.batcher.reference(names.get(key, key)) for key in inputs)
-        kind = Pinned if chunks[0].owner else Task
+        is_result = chunks[0].reads and batch.complete and not self.call.aggregation.scans
+        kind = Pinned if chunks[0].owner or is_result else Task
         return kind(None, function, self.call, batch, *refs, *known)
 
     def add(
@@ -93,19 +101,25 @@ class Layout:
 
     def __dask_tokenize__(self) -> tuple[Any, ...]:
         """Persisting an array keeps its name, but changes the batches and their inputs."""
-        regions = self.batches if self.batcher.is_placed else ()
+        regions = self.batches if self.batcher.is_placed or self.batcher.read_bytes else ()
         return tokenize(self.call), repr(
             [[(b[0].owner, [c.number for c in b], [*b[0].inputs]) for b in own] for own in regions]
         )
 
     def _region_size(self, array: Any) -> int:
         owners, results = self.batcher.owners, self.call.aggregation.results
-        if None in owners:
+        # Chunks of files gain from a shared task only if it has the threads to read ahead.
+        reads = self.call.cores > 1 and all(chunk.reads for chunk in self.batcher.chunks)
+        if None in owners and not reads:
             return 1
         kept = (max(sizes) for axis, sizes in enumerate(array.chunks) if axis not in self._spanned)
         each = sum(r.dtype.itemsize * math.prod(r.leading + r.in_place) for r in results)
         states = self.state_bytes * (len(self.chunks) < len(self.batcher.chunks))
-        return blocks_for_a_region(math.prod(kept) * each, states, len(owners))
+        most = blocks_for_a_region(math.prod(kept) * each, states, len(owners))
+        if reads:  # A region is then about one batch.
+            share = self.batcher.read_share(self.call.thick_bytes)
+            return min(most, math.ceil(share * len(self.chunks) / max(self.batcher.read_bytes, 1)))
+        return most
 
 
 def _spans(chunks: list[tuple[Any, ...]]) -> tuple[list[list[tuple[int, Any, int]]], Shape]:

@@ -1,6 +1,8 @@
 """Ask a cluster which worker holds each persisted chunk, and how much a task may take."""
 
 import math
+import os
+import socket
 import sys
 import weakref
 from collections import Counter
@@ -8,6 +10,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import dask
+from dask.system import CPU_COUNT
+
+from mgreduce.backends.cuda.probe import is_gpu_worker
 
 # Dask loads all of a task's inputs at once, even spilled ones. Spilling from the host begins at 0.6
 # of a worker's memory, and the worker pauses at 0.8. A GPU spills to make room for each in turn,
@@ -26,6 +31,15 @@ class Placement(NamedTuple):
     sizes: dict[Any, int]
     threads: dict[str, int]
     batch_bytes: int  # the most that a task may take, on whichever worker it ends up
+    cores: int  # that a task has on a GPU worker, or 1 if there is none
+
+
+class _Budget(NamedTuple):
+    """One worker's."""
+
+    bytes_each: tuple[int, int]  # of host chunks, and of GPU chunks, that a thread may take
+    cores: int  # that it may run on, or 0 unless it is a GPU worker
+    site: Any  # the same for workers that share those cores
 
 
 _budgets: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
@@ -70,8 +84,11 @@ def locate(client: Any, keys: Sequence[Any], resident: bool) -> Placement | None
     if not threads or threads.keys() - known.keys():
         return None
     held = [(key, owner) for key, owner in zip(keys, owners, strict=True) if owner]
-    budget = min(known[name][resident] for name in threads)
-    return Placement(dict(held), dict(zip(keys, sizes, strict=True)), threads, budget)
+    budget = min(known[name].bytes_each[resident] for name in threads)
+    sharing = Counter(known[name].site for name in threads for _ in range(threads[name]))
+    shares = (b.cores // sharing[b.site] for b in map(known.__getitem__, threads) if b.cores)
+    cores = max(min(shares, default=1), 1)
+    return Placement(dict(held), dict(zip(keys, sizes, strict=True)), threads, budget, cores)
 
 
 def _owners(keys: list[Any], dask_scheduler: Any) -> tuple[list, list[int], dict[str, int]]:
@@ -94,10 +111,11 @@ def _owners(keys: list[Any], dask_scheduler: Any) -> tuple[list, list[int], dict
     return owners, sizes, {name: w.nthreads for name, w in dask_scheduler.workers.items()}
 
 
-def _budget(dask_worker: Any) -> tuple[int, int]:
-    """Runs on a worker: the bytes of host chunks, or of GPU chunks, that each thread may take."""
+def _budget(dask_worker: Any) -> _Budget:
+    """Runs on a worker. dask-cuda ties each of its own to the cores that are near its GPU."""
     on_host = SHARE_OF_HOST * (dask_worker.memory_manager.memory_limit or math.inf)
     on_gpu = getattr(getattr(dask_worker.data, "device_buffer", None), "n", None)  # dask-cuda's
     limits = on_host, min(on_host, SHARE_OF_GPU * (on_gpu or math.inf))
     host, gpu = (int(min(limit, sys.maxsize) / dask_worker.state.nthreads) for limit in limits)
-    return host, gpu
+    near = frozenset(os.sched_getaffinity(0)) if is_gpu_worker(dask_worker) else frozenset()
+    return _Budget((host, gpu), min(len(near), CPU_COUNT), (socket.gethostname(), near))

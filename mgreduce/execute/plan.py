@@ -21,6 +21,7 @@ from mgreduce.execute.carries import add_carries
 from mgreduce.execute.graph import Graph, Pinned
 from mgreduce.execute.layout import Batches, Layout
 from mgreduce.execute.placement import BATCH, ready_client
+from mgreduce.execute.task_context import end_with_local_computations
 from mgreduce.operators.partial import Shape
 
 # States are small and tasks are dear, so merge more at a time than Dask's default of 4.
@@ -42,14 +43,15 @@ def lazily(
 ) -> list[Any]:
     """A Dask array for each result. `operands` are None or broadcast, by their names in errors."""
     client = ready_client()
-    client = None if aggregation.rounds else client
-    is_stored = bool(client and Graph([array]).futures)
-    source = rechunk.suited(aggregation, array, axes, is_stored)
+    is_stored = bool(client and not aggregation.rounds and Graph([array]).futures)
+    source = rechunk.suited(aggregation, array, axes, is_stored, client is not None)
     arrays = [source]
     arrays += [a if a is None else aligned(a, source, name) for name, a in operands.items()]
     inputs = _in_one_chunk(given or ())
     graph = Graph(filter(is_lazy, (*arrays, *inputs)))
-    batcher, waits = Batcher(graph, arrays, client), any(map(is_lazy, inputs))
+    batcher, waits = Batcher(graph, arrays, client, aggregation.rounds), any(map(is_lazy, inputs))
+    if batcher.read_bytes:
+        end_with_local_computations()
     if given is not None and batcher.is_placed and not waits:  # It has few tasks to be sent to.
         aggregation, given = aggregation.given(*inputs), None
     layout = Layout(aggregation, batcher, source, axes, keepdims)
@@ -66,7 +68,7 @@ def lazily(
     results = _arrays(graph, layout, last, array)
     if aggregation.scans and source is not array and not is_stored:
         return [rechunk.restored(results[0], array)]
-    return results
+    return rechunk.rejoined(aggregation, results, array, axes)
 
 
 def derived(function: Callable[..., Any], inputs: Sequence[Any], result: Result, like: Any) -> Any:

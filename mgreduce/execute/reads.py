@@ -4,14 +4,17 @@ Two reductions of one file then each read it, and neither holds its chunks for t
 """
 
 import abc
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.array.core import getter_nofancy
 from dask.array.optimization import fuse_slice
 from dask.task_spec import Task
 
+from mgreduce.backends.cuda.streaming import Unpack
 from mgreduce.backends.piece import Allocate, new_bytes
 
 PREFIX = "mgreduce-read-"
@@ -29,9 +32,9 @@ class Readable(abc.ABC):
 
     @abc.abstractmethod
     def read(self, key: Any, allocate: Allocate = new_bytes) -> np.ndarray:
-        """The values that integers, slices and None select: in memory from `allocate`, if it can."""
+        """What integers, slices and None select: in memory from `allocate`, if it can."""
 
-    def packed(self) -> "tuple[Readable, Callable[[Any], tuple[Any, Any]]] | None":
+    def packed(self) -> "tuple[Readable, Unpack] | None":
         """The numbers as they are stored, and what makes values and a mask of them on a GPU."""
         return None
 
@@ -39,7 +42,8 @@ class Readable(abc.ABC):
         return self.read(key)
 
 
-class Unread(NamedTuple):
+@dataclass(frozen=True)
+class Unread:
     """A chunk that has not been read yet. Slicing it may spare reading the rest."""
 
     readable: Readable
@@ -48,7 +52,8 @@ class Unread(NamedTuple):
     def read(self, allocate: Allocate = new_bytes) -> np.ndarray:
         return self.readable.read(self.key, allocate)
 
-    def sliced(self, index: Any) -> "Unread | np.ndarray":
+    def __getitem__(self, index: Any) -> "Unread | np.ndarray":
+        index = index if isinstance(index, tuple) else (index,)
         if all(isinstance(each, int | slice | None) for each in index):
             try:
                 return Unread(self.readable, fuse_slice(self.key, index))
@@ -65,6 +70,11 @@ def lazy_array(readable: Readable, chunks: Any, token: str, meta: Any, inline: b
 
 def is_read(key: Any) -> bool:
     return isinstance(key, tuple) and str(key[0]).startswith(PREFIX)
+
+
+def as_unread(key: Any, node: Any) -> Task | None:
+    """In place of the task of a `lazy_array`, whose arguments are the reader and the slices."""
+    return Task(key, Unread, *node.args) if getattr(node, "func", None) is getter_nofancy else None
 
 
 def reads_files(array: Any) -> bool:

@@ -5,12 +5,15 @@ import math
 from typing import Any
 
 import dask
+import numpy as np
 from dask.utils import parse_bytes
 
 from mgreduce.aggregations.contract import Aggregation
 from mgreduce.backends.arrays import on_gpu
 from mgreduce.backends.cuda import runtime
-from mgreduce.execute.tasks import as_declared
+from mgreduce.execute.disk_rechunk import through_a_file
+from mgreduce.execute.own_reads import OwnReads, comes_from_files
+from mgreduce.execute.pieces import as_declared
 from mgreduce.operators.partial import Shape
 
 # With fewer outputs than this, a state costs less than a task.
@@ -20,6 +23,8 @@ UNKNOWN_OUTPUTS = 1 << 10  # a guess for a chunk's axis of unknown size
 
 # For gathering persisted chunks: times Dask's chunk size, and the most slices for one stage.
 ROOM_ON_A_GPU, PIECES_FOR_A_CHUNK = 8, 32
+# Of a file, up to this many times Dask's chunk size is cut the other way in memory.
+HELD_CHUNKS = 4
 
 # Dask's ordering of a chain of carries takes time and memory with the square of its length.
 MOST_CARRIES = 512
@@ -39,7 +44,9 @@ def thick_bytes(aggregation: Aggregation, outputs: int) -> int:
     return max(one_row_each, min(one_row_each * aggregation.rows_each, JOINED_BYTES))
 
 
-def suited(aggregation: Aggregation, array: Any, axes: Shape, is_stored: bool) -> Any:
+def suited(
+    aggregation: Aggregation, array: Any, axes: Shape, is_stored: bool, on_cluster: bool
+) -> Any:
     """The array in chunks that suit the aggregation."""
     if aggregation.scans:
         return _for_scan(aggregation, array, axes, is_stored)
@@ -49,8 +56,13 @@ def suited(aggregation: Aggregation, array: Any, axes: Shape, is_stored: bool) -
     room = parse_bytes(dask.config.get("array.chunk-size")) // array.dtype.itemsize
     room *= ROOM_ON_A_GPU if is_stored and on_gpu(array._meta) else 1
     elements = math.prod(array.shape[axis] for axis in axes)
+    if aggregation.most_outputs is None and elements > room:  # It has no passes to fall back on.
+        room = elements
     if aggregation.prefers_whole and 0 < elements <= room and not array.size <= elements:
         chunks = _cut(array, axes, room // elements) | {axis: (array.shape[axis],) for axis in axes}
+        if array.size > HELD_CHUNKS * room and not on_gpu(array._meta) and comes_from_files(array):
+            is_held = elements * outputs_of(array, axes) <= HELD_CHUNKS * room
+            return _from_files(aggregation, array, chunks, is_held, on_cluster)
         # A peer-to-peer rechunk carries only plain NumPy chunks, of known and nonzero sizes.
         regular = all(size > 0 for sizes in array.chunks for size in sizes)
         plain = regular and not (on_gpu(array._meta) or aggregation.request.masked)
@@ -69,6 +81,51 @@ def restored(scanned: Any, array: Any) -> Any:
     if not max(scanned.chunks[0]) > largest:
         return scanned
     return scanned.rechunk((_split(scanned.chunks[0], largest),), method="tasks")
+
+
+def rejoined(aggregation: Aggregation, results: list[Any], array: Any, axes: Shape) -> list[Any]:
+    """Quantiles of a file, cut as the file is. Finer ones would shred `x` in `x - median`."""
+    if not aggregation.prefers_whole or math.isnan(array.size) or not comes_from_files(array):
+        return results
+    (result,), (form,) = results, aggregation.results
+    chunks = {}
+    for axis, sizes in _kept_chunks(array, axes).items():
+        gone = sum(each < axis for each in axes) * (result.ndim < len(form.leading) + array.ndim)
+        place = len(form.leading) + axis - gone + (len(form.in_place) if gone else 0)
+        if len(sizes) < result.numblocks[place]:
+            chunks[place] = sizes
+    return [result.rechunk(chunks, method="tasks")] if chunks and result.size else results
+
+
+def _from_files(
+    aggregation: Aggregation, array: Any, chunks: dict[int, Shape], is_held: bool, on_cluster: bool
+) -> Any:
+    """Rechunked in bounded memory. If it `is_held`, the chunks that share outputs fit together."""
+    element, masked = aggregation.request.element, aggregation.request.masked
+    whole = tuple(tuple(filter(None, chunks.get(a, own))) for a, own in enumerate(array.chunks))
+    if not (is_held or on_cluster):
+        return through_a_file(array, whole, element, masked)
+    reads = OwnReads(array, element)
+    name = f"mgreduce-made-{reads.graph.token}"
+    made = reads.graph.array(name, reads.tasks(), array.chunks, array._meta)
+    if is_held or not all(map(all, array.chunks)):
+        return made.rechunk(whole, method="tasks")
+    if not masked:
+        return made.rechunk(whole)
+    pairs = np.empty((0,) * array.ndim, [("value", element), ("hidden", bool)])
+    paired = made.map_blocks(functools.partial(_paired, pairs.dtype), meta=pairs)
+    return paired.rechunk(whole).map_blocks(_unpaired, meta=array._meta)
+
+
+def _paired(dtype: np.dtype, chunk: np.ndarray) -> np.ndarray:
+    """A plain array, which a peer-to-peer rechunk can carry, of each value beside its mask."""
+    pairs = np.empty(chunk.shape, dtype)
+    pairs["value"], pairs["hidden"] = np.ma.getdata(chunk), np.ma.getmaskarray(chunk)
+    return pairs
+
+
+def _unpaired(pairs: np.ndarray) -> np.ndarray:
+    return np.ma.masked_array(pairs["value"].copy(), pairs["hidden"].copy())
 
 
 def _for_scan(aggregation: Aggregation, array: Any, axes: Shape, is_stored: bool) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mgreduce.aggregations.contract import Result
-from mgreduce.execute.tasks import Block, Call
+from mgreduce.execute.orders import Block, Call
 
 # Moving a block of this size to another worker costs about as much as a task of its own would.
 CHEAP_TO_MOVE = 1 << 20

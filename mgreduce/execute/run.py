@@ -1,15 +1,18 @@
 """The one way in: an aggregation and its arrays to results, in memory or lazily."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from mgreduce.aggregations.contract import Aggregation, Values
-from mgreduce.backends.arrays import as_result, is_lazy
+from mgreduce.backends.arrays import as_result, is_lazy, on_gpu
 from mgreduce.backends.cpu.threads import core_count
 from mgreduce.backends.cuda import runtime
 from mgreduce.backends.piece import Piece
+from mgreduce.backends.settings import Settings
 from mgreduce.execute import plan_cache
+from mgreduce.execute.device_choice import is_faster_on_gpu
 from mgreduce.operators.partial import Shape
 
 
@@ -39,11 +42,17 @@ def run(
     piece, restored = Piece.of(array, axes, where, weights, labels), axes if keepdims else ()
     if key and (prepared := aggregation.prepared(piece)):
         return plan_cache.remember(key, prepared, restored)(piece.data)
-    if not aggregation.settings.uses_gpu(piece.data):
-        threaded = aggregation.settings._replace(threads=core_count())
-        aggregation = replace(aggregation, settings=threaded)
+    if not on_gpu(piece.data) or aggregation.settings.device == "cpu":
+        aggregation = replace(aggregation, settings=_for_host_data(aggregation, piece))
     with runtime.device_of(piece.data):
         return shaped(aggregation.whole(piece), aggregation, axes, bool(keepdims), array.ndim)
+
+
+def _for_host_data(aggregation: Aggregation, piece: Piece) -> Settings:
+    """Starting CUDA takes seconds, and spoils it for forked children, so it is left to the user."""
+    settings, outputs = aggregation.settings._replace(threads=core_count()), piece.output_shape
+    gains = is_faster_on_gpu(aggregation, piece.nbytes, math.prod(outputs), settings.threads)
+    return settings._replace(device="cuda") if gains and runtime.is_ready() else settings
 
 
 def shaped(

@@ -11,11 +11,13 @@ from typing import Any
 
 import numpy as np
 from dask._task_spec import GraphNode, NestedContainer, _execute_subgraph, convert_legacy_task
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.array.chunk import getitem
+from dask.task_spec import Alias, DataNode, Task, TaskRef
 from dask.utils import M
 
 from mgreduce.backends.arrays import on_gpu
 from mgreduce.backends.cuda import runtime
+from mgreduce.execute.reads import Unread
 
 Steps = dict[Any, GraphNode]
 
@@ -25,9 +27,8 @@ MOST_DEPTH = 64
 _OWN = {
     "_operator": " ".join(set(operator.__all__) - {"call", "matmul", "imatmul"}),
     "numpy": "angle around broadcast_to clip imag isclose nan_to_num real round transpose where",
-    "numpy.ma.core": " ".join(
-        ["filled", "getmaskarray", *(name for name in dir(np.ma) if name.startswith("masked_"))]
-    ),
+    "numpy.ma.core": "asarray filled getmaskarray "
+    + " ".join(name for name in dir(np.ma) if name.startswith("masked_")),
     "dask.array._shuffle": "_getitem concatenate_arrays",
     "dask.array.chunk": "astype getitem view",
     "dask.array.core": "_elemwise_handle_where _enforce_dtype concatenate_shaped",
@@ -50,23 +51,47 @@ class Maker:
 
     def __init__(self, steps: Steps, inputs: dict[Any, Any], wanted: Iterable[Any]) -> None:
         self._steps, self._inputs = steps, inputs
-        self._uses = Counter([*wanted, *(k for step in steps.values() for k in step.dependencies)])
+        wanted = list(wanted)
+        needed = steps_for(steps, wanted).values() if steps else ()
+        self._uses = Counter([*wanted, *(key for step in needed for key in step.dependencies)])
         self._made: dict[Any, tuple[Any, int]] = {}  # with how many uses are left
 
     def __call__(self, key: Any) -> Any:
+        value = self.unread(key)
+        return value.read() if isinstance(value, Unread) else value
+
+    def unread(self, key: Any) -> Any:
+        """The value, or an `Unread` if it is a file's chunk that nothing else needs."""
         if key in self._inputs:
             return self._inputs[key]
         if key in self._made:
             value, left = self._made.pop(key)
         else:
-            step, left = self._steps[key], self._uses[key]
-            made = {each: self(each) for each in step.dependencies}
-            largest = max(filter(on_gpu, made.values()), key=lambda a: a.nbytes, default=None)
-            with runtime.device_of(largest):
-                value = step({each: runtime.here(array) for each, array in made.items()})
+            value, left = self._run(self._steps[key]), self._uses[key]
         if left > 1:
+            value = value.read() if isinstance(value, Unread) else value
             self._made[key] = value, left - 1
         return value
+
+    def _run(self, step: GraphNode) -> Any:
+        if isinstance(step, Alias):
+            return self.unread(step.target)
+        slices = isinstance(step, Task) and step.func is getitem and len(step.dependencies) == 1
+        made = {each: (self.unread if slices else self)(each) for each in step.dependencies}
+        largest = max(filter(on_gpu, made.values()), key=lambda a: a.nbytes, default=None)
+        with runtime.device_of(largest):
+            return step({each: runtime.here(array) for each, array in made.items()})
+
+
+def steps_for(steps: Steps, keys: Iterable[Any]) -> Steps:
+    """Those that make these keys."""
+    found: Steps = {}
+    waiting = list(keys)
+    while waiting:
+        if (key := waiting.pop()) in steps and key not in found:
+            found[key] = steps[key]
+            waiting += found[key].dependencies
+    return found
 
 
 def _is_own(node: Any) -> bool:

@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 from dask.tokenize import tokenize
 
+from mgreduce.backends.cuda.streaming import Unpack
 from mgreduce.backends.piece import Allocate, new_bytes
 from mgreduce.execute.reads import Readable, lazy_array
 from mgreduce.files.buffers import moved
@@ -17,6 +18,7 @@ from mgreduce.files.decoding import PACKING_ATTRS, Decoding, are_dates, decoding
 from mgreduce.files.errors import FileError, reading
 from mgreduce.files.model import Variable, unreadable
 from mgreduce.files.source import Source
+from mgreduce.files.unpacking import travels_packed, unpacked
 
 Box = tuple[slice, ...]  # One slice for each axis, within bounds, not empty, and with no step.
 # Gives a box's values. It calls `allocate` at most once, and only for the array that it returns.
@@ -170,6 +172,13 @@ class _Reader(Readable):
             allocate = new_bytes  # What is read is not what is returned.
         with reading(source.name, repr(self._stored.name)), source.unchanged():
             return decoding(self._stored.read(box, allocate))[within]
+
+    def packed(self) -> tuple[Readable, Unpack] | None:
+        stored = self._stored
+        if stored.masks or not travels_packed(self._decoding):
+            return None
+        as_stored = _Reader(stored, Decoding(stored.dtype, stored.dtype))
+        return as_stored, functools.partial(unpacked, self._decoding)
 
 
 def _split_key(key: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[Box, tuple[Any, ...]]:

@@ -1,3 +1,4 @@
+import os
 import tempfile
 from pathlib import Path
 
@@ -6,7 +7,7 @@ import pytest
 
 import mgreduce as mg
 from mgreduce.cli import operands
-from mgreduce.files import disk_rechunk
+from mgreduce.execute import disk_rechunk
 from tests.cli.support import as_json, netcdf, printed, refusal, table
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -47,9 +48,9 @@ def test_more_quantiles_and_columns_take_no_more_readings(monkeypatch):
 def test_a_large_array_goes_through_files_that_are_then_removed(monkeypatch):
     Path("tmp").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", "tmp")
-    sizes, read = [], disk_rechunk._Slab.read
+    sizes, read = [], disk_rechunk._Written.read
     monkeypatch.setattr(
-        disk_rechunk._Slab, "read", lambda s: sizes.append(read(s).nbytes) or read(s)
+        disk_rechunk._Written, "read", lambda *how: sizes.append(read(*how).nbytes) or read(*how)
     )
     values = np.arange(5 * 6 * 7).reshape(5, 6, 7)
     values[0, 0, 0] = values[:, 1, 1] = -1
@@ -63,7 +64,7 @@ def test_a_full_disk_names_the_remedy(monkeypatch):
     def fill_the_disk(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(disk_rechunk._Slab, "add", fill_the_disk)
+    monkeypatch.setattr(os, "pwrite", fill_the_disk)
     np.save("a.npy", np.zeros((8, 8)))
     line = refusal("a.npy", "--axis", "0", "--stat", "median", "--chunks", "64B")
     assert line.endswith("No space left on device; set TMPDIR to a folder with room for 512 B")

@@ -21,9 +21,9 @@ SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 SLOW_MEDIAN = """
 import pathlib, time
 from mgreduce.cli import main
-from mgreduce.files.disk_rechunk import _Slab
-add = _Slab.add
-_Slab.add = lambda *args: (add(*args), pathlib.Path("begun").touch(), time.sleep(0.02))
+from mgreduce.execute.scratch import ScratchFile
+append = ScratchFile.append
+ScratchFile.append = lambda *how: (append(*how), pathlib.Path("begun").touch(), time.sleep(0.4))[0]
 main("reduce x.npy --stat median --axis 0 --chunks 16kB".split())
 """
 

@@ -263,7 +263,8 @@ def test_no_chunk_moves_even_if_one_worker_has_them_all(client):
 def test_batches_are_capped_and_merged_by_a_tree(client, monkeypatch, axis, split_every):
     values = VALUES.reshape(600, 10)
     x = persisted(client, values, (10, 10))
-    monkeypatch.setitem(placement._budgets, client, dict.fromkeys(client.nthreads(), (2000, 2000)))
+    budget = placement._Budget((2000, 2000), 0, None)
+    monkeypatch.setitem(placement._budgets, client, dict.fromkeys(client.nthreads(), budget))
     monkeypatch.setattr(plan, "SMALL_STATE_BYTES", 200)
     options = {"axis": axis, "split_every": split_every}
     assert max(len(task.dependencies) for task in batches(mg.sum(x, **options))) == 2

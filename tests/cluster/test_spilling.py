@@ -21,7 +21,7 @@ from mgreduce.backends.arrays import to_host
 from mgreduce.backends.counts import Counts
 from mgreduce.backends.cuda import probe
 from mgreduce.clusters.local import LOOPBACK
-from mgreduce.execute import placement, spilling, tasks
+from mgreduce.execute import pieces, placement, spilling
 from tests.cluster.processes import DASK, ON_LOOPBACK, running, wait_until
 from tests.cluster.samples import lazy
 from tests.cluster.test_faults import frozen
@@ -66,7 +66,7 @@ def test_a_mig_slice_spills_within_its_own_memory(card, name, given, limit):
     card.update(name=name, totalGlobalMem=10 * GB)
     spilling.dask_setup(worker := worker_with(given))
     assert worker.data.device_buffer.n == limit
-    assert placement._budget(worker)[1] == placement.SHARE_OF_GPU * limit
+    assert placement._budget(worker).bytes_each[1] == placement.SHARE_OF_GPU * limit
     spilling.dask_setup(worker_with(None))
 
 
@@ -83,7 +83,7 @@ def test_a_uuid_is_the_slices_own_and_may_hold_zeros(card, monkeypatch):
 
 
 def test_a_batch_from_the_disk_cannot_push_the_host_past_its_limit():
-    assert max(placement._budget(worker_with(64 * GB, 32 * GB))) < (0.95 - 0.7) * 32 * GB
+    assert max(placement._budget(worker_with(64 * GB, 32 * GB)).bytes_each) < (0.95 - 0.7) * 32 * GB
 
 
 def test_states_count_where_they_are(card, emulator, monkeypatch):
@@ -147,7 +147,7 @@ def test_a_narrower_chunk_keeps_its_subnormals(cuda, found, declared):
     if values.dtype.kind == "c":
         values.imag = values.real[::-1, ::-1]
     for chunk in (values, values.T[::2], values[0, 0, ...], values[:0]):
-        wide = tasks.as_declared(cuda.put(chunk), np.dtype(declared))
+        wide = pieces.as_declared(cuda.put(chunk), np.dtype(declared))
         assert to_host(wide).tobytes() == chunk.astype(declared).tobytes()
 
     tiny = values[0, :2]

@@ -9,7 +9,7 @@ import pytest
 import mgreduce as mg
 from mgreduce.aggregations import reduction
 from mgreduce.backends.cpu import backend as cpu
-from mgreduce.backends.cuda import views
+from mgreduce.backends.cuda import streaming
 from mgreduce.execute import plan_cache
 from tests.core.checks import check
 from tests.oracle import assert_same, exact
@@ -80,7 +80,7 @@ def test_boxes_on_the_cpu(monkeypatch, layout):
 
 @pytest.mark.parametrize("layout", ["C", "Fortran", "reversed", "big-endian"])
 def test_host_arrays_stream_to_the_gpu(cuda, monkeypatch, layout):
-    monkeypatch.setattr(views, "BUFFER_BYTES", 9 * 64)
+    monkeypatch.setattr(streaming, "SLAB_BYTES", 9 * 64)
     monkeypatch.setattr(reduction, "STREAMED_OUTPUTS", 16)
 
     def from_host(function, array, *args, **options):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from mgreduce.backends.cuda.runtime import Inbox, PinnedBuffer, Runtime
+from mgreduce.backends.cuda.runtime import Inbox, Runtime
 from tests.emulator import build, devices
 from tests.emulator.array import EmulatedArray
 
@@ -34,9 +34,6 @@ class EmulatedRuntime(Runtime):
         self.log.append("wait")
         return super().read(address, words)
 
-    def pinned_buffer(self, size):
-        return _PinnedBuffer(self, size)
-
     def inbox(self, size):
         inbox = _Inbox(self.cupy.cuda, size)
         inbox.log = self.log
@@ -47,19 +44,15 @@ class _Inbox(Inbox):
     def close(self):
         super().close()
         self.log.append("inbox")
-        self._pinned = self._pinned.copy()  # what later kernels write comes too late
+        self._pinned = bytes(self._pinned)  # what later kernels write comes too late
 
 
-class _PinnedBuffer(PinnedBuffer):
-    def release(self):
-        super().release()
-        self._buffer.owner.memory.values[:] = _POISON
-
-
-class _Pinned(np.ndarray):
-    @property
-    def ptr(self):
-        return self.ctypes.data
+def _pinned(size):
+    """Not an array, or NumPy's views would keep its memory and drop the object itself."""
+    values = _poisoned(size)
+    pinned = (ctypes.c_uint8 * size).from_buffer(values)
+    pinned.ptr, pinned.allocation = values.ctypes.data, devices.PinnedMemory(values)
+    return pinned
 
 
 class _Kernel:
@@ -92,7 +85,7 @@ def _cupy(architecture, resident_blocks, log):
         Stream=devices.Stream,
         get_current_stream=devices.get_current_stream,
         alloc=lambda size: _empty((size,), np.uint8).data,
-        alloc_pinned_memory=lambda size: _poisoned(size).view(_Pinned),
+        alloc_pinned_memory=_pinned,
         memory=SimpleNamespace(OutOfMemoryError=type("OutOfMemoryError", (MemoryError,), {})),
         driver=SimpleNamespace(
             occupancyMaxActiveBlocksPerMultiprocessor=lambda *kernel: resident_blocks
@@ -135,4 +128,5 @@ def _set(address, byte, size, stream):
 def _copy(target, source, size, kind, stream):
     reads, writes = devices.memories_at([source]), devices.memories_at([target])
     devices.submit(reads=reads, writes=writes, stream=stream)
+    devices.note_copy_from(source, stream)
     ctypes.memmove(target, source, size)

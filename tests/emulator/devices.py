@@ -14,6 +14,7 @@ COUNT = 3
 
 _lock = threading.RLock()
 _addressed = weakref.WeakValueDictionary()  # each Memory whose address has been given out
+_pinned = weakref.WeakSet()
 _early_frees = []  # found by a destructor, which cannot raise
 
 
@@ -149,6 +150,26 @@ class Memory:
     def __del__(self):
         if not self.queue.follows(list(self.uses.items())):
             _early_frees.append(f"memory of GPU {self.device} was freed before a copy had read it")
+
+
+class PinnedMemory:
+    """Its pool gives it to the host's next user at once, whatever is queued."""
+
+    def __init__(self, values):
+        self.bounds, self.copies = np.lib.array_utils.byte_bounds(values), {}
+        with _lock:
+            _pinned.add(self)
+
+    def __del__(self):
+        if any(at > queue.finished for queue, at in self.copies.items()):
+            _early_frees.append("pinned memory was freed before a copy had read it")
+
+
+def note_copy_from(address, stream):
+    with _lock:
+        for memory in _pinned:
+            if memory.bounds[0] <= address < memory.bounds[1]:
+                memory.copies[stream.queue] = stream.queue.queued
 
 
 def memories_at(addresses):

@@ -8,7 +8,7 @@ import pytest
 import mgreduce as mg
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cpu import histogram as cpu
-from mgreduce.backends.cuda import histogram, views
+from mgreduce.backends.cuda import histogram, streaming
 from mgreduce.backends.cuda.histogram import NOT_SHARED, TIERS, histogram_source
 from mgreduce.backends.cuda.layout import Variant
 from tests.core.nvrtc import compile_source
@@ -69,7 +69,7 @@ def test_many_boxes_on_several_threads(monkeypatch):
 
 
 def test_data_may_cross_between_host_and_gpu(cuda, monkeypatch):
-    monkeypatch.setattr(views, "BUFFER_BYTES", 30_000)
+    monkeypatch.setattr(streaming, "SLAB_BYTES", 30_000)
     edges = np.arange(-2.0, 3)
     for values, device in (VALUES, "cuda"), (cuda.put(VALUES), "cpu"):
         sums, _ = mg.histogram(values, cuda.put(edges), weights=WEIGHTS, device=device)

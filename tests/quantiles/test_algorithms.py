@@ -9,7 +9,7 @@ import mgreduce as mg
 from mgreduce.aggregations import quantiles as dispatch
 from mgreduce.backends.cpu import quantiles as cpu
 from mgreduce.backends.cuda import quantiles as launch
-from mgreduce.backends.cuda import views
+from mgreduce.backends.cuda import streaming
 from mgreduce.backends.cuda.layout import Variant
 from mgreduce.backends.piece import Piece
 from mgreduce.operators.radix import Buckets
@@ -48,8 +48,8 @@ def test_layouts(backend, algorithm, size):
 def test_outputs_and_elements_are_taken_in_boxes(backend, algorithm, monkeypatch):
     for module, name in [
         (cpu, "COPIED_BYTES"),
-        (views, "BUFFER_BYTES"),
-        (launch, "BUFFER_BYTES"),
+        (streaming, "SLAB_BYTES"),
+        (launch, "SLAB_BYTES"),
     ]:
         monkeypatch.setattr(module, name, 400)
     monkeypatch.setattr(cpu, "SORTED_RESULTS", 10)

@@ -52,7 +52,7 @@ def test_weights_in_any_layout(backend):
 
 
 def test_host_data_streams_with_its_weights(cuda, monkeypatch):
-    monkeypatch.setattr("mgreduce.backends.cuda.views.BUFFER_BYTES", 4000)
+    monkeypatch.setattr("mgreduce.backends.cuda.streaming.SLAB_BYTES", 4000)
     a, w = sample("f8", (50, 21)), sample("f8", (50, 1), seed=1)
     for axis, axes in ((None, (0, 1)), (0, (0,))):
         found = mg.average(a, axis, w, device="cuda")

@@ -79,7 +79,7 @@ def test_labels_are_taken_a_slab_at_a_time(backend, monkeypatch):
 
 
 def test_host_data_streams_to_the_gpu(cuda, monkeypatch):
-    monkeypatch.setattr("mgreduce.backends.cuda.views.BUFFER_BYTES", 1000)
+    monkeypatch.setattr("mgreduce.backends.cuda.streaming.SLAB_BYTES", 1000)
     a, by = sample("f4", (200, 3)), skewed(200)
     right = mg.groupby(a, by, "mean", axis=0, device="cpu")[0]
     assert_same(mg.groupby(a, by, "mean", axis=0, device="cuda")[0], right)

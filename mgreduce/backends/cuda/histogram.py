@@ -38,18 +38,21 @@ TIERS = Shared(1024, 264 * WARP), Shared(0, 12280)
 NOT_SHARED = Shared(0, 0)
 
 
-def count(piece: Piece, request: Request, bins: Bins, counts: Any) -> None:
+def count(piece: Piece, request: Request, bins: Bins, counts: Any, threads: int) -> None:
     """Add to the counts of the whole histogram, without waiting."""
     gpu, words = runtime.current(), len(bins.starts) + 1
-    _add(gpu, piece, request, bins, Window(0, 0), words, gpu.address(counts) + 8 * bins.first)
+    totals = gpu.address(counts) + 8 * bins.first
+    _add(gpu, piece, request, bins, Window(0, 0), words, totals, threads)
 
 
-def weigh(piece: Piece, request: Request, bins: Bins, window: Window, table: GpuTable) -> None:
+def weigh(
+    piece: Piece, request: Request, bins: Bins, window: Window, table: GpuTable, threads: int
+) -> None:
     """Add the weights to a table of sums, which has a row for each bin of the whole histogram."""
     gpu, count = runtime.current(), len(bins.starts)
     words = count * parts_of(table.request.element) * (1 + window.digits)
     sums = gpu.allocate(4 * words, zeroed=4 * words)
-    _add(gpu, piece, request, bins, window, words, sums.address)
+    _add(gpu, piece, request, bins, window, words, sums.address, threads)
     arguments = sums.address, count, *window
     table.add_rows("bin_sums.cu", "add_bin_sums", count, *arguments, first=bins.first)
 
@@ -72,6 +75,7 @@ def _add(
     window: Window,
     shared_words: int,
     totals: int,
+    threads: int,
 ) -> None:
     """To the totals at that address. One copy of a block's own takes `shared_words`."""
     ends = bins.ends()
@@ -81,7 +85,7 @@ def _add(
     table, keys = gpu.upload(ends), (int(bins.starts[0]) % 2**64, int(ends[-1]))
     fields = gpu.address(table), *keys, *(bins.line or Line(0, 0)), bins.first, len(ends)
     arguments = by_value(struct.pack("3Q2d2i", *fields)), copies, *window, totals
-    for view in views(gpu, piece, request):
+    for view in views(gpu, piece, request, threads):
         _launch(gpu, "histogram", request.element, view, shared, *arguments)
 
 

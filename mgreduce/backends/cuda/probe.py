@@ -60,6 +60,12 @@ def gpu_available() -> bool:
     return gpu_problem() is None
 
 
+def is_gpu_worker(worker: Any) -> bool:
+    """Whether a Dask worker is dask-cuda's. Any other leaves its host's GPUs alone unless asked."""
+    modules = (type(plugin).__module__ for plugin in getattr(worker, "plugins", {}).values())
+    return any(name.startswith("dask_cuda") for name in modules) and gpu_available()
+
+
 def device_count() -> int:
     """How many GPUs this process can use."""
     if not gpu_available():

@@ -14,8 +14,9 @@ from mgreduce.backends.cuda.layout import Geometry, Variant, layout_of, walk_of
 from mgreduce.backends.cuda.outputs import by_value, pack_teams
 from mgreduce.backends.cuda.runtime import Runtime
 from mgreduce.backends.cuda.source import source_of
+from mgreduce.backends.cuda.streaming import SLAB_BYTES, slabs
 from mgreduce.backends.cuda.tuning import BLOCK, TILE
-from mgreduce.backends.cuda.views import BUFFER_BYTES, View, views
+from mgreduce.backends.cuda.views import View, view_of, views
 from mgreduce.backends.piece import Piece
 from mgreduce.operators.dtypes import can_be_missing, kind_of
 from mgreduce.operators.keys import carrier, element_format, keys_of
@@ -40,7 +41,7 @@ def selected_outputs(piece: Piece, quantiles: Quantiles) -> int:
         return 0
     if on_gpu(piece.data):
         return outputs
-    fitting = BUFFER_BYTES // (piece.data.itemsize + 1) // piece.elements  # so there is one view
+    fitting = SLAB_BYTES // piece.data.itemsize // piece.elements
     return min(fitting, max(STREAMED_RESULTS // quantiles.q.size, 1))
 
 
@@ -54,8 +55,9 @@ def select(piece: Piece, quantiles: Quantiles) -> Found:
     status, q = gpu.allocate(8, zeroed=8), gpu.upload(quantiles.q.astype(np.float64).ravel())
     addresses = (0 if each is None else gpu.address(each) for each in (q, values, empty))
     wanted = _wanted(quantiles, outputs, *addresses, status.address)
-    for view in views(gpu, piece, Request(request.element, ())):
-        _launch_selection(gpu, view, request.element, outputs, wanted)
+    plain = Request(request.element, ())
+    for _, whole in slabs(gpu, piece, plain, (), 1):
+        _launch_selection(gpu, view_of(gpu, whole, plain), request.element, outputs, wanted)
     may_be_empty = request.skipna and can_be_missing(request.element)
     may_warn = not resident or (may_be_empty and not request.quiet)
     flags = int(gpu.read(status.address, 1)[0]) if may_warn else 0
@@ -101,13 +103,13 @@ def _sorting_team(geometry: Geometry) -> int:
     return next((size for size in sizes if layout_of(geometry, size, False).tiles <= size), 0)
 
 
-def count(piece: Piece, element: np.dtype, buckets: Buckets, counts: Any) -> None:
+def count(piece: Piece, element: np.dtype, buckets: Buckets, counts: Any, threads: int) -> None:
     """Add to the counts, without waiting: how many each output has unmasked, and then the bins."""
     gpu, outputs = runtime.current(), len(buckets.bounds) - 1
     starts, bounds, shift, digit = _within_windows(buckets)
     windows = -(-int(np.diff(bounds).max()) // (WINDOW >> max(digit, LEAST_DIGIT)))
     table = gpu.upload(np.concatenate([bounds.astype(np.uint64), starts]))
-    for view in views(gpu, piece, Request(element, ())):
+    for view in views(gpu, piece, Request(element, ()), threads):
         launch, resident = _kernel(gpu, "count.cu", "count_digits", element, view.variant)
         layout = layout_of(view.geometry, BLOCK, True)
         shares = max(

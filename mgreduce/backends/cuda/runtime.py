@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import threading
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ from mgreduce.backends.nvtx import stage
 
 # With fused multiply-adds of its own making, the compiler would break the error-free steps.
 OPTIONS = ("--std=c++17", "--fmad=false")
+# More than any call on host data borrows, but for one with very many groups.
+ROOM_BYTES = 2 << 30
 
 
 class Buffer(NamedTuple):
@@ -27,6 +30,8 @@ class Runtime:
         self.cupy = cupy
         self._modules: dict[str, Any] = {}
         self._lock = threading.Lock()
+        self._started: set[int] = set()  # the GPUs for which it has loaded a kernel
+        os.register_at_fork(after_in_child=self._started.clear)  # CUDA does not survive a fork.
 
     def device(self, array: Any = None) -> int:
         """The array's GPU, or the current one if it is on none."""
@@ -43,9 +48,16 @@ class Runtime:
     def kernel(self, source: str, name: str) -> Any:
         """A RawKernel's function on this device, compiled once and kept in CuPy's disk cache."""
         with self._lock:
+            self._started.add(self.device())
             if source not in self._modules:
                 self._modules[source] = self.cupy.RawModule(code=source, options=OPTIONS)
             return self._modules[source].get_function(name).kernel
+
+    def is_ready(self) -> bool:
+        if not self._started or self.device() not in self._started:
+            return False
+        free = self.cupy.cuda.runtime.memGetInfo()[0]
+        return bool(free + self.cupy.get_default_memory_pool().free_bytes() >= ROOM_BYTES)
 
     def resident_blocks(self, kernel: Any, threads: int) -> int:
         """How many blocks of the kernel the whole GPU runs at once."""
@@ -113,8 +125,29 @@ class Runtime:
         with self.cupy.cuda.Device(array.__dlpack_device__()[1]):
             return self.cupy.from_dlpack(array)
 
-    def pinned_buffer(self, size: int) -> "PinnedBuffer":
-        return PinnedBuffer(self, size)
+    def pinned(self, size: int) -> np.ndarray:
+        """That many uint8 from CuPy's pool, which has them back once the array is dropped."""
+        return np.frombuffer(self.cupy.cuda.alloc_pinned_memory(max(size, 1)), np.uint8, size)
+
+    def bus(self) -> Any:
+        """A stream for copies, beside the current one."""
+        return self.cupy.cuda.Stream(non_blocking=True)
+
+    def send(self, pinned: dict[str, np.ndarray], bus: Any) -> tuple[dict[str, Any], Any]:
+        """Start to copy dense arrays. Returns the copies, and the event of their arrival."""
+        calls = self.cupy.cuda.runtime
+        copies = {name: self.empty(array.shape, array.dtype) for name, array in pinned.items()}
+        # Work that is still queued may use the memory that the pool just gave us.
+        bus.wait_event(self.cupy.cuda.get_current_stream().record())
+        for name, array in pinned.items():
+            if array.size:
+                ends = self.address(copies[name]), array.ctypes.data
+                calls.memcpyAsync(*ends, array.nbytes, calls.memcpyHostToDevice, bus.ptr)
+        return copies, bus.record()
+
+    def wait_for(self, event: Any) -> None:
+        """Make the current stream wait. The host does not."""
+        self.cupy.cuda.get_current_stream().wait_event(event)
 
     def inbox(self, size: int) -> "Inbox":
         return Inbox(self.cupy.cuda, size)
@@ -159,35 +192,6 @@ class Inbox:
         return int(np.frombuffer(self._pinned, np.uint64, 1)[0])
 
 
-class PinnedBuffer:
-    """A pinned buffer, its twin on the GPU, and a stream of their own for the copy between them."""
-
-    def __init__(self, gpu: Runtime, size: int) -> None:
-        self._cuda = cuda = gpu.cupy.cuda
-        self._pinned = np.frombuffer(cuda.alloc_pinned_memory(size), np.uint8, size)
-        self._buffer = gpu.allocate(size)
-        self._stream = cuda.Stream(non_blocking=True)
-        self.release()  # work that is still queued may use the memory that the pool just gave us
-
-    def claim(self) -> np.ndarray:
-        """The pinned bytes, once their last copy is over."""
-        self._stream.synchronize()
-        return self._pinned
-
-    def send(self, size: int) -> int:
-        """Start the copy, make the current stream wait for it, and return the GPU's address."""
-        calls, address = self._cuda.runtime, self._buffer.address
-        self._stream.wait_event(self._released)
-        source = self._pinned.ctypes.data
-        calls.memcpyAsync(address, source, size, calls.memcpyHostToDevice, self._stream.ptr)
-        self._cuda.get_current_stream().wait_event(self._stream.record())
-        return address
-
-    def release(self) -> None:
-        """The next copy may start once the work queued so far is done."""
-        self._released = self._cuda.get_current_stream().record()
-
-
 @functools.cache
 def _only() -> Runtime:
     if problem := gpu_problem():
@@ -207,6 +211,11 @@ def available() -> bool:
         return bool(current())
     except RuntimeError:
         return False
+
+
+def is_ready() -> bool:
+    """Whether we have run a kernel on the current GPU, in this process, and it has room."""
+    return bool(_only.cache_info().currsize) and current().is_ready()
 
 
 def gpu_of(array: Any) -> int | None:

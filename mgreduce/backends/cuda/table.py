@@ -10,23 +10,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mgreduce.backends.arrays import on_gpu, to_host
+from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cpu.table import HostTable
 from mgreduce.backends.cuda import many_outputs, one_output, runtime
 from mgreduce.backends.cuda.kernels import kernel
 from mgreduce.backends.cuda.layout import Variant
 from mgreduce.backends.cuda.outputs import Results, by_value
 from mgreduce.backends.cuda.source import kernel_source
+from mgreduce.backends.cuda.streaming import slabs
 from mgreduce.backends.cuda.tuning import BLOCK, MOST_ELEMENTS, WARP
-from mgreduce.backends.cuda.views import views
+from mgreduce.backends.cuda.views import view_of, views
 from mgreduce.backends.piece import Piece
 from mgreduce.backends.settings import Device, Settings
 from mgreduce.operators.finalize import Finished, masked_where_empty
 from mgreduce.operators.partial import Partial
 from mgreduce.operators.request import Request
 
-# Of host data, whose every slab has all the outputs of a launch.
-STREAMED_OUTPUTS = 1 << 14
 # Pieces are kept until the host has learnt whether any output outgrew its windows. Waiting for that
 # idles the GPU, so it is done once for this many bytes.
 UNSETTLED_BYTES = 1 << 29
@@ -106,21 +105,19 @@ class GpuTable:
             self.settle()
         self._elements += piece.elements
         if self.rows == 1 and slots is None:
-            self._add_to_only_row(piece, settings.strategy)
+            self._add_to_only_row(piece, settings)
             return
-        steps = piece.row_steps(slots)
-        for box in piece.boxes(
-            piece.kept_axes, self.rows if on_gpu(piece.data) else STREAMED_OUTPUTS
-        ):
+        gpu, request, steps = self._gpu, self.request, piece.row_steps(slots)
+        every_axis = tuple(range(piece.data.ndim))
+        for box, slab in slabs(gpu, piece, request, every_axis, settings.threads):
             sides = list(zip(steps, (box[axis] for axis in piece.kept_axes), strict=True))
             first = sum(step * (side.start or 0) for step, side in sides if step)
-            own = [self._gpu.upload(slots[side]) for step, side in sides if step is None]  # type: ignore[index]
-            for view in views(self._gpu, piece.cut(box), self.request, steps):
-                table = self.struct(first, *own)
-                reports = many_outputs.add_to_table(self._gpu, view, self.request, table)
-                if self.request.accumulators:
-                    self._unsettled.append((view.piece, first, steps, [reports, *own]))
-                    self._bytes += view.piece.nbytes
+            own = [gpu.upload(slots[side]) for step, side in sides if step is None]  # type: ignore[index]
+            view = view_of(gpu, slab, request, steps)
+            reports = many_outputs.add_to_table(gpu, view, request, self.struct(first, *own))
+            if request.accumulators:
+                self._unsettled.append((piece.cut(box), first, steps, [reports, *own]))
+                self._bytes += slab.nbytes
             if self._bytes >= UNSETTLED_BYTES:
                 self.settle()
 
@@ -145,12 +142,13 @@ class GpuTable:
 
     def settle(self) -> None:
         """Wait for the GPU, and complete what was added. Only then may the table be read."""
+        gpu, request = self._gpu, self.request
         if self._make_room():
             for piece, first, steps, (reports, *slots) in self._unsettled:
-                for view in views(self._gpu, piece, self.request, steps):
-                    table = self.struct(first, *slots)
-                    many_outputs.redo_into_table(self._gpu, view, self.request, table, reports)
-            self._gpu.clear(self._gpu.address(self._claims) + 4, 4)
+                for _, slab in slabs(gpu, piece, request, (), 1):
+                    view, table = view_of(gpu, slab, request, steps), self.struct(first, *slots)
+                    many_outputs.redo_into_table(gpu, view, request, table, reports)
+            gpu.clear(gpu.address(self._claims) + 4, 4)
         self._carry()
         self._unsettled, self._bytes, self._elements = [], 0, 0
 
@@ -198,13 +196,14 @@ class GpuTable:
         variant = Variant(False, False, self.request.weight)
         return kernel(self._gpu, name, kernel_source, file, self.request.operators, variant)
 
-    def _add_to_only_row(self, piece: Piece, strategy: str) -> None:
+    def _add_to_only_row(self, piece: Piece, settings: Settings) -> None:
         """All blocks share it, so it has a total from the start."""
         if not self._claimed:
             self._claimed, self._totals = 1, self._room(self._totals, 1)
             self._claims[0] = self._tickets[0] = 1
-        for view in views(self._gpu, piece, self.request):
-            one_output.add(self._gpu, view, self.request, strategy, self._gpu.address(self._totals))
+        gpu, request = self._gpu, self.request
+        for view in views(gpu, piece, request, settings.threads):
+            one_output.add(gpu, view, request, settings.strategy, gpu.address(self._totals))
 
     def _make_room(self) -> bool:
         """Wait for the GPU, and give a total to each claim. Returns whether any has been made."""

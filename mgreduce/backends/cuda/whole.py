@@ -10,7 +10,7 @@ from typing import Any
 from mgreduce.backends.cuda import many_outputs, one_output, runtime
 from mgreduce.backends.cuda.layout import PACK_BYTES
 from mgreduce.backends.cuda.outputs import Results
-from mgreduce.backends.cuda.views import View, resident_view
+from mgreduce.backends.cuda.views import View, view_of
 from mgreduce.backends.piece import Piece
 from mgreduce.operators.finalize import may_complain
 from mgreduce.operators.partial import Partial
@@ -28,10 +28,7 @@ class Prepared:
     ) -> None:
         self._gpu = gpu = runtime.current()
         self._request, self._strategy, self._shape = request, strategy, piece.output_shape
-        self._view, self._initials = (
-            resident_view(gpu, piece, request)._replace(piece=None),
-            initials,
-        )
+        self._view, self._initials = view_of(gpu, piece, request)._replace(piece=None), initials
         self._long = piece.elements * self._view.outputs * request.element.itemsize >= LONG_BYTES
         certain = not request.skipna and piece.where is None and piece.groups is None
         self._wait = may_complain(request, piece.elements if certain else 0)

@@ -1,0 +1,45 @@
+"""Whether `mgreduce reduce` starts this host's GPUs unasked."""
+
+import contextlib
+import importlib.util
+import math
+from collections.abc import Sequence
+
+import dask
+from dask.system import CPU_COUNT
+
+from mgreduce.backends.cuda import probe
+from mgreduce.cli.connect import Session, connect
+from mgreduce.cli.query import Query, Task
+from mgreduce.files.stackable import Stackable
+
+START_SECONDS = 5  # Of a cluster of GPU workers, with its imports and its end.
+# What a core reduces in a second, beside reading it: plain statistics to one output, and the rest.
+PLAIN_BYTES, OTHER_BYTES = 2e9, 0.4e9
+
+
+def on_every_gpu(
+    tasks: Sequence[Task], query: Query, stack: contextlib.ExitStack, remarks: list[str]
+) -> Session | None:
+    """A worker for each GPU, for as long as the stack lasts, if the job repays starting them."""
+    device = query.device or dask.config.get("mgreduce.device", None)
+    if device == "cpu" or sum(_cpu_seconds(task, query) for task in tasks) < START_SECONDS:
+        return None
+    if not probe.gpu_available() or not importlib.util.find_spec("dask_cuda"):
+        return None
+    try:
+        return stack.enter_context(connect(probe.device_count(), None, "cuda", (), query.security))
+    except (RuntimeError, ImportError) as error:  # As where another program has them to itself.
+        remarks.append(f"no GPU workers were used: {error.__cause__ or error}")
+        return None
+
+
+def _cpu_seconds(task: Task, query: Query) -> float:
+    """What GPUs would save. The cores read the files in either case."""
+    variable = task.variable
+    if isinstance(variable.build, Stackable):  # Text, whose parsing is nearly all of the work.
+        return 0
+    is_whole = len(task.axes) == len(variable.dims)
+    is_plain = is_whole and not (task.quantiles or task.labels or task.weights or query.histogram)
+    nbytes = math.prod(variable.shape) * variable.dtype.itemsize
+    return nbytes / CPU_COUNT / (PLAIN_BYTES if is_plain else OTHER_BYTES)
