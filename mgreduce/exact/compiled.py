@@ -67,6 +67,13 @@ def inner(function: Callable[..., Any]) -> Any:
     return function
 
 
+def inlined(function: Callable[..., Any]) -> Any:
+    """As `inner`, for one on numbers. A loop that still calls a function cannot use SIMD."""
+    with _lock:
+        _unregistered.append((function, {"forceinline": True}))
+    return function
+
+
 def borrowing(function: Callable[..., Any]) -> Any:
     """As `inner`, if it neither makes nor returns an array, and calls nothing that returns one.
 

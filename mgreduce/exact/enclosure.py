@@ -7,7 +7,7 @@ branches, so that loops over them use SIMD.
 import numpy as np
 
 from mgreduce.exact import pair
-from mgreduce.exact.compiled import fma, inner
+from mgreduce.exact.compiled import fma, inlined
 from mgreduce.exact.pair import Pair, two_sum
 
 Enclosure = tuple[Pair, float]  # the radius is NaN if nothing is known
@@ -16,12 +16,12 @@ Enclosure = tuple[Pair, float]  # the radius is NaN if nothing is known
 _LEAST, _MOST = 2.0**-400, 2.0**400
 
 
-@inner
+@inlined
 def _is_ordinary(x: float) -> bool:
     return (abs(x) > _LEAST) & (abs(x) < _MOST)
 
 
-@inner
+@inlined
 def quotient(total: Pair, count: float) -> Enclosure:
     """The radius is zero if no step rounded, since short sums often lie exactly on a tie."""
     high, low = two_sum(*total)
@@ -34,7 +34,7 @@ def quotient(total: Pair, count: float) -> Enclosure:
     return (first, second), radius if known else np.nan
 
 
-@inner
+@inlined
 def spread(
     total: Pair, squares: Pair, count: float, ddof: float, root: bool, of_singles: bool
 ) -> Enclosure:
@@ -56,7 +56,7 @@ def spread(
     return found, radius if (freedom[0] > 2.0**-60) & (freedom[0] < 2.0**60) else np.nan
 
 
-@inner
+@inlined
 def _nearest(high: float, low: float, single: bool) -> float:
     """high + low, rounded once. Rounding to odd first keeps a float32 from being rounded twice."""
     near, rest = two_sum(high, low)
@@ -66,7 +66,7 @@ def _nearest(high: float, low: float, single: bool) -> float:
     return np.float64(narrow) if single else near
 
 
-@inner
+@inlined
 def decided(enclosure: Enclosure, single: bool) -> float:
     """The float32 or float64 to which all of the enclosure rounds, or NaN if no finite one is."""
     (high, low), radius = enclosure

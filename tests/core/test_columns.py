@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mgreduce.backends.cpu import backend
-from mgreduce.backends.cpu.matrices import MOST_ROWS, in_place
+from mgreduce.backends.cpu.matrices import SLAB_ROWS, in_place
 from mgreduce.backends.piece import Piece
 from tests.conftest import Backend
 from tests.core.checks import check
@@ -47,4 +47,4 @@ def test_every_spread_with_full_significands(dtype, stats):
 
 def test_the_greatest_counts(dtype, stats):
     full = np.nextafter(np.array(2, dtype), np.array(0, dtype))
-    check_columns(np.tile(np.array([full, -full], dtype), (2 * MOST_ROWS + 3, 32)), stats)
+    check_columns(np.tile(np.array([full, -full], dtype), (2 * SLAB_ROWS + 3, 32)), stats)

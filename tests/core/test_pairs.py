@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from mgreduce.aggregations.groups import ByGroups, Fill
-from mgreduce.backends.cpu import backend, matrices, pair_results, pairs, table
+from mgreduce.backends.cpu import backend, matrices, pair_results, pairs, table, whole
 from mgreduce.backends.cpu.table import HostTable, takes_thin
-from mgreduce.backends.piece import Piece
+from mgreduce.backends.piece import Groups, Piece
 from mgreduce.backends.settings import Settings
 from mgreduce.operators.finalize import finalize
 from mgreduce.operators.request import Output
@@ -212,7 +212,8 @@ def test_what_pairs_cannot_hold_does_not_take_thin_pieces(dtype, stat):
 @pytest.mark.parametrize("threads", [1, 3])
 def test_layouts_masks_and_threads(monkeypatch, skipna, threads):
     monkeypatch.setattr(matrices, "COPIED_ELEMENTS", 700)
-    monkeypatch.setattr(matrices, "MOST_ROWS", 5)
+    monkeypatch.setattr(matrices, "SLAB_ROWS", 5)
+    monkeypatch.setattr(matrices, "SLAB_ELEMENTS", 1)
     monkeypatch.setattr(table, "LEAST_SHARE", 1)
     monkeypatch.setattr(table, "LEFT_ELEMENTS", 20)
     request, cube = request_for("f4", ALL, skipna), mixed("f4", 6 * 4).reshape(6, 4, -1)
@@ -236,7 +237,8 @@ def test_min_count(min_count):
 @pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_groups_on_a_slow_axis(monkeypatch, axis):
-    monkeypatch.setattr(matrices, "MOST_ROWS", 5)
+    monkeypatch.setattr(matrices, "SLAB_ROWS", 5)
+    monkeypatch.setattr(matrices, "SLAB_ELEMENTS", 1)
     labels = np.array([3] * 9 + [0, 1, 0, 3, 1, 2, 2, 4, 0, 0, 0, 1])  # 4 is left out.
     array = np.ascontiguousarray(np.moveaxis(mixed("f4", 42).reshape(21, 2, -1), 0, axis))
     request = request_for("f4", ("mean", "std", "max"), skipna=True)
@@ -281,3 +283,24 @@ def test_a_table_survives_the_network():
     arrived = pickle.loads(header, buffers=[bytes(buffer) for buffer in buffers])
     check_table(arrived, array)
     check_table(merged(arrived, arrived), np.vstack([array, array]))
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("dtype", ["f4", ">f4"])
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_whole_array_is_finished_from_pairs_box_by_box(monkeypatch, threads, dtype, grouped):
+    monkeypatch.setattr(whole, "MOST_OUTPUTS", 700)
+    array = mixed("f4", 14 * 4, 24).reshape(14, 4, -1).astype(dtype)
+    request, piece = request_for("f4", ALL, skipna=True), Piece.of(array, (0,))
+    if grouped:
+        groups = Groups(np.array([[0, 9], [9, 4]]), np.arange(14)[::-1], 9)
+        piece = Piece.of(np.broadcast_to(array, (2, *array.shape)), (1,))._replace(groups=groups)
+    initials = [None] * len(ALL)
+    right = finalize(backend.by_rows(piece.gathered(), request), request, initials)
+    monkeypatch.setattr(whole, "finalize", None)
+    boxes = whole.finish_boxes(piece, request, initials, threads, lambda *both: both)
+    assert sum(found.values[0].size for _, found in boxes) == right.values[0].size
+    assert np.bitwise_or.reduce([found.status for _, found in boxes]) == right.status
+    for box, found in boxes:
+        for ours, theirs in zip(found.values, right.values, strict=True):
+            assert_same(ours, theirs[box].ravel())

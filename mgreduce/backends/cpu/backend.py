@@ -16,7 +16,7 @@ from mgreduce.backends.cpu import (
     tally,
     weighted,
 )
-from mgreduce.backends.cpu.matrices import MOST_ROWS, Matrix, in_place
+from mgreduce.backends.cpu.matrices import Matrix, in_place
 from mgreduce.backends.cpu.rows import Rows, as_rows, is_ready, row_reader, working_dtype
 from mgreduce.backends.cpu.threads import in_threads
 from mgreduce.backends.piece import Box, Piece
@@ -159,14 +159,12 @@ def _boxes(piece: Piece, request: Request, threads: int, share: bool) -> list[Bo
     if not share and is_ready(piece, request.indexed):
         limit = _in_place_elements(piece, request)
     elements = max(1, limit // math.prod(piece.output_shape))
-    if _as_matrix(piece, request) is not None:
-        elements = min(elements, MOST_ROWS)
     return list(piece.boxes(piece.axes, elements))
 
 
 def _box_partial(piece: Piece, box: Box, request: Request) -> Partial:
     piece = piece.cut(box).gathered()
-    matrix = _as_matrix(piece, request) if piece.elements <= MOST_ROWS else None
+    matrix = _as_matrix(piece, request)
     if matrix is None:
         return by_rows(piece, request).placed(piece.origin, piece.extent)
     found, left = pairs.of_matrix(Matrix(matrix, 0), request)

@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from mgreduce.backends.cpu import bands
 from mgreduce.backends.piece import Groups, Piece
+from mgreduce.operators.partial import Shape
 
 LEAST_WIDTH = 64
-MOST_ROWS = 2048  # added at a time, since a column that does not fit its pairs is read again
+# What is added at a time is limited, since a column that does not fit its pairs is read again.
+SLAB_ROWS, SLAB_ELEMENTS = 2048, 1 << 21
 MOST_COPIED_ROWS = 512
 MOST_TRANSPOSED_ROWS = 48  # Longer ones are as quick in the loops over rows.
 COPIED_ELEMENTS = 1 << 18
@@ -34,25 +37,27 @@ class Matrix(NamedTuple):
         return as_strided(self.values, (size,), (self.values.itemsize,), writeable=False)
 
 
-def matrices_of(piece: Piece, dtype: np.dtype, skipna: bool) -> list[Callable[[], Matrix]] | None:
-    """What makes each matrix, with the piece's groups ignored; or None if they would not pay."""
+def suits(piece: Piece, dtype: np.dtype) -> bool:
+    """Whether matrices would pay."""
     arrays = (each for each in (piece.data, piece.where, piece.hidden) if each is not None)
     if piece.weights is not None or not all(isinstance(each, np.ndarray) for each in arrays):
-        return None
-    if piece.groups is not None:
-        axis = piece.axes[0] - 1
-        piece = piece.mapped(lambda array: array[(*(slice(None),) * axis, 0)])._replace(
-            axes=(axis,)
-        )
-    if math.prod(piece.output_shape) < LEAST_WIDTH:
-        return None
-    if (values := in_place(piece, dtype)) is not None:
+        return False
+    if not piece.data.size or math.prod((piece := _ungrouped(piece)).output_shape) < LEAST_WIDTH:
+        return False
+    most = MOST_TRANSPOSED_ROWS if piece.reduces_fastest_axis else MOST_COPIED_ROWS
+    return piece.elements <= most or in_place(piece, dtype) is not None
+
+
+def matrices_of(piece: Piece, dtype: np.dtype, skipna: bool) -> list[Callable[[], Matrix]]:
+    """What makes each matrix, with the piece's groups ignored. Nothing, if they do not suit it."""
+    if not suits(piece, dtype):
+        return []
+    if (values := in_place(piece := _ungrouped(piece), dtype)) is not None:
         return [lambda: Matrix(values, 0)]
-    if piece.elements > (MOST_TRANSPOSED_ROWS if piece.reduces_fastest_axis else MOST_COPIED_ROWS):
-        return None
-    if not piece.is_plain and not skipna and _keeps_nan(piece):
-        return None
-    return [functools.partial(_copied, *each, dtype) for each in _stretches(piece)]
+    stretches = list(_stretches(piece))
+    if not (piece.is_plain or skipna) and any(_keeps_nan(part) for part, _ in stretches):
+        return []
+    return [functools.partial(_copied, *each, dtype) for each in stretches]
 
 
 def in_place(piece: Piece, dtype: np.dtype) -> np.ndarray | None:
@@ -66,19 +71,34 @@ def in_place(piece: Piece, dtype: np.dtype) -> np.ndarray | None:
     return matrix if matrix.strides[1] == data.itemsize and matrix.strides[0] >= 0 else None
 
 
-def slabs(height: int, groups: Groups | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def slabs(shape: Shape, groups: Groups | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """A matrix's rows, some at a time: a list of them, and each group's start and size in it."""
+    height, step = shape[0], max(SLAB_ROWS, SLAB_ELEMENTS // shape[1])
     if groups is None:
-        for start in range(0, height, MOST_ROWS):
-            rows = np.arange(start, min(start + MOST_ROWS, height))
-            yield rows, np.array([[0, len(rows)]])
+        for start in range(0, height, step):
+            size = min(step, height - start)
+            yield start + reading_order(size), np.array([[0, size]])
         return
     starts, sizes = groups.bounds.astype(np.int64).T
-    for skipped in range(0, groups.longest, MOST_ROWS):
-        some = np.clip(sizes - skipped, 0, MOST_ROWS)
+    for skipped in range(0, groups.longest, step):
+        some = np.clip(sizes - skipped, 0, step)
         firsts = np.cumsum(some) - some
         places = np.arange(some.sum()) + np.repeat(starts + skipped - firsts, some)
         yield groups.members[places].astype(np.int64), np.stack([firsts, some], axis=1)
+
+
+def reading_order(height: int) -> np.ndarray:
+    """Rows such that each band goes on where the last one stopped, which suits a CPU's prefetch."""
+    rows, whole = np.arange(height), height - height % bands.HEIGHT
+    rows[:whole] = rows[:whole].reshape(bands.HEIGHT, -1).T.flatten()
+    return rows
+
+
+def _ungrouped(piece: Piece) -> Piece:
+    if piece.groups is None:
+        return piece
+    axis = piece.axes[0] - 1
+    return piece.mapped(lambda array: array[(*(slice(None),) * axis, 0)])._replace(axes=(axis,))
 
 
 def _keeps_nan(piece: Piece) -> bool:

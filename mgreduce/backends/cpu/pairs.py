@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from mgreduce.backends.cpu import bands
-from mgreduce.backends.cpu.matrices import Matrix
+from mgreduce.backends.cpu.matrices import Matrix, reading_order
 from mgreduce.backends.cpu.rows import read_only
 from mgreduce.exact.accumulator import deposit, new_accumulator, store
 from mgreduce.exact.compiled import borrowing, compiled, fma
@@ -58,7 +58,7 @@ def of_matrix(matrix: Matrix, request: Request) -> tuple[Partial, np.ndarray]:
     """The partial of its columns, and those that are left empty in it."""
     layout, (height, width) = cast(Layout, layout_of(request)), matrix.values.shape
     planes, left = layout.zeros(width), np.zeros((1, width), bool)
-    rows = np.arange(height) * matrix.pitch, np.array([[0, height, 0]])
+    rows = reading_order(height) * matrix.pitch, np.array([[0, height, 0]])
     add_rows(planes, layout.pairs, matrix.flat, *rows, (0, width), request.skipna, left)
     return as_partial(planes, layout, request), np.flatnonzero(left)
 
@@ -134,7 +134,7 @@ def add_rows(
                 _add_band(tile, pairs, band, len(some), width, skip_nan, terms)
                 if len(planes) > 1 + 2 * pairs:
                     bands.extremes(flat, starts, width, band)
-                    _rank(band, tile[-2, :width], tile[-1, :width])
+                    _rank(band, tile[-2, :width], tile[-1, :width], terms)
             _commit(tile, pairs, planes, output + start, left[group, start : start + width])
 
 
@@ -235,13 +235,15 @@ def _raised(rank: float, key: Any) -> Any:
 
 
 @borrowing
-def _rank(band: np.ndarray, least: np.ndarray, greatest: np.ndarray) -> None:
+def _rank(band: np.ndarray, least: np.ndarray, greatest: np.ndarray, spare: np.ndarray) -> None:
+    """A choice, or a maximum in place, would become a masked store, which is slow on some CPUs."""
+    lows, highs = spare[0], spare[1]
     for c in range(len(least)):
-        low, high = band[bands.at(bands.LEAST, c)], band[bands.at(bands.GREATEST, c)]
-        # By arithmetic, since a choice would become a masked store, which is slow.
         present = np.uint64(-np.float64(band[bands.at(bands.KEPT, c)]).view(np.int64) >> 63)
-        least[c] = _raised(least[c], ~_key(low) & present)
-        greatest[c] = _raised(greatest[c], _key(high) & present)
+        lows[c] = _raised(least[c], ~_key(band[bands.at(bands.LEAST, c)]) & present)
+        highs[c] = _raised(greatest[c], _key(band[bands.at(bands.GREATEST, c)]) & present)
+    for c in range(len(least)):
+        least[c], greatest[c] = lows[c], highs[c]
 
 
 @borrowing

@@ -1,5 +1,6 @@
 """The states of many outputs in host memory, to which pieces are added in place."""
 
+import math
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from mgreduce.backends.cpu import backend as cpu
 from mgreduce.backends.cpu import pair_results, pairs
 from mgreduce.backends.cpu.limb_rows import LimbRows
-from mgreduce.backends.cpu.matrices import Matrix, matrices_of, slabs
+from mgreduce.backends.cpu.matrices import SLAB_ROWS, Matrix, matrices_of, slabs
 from mgreduce.backends.cpu.rows import ready
 from mgreduce.backends.cpu.threads import in_threads
 from mgreduce.backends.piece import Box, Groups, Piece
@@ -60,12 +61,13 @@ class HostTable:
     def add(self, piece: Piece, settings: Settings, slots: np.ndarray | None = None) -> None:
         if not piece.data.size:
             return
-        makers = self._layout and matrices_of(piece, self._layout.dtype, self.request.skipna)
+        makers = self._matrices(piece, settings.threads, slots)
         if not makers:
             self._add_by_rows(piece, settings.threads, slots)
             return
         self._open_planes()
-        starts = np.zeros(1, np.int64) if slots is None else slots
+        groups = 1 if piece.groups is None else len(piece.groups.bounds)
+        starts = np.arange(groups) * (self.rows // groups) if slots is None else slots
         outer, inner = (1, settings.threads) if len(makers) == 1 else (settings.threads, 1)
         in_threads(
             lambda make: self._add_matrix(make(), piece.groups, starts, inner), makers, outer
@@ -117,18 +119,18 @@ class HostTable:
     def partial(self) -> Partial:
         """The rows as they lie. `Partial.take` makes equal states equal bytes."""
         if self._planes is None:
-            return self._limbs.partial()
+            return self._fold()
         with self._lock:  # A scan's threads all ask for it.
             if self._folded is None:
-                self._folded = self._limbs.added_to(self._as_partial(self._planes[:, : self.rows]))
+                self._folded = self._fold()
             return self._folded
 
     def finish(
         self, request: Request, initials: Sequence[Partial | None], _: bool, threads: int = 1
     ) -> Finished:
-        if self._planes is None or not pair_results.can_finish(request):
-            return finalize(self.partial(), request, initials)
-        doubts = self._limbs.in_use()
+        quick = self._planes is not None and pair_results.can_finish(request)
+        if not quick or 2 * np.count_nonzero(doubts := self._limbs.in_use()) > self.rows:
+            return finalize(self._fold(), request, initials)
         values, status = pair_results.finish(self._planes, self._layout, request, doubts, threads)
         if len(rows := np.flatnonzero(doubts)):
             total = self._limbs.added_to(self._as_partial(self._planes[:, rows]), rows)
@@ -137,6 +139,19 @@ class HostTable:
                 results[rows] = found
             status |= exact.status
         return Finished(values, status)
+
+    def _fold(self) -> Partial:
+        if self._planes is None or not self._planes[0].any():
+            return self._limbs.partial()
+        return self._limbs.added_to(self._as_partial(self._planes[:, : self.rows]))
+
+    def _matrices(self, piece: Piece, threads: int, slots: Any) -> list[Callable[[], Matrix]]:
+        interleaved = piece.groups is not None and slots is None and piece.axes != (1,)
+        narrow = threads > 1 and math.prod(piece.output_shape) < threads * cpu.LEAST_COLUMNS
+        # Threads that cannot share the columns share the rows, each with a state of its own.
+        if self._layout is None or interleaved or (narrow and piece.elements > SLAB_ROWS):
+            return []
+        return matrices_of(piece, self._layout.dtype, self.request.skipna)
 
     def _open_planes(self) -> None:
         self._folded = None
@@ -149,9 +164,9 @@ class HostTable:
     def _add_matrix(
         self, matrix: Matrix, groups: Groups | None, starts: np.ndarray, threads: int
     ) -> None:
-        (height, width), firsts = matrix.values.shape, starts + matrix.first
+        width, firsts = matrix.values.shape[1], starts + matrix.first
         skip_nan = self.request.skipna or matrix.is_masked
-        for members, bounds in slabs(height, groups):
+        for members, bounds in slabs(matrix.values.shape, groups):
             left = np.zeros((len(bounds), width), bool)
             source = matrix.flat, members * matrix.pitch, np.column_stack([bounds, firsts])
 
@@ -171,8 +186,9 @@ class HostTable:
         with np.errstate(invalid="ignore"):  # NaN in place of a masked integer
             elements, where = values.astype(self.request.element), values == values
         part = cpu.by_rows(Piece.of(elements, (0,), where if is_masked else None), self.request)
-        part = self._as_partial(self._planes[:, rows]).merged_at(np.arange(len(rows)), part)
-        self._planes[:, rows] = 0
+        if self._planes[0, rows].any():
+            part = self._as_partial(self._planes[:, rows]).merged_at(np.arange(len(rows)), part)
+            self._planes[:, rows] = 0
         with self._lock:
             self._limbs.add(rows, part, may_keep=True)
 
