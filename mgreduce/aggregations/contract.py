@@ -98,7 +98,7 @@ class Aggregation(ABC):
 
     @property
     def is_light(self) -> bool:
-        """Whether a few cores take it to one output as fast as they can read."""
+        """Whether the CPU takes it to one output faster than the bus could carry it away."""
         return False
 
     @property
@@ -160,6 +160,7 @@ class Aggregation(ABC):
                 _check_shapes(states[device].shape, piece.output_shape)
                 self.add(states[device], piece)
                 states[device].seen += piece.elements
+            del piece  # so that the next can have its memory
         for device, state in states.items():
             with runtime.on_device(device):
                 state.store.settle()

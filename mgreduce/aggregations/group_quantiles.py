@@ -36,6 +36,7 @@ class GroupQuantiles(ByGroups):
     method: Method
 
     prefers_whole = True
+    takes_thin = False
     row_bytes = 8
 
     @property

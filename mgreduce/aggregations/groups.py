@@ -76,10 +76,10 @@ class ByGroups(Aggregation):
                 state.store.add(some, self.settings, _slots(state, codes))
 
     def merge(self, state: State, other: State) -> None:
-        state.store.merge(other.store, _slots(state, other.notes))
+        state.store.merge(other.store, _slots(state, other.notes), threads=self.settings.threads)
 
     def finish(self, state: State, resident: bool) -> Values:
-        flat = finished_table(state.store, self.request, state.seen, resident)
+        flat = finished_table(state, self.request, resident, self.settings.threads)
         shape = len(state.notes), *state.shape
         values = [np.moveaxis(each.reshape(shape), 0, self.axis) for each in flat]
         return self.scattered([(state.notes, values)], state.shape, resident)

@@ -95,7 +95,7 @@ class Histogram(Aggregation):
                 values = densities(self._exact(store), self.edges.values)
         elif weighted:
             try:
-                return finished_table(store, self._sums, state.seen, resident)
+                return finished_table(state, self._sums, resident)
             except OverflowError:
                 dtype = self.results[0].dtype
                 message = f"a bin's sum does not fit {dtype}; widen the weights' dtype"

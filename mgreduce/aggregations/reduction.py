@@ -12,18 +12,24 @@ from mgreduce.aggregations.contract import Aggregation, State, Values
 from mgreduce.backends.arrays import as_result, on_gpu
 from mgreduce.backends.cpu import backend as cpu
 from mgreduce.backends.cpu.table import HostTable, takes_thin
+from mgreduce.backends.cpu.whole import finish_boxes
 from mgreduce.backends.cuda import runtime, tuning, whole
 from mgreduce.backends.cuda.table import GpuTable
 from mgreduce.backends.nvtx import stage
 from mgreduce.backends.piece import Box, Piece
 from mgreduce.backends.settings import Device
+from mgreduce.operators.extremes import ArgExtremes, Extremes
 from mgreduce.operators.finalize import FLOATING_POINT, Finished, finalize, report
-from mgreduce.operators.partial import Partial, Shape
+from mgreduce.operators.moments import Sums
+from mgreduce.operators.partial import Shape
 from mgreduce.operators.request import Request
 from mgreduce.operators.statistics import Kind
+from mgreduce.operators.tally import Count, Nonzero
 
 # Of host data that goes through a GPU, for one table.
 STREAMED_OUTPUTS = 1 << 20
+
+_LIGHT = {Count}, *({Count, each} for each in (Nonzero, Sums, Extremes, ArgExtremes))
 
 
 class Reduce(Aggregation):
@@ -43,7 +49,7 @@ class Reduce(Aggregation):
 
     @property
     def is_light(self) -> bool:
-        return self.request.operator is None
+        return set(map(type, self.request.operators)) in _LIGHT
 
     def start(self, shape: Shape, device: Device) -> State:
         return State(shape, new_table(self.request, math.prod(shape), device), {})
@@ -55,11 +61,11 @@ class Reduce(Aggregation):
                 state.notes[place] = max(state.notes.get(place, 0), piece.reduced_shape[place[0]])
 
     def merge(self, state: State, other: State) -> None:
-        state.store.merge(other.store)
+        state.store.merge(other.store, threads=self.settings.threads)
         state.notes |= {at: max(size, state.notes.get(at, 0)) for at, size in other.notes.items()}
 
     def finish(self, state: State, resident: bool) -> Values:
-        values = finished_table(state.store, self.request, state.seen, resident)
+        values = finished_table(state, self.request, resident, self.settings.threads)
         pairs = zip(self.request.outputs, values, strict=True)
         values = [
             _without_gaps(v, state) if o.statistic.kind is Kind.POSITION else v for o, v in pairs
@@ -84,9 +90,6 @@ class Reduce(Aggregation):
                 target[box or ...] = found.reshape(target[box or ...].shape)
             return finished.status
 
-        def on_cpu(box: Box, part: Partial) -> int:
-            return write(box, finalize(part, request, initials))
-
         def through_gpu(box: Box) -> int:
             with runtime.on_device(self.settings.device_for(piece.data)):
                 table = GpuTable(request, math.prod((cut := piece.cut(box)).output_shape))
@@ -98,7 +101,7 @@ class Reduce(Aggregation):
         if self.settings.uses_gpu(piece.data):
             flags = list(map(through_gpu, piece.boxes(piece.kept_axes, STREAMED_OUTPUTS)))
         else:
-            flags = cpu.by_output_boxes(piece, request, self.settings.threads, on_cpu)
+            flags = finish_boxes(piece, request, initials, self.settings.threads, write)
         found = Finished(values, functools.reduce(operator.or_, flags))
         return delivered(found, request, piece.elements, resident)
 
@@ -137,10 +140,11 @@ def new_table(request: Request, rows: int, device: Device) -> Any:
     return HostTable(request, rows) if device is None else GpuTable(request, rows)
 
 
-def finished_table(table: Any, request: Request, elements: int, resident: bool) -> Values:
-    """Flat values, rounded where the table is. `elements` is the number in each output."""
-    found = table.on(table.device).finish(request, cpu.initial_partials(request), resident)
-    return delivered(found, request, elements, resident)
+def finished_table(state: State, request: Request, resident: bool, threads: int = 1) -> Values:
+    """Flat values, rounded where the state's table is."""
+    table = state.store.on(state.store.device)
+    found = table.finish(request, cpu.initial_partials(request), resident, threads)
+    return delivered(found, request, state.seen, resident)
 
 
 def delivered(found: Finished, request: Request, elements: int, resident: bool) -> Values:

@@ -13,9 +13,11 @@ from mgreduce.cli.connect import Session, connect
 from mgreduce.cli.query import Query, Task
 from mgreduce.files.stackable import Stackable
 
-START_SECONDS = 5  # Of a cluster of GPU workers, with its imports and its end.
-# What a core reduces in a second, beside reading it: plain statistics to one output, and the rest.
-PLAIN_BYTES, OTHER_BYTES = 2e9, 0.4e9
+# Measured with 16 cores and an H200; see docs/cli.md.
+START_SECONDS = 4  # Of a cluster of GPU workers, with its imports and its end.
+# Bytes for which GPUs spare a core one second: of plain statistics to one output, of weighted
+# ones, and of any other.
+PLAIN_BYTES, WEIGHTED_BYTES, OTHER_BYTES = 1e9, 0.03e9, 0.3e9
 
 
 def on_every_gpu(
@@ -40,6 +42,6 @@ def _cpu_seconds(task: Task, query: Query) -> float:
     if isinstance(variable.build, Stackable):  # Text, whose parsing is nearly all of the work.
         return 0
     is_whole = len(task.axes) == len(variable.dims)
-    is_plain = is_whole and not (task.quantiles or task.labels or task.weights or query.histogram)
-    nbytes = math.prod(variable.shape) * variable.dtype.itemsize
-    return nbytes / CPU_COUNT / (PLAIN_BYTES if is_plain else OTHER_BYTES)
+    is_plain = is_whole and not (task.quantiles or task.labels or query.histogram)
+    each = WEIGHTED_BYTES if task.weights else PLAIN_BYTES if is_plain else OTHER_BYTES
+    return math.prod(variable.shape) * variable.dtype.itemsize / CPU_COUNT / each

@@ -66,9 +66,9 @@ class Batcher:
 
         every = list(zip(*(_keys_beside(array, each) for each in arrays), strict=True))
         needs: list[Any] = [()] * len(every)
+        bare = self.is_bare = all(each is None for each in arrays[1:])  # the usual, quick case
         futures = graph.futures if client and not rounds else {}
         if futures or any(reads_files(each) for each in arrays if each is not None):
-            bare = all(each is None for each in arrays[1:])  # the usual case, and so the quick one
             needs = [k[:1] if bare and k[0] in futures else self._inputs_of(k) for k in every]
         self._uses = Counter(itertools.chain.from_iterable(needs))
         stored, resident = [key for key in futures if key in self._uses], on_gpu(array._meta)
@@ -93,9 +93,7 @@ class Batcher:
 
     def read_share(self, thick_bytes: int) -> int:
         """The bytes for a batch that reads, so that every thread has as many batches."""
-        threads = dask.config.get("num_workers", None) or CPU_COUNT
-        if self.placement:
-            threads = sum(self.placement.threads.values())
+        threads = sum(self.placement.threads.values()) if self.placement else local_threads()
         most = self.cores * max(READ_BYTES, READ_STATES * thick_bytes)
         count = threads * math.ceil(self.read_bytes / (threads * most))
         least = max(self.cores * LEAST_BYTES_FOR_A_THREAD, thick_bytes)
@@ -186,6 +184,11 @@ class Batcher:
             else:
                 self._steps[key], self._needs[key] = step, frozenset().union(*needs)
         return self._needs[key]
+
+
+def local_threads() -> int:
+    """Those of Dask's own scheduler."""
+    return dask.config.get("num_workers", None) or CPU_COUNT
 
 
 def _keys_beside(array: Any, operand: Any) -> Iterator[Any]:

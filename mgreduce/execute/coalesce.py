@@ -17,6 +17,7 @@ def coalesced(pieces: Iterable[Piece], thick_bytes: int, in_order: bool) -> Iter
     for piece in pieces:
         if piece.nbytes >= max(SMALL_BYTES, thick_bytes):
             yield piece
+            del piece  # so that the next can have its memory
             continue
         form = piece.form, in_order and piece.origin[1:]
         run = in_order and waiting.get(form)

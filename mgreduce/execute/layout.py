@@ -13,7 +13,7 @@ from mgreduce.aggregations.contract import Aggregation
 from mgreduce.backends.arrays import on_gpu
 from mgreduce.execute import rechunk
 from mgreduce.execute.batch_task import run_batch
-from mgreduce.execute.batches import Batcher, Chunk
+from mgreduce.execute.batches import Batcher, Chunk, local_threads
 from mgreduce.execute.device_choice import is_faster_on_gpu, may_choose_gpu
 from mgreduce.execute.graph import Graph, Pinned
 from mgreduce.execute.orders import Batch, Block, Call, Member
@@ -39,10 +39,12 @@ class Layout:
         thick = rechunk.thick_bytes(aggregation, outputs)
         cores, nbytes = batcher.cores, math.prod(map(max, array.chunks)) * array.dtype.itemsize
         nbytes = array.nbytes if batcher.is_placed else nbytes  # about what a task has
-        sends = is_faster_on_gpu(aggregation, nbytes, outputs, cores)
+        sends = is_faster_on_gpu(aggregation, nbytes, outputs, batcher.is_bare)
         sends = may_choose_gpu(aggregation) if batcher.read_bytes else sends
         form = array.ndim, axes, extent, elements, resident, keepdims
-        self.call = Call(aggregation, *form, thick, cores, sends)
+        is_one_block = all(n == 1 or axis in axes for axis, n in enumerate(array.numblocks))
+        last_threads = local_threads() if is_one_block else 1
+        self.call = Call(aggregation, *form, thick, cores, sends, last_threads)
 
         self._spanned = () if aggregation.scans else axes
         counts, along = list(enumerate(array.numblocks)), dict(zip(axes, spans, strict=True))

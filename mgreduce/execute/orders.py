@@ -33,6 +33,7 @@ class Call:
     thick_bytes: int  # a piece below this is smaller than its state
     cores: int  # that a task has on a GPU worker. Any other has one.
     prefers_gpu: bool  # whether a GPU worker should send host chunks to its GPU unasked
+    last_threads: int  # for the last merge, if it has this process's threads to itself
     version: str = field(default_factory=lambda: mgreduce.__version__)  # the client's
 
     def __dask_tokenize__(self) -> str:

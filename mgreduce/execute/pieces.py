@@ -50,6 +50,7 @@ class Supply:
             check_wanted()
             chunk = as_declared(make(values), self._call.aggregation.request.element)
             yield self._piece(chunk, [key and make(key) for key in operands], spans)
+            del chunk  # so that the next can have its memory
 
     def on_gpu(self, members: Sequence[Member], threads: int) -> Pieces:
         """Host chunks, which threads make ahead of their use. Steps run on the host all the same.
@@ -60,6 +61,7 @@ class Supply:
         return streamed(runtime.current(), self._for_the_bus, members, request, threads)
 
     def _for_the_bus(self, member: Member, allocate: Allocate) -> Made:
+        check_wanted()
         (values, *operands), spans = member
         make = Maker(self._steps, self._inputs, member[0])
         chunk, unpack = make.unread(values), None

@@ -4,7 +4,8 @@ Two reductions of one file then each read it, and neither holds its chunks for t
 """
 
 import abc
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +61,24 @@ class Unread:
             except NotImplementedError:  # as for a negative step
                 pass
         return self.read()[index]
+
+
+class Recycler:
+    """An `Allocate` that gives its memory out again once every view of it has been dropped.
+
+    Page faults in new memory take longer than the reading, and threads queue for them.
+    """
+
+    def __init__(self) -> None:
+        self._memory = new_bytes(0)
+        self._lent: Callable[[], Any] = lambda: None
+
+    def __call__(self, size: int) -> np.ndarray:
+        if self._lent() is not None or size > len(self._memory):
+            self._memory = new_bytes(size)
+        lent = np.frombuffer(self._memory.data, np.uint8, size)  # the base of all its views
+        self._lent = weakref.ref(lent)
+        return lent
 
 
 def lazy_array(readable: Readable, chunks: Any, token: str, meta: Any, inline: bool) -> da.Array:

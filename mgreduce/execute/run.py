@@ -51,7 +51,7 @@ def run(
 def _for_host_data(aggregation: Aggregation, piece: Piece) -> Settings:
     """Starting CUDA takes seconds, and spoils it for forked children, so it is left to the user."""
     settings, outputs = aggregation.settings._replace(threads=core_count()), piece.output_shape
-    gains = is_faster_on_gpu(aggregation, piece.nbytes, math.prod(outputs), settings.threads)
+    gains = is_faster_on_gpu(aggregation, piece.nbytes, math.prod(outputs), piece.is_plain)
     return settings._replace(device="cuda") if gains and runtime.is_ready() else settings
 
 

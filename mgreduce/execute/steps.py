@@ -17,7 +17,7 @@ from dask.utils import M
 
 from mgreduce.backends.arrays import on_gpu
 from mgreduce.backends.cuda import runtime
-from mgreduce.execute.reads import Unread
+from mgreduce.execute.reads import Recycler, Unread
 
 Steps = dict[Any, GraphNode]
 
@@ -51,14 +51,13 @@ class Maker:
 
     def __init__(self, steps: Steps, inputs: dict[Any, Any], wanted: Iterable[Any]) -> None:
         self._steps, self._inputs = steps, inputs
-        wanted = list(wanted)
+        self._allocate, wanted = Recycler(), list(wanted)
         needed = steps_for(steps, wanted).values() if steps else ()
         self._uses = Counter([*wanted, *(key for step in needed for key in step.dependencies)])
         self._made: dict[Any, tuple[Any, int]] = {}  # with how many uses are left
 
     def __call__(self, key: Any) -> Any:
-        value = self.unread(key)
-        return value.read() if isinstance(value, Unread) else value
+        return self._read(self.unread(key))
 
     def unread(self, key: Any) -> Any:
         """The value, or an `Unread` if it is a file's chunk that nothing else needs."""
@@ -69,9 +68,12 @@ class Maker:
         else:
             value, left = self._run(self._steps[key]), self._uses[key]
         if left > 1:
-            value = value.read() if isinstance(value, Unread) else value
+            value = self._read(value)
             self._made[key] = value, left - 1
         return value
+
+    def _read(self, value: Any) -> Any:
+        return value.read(self._allocate) if isinstance(value, Unread) else value
 
     def _run(self, step: GraphNode) -> Any:
         if isinstance(step, Alias):

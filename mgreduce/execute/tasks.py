@@ -6,6 +6,7 @@ They pass on dicts by block: of states, of finished values, or of the next pass'
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from mgreduce.backends.cuda import runtime
 from mgreduce.execute.batch_task import run_batch
 from mgreduce.execute.orders import ALL_BLOCKS, Block, Call
 from mgreduce.execute.run import shaped
+from mgreduce.execute.task_context import current_worker
 
 
 def merge(call: Call, count: int, *arguments: Any) -> dict[Block, Any]:
@@ -68,6 +70,9 @@ def deliver_batch(call: Call, *arguments: Any) -> Any:
 
 
 def deliver_merged(call: Call, *arguments: Any) -> Any:
+    if current_worker() is None:
+        settings = call.aggregation.settings._replace(threads=call.last_threads)
+        call = replace(call, aggregation=replace(call.aggregation, settings=settings))
     return _delivered(call, finish(call, *arguments))
 
 

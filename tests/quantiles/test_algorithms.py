@@ -68,7 +68,7 @@ def test_both_back_ends_give_the_same_histogram(cuda, buckets, digit):
     on_cpu = np.zeros(2 + (1 + buckets << digit), np.int64)
     counts = cuda.put(on_cpu.copy())
     cpu.count(Piece.of(values, (1,)), values.dtype, wanted, on_cpu, 2)
-    launch.count(Piece.of(cuda.put(values), (1,)), values.dtype, wanted, counts)
+    launch.count(Piece.of(cuda.put(values), (1,)), values.dtype, wanted, counts, 1)
     for found in (on_cpu, counts.get()):
         assert_same(found, np.r_[5000, 5000, first[0], second.ravel()])
 

@@ -6,13 +6,15 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import numpy as np
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+MOST_THREADS = 256  # A thread is started only when none is idle.
 
 
 def core_count() -> int:
@@ -27,6 +29,15 @@ def core_count() -> int:
 @functools.cache
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    """It lasts, since starting a thread takes as long as reducing megabytes."""
+    return ThreadPoolExecutor(MOST_THREADS, "mgreduce")
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def in_threads(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
@@ -49,9 +60,12 @@ def in_threads(function: Callable[[T], R], items: Sequence[T], threads: int) -> 
             with lock:
                 waiting.clear()
 
-    with ThreadPoolExecutor(threads - 1, thread_name_prefix="mgreduce") as pool:
-        helpers = [pool.submit(work) for _ in range(threads - 1)]
+    helpers = [_pool().submit(work) for _ in range(threads - 1)]
+    try:
         work()
+    finally:  # One that has not started may be queued behind its own caller.
+        helpers = [helper for helper in helpers if not helper.cancel()]
+        wait(helpers)
     for helper in helpers:
         helper.result()
     return results

@@ -22,10 +22,11 @@ T = TypeVar("T")
 Unpack = Callable[[Any], tuple[Any, Any]]  # from stored numbers on a GPU to values and their mask
 
 # The bus takes about as long over the largest slab as the host does to send it and to launch.
-LEAST_SLAB_BYTES, SLAB_BYTES = 2 << 20, 32 << 20
-SLABS = 32  # of an array between those limits, so that little of it is ever under way
+LEAST_SLAB_BYTES, SLAB_BYTES = 3 << 20, 32 << 20
+SLABS = 12  # of an array between those limits, so that little of it is ever under way
 # More threads than this fill the bus, and each holds a piece in pinned memory.
 MOST_THREADS = 16
+BYTES_FOR_A_THREAD = 16 << 20  # Handing it less takes longer than the copy.
 # A larger piece is left on the host, to be sent in slabs.
 MOST_PINNED_BYTES = 256 << 20
 
@@ -49,9 +50,11 @@ def streamed(
         with gpu.on_device(device):
             return _Transfer(gpu, lambda allocate: make(item, allocate), request)
 
+    threads = min(threads, MOST_THREADS)
+    transfers = ahead(pinned, items, threads) if threads > 1 else (pinned(each) for each in items)
     under_way: list[_Transfer] = []
     try:
-        with contextlib.closing(ahead(pinned, items, min(threads, MOST_THREADS))) as transfers:
+        with contextlib.closing(transfers):
             for transfer in transfers:
                 under_way.append(transfer)
                 transfer.send(bus)
@@ -75,6 +78,7 @@ def slabs(
     size = min(max(piece.nbytes // SLABS, LEAST_SLAB_BYTES), SLAB_BYTES)
     uncut = math.prod(length for axis, length in enumerate(piece.shape) if axis not in axes)
     boxes = list(piece.boxes(axes, max(size // (request.element.itemsize + weight) // uncut, 1)))
+    threads = min(threads, piece.nbytes // BYTES_FOR_A_THREAD)
     pieces = streamed(gpu, lambda box, _: Made(piece.cut(box).gathered()), boxes, request, threads)
     return zip(boxes, pieces, strict=True)
 

@@ -66,7 +66,10 @@ class PackedTable(NamedTuple):
 
 
 class GpuTable:
-    """A row for each output. Its GPU must be the current one while it is used."""
+    """A row for each output. Its GPU must be the current one while it is used.
+
+    Only a host's table has a use for `threads`.
+    """
 
     def __init__(self, request: Request, rows: int, packed: PackedTable | None = None) -> None:
         self._gpu = gpu = runtime.current()
@@ -121,7 +124,9 @@ class GpuTable:
             if self._bytes >= UNSETTLED_BYTES:
                 self.settle()
 
-    def merge(self, other: Any, slots: np.ndarray | None = None, first: int = 0) -> None:
+    def merge(
+        self, other: Any, slots: np.ndarray | None = None, first: int = 0, threads: int = 1
+    ) -> None:
         """Add a settled table's rows: all of ours from its `first`, or each group's to its slot."""
         other, count = other.on(self.device), self.rows if slots is None else other.rows
         own = [] if slots is None else [self._gpu.upload(slots)]
@@ -159,7 +164,7 @@ class GpuTable:
         return self._packed(to_host if device is None else self._gpu.upload).on(device)
 
     def finish(
-        self, request: Request, initials: Sequence[Partial | None], resident: bool
+        self, request: Request, initials: Sequence[Partial | None], resident: bool, threads: int = 1
     ) -> Finished:
         """Flat values, on the GPU if `resident`. `request` has the table's operators."""
         gpu, rows, masks = self._gpu, self.rows, request.masked and not resident
