@@ -88,6 +88,12 @@ backend = pytest.fixture(_backend, params=["cpu", *_GPUS], name="backend")
 cuda = pytest.fixture(_backend, params=_GPUS, name="cuda")
 
 
+@pytest.fixture(autouse=True)
+def _no_gpu_has_started(monkeypatch):
+    """Or where `device="auto"` takes a host array would depend on the tests before."""
+    monkeypatch.setattr(runtime, "_started", set())
+
+
 @pytest.fixture
 def emulator(monkeypatch):
     """Puts the emulator in the GPU's place, with empty logs."""

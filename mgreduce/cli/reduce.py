@@ -92,7 +92,7 @@ Examples:
     help="Save as .nc, .zarr, .npy or .csv; a histogram also as .png, .svg or .pdf.",
 )
 @overwrite_option
-@click.option("--chunks", metavar="SIZE", help="Bytes for each task. Default: 128MiB; text, 8MiB.")
+@click.option("--chunks", metavar="SIZE", help="Bytes to read at a time, such as 64MiB.")
 @workers_option("Start a local cluster of N workers.")
 @security_option
 @click.option("--scheduler", metavar="ADDRESS", help="Use a running cluster, or a scheduler file.")

@@ -58,7 +58,7 @@ def test_a_full_grid_gives_the_cpus_bits(cupy, dtype):
 def test_a_large_host_array_streams(cupy):
     array = sample("f4", (3000, 5000))
     for axis in (None, 0, 1):
-        assert_same(mg.std(array, axis, device="cuda"), mg.std(array, axis))
+        assert_same(mg.std(array, axis, device="cuda"), mg.std(array, axis, device="cpu"))
         assert (
             borrowed_bytes(lambda axis=axis: mg.std(array, axis, device="cuda"), "cuda")
             < array.nbytes / 3

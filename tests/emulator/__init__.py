@@ -93,13 +93,16 @@ def _cupy(architecture, resident_blocks, log):
         runtime=SimpleNamespace(
             getDevice=devices.get_device,
             setDevice=devices.set_device,
+            memGetInfo=lambda: (1 << 40, 1 << 40),
             memsetAsync=_set,
             memcpyAsync=_copy,
             memcpyHostToDevice=1,
             memcpyDeviceToHost=2,
         ),
     )
-    return SimpleNamespace(cuda=cuda, RawModule=module, ndarray=_empty, zeros=_zeros)
+    pool = SimpleNamespace(free_bytes=lambda: 0)
+    arrays = {"ndarray": _empty, "zeros": _zeros, "get_default_memory_pool": lambda: pool}
+    return SimpleNamespace(cuda=cuda, RawModule=module, **arrays)
 
 
 def _poisoned(size):

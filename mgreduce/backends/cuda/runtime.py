@@ -17,6 +17,9 @@ OPTIONS = ("--std=c++17", "--fmad=false")
 # More than any call on host data borrows, but for one with very many groups.
 ROOM_BYTES = 2 << 30
 
+_started: set[int] = set()  # the GPUs for which this process has loaded a kernel
+os.register_at_fork(after_in_child=_started.clear)  # CUDA does not survive a fork.
+
 
 class Buffer(NamedTuple):
     address: int
@@ -30,8 +33,6 @@ class Runtime:
         self.cupy = cupy
         self._modules: dict[str, Any] = {}
         self._lock = threading.Lock()
-        self._started: set[int] = set()  # the GPUs for which it has loaded a kernel
-        os.register_at_fork(after_in_child=self._started.clear)  # CUDA does not survive a fork.
 
     def device(self, array: Any = None) -> int:
         """The array's GPU, or the current one if it is on none."""
@@ -48,16 +49,14 @@ class Runtime:
     def kernel(self, source: str, name: str) -> Any:
         """A RawKernel's function on this device, compiled once and kept in CuPy's disk cache."""
         with self._lock:
-            self._started.add(self.device())
+            _started.add(self.device())
             if source not in self._modules:
                 self._modules[source] = self.cupy.RawModule(code=source, options=OPTIONS)
             return self._modules[source].get_function(name).kernel
 
-    def is_ready(self) -> bool:
-        if not self._started or self.device() not in self._started:
-            return False
-        free = self.cupy.cuda.runtime.memGetInfo()[0]
-        return bool(free + self.cupy.get_default_memory_pool().free_bytes() >= ROOM_BYTES)
+    def free_bytes(self) -> int:
+        pooled = self.cupy.get_default_memory_pool().free_bytes()
+        return int(self.cupy.cuda.runtime.memGetInfo()[0] + pooled)
 
     def resident_blocks(self, kernel: Any, threads: int) -> int:
         """How many blocks of the kernel the whole GPU runs at once."""
@@ -215,7 +214,9 @@ def available() -> bool:
 
 def is_ready() -> bool:
     """Whether we have run a kernel on the current GPU, in this process, and it has room."""
-    return bool(_only.cache_info().currsize) and current().is_ready()
+    return (
+        bool(_started) and current().device() in _started and current().free_bytes() >= ROOM_BYTES
+    )
 
 
 def gpu_of(array: Any) -> int | None:
