@@ -37,8 +37,8 @@ class Layout:
         spans, extent = _spans([array.chunks[axis] for axis in axes])
         elements = math.prod(array.shape[axis] for axis in axes)
         thick = rechunk.thick_bytes(aggregation, outputs)
-        cores, nbytes = batcher.cores, math.prod(map(max, array.chunks)) * array.dtype.itemsize
-        nbytes = array.nbytes if batcher.is_placed else nbytes  # about what a task has
+        task_shape = array.shape if batcher.is_placed else map(max, array.chunks)  # about
+        cores, nbytes = batcher.cores, math.prod(task_shape) * array.dtype.itemsize
         sends = is_faster_on_gpu(aggregation, nbytes, outputs, batcher.is_bare)
         sends = may_choose_gpu(aggregation) if batcher.read_bytes else sends
         form = array.ndim, axes, extent, elements, resident, keepdims

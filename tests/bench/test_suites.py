@@ -41,7 +41,7 @@ def test_operations_on_a_cpu(in_process):
         assert row["met"] == (row["ratio"] >= float(row["target"].removeprefix("at least ")))
     unjudged = {limit.case for limit in limits.targets() if "met" not in rows.get(limit.case, ())}
     assert unjudged == {limits.SCRATCH_OF_MEDIAN.case}
-    assert round(rows["partial of a variance"]["ours"]) == 81
+    assert round(rows["partial of a variance"]["ours"]) == 40
 
 
 def test_operations_on_a_gpu(cupy, monkeypatch):

@@ -13,7 +13,7 @@ from mgreduce.operators.finalize import Finished, masked_where_empty
 from mgreduce.operators.moments import Sums
 from mgreduce.operators.operator import Finishing, Operator
 from mgreduce.operators.request import Output, Request
-from mgreduce.operators.statistics import Kind
+from mgreduce.operators.statistics import Kind, Units
 
 STRETCH = 1 << 16  # outputs finished at a time, which keeps the temporary arrays in the cache
 
@@ -84,7 +84,7 @@ def _rounded(
     found, single = np.empty(len(counts)), output.dtype == np.float32
     missing = counts < 0 if kind is Kind.TOTAL else counts <= 0
     if kind is Kind.SPREAD:
-        how = float(request.ddof), output.stat == "std", single
+        how = float(request.ddof), output.statistic.units is not Units.SQUARE, single
         _round_spreads(planes, some.start, layout.pairs == 2, *how, found)
         status = NO_FREEDOM if (missing & ~doubts & (-counts <= request.ddof)).any() else 0
     else:

@@ -214,9 +214,8 @@ def available() -> bool:
 
 def is_ready() -> bool:
     """Whether we have run a kernel on the current GPU, in this process, and it has room."""
-    return (
-        bool(_started) and current().device() in _started and current().free_bytes() >= ROOM_BYTES
-    )
+    is_started = bool(_started) and current().device() in _started
+    return is_started and current().free_bytes() >= ROOM_BYTES
 
 
 def gpu_of(array: Any) -> int | None:
