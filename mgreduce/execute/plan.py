@@ -28,7 +28,7 @@ from mgreduce.operators.partial import Shape
 FAN_IN = 16
 # A merge holds all of its inputs, so it takes fewer of them where they are large.
 MERGED_BYTES = 128 << 20
-# Batches that read end together, so their states are all held anyway.
+# Batches that read on a thread each end together, so their states are all held anyway.
 FAN_IN_OF_READS = 4
 # States below this size all go straight to the last task; larger ones merge on each worker first.
 SMALL_STATE_BYTES = 1 << 20
@@ -90,7 +90,7 @@ class _Plan:
         self._graph, self._layout, self._call, self._waits = graph, layout, layout.call, waits
         chosen = split_every or dask.config.get("split_every", None)
         fan_in = math.prod(chosen.values()) if chosen and isinstance(chosen, dict) else chosen
-        least = FAN_IN_OF_READS if layout.batcher.read_bytes else 0
+        least = FAN_IN_OF_READS if layout.batcher.read_bytes and layout.call.cores == 1 else 0
         fan_in = fan_in or min(FAN_IN, max(MERGED_BYTES // layout.state_bytes, least))
         if placement := layout.batcher.placement:
             fan_in = min(fan_in, placement.batch_bytes // layout.state_bytes)
