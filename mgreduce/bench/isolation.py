@@ -30,6 +30,7 @@ _SPAWN = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
 class IsolatedCase(NamedTuple):
     case: str
     measure: Callable[[BenchOptions], Suite]  # must pickle
+    patience: float | None = None  # in seconds, if not the usual
 
 
 def run_jobs(jobs: Sequence[IsolatedCase], options: BenchOptions) -> Suite:
@@ -67,7 +68,7 @@ class _Child:
             pool = ProcessPoolExecutor(1, _SPAWN, _follow_parent)
             self._process, self._pool = psutil.Process(pool.submit(os.getpid).result()), pool
         future = self._pool.submit(job.measure, options)
-        patience = PATIENCE_SECONDS[options.device]
+        patience = job.patience or PATIENCE_SECONDS[options.device]
         try:
             if not wait([future], patience).done:
                 raise TimeoutError(f"it did not finish in {patience} s")

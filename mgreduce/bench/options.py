@@ -16,6 +16,9 @@ class BenchOptions(NamedTuple):
     workers: int | None = None  # of a local cluster
     client: "Client | None" = None  # of a running one
     security: bool = True  # of a local one
+    seed: int | None = None  # of the sweep's cases
+    cases: int | None = None  # how many it draws
+    only: tuple[int, ...] = ()  # the numbers of those to run, in place of them all
 
     @property
     def on_gpu(self) -> bool:

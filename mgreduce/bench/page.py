@@ -22,7 +22,7 @@ DEVICES = {"cuda": "GPU", "cpu": "CPU"}
 NO_SUITE = {"cuda": "files", "cpu": "strategies"}
 
 # The page's pictures, by suite. Each is of a GPU if there is such a run.
-PICTURES = {"operations": "speed.png", "scaling": "scaling.png"}
+PICTURES = {"operations": "speed.png", "sweep": "sweep.png", "scaling": "scaling.png"}
 
 INTRODUCTION = """\
 # Performance
@@ -72,7 +72,9 @@ def _pictured(runs: Sequence[Run], name: str) -> Run | None:
 
 
 def _section(runs: Sequence[Run], run: Run, name: str) -> Iterator[str]:
-    yield f"`mgreduce bench {name} --device {run.device}`"
+    seeds = {row["seed"] for row in run.suites[name].rows if "seed" in row}
+    flags = "".join(f" --seed {seed}" for seed in seeds)
+    yield f"`mgreduce bench {name} --device {run.device}{flags}`"
     yield _markdown(tables.describe(run))
     if name in PICTURES and run is _pictured(runs, name):
         yield f"![The {name} suite, in a chart]({PICTURES[name]})"
@@ -86,6 +88,8 @@ def _gaps(runs: Sequence[Run], device: str) -> Iterator[tables.Block]:
         for name in SUITES
         if name != NO_SUITE[device]
     }
+    if not any("sweep" in run.suites for run in runs):
+        del rows["sweep"]  # The page speaks of it once either device has a run.
     if absent := [name for name in rows if not rows[name]]:
         unpredicted = f" So there is no prediction for {DEVICES[device]}s." * ("scaling" in absent)
         yield f"These suites have no run: {', '.join(absent)}.{unpredicted}"

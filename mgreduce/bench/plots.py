@@ -11,12 +11,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 from PIL import Image, PngImagePlugin
 
-from mgreduce.bench import model, tables
+from mgreduce.bench import model, sweep_targets, tables
 from mgreduce.bench.options import in_bytes
 from mgreduce.bench.results import Run
 from mgreduce.bench.rows import Row
 
 CREATOR = "mgreduce bench --plots"
+WORST_SHOWN = 10  # of the sweep's cases, by name
 
 # Told apart with any colour vision.
 OURS, PEER = "#0072B2", "#B4B4B4"
@@ -96,6 +97,42 @@ def _operations(run: Run, rows: Sequence[Row]) -> Figure | None:
     panels[0].set_ylim(len(cases) - 0.4, -0.6)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     figure.suptitle(f"Exact reductions beside other libraries, on {_where(run)}")
+    return figure
+
+
+def _sweep(run: Run, rows: Sequence[Row]) -> Figure | None:
+    cases = [row for row in sweep_targets.ranked(rows) if "ratio" in row]
+    if not cases:
+        return None
+    means = {row["class"]: row["ours"] for row in rows if "number" not in row}
+    figure = Figure(figsize=(10, 7.5))
+    top, bottom = figure.subfigures(2, height_ratios=(3, 2))
+    every, worst = top.subplots(), bottom.subplots()
+    colours = dict(zip(sweep_targets.CLASSES, COLOURS, strict=False))
+    for (kind, title), marker in zip(sweep_targets.CLASSES.items(), "osD", strict=True):
+        if own := [row for row in cases if row["class"] == kind]:
+            label = title + (f": geometric mean {means[kind]:.2f}" if kind in means else "")
+            points = zip(*((row.get("length", 1), row["ratio"]) for row in own), strict=True)
+            every.plot(*points, marker, color=colours[kind], markersize=5, label=label)
+    if missed := [row for row in cases if row.get("met") is False]:
+        points = zip(*((row.get("length", 1), row["ratio"]) for row in missed), strict=True)
+        every.plot(*points, "ko", fillstyle="none", ms=10, mew=0.5, label="below its target")
+    every.axhline(1, color="0.5", lw=1, zorder=0)
+    every.set(xscale="log", ylabel="speed / the fastest peer's")
+    every.set_xlabel("elements for each output, or number of groups")
+    _plain_log_y(every, (1, 3))
+    top.legend(*every.get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    shown = cases[:WORST_SHOWN]
+    ratios, places = [row["ratio"] for row in shown], range(len(shown))
+    bars = worst.barh(places, ratios, color=[colours.get(row["class"], PEER) for row in shown])
+    texts = [f"{row['ratio']:.2g} of {row.get('against', 'the peer')}" for row in shown]
+    worst.bar_label(bars, texts, padding=2, fontsize=8)
+    worst.set_yticks(places, [f"{row['number']}: {row['case']}" for row in shown], fontsize=8)
+    worst.set(title="The worst cases", xlabel="speed / the fastest peer's")
+    worst.margins(x=0.4)
+    worst.invert_yaxis()
+    seed = "".join(f", seed {seed}" for seed in {row["seed"] for row in rows if "seed" in row})
+    figure.suptitle(f"Random cases on {_where(run)}{seed}")
     return figure
 
 
@@ -229,6 +266,7 @@ def _log_ticks(axes: Any, ticks: Sequence[float], show: Callable[[Any], str]) ->
 
 _PLOTS: dict[str, Callable[[Run, Sequence[Row]], Figure | None]] = {
     "operations": _operations,
+    "sweep": _sweep,
     "strategies": _strategies,
     "scaling": _scaling,
     "accuracy": _accuracy,

@@ -129,6 +129,14 @@ _ROWS = {
         **dict.fromkeys(("answers", "tries"), _positive),
         "ulps?": _amount,
     },
+    "sweep": {
+        **_MEASURED,
+        "class": str,
+        "ours": _positive,
+        **dict.fromkeys(("number?", "length?", "bytes?", "drawn?"), _positive),
+        "seed?": _amount,
+        "shrunk?": bool,
+    },
     "cluster": _MEASURED,
     "files": _MEASURED,
 }

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from mgreduce.bench import model, strategies
+from mgreduce.bench import model, strategies, sweep_targets
 from mgreduce.bench.options import GIB, MIB, in_bytes
 from mgreduce.bench.results import Run, Suite
 from mgreduce.bench.rows import Row
@@ -80,6 +80,49 @@ def _operations(suite: Suite, run: Run) -> Iterator[Block]:
     )
     columns = {"Case": _field("case"), "Measured": _each("ours"), "Unit": _field("unit")}
     yield from _table(_paired(limits, "dtype"), {**columns, **_SPREAD, **_VERDICT})
+
+
+def _sweep(suite: Suite, run: Run) -> Iterator[Block]:
+    def summary(mean: Row) -> Row:
+        own = [row for row in sweep_targets.ranked(suite.rows, mean["class"]) if "ratio" in row]
+        judged = [row["met"] for row in own if "met" in row]
+        return mean | {
+            "measured": f"{len(own)} of {mean.get('drawn', len(own))}",
+            "worst": own[0]["ratio"] if own else None,
+            "missed": str(judged.count(False)) if judged else "",
+        }
+
+    yield from _table(
+        [[summary(row)] for row in suite.rows if "number" not in row],
+        {
+            "Class": _field("case"),
+            "Cases": _field("measured"),
+            "Geometric mean": _each("ours"),
+            **_VERDICT,
+            "Worst": _each("worst"),
+            "Cases below target": _field("missed"),
+        },
+    )
+    for kind, title in sweep_targets.CLASSES.items():
+        if rows := sweep_targets.ranked(suite.rows, kind):
+            yield f"{title}, from the worst:"
+            yield from _table(
+                [[row] for row in rows],
+                {
+                    "No.": _each("number"),
+                    "Case": _field("case"),
+                    "ms": _each("ours"),
+                    "Peer": _field("against"),
+                    "Its ms": _each("baseline"),
+                    "Ratio": _each("ratio"),
+                    **_VERDICT,
+                    "Cut to": lambda rows: (
+                        _each("bytes", in_bytes)(rows) if rows[0].get("shrunk") else ""
+                    ),
+                },
+            )
+    if any(row.get("shrunk") for row in suite.rows):
+        yield "A case that would have taken too long was cut to less data, for its peers too."
 
 
 def _strategies(suite: Suite, run: Run) -> Iterator[Block]:
@@ -266,6 +309,7 @@ _SPREAD = {"Spread": _each("spread", _percent)}
 _VERDICT = {"Target": _field("target"), "Met": _each("met", lambda met: "yes" if met else "NO")}
 _LAYOUTS = {
     "operations": _operations,
+    "sweep": _sweep,
     "strategies": _strategies,
     "scaling": _scaling,
     "accuracy": _accuracy,

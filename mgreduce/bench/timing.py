@@ -66,6 +66,11 @@ def time_calls(
     return timings | {name: timings[name]._replace(seconds=steady[name]) for name in steady}
 
 
+def time_once(call: Call, options: BenchOptions) -> float:
+    """The seconds of one run, from an idle device."""
+    return (_with_events if options.on_gpu else _with_clock)(call, 1)[0]
+
+
 def _without_drift(turns: Mapping[str, Sequence[Sequence[float]]]) -> dict[str, float]:
     """Each call's median share of a round, times the median round.
 

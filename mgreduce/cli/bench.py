@@ -39,6 +39,18 @@ FILE = click.Path(dir_okay=False, path_type=Path)
     "--size", metavar="BYTES", help="Of all the data, such as 1GiB. Each suite has a default."
 )
 @click.option("--quick", is_flag=True, help="Less data, fewer cases and fewer runs.")
+@click.option(
+    "--seed", type=click.IntRange(0, 2**63), metavar="N", help="Of the sweep. [default: 0]"
+)
+@click.option("--cases", type=click.IntRange(min=1), metavar="N", help="How many the sweep draws.")
+@click.option(
+    "--case",
+    "only",
+    type=click.IntRange(1, 2**63),
+    multiple=True,
+    metavar="NUMBER",
+    help="Run only this case of the sweep. May be repeated.",
+)
 @click.option("--workers", type=click.IntRange(min=1), metavar="N", help="Of a local cluster.")
 @security_option
 @click.option("--scheduler", metavar="ADDRESS", help="A running cluster, or its scheduler file.")
@@ -69,6 +81,7 @@ def command(
 
     \b
     operations  Every reduction, beside CuPy, PyTorch, NumPy and flox. The default.
+    sweep       Random statistics, shapes and data, beside the fastest peer.
     strategies  auto beside the three GPU strategies, from 1 KiB to 16 GiB.
     accuracy    Errors in ulps, and distinct answers across chunkings.
     scaling     Over workers, chunks and data, with a cost model. The default on a cluster.
@@ -84,7 +97,8 @@ def command(
     if output and not overwrite and is_foreign(output, _holds_results):
         advice = "choose another name, or pass --overwrite"
         raise FileExistsError(f"{output}: it is not a file of results; {advice}")
-    if show and any(value not in (None, False, "auto") for value in asked.values()):
+    given = [value for value in asked.values() if value is not False]  # A seed of 0 equals False.
+    if show and any(value not in (None, (), "auto") for value in given):
         raise click.UsageError("--show measures nothing; it takes suites, --json, -o and --plots.")
     runs: list[Run] = []
 
@@ -177,6 +191,9 @@ def _measured(
     quick: bool,
     workers: int | None,
     scheduler: str | None,
+    seed: int | None,
+    cases: int | None,
+    only: tuple[int, ...],
 ) -> Finished:
     from mgreduce.bench import machine
     from mgreduce.bench.results import Run, Suite
@@ -184,6 +201,10 @@ def _measured(
     nbytes = None if size is None else parsed_size(size, MIB, "1MiB")
     on_cluster = bool(workers or scheduler)
     suites = list(dict.fromkeys(suites or [ON_A_CLUSTER[0] if on_cluster else SUITES[0]]))
+    if (seed is not None or cases or only) and "sweep" not in suites:
+        raise click.UsageError("--seed, --cases and --case are for the sweep suite; name it.")
+    if cases and only:
+        raise click.UsageError("give --cases or --case, not both.")
     local = [name for name in suites if name not in ON_A_CLUSTER]
     if local and (scheduler or (workers and local == suites)):
         flag = "--scheduler" if scheduler else "--workers"
@@ -195,7 +216,7 @@ def _measured(
             client = stack.enter_context(session).client
         device = _device(device, suites, client)
         before(device, suites)
-        options = BenchOptions(device, nbytes, quick, workers, client, security)
+        options = BenchOptions(device, nbytes, quick, workers, client, security, seed, cases, only)
         run = Run(device, *machine.describe(options), datetime.date.today().isoformat(), quick)
         for name in suites:
             run.suites[name] = suite = Suite()

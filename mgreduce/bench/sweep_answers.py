@@ -1,0 +1,117 @@
+"""Check sampled outputs of a sweep's case against exact arithmetic."""
+
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from mgreduce.bench.answers import is_nearest
+from mgreduce.bench.long_arithmetic import close_product, exact_sum, on_host, widened
+from mgreduce.bench.sweep_cases import LABELS, SweepCase
+from mgreduce.bench.sweep_data import Inputs
+
+MOST_SAMPLES, LABEL_SAMPLES = 64, 8  # Each label costs a pass over them all.
+SAMPLED_ELEMENTS = 1 << 22  # in all, though one output is always checked
+HOST_ELEMENTS = 1 << 16  # A shorter output is quicker to check on the host.
+
+Sample = tuple[tuple[int, ...], Inputs]  # an output's index, and its elements
+
+
+def check(xp: Any, case: SweepCase, inputs: Inputs, result: Any) -> None:
+    """Raise unless the result has its shape and dtype, and each sampled output is exact."""
+    shape = tuple(size for axis, size in enumerate(case.shape) if axis not in case.axes)
+    names = None
+    if case.groups:
+        result, names = result[0], on_host(result[1])
+        if not np.array_equal(names, on_host(xp.flatnonzero(xp.bincount(inputs.labels)))):
+            raise ArithmeticError("the groups are not the labels that occur; please report this")
+        shape = (len(names), *shape)
+    if (result.shape, result.dtype) != (shape, case.result_dtype):
+        found = f"{result.dtype} {result.shape}, not {case.result_dtype} {shape}"
+        raise ArithmeticError(f"the result is {found}; please report this")
+    for index, elements in _samples(case, inputs, shape, names):
+        value = on_host(result[index])[()]
+        short = elements.values.size <= HOST_ELEMENTS
+        flat = (x if x is None else (on_host(x) if short else x).ravel() for x in elements)
+        if not _is_right(np if short else xp, case.stat, Inputs(*flat), value):
+            raise ArithmeticError(f"output {index} is {value}, not exact; please report this")
+
+
+def _samples(
+    case: SweepCase, inputs: Inputs, shape: tuple[int, ...], names: np.ndarray | None
+) -> Iterator[Sample]:
+    """The last output and the first, where a loop's ends fall, then others at random."""
+    random, outputs = np.random.default_rng([case.seed, case.number]), math.prod(shape)
+    length = case.length // max(case.groups, 1)
+    most = LABEL_SAMPLES if case.kind == LABELS else MOST_SAMPLES
+    places = [outputs - 1, 0, *random.integers(outputs, size=most - 2).tolist()]
+    if case.kind == LABELS and names is not None:  # An element's label is likely a common one.
+        common = [int(inputs.labels[at]) for at in random.integers(case.length, size=3).tolist()]
+        places[1:1] = np.searchsorted(names, common).tolist()
+    for place in list(dict.fromkeys(places))[: min(max(SAMPLED_ELEMENTS // length, 1), most)]:
+        index = tuple(map(int, np.unravel_index(place, shape)))
+        kept = iter(index[bool(case.groups) :])
+        where = [slice(None) if n in case.axes else next(kept) for n in range(len(case.shape))]
+        values, weights, mask = (_part(array, where) for array in inputs[:3])
+        if names is not None:
+            mask = inputs.labels == int(names[index[0]])
+            values, mask = values[mask], None
+        yield index, Inputs(values, weights, mask)
+
+
+def _part(array: Any, index: list[Any]) -> Any:
+    if array is None:
+        return None
+    pairs = zip(index, array.shape, strict=True)
+    return array[tuple(at if isinstance(at, slice) or size > 1 else 0 for at, size in pairs)]
+
+
+def _is_right(xp: Any, stat: str, elements: Inputs, value: Any) -> bool:
+    name, x = stat.removeprefix("nan"), elements.values
+    kept = ~xp.isnan(x) if name != stat else elements.where
+    if name.startswith("arg"):
+        wide = widened(xp, x)
+        if kept is not None:
+            wide[~kept] = math.inf if name == "argmin" else -math.inf
+        return bool(value == int(getattr(wide, name)()))
+    x = x if kept is None else x[kept]
+    if not len(x) and name not in ("sum", "prod"):
+        # `max` with `where` starts from minus infinity.
+        return bool(value == -np.inf if (stat, name) == ("max", "max") else np.isnan(value))
+    if name in ("min", "max"):
+        extreme = on_host(getattr(widened(xp, x), name)()).astype(value.dtype)
+        return bool(extreme.tobytes() == value.tobytes())
+    if name == "prod":
+        if not np.isfinite(value):
+            return False
+        error = abs(Fraction(float(value)) - close_product(xp, x))
+        return error <= float(np.spacing(abs(value)))
+    truth = _true_value(xp, name, x, elements.weights)
+    if value.dtype.kind != "f":
+        return int(value) == truth
+    return _is_rounded(value, truth, squared=name in ("std", "norm"))
+
+
+def _true_value(xp: Any, name: str, x: Any, weights: Any) -> Fraction:
+    """Or its square, for a root."""
+    if name == "norm":
+        return exact_sum(xp, x, x)
+    if name in ("dot", "average"):
+        return exact_sum(xp, x, weights) / (exact_sum(xp, weights) if name == "average" else 1)
+    total = exact_sum(xp, x)
+    if name in ("var", "std"):
+        return exact_sum(xp, x, x) / len(x) - (total / len(x)) ** 2
+    return total / len(x) if name == "mean" else total
+
+
+def _is_rounded(value: Any, truth: Fraction, *, squared: bool) -> bool:
+    if np.isnan(value) or np.signbit(value) != (truth < 0):
+        return False
+    most = np.finfo(value.dtype).max
+    if abs(value) < most:
+        return is_nearest(value, truth, squared=squared)
+    top, below = Fraction(float(most)), Fraction(float(np.nextafter(most, 0)))
+    low, high = ((top + sign * (top - below) / 2) ** (1 + squared) for sign in (-1, 1))
+    return abs(truth) >= high if np.isinf(value) else low < abs(truth) < high

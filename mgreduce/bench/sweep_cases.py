@@ -1,0 +1,192 @@
+"""The sweep's cases, drawn from a seed. A case depends only on the seed and its number."""
+
+import math
+import random
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+# The classes of cases, which are summed up apart.
+ARRAYS, LABELS, SMALL = "arrays", "labels", "small"
+
+LONGEST, MOST_LABELS, SMALL_ELEMENTS = 10**8, 10**8, 10**6
+MOST_GROUPS, LEAST_ROW = 366, 16  # on a slow axis, as with the days of a year
+
+# Each choice, with its odds.
+_CALLS = {
+    **{"sum": 12, "mean": 10, "var": 6, "std": 10, "min": 3, "max": 4, "argmin": 2, "argmax": 3},
+    **{"nansum": 4, "nanmean": 5, "nanvar": 2, "nanstd": 3, "nanmin": 1, "nanmax": 2},
+    **{"nanargmin": 1, "nanargmax": 1, "sum where": 3, "mean where": 2, "max where": 1},
+    **{"average": 6, "dot": 3, "norm": 4, "prod": 2, "nanprod": 1},
+}
+_GROUPED = {"sum groups": 2, "mean groups": 3, "nanmean groups": 1, "std groups": 2}
+_FLOATS = {"float32": 45, "float64": 30}
+_HALVES = {"float16": 12}
+_INTEGERS = {"uint8": 3, "int16": 3, "int32": 4, "int64": 3}
+_DATA = {"normal": 4, "offset": 2, "few digits": 2, "lognormal": 2, "far tails": 1}
+_LAYOUTS = {"C": 11, "Fortran": 3, "transposed": 3, "sliced": 3}
+
+_OF_INTEGERS = ("sum", "mean", "var", "std", "min", "max", "argmin", "argmax")
+
+
+class SweepCase(NamedTuple):
+    seed: int
+    number: int
+    kind: str  # ARRAYS, LABELS or SMALL
+    stat: str
+    dtype: str
+    data: str
+    shape: tuple[int, ...]
+    axes: tuple[int, ...]
+    layout: str = "C"
+    order: tuple[int, ...] = (0,)  # the axes, from the slowest in memory
+    cut: tuple[int, int] | None = None  # the axis and step of a slice that starts at 1
+    nan_share: float = 0
+    where_share: float = 0  # of the elements that `where` keeps; 0 without one
+    weights: str = ""  # "full" or "broadcast"
+    groups: int = 0
+    labels: str = ""  # how they are arranged
+    label_dtype: str = "int64"
+
+    @property
+    def length(self) -> int:
+        """Along the reduced axes."""
+        return math.prod(self.shape[axis] for axis in self.axes)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    @property
+    def axis(self) -> int | tuple[int, ...] | None:
+        """As a user would write it."""
+        if len(self.axes) == len(self.shape):
+            return None
+        return self.axes[0] if len(self.axes) == 1 else self.axes
+
+    @property
+    def result_dtype(self) -> str:
+        """NumPy's, but that a sum of float16 is asked for as float32, or most would be infinite."""
+        name = self.stat.removeprefix("nan")
+        if name.startswith("arg"):
+            return "int64"
+        if self.dtype in _INTEGERS and name not in ("min", "max"):
+            return np.zeros(1, self.dtype).sum().dtype.name if name == "sum" else "float64"
+        return "float32" if (name, self.dtype) == ("sum", "float16") else self.dtype
+
+    @property
+    def name(self) -> str:
+        call = self.stat + " where" * bool(self.where_share)
+        if self.groups:
+            call += f" by {self.groups:,} {self.labels} {self.label_dtype} labels"
+        elif self.stat == "average":
+            call += f" with {self.weights} weights"
+        shape = "x".join(map(str, self.shape))
+        over = "" if self.axis is None else f" over {'+'.join(map(str, self.axes))}"
+        layout = self.layout
+        if self.cut:
+            layout += f" by {self.cut[1]} on {self.cut[0]}"
+        elif layout == "transposed":
+            layout += f" {''.join(map(str, self.order))}"
+        gaps = f", {self.nan_share:.0%} NaN" * bool(self.nan_share)
+        return f"{call}, {self.dtype} {shape}{over}, {layout}, {self.data}{gaps}"
+
+
+def draw(seed: int, number: int, size: int) -> SweepCase:
+    """The case, on about `size` bytes of values. The size changes only its shape and groups."""
+    dice = random.Random(f"{seed}/{number}")
+    # The classes take turns, so that a short run has them all.
+    kind = {4: LABELS, 0: SMALL}.get(number % 8, ARRAYS)
+    calls = {ARRAYS: _CALLS | _GROUPED, LABELS: {"sum labels": 1}, SMALL: _CALLS}[kind]
+    stat, _, form = _pick(dice, calls).partition(" ")
+    dtypes = dict(_FLOATS)
+    if form in ("", "where") and stat not in ("dot", "prod", "nanprod"):
+        dtypes |= _HALVES | (_INTEGERS if stat in _OF_INTEGERS and not form else {})
+    dtype, data = _pick(dice, dtypes), _pick(dice, _DATA)
+    if stat.endswith("prod"):  # Any other would overflow or vanish.
+        data = "near one"
+    elif dtype in _INTEGERS and data == "far tails":
+        data = "lognormal"
+    elements = size // np.dtype(dtype).itemsize
+    elements = min(elements, SMALL_ELEMENTS) if kind == SMALL else elements
+    case = SweepCase(seed, number, kind, stat, dtype, data, (elements,), (0,))
+    if stat.startswith("nan"):
+        case = case._replace(nan_share=_log_uniform(dice, 1, 40) / 100)
+    if form == "where":
+        case = case._replace(where_share=dice.uniform(0.1, 0.95))
+    if stat == "dot":
+        return case._replace(weights="full")
+    if stat == "average":
+        case = case._replace(weights=_pick(dice, {"full": 1, "broadcast": 1}))
+    shaped = {"labels": _with_labels, "groups": _with_groups}.get(form, _with_axes)
+    return shaped(case, dice, elements)
+
+
+def _with_labels(case: SweepCase, dice: random.Random, elements: int) -> SweepCase:
+    return case._replace(
+        groups=min(_log_uniform(dice, 2, MOST_LABELS), elements),
+        labels=_pick(dice, {"uniform": 2, "skewed": 2, "sorted": 1}),
+        label_dtype=_pick(dice, {"int32": 1, "int64": 1}),
+    )
+
+
+def _with_groups(case: SweepCase, dice: random.Random, elements: int) -> SweepCase:
+    labels, rank = _pick(dice, {"cyclic": 2, "shuffled": 1, "sorted": 1}), dice.choice((2, 3))
+    groups = min(_log_uniform(dice, 2, MOST_GROUPS), elements // LEAST_ROW // 2)
+    length = min(groups * _log_uniform(dice, 2, 10**4), elements // LEAST_ROW)
+    shape = (length, *_factors(dice, elements // length, rank - 1))
+    return case._replace(shape=shape, order=tuple(range(rank)), groups=groups, labels=labels)
+
+
+def _with_axes(case: SweepCase, dice: random.Random, elements: int) -> SweepCase:
+    length = _log_uniform(dice, 2, SMALL_ELEMENTS if case.kind == SMALL else LONGEST)
+    if dice.random() < 0.25:
+        length = 2 ** round(math.log2(length))
+    rank = dice.choices((1, 2, 3, 4), (2, 10, 6, 3))[0]
+    if rank == 1 or dice.random() < 0.06:
+        count = rank
+    else:
+        # NumPy or PyTorch takes only one axis for positions and products.
+        several = rank > 2 and length >= 8 and not ("arg" in case.stat or "prod" in case.stat)
+        count = dice.choice((1, 2)) if several else 1
+    axes = tuple(sorted(dice.sample(range(rank), count)))
+    case = _with_layout(case._replace(axes=axes), dice, rank)
+    outputs = 1 if count == rank else max(elements // length, 2)
+    if outputs < 16:  # So few would otherwise leave much of the size unused.
+        length = elements // outputs
+    reduced, kept = _factors(dice, length, count), _factors(dice, outputs, rank - count)
+    return case._replace(shape=tuple((reduced if n in axes else kept).pop() for n in range(rank)))
+
+
+def _with_layout(case: SweepCase, dice: random.Random, rank: int) -> SweepCase:
+    layout, order, cut = _pick(dice, _LAYOUTS), list(range(rank)), None
+    if layout == "sliced":
+        cut = dice.randrange(rank), dice.choice((1, 2))
+    elif rank == 1:
+        layout = "C"
+    elif layout == "Fortran":
+        order.reverse()
+    elif layout == "transposed":
+        while order == sorted(order):
+            dice.shuffle(order)
+    return case._replace(layout=layout, order=tuple(order), cut=cut)
+
+
+def _factors(dice: random.Random, total: int, count: int) -> list[int]:
+    """`count` lengths whose product is about `total`, and no more."""
+    factors = []
+    for _ in range(count - 1):
+        factors.append(min(max(int(total ** dice.uniform(0, 0.5)), 2), total))
+        total //= factors[-1]
+    factors += [total] * bool(count)
+    dice.shuffle(factors)
+    return factors
+
+
+def _pick(dice: random.Random, odds: Mapping[str, int]) -> str:
+    return dice.choices(list(odds), list(odds.values()))[0]
+
+
+def _log_uniform(dice: random.Random, least: int, most: int) -> int:
+    return int(least * ((most + 1) / least) ** dice.random())
