@@ -24,7 +24,7 @@ def exact_sum(xp: Any, *factors: Any) -> Fraction:
     totals = xp.zeros(bins + 4 * DIGIT + 2, "int64")
     for block in _blocks(xp, *factors):
         parts, exponents = zip(*(_digits(xp, factor) for factor in block), strict=True)
-        places = sum(exponents) - LEAST_EXPONENT * len(factors)
+        places: Any = sum(exponents) - LEAST_EXPONENT * len(factors)
         if lanes > 1:
             places = places * lanes + xp.arange(len(places)) % lanes
         for chosen in itertools.product(*parts):

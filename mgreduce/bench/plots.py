@@ -106,7 +106,8 @@ def _sweep(run: Run, rows: Sequence[Row]) -> Figure | None:
         return None
     means = {row["class"]: row["ours"] for row in rows if "number" not in row}
     figure = Figure(figsize=(10, 7.5))
-    top, bottom = figure.subfigures(2, height_ratios=(3, 2))
+    grid = figure.add_gridspec(2, height_ratios=(3, 2))
+    top, bottom = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     every, worst = top.subplots(), bottom.subplots()
     colours = dict(zip(sweep_targets.CLASSES, COLOURS, strict=False))
     for (kind, title), marker in zip(sweep_targets.CLASSES.items(), "osD", strict=True):

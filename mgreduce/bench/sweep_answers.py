@@ -25,7 +25,9 @@ def check(xp: Any, case: SweepCase, inputs: Inputs, result: Any) -> None:
     names = None
     if case.groups:
         result, names = result[0], on_host(result[1])
-        if not np.array_equal(names, on_host(xp.flatnonzero(xp.bincount(inputs.labels)))):
+        occurs = xp.zeros(case.groups, bool)
+        occurs[inputs.labels] = True
+        if not np.array_equal(names, np.flatnonzero(on_host(occurs))):
             raise ArithmeticError("the groups are not the labels that occur; please report this")
         shape = (len(names), *shape)
     if (result.shape, result.dtype) != (shape, case.result_dtype):
@@ -56,8 +58,7 @@ def _samples(
         where = [slice(None) if n in case.axes else next(kept) for n in range(len(case.shape))]
         values, weights, mask = (_part(array, where) for array in inputs[:3])
         if names is not None:
-            mask = inputs.labels == int(names[index[0]])
-            values, mask = values[mask], None
+            values = values[inputs.labels == int(names[index[0]])]
         yield index, Inputs(values, weights, mask)
 
 

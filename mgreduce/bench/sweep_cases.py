@@ -153,10 +153,12 @@ def _with_axes(case: SweepCase, dice: random.Random, elements: int) -> SweepCase
     axes = tuple(sorted(dice.sample(range(rank), count)))
     case = _with_layout(case._replace(axes=axes), dice, rank)
     outputs = 1 if count == rank else max(elements // length, 2)
-    if outputs < 16:  # So few would otherwise leave much of the size unused.
-        length = elements // outputs
+    length = elements if count == rank else min(length, elements // outputs)
     reduced, kept = _factors(dice, length, count), _factors(dice, outputs, rank - count)
-    return case._replace(shape=tuple((reduced if n in axes else kept).pop() for n in range(rank)))
+    shape = [(reduced if axis in axes else kept).pop() for axis in range(rank)]
+    if math.prod(shape) < 0.9 * elements:  # Short axes were rounded down by much.
+        shape[shape.index(max(shape))] = elements * max(shape) // math.prod(shape)
+    return case._replace(shape=tuple(shape))
 
 
 def _with_layout(case: SweepCase, dice: random.Random, rank: int) -> SweepCase:

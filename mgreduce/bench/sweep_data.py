@@ -75,9 +75,7 @@ def _filled(device: str, size: int, dtype: str, seed: list[int], draw: Draw) -> 
         array[start : start + block] = draw(generator, min(block, size - start))
 
     if device == "cuda":
-        # Philox starts at once; the default, XORWOW, is slow to seed.
-        state = int(np.random.SeedSequence(seed).generate_state(1)[0])
-        generator = xp.random.Generator(xp.random.Philox4x3210(state))
+        generator = xp.random.default_rng(xp.random.Philox4x3210(seed))
         for start in starts:
             fill(generator, start)
     else:
