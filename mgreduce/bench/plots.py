@@ -17,7 +17,7 @@ from mgreduce.bench.results import Run
 from mgreduce.bench.rows import Row
 
 CREATOR = "mgreduce bench --plots"
-WORST_SHOWN = 10  # of the sweep's cases, by name
+WORST_SHOWN = (7, 2, 2)  # of each class of the sweep's cases
 
 # Told apart with any colour vision.
 OURS, PEER = "#0072B2", "#B4B4B4"
@@ -112,24 +112,30 @@ def _sweep(run: Run, rows: Sequence[Row]) -> Figure | None:
     colours = dict(zip(sweep_targets.CLASSES, COLOURS, strict=False))
     for (kind, title), marker in zip(sweep_targets.CLASSES.items(), "osD", strict=True):
         if own := [row for row in cases if row["class"] == kind]:
-            label = title + (f": geometric mean {means[kind]:.2f}" if kind in means else "")
+            label = title + (f": geometric mean {means[kind]:.3g}" if kind in means else "")
             points = zip(*((row.get("length", 1), row["ratio"]) for row in own), strict=True)
             every.plot(*points, marker, color=colours[kind], markersize=5, label=label)
     if missed := [row for row in cases if row.get("met") is False]:
         points = zip(*((row.get("length", 1), row["ratio"]) for row in missed), strict=True)
         every.plot(*points, "ko", fillstyle="none", ms=10, mew=0.5, label="below its target")
     every.axhline(1, color="0.5", lw=1, zorder=0)
-    every.set(xscale="log", ylabel="speed / the fastest peer's")
+    decades = len(str(int(max(row.get("length", 1) for row in cases))))
+    _log_ticks(every, [10.0**power for power in range(decades + 1)], _power_of_ten)
     every.set_xlabel("elements for each output, or number of groups")
+    every.set_ylabel("speed / the fastest peer's")
     _plain_log_y(every, (1, 3))
     top.legend(*every.get_legend_handles_labels(), loc="outside lower center", ncols=2)
-    shown = cases[:WORST_SHOWN]
+    shown = [
+        row
+        for kind, count in zip(sweep_targets.CLASSES, WORST_SHOWN, strict=True)
+        for row in sweep_targets.ranked(cases, kind)[:count]
+    ]
     ratios, places = [row["ratio"] for row in shown], range(len(shown))
     bars = worst.barh(places, ratios, color=[colours.get(row["class"], PEER) for row in shown])
     texts = [f"{row['ratio']:.2g} of {row.get('against', 'the peer')}" for row in shown]
     worst.bar_label(bars, texts, padding=2, fontsize=8)
     worst.set_yticks(places, [f"{row['number']}: {row['case']}" for row in shown], fontsize=8)
-    worst.set(title="The worst cases", xlabel="speed / the fastest peer's")
+    worst.set(title="The worst of each class", xlabel="speed / the fastest peer's")
     worst.margins(x=0.4)
     worst.invert_yaxis()
     seed = "".join(f", seed {seed}" for seed in {row["seed"] for row in rows if "seed" in row})
@@ -250,6 +256,10 @@ def _where(run: Run) -> str:
 
 def _distinct(rows: Sequence[Row], name: str) -> list[Any]:
     return list(dict.fromkeys(row[name] for row in rows))
+
+
+def _power_of_ten(value: float) -> str:
+    return "10" + str(round(math.log10(value))).translate(str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹"))
 
 
 def _plain_log_y(axes: Any, steps: Sequence[float]) -> None:

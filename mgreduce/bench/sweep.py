@@ -21,8 +21,9 @@ BYTES = {"cuda": GIB, "cpu": 256 * MIB}
 COPIES = 24  # Of the data, that memory must hold: a peer's variance of bytes makes two of doubles.
 
 TRIAL_SHARE = 16  # Each case is first tried on this much less data, to learn what it would cost.
-CALL_SECONDS = {"cuda": 0.5, "cpu": 2.0}  # A case whose calls would take longer gets less data.
+CALL_SECONDS = {"cuda": 0.5, "cpu": 1.0}  # A case whose calls would take longer gets less data.
 CASE_SECONDS = {"cuda": 45, "cpu": 120}  # It is stopped after this, which includes compiling.
+CPU_SECONDS = 0.1  # for all the runs of one call; less than usual, as there are many cases
 OUTRUN = 3  # A peer that is this many times slower than another is run only once.
 REHEARSAL_BYTES = 32 * MIB
 
@@ -88,7 +89,9 @@ def _measure(case: SweepCase, options: BenchOptions) -> Suite:
         if len(peers) > 1:
             once = {name: time_once(call, options) for name, call in peers.items()}
             peers = {n: peers[n] for n in peers if once[n] <= OUTRUN * min(once.values())}
-        timings = time_calls({OURS: ours, **peers}, options, from_idle=True)
+        timings = time_calls(
+            {OURS: ours, **peers}, options, from_idle=True, cpu_seconds=CPU_SECONDS
+        )
     row = _row(case, timings, goal.least(case) if judged else None)
     suite.rows.append(row | ({"shrunk": True} if case != asked else {}))
     return suite
@@ -107,7 +110,7 @@ def _after_a_trial(
     seconds = {name: time_once(call, options) for name, call in peers.items()}
     best, budget = min(seconds.values(), default=0), CALL_SECONDS[options.device]
     slower = max(time_once(ours, options), best)
-    if slower * TRIAL_SHARE > budget:  # Once more, since a stall would shrink the case for nothing.
+    if budget / TRIAL_SHARE < slower < budget:  # Once more: a stall must not shrink the case.
         slower = max(min(slower, time_once(ours, options)), best)
     scale = TRIAL_SHARE
     while scale > 1 and slower * scale > budget:

@@ -41,6 +41,7 @@ def time_calls(
     *,
     from_idle: bool = False,
     rounds: int = ROUNDS,
+    cpu_seconds: float = CPU_SECONDS,
 ) -> dict[str, Timing]:
     """Time calls that have been made before. They take turns, so that load falls on all alike.
 
@@ -50,7 +51,7 @@ def time_calls(
     round to round is taken out of the medians, though not out of the spreads.
     """
     clock = _with_events if options.on_gpu else _with_clock
-    budget = BRIEF_SECONDS if options.on_gpu or options.quick else CPU_SECONDS
+    budget = BRIEF_SECONDS if options.on_gpu or options.quick else cpu_seconds
     first = {name: clock(call, 1)[0] for name, call in calls.items()}
     turns: dict[str, list[list[float]]] = {n: [] for n in calls if first[n] < SLOW * budget}
     # A turn's first run is its slowest, so a brief call that got shorter turns would seem slower.
