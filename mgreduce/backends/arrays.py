@@ -52,6 +52,13 @@ def widened(array: Any, dtype: np.dtype) -> Any:
     return wide
 
 
+def sendable(array: Any) -> Any:
+    """In place. NumPy fills a narrow masked integer with 999999, and Dask cannot receive that."""
+    if np.ma.isMaskedArray(array) and array.dtype.kind in "iu" and array.itemsize < 4:
+        array.fill_value = np.array(array.fill_value).astype(array.dtype).item()
+    return array
+
+
 def without_repeats(array: Any) -> Any:
     """A view in which broadcast axes have length 1, so that copying it does not expand them."""
     return array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]

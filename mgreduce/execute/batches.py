@@ -22,7 +22,7 @@ from dask.task_spec import TaskRef
 from mgreduce.backends.arrays import on_gpu
 from mgreduce.execute.graph import Graph
 from mgreduce.execute.placement import Placement, locate
-from mgreduce.execute.reads import as_unread, is_read, reads_files
+from mgreduce.execute.reads import as_unread, is_read, reads_files, size_of
 from mgreduce.execute.steps import MOST_DEPTH, Steps, as_step, steps_for
 
 # A worker's chunks are shared among its threads only if each thread gets this much.
@@ -34,7 +34,7 @@ MOST_GROWTH = 8
 MOST_INPUTS = 8
 # An input that is not persisted must serve this many chunks, as a mean does.
 LEAST_USES = 8
-# A file's chunk that serves more chunks than this is read once, by a task of its own.
+# A read, or a step beside reads, that serves more chunks than this is made once, by its own task.
 MOST_READINGS = 4
 # For each of its cores, a batch reads at most this much, or this many times its state. A lost
 # worker then loses little, and progress shows.
@@ -59,23 +59,30 @@ class Batcher:
 
     def __init__(self, graph: Graph, arrays: Sequence[Any], client: Any, rounds: bool) -> None:
         """If merges round, the batches are the same wherever they run."""
-        array, self._rounds = arrays[0], rounds
+        array, self._rounds, self._itemsize = arrays[0], rounds, arrays[0].dtype.itemsize
         self._graph, self._steps = graph, Steps()
         self._needs: dict[Any, frozenset[Any]] = {}
+        self._shared: dict[Any, frozenset[Any]] = {}  # steps that are left to Dask, and their needs
         self.placement: Placement | None = None
 
         every = list(zip(*(_keys_beside(array, each) for each in arrays), strict=True))
         needs: list[Any] = [()] * len(every)
         bare = self.is_bare = all(each is None for each in arrays[1:])  # the usual, quick case
         futures = graph.futures if client and not rounds else {}
-        if futures or any(reads_files(each) for each in arrays if each is not None):
+        has_files = any(reads_files(each) for each in arrays if each is not None)
+        # Dask's elementwise steps lose the empty chunks beside the one element of an axis.
+        if any(sum(sizes) == 1 < len(sizes) for sizes in array.chunks):
+            futures, has_files = {}, False
+        if futures or has_files:
             needs = [k[:1] if bare and k[0] in futures else self._inputs_of(k) for k in every]
+        if has_files and self._leave_shared_steps(every):
+            needs = list(map(self._inputs_of, every))
         self._uses = Counter(itertools.chain.from_iterable(needs))
         stored, resident = [key for key in futures if key in self._uses], on_gpu(array._meta)
         if client and not rounds and (stored or not resident):
             self.placement = locate(client, stored, resident)
-        sizes, itemsize = map(math.prod, itertools.product(*array.chunks)), array.dtype.itemsize
-        nbytes = (0 if math.isnan(size) else int(size) * itemsize for size in sizes)
+        sizes = map(math.prod, itertools.product(*array.chunks))
+        nbytes = (0 if math.isnan(size) else int(size) * self._itemsize for size in sizes)
         self.chunks = list(map(self._chunk, itertools.count(), every, needs, nbytes))
         self.owners = Counter(chunk.owner for chunk in self.chunks)
         self._held: Counter[str | None] = Counter()
@@ -132,6 +139,11 @@ class Batcher:
                 work, size = work + chunk.work, size + more
             yield batch
 
+    def is_shared_reading(self, key: Any) -> bool:
+        """Whether it is a read, or one of Dask's own steps on reads, that no batch makes itself."""
+        reads = (each for each in self._shared.get(key, [key]) if is_read(each))
+        return key not in self._steps and any(each not in self._graph.futures for each in reads)
+
     def reference(self, key: Any) -> TaskRef:
         """A future stands for itself, which also keeps its chunk alive."""
         return self._graph.futures.get(key) or TaskRef(key)
@@ -156,12 +168,27 @@ class Batcher:
                 if moved <= MOST_GROWTH * guess and (len(held) == 1 or total <= most):
                     inputs = {key: sizes.get(key) or guess for key in needs}
                     return Chunk(number, keys, owner, inputs, max(inputs.values()))
-        if reads := list(filter(self._is_own_read, needs)):
+        own = list(filter(self._is_own_read, needs))
+        if own or any(map(self.is_shared_reading, needs)):
             known = self.placement.sizes if self.placement else {}
-            inputs = {key: known.get(key) or nbytes for key in needs if key not in reads}
-            inputs |= {reader: 0 for key in reads for reader in self._steps[key].dependencies}
+            others = (key for key in needs if key not in own)
+            inputs = {key: known.get(key) or self._guess(key, nbytes) for key in others}
+            inputs |= {reader: 0 for key in own for reader in self._steps[key].dependencies}
             return Chunk(number, keys, None, inputs, nbytes, True)
         return Chunk(number, keys, None, {key: nbytes for key in keys if key}, nbytes)
+
+    def _guess(self, key: Any, nbytes: int) -> int:
+        """An input's bytes. One from a file may have been cut into many chunks."""
+        reads = filter(is_read, self._shared.get(key, [key]))
+        return max([nbytes, *(self._itemsize * size_of(self._graph.movable(k)) for k in reads)])
+
+    def _leave_shared_steps(self, every: Sequence[Keys]) -> bool:
+        """Returns whether there are any. The chunks must then be traced again."""
+        uses = Counter(key for keys in every for key in steps_for(self._steps, keys))
+        self._shared = {key: self._needs[key] for key, n in uses.items() if n > MOST_READINGS}
+        if self._shared:
+            self._steps, self._needs = {}, {key: frozenset([key]) for key in self._shared}
+        return bool(self._shared)
 
     def _is_own_read(self, key: Any) -> bool:
         """Whether a batch makes this read itself. If so, it is now among the steps."""

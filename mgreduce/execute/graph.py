@@ -63,7 +63,8 @@ class Graph:
         """The source's task or data for a key, unless an annotation says how it must run."""
         if key in self.futures or (name := self._home(key)) is None:
             return None
-        if _is_future(value := self._layers[name][key]):
+        value: Any = self._layers[name].get(key)
+        if _is_future(value):
             return Alias(key, value.key)
         return None if self._layers[name].annotations else value
 
@@ -92,7 +93,7 @@ class Graph:
             node = needed[key]
             if isinstance(node, Task) or (isinstance(node, Alias) and node.target in repeated):
                 repeated[key] = node
-        used = {each for node in repeated.values() for each in node.dependencies}
+        used = {each for node in repeated.values() for each in node.dependencies}.union(keys)
         return repeated, [TaskRef(key) for key in sorted(used & kept, key=str)]
 
     def again(self, repeated: Nodes, after: Sequence[TaskRef]) -> dict[Any, Any]:

@@ -100,7 +100,11 @@ class _Plan:
         regions = enumerate(layout.batches if layout.passes > 1 else ())
         self._in_passes = {at for at, batches in regions if not layout.is_complete(batches)}
         inputs = {key: None for chunk in layout.batcher.chunks for key in chunk.inputs}
-        self._repeated, self._earlier = graph.repeats([*inputs] if waits or self._in_passes else [])
+        is_shared, in_passes = layout.batcher.is_shared_reading, waits or self._in_passes
+        needed = in_passes or (layout.batcher.read_bytes and any(map(is_shared, inputs)))
+        self._repeated, self._earlier = graph.repeats([*inputs] if needed else [])
+        if not in_passes:  # Or Dask would read all of `x` in `x - mean` while it found the mean.
+            self._repeated = {key: node for key, node in self._repeated.items() if is_shared(key)}
 
     def __dask_tokenize__(self) -> tuple[Any, ...]:
         return tokenize(self._layout), self._fan_in, len(self._repeated)

@@ -4,6 +4,7 @@ Two reductions of one file then each read it, and neither holds its chunks for t
 """
 
 import abc
+import math
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -94,6 +95,12 @@ def is_read(key: Any) -> bool:
 def as_unread(key: Any, node: Any) -> Task | None:
     """In place of the task of a `lazy_array`, whose arguments are the reader and the slices."""
     return Task(key, Unread, *node.args) if getattr(node, "func", None) is getter_nofancy else None
+
+
+def size_of(node: Any) -> int:
+    """The elements that the task of a `lazy_array` reads, or 0 for anything else."""
+    is_task = getattr(node, "func", None) is getter_nofancy
+    return math.prod(side.stop - side.start for side in node.args[1]()) if is_task else 0
 
 
 def reads_files(array: Any) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from mgreduce.aggregations.contract import Aggregation, State
-from mgreduce.backends.arrays import concatenated, to_host
+from mgreduce.backends.arrays import concatenated, sendable, to_host
 from mgreduce.backends.cuda import runtime
 from mgreduce.execute.batch_task import run_batch
 from mgreduce.execute.orders import ALL_BLOCKS, Block, Call
@@ -88,7 +88,7 @@ def _delivered(call: Call, found: dict[Block, Any]) -> Any:
         places = [len(result.leading) + rank + more for rank, more in enumerate(moved)]
         arrays = {block: runtime.here(each[at]) for block, each in sorted(found.items())}
         values.append(_assembled(arrays, list(zip(axes, places, strict=True))))
-    values = shaped(values, aggregation, call.axes, call.keepdims, call.ndim)
+    values = [*map(sendable, shaped(values, aggregation, call.axes, call.keepdims, call.ndim))]
     return values if len(values) > 1 else values[0]
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import dask.array as da
 import numpy as np
 
+from mgreduce.backends.arrays import sendable
 from mgreduce.files.alignment import FILES, Alignment, Join, Part, mismatch
 from mgreduce.files.chunking import Chunking
 from mgreduce.files.coordinates import Coordinates
@@ -173,7 +174,7 @@ class _Convert:
                     "the type that all the files share, cannot hold; reduce them separately"
                 )
         if self.masked:
-            return np.ma.masked_array(values)
+            return sendable(np.ma.masked_array(values))
         values = values.filled(np.nan) if isinstance(values, np.ma.MaskedArray) else values
         return self._move_epoch(values, *self.epochs) if self.epochs else values
 

@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 from dask.tokenize import tokenize
 
+from mgreduce.backends.arrays import sendable
 from mgreduce.backends.cuda.streaming import Unpack
 from mgreduce.backends.piece import Allocate, new_bytes
 from mgreduce.execute.reads import Readable, lazy_array
@@ -158,7 +159,7 @@ class _Reader(Readable):
     def empty(self, shape: tuple[int, ...]) -> np.ndarray:
         array = np.zeros(shape, self.dtype)
         masks = (self._stored.masks and self.dtype.kind not in "fc") or self._decoding.masks
-        return np.ma.masked_array(array) if masks else array
+        return sendable(np.ma.masked_array(array)) if masks else array
 
     def read(self, key: Any, allocate: Allocate = new_bytes) -> np.ndarray:
         box, within = _split_key(key if isinstance(key, tuple) else (key,), self.shape)
@@ -171,7 +172,7 @@ class _Reader(Readable):
         if decoding.dtype != decoding.stored or is_unpacked_anew or has_steps:
             allocate = new_bytes  # What is read is not what is returned.
         with reading(source.name, repr(self._stored.name)), source.unchanged():
-            return decoding(self._stored.read(box, allocate))[within]
+            return sendable(decoding(self._stored.read(box, allocate))[within])
 
     def packed(self) -> tuple[Readable, Unpack] | None:
         stored = self._stored

@@ -14,6 +14,7 @@ import pytest
 import mgreduce as mg
 from mgreduce.backends.ahead import ahead, check_wanted
 from mgreduce.backends.cuda import runtime
+from mgreduce.execute import batches, coalesce
 from tests.oracle import assert_same
 from tests.samples import sample
 from tests.streams.conftest import CORES
@@ -44,17 +45,31 @@ class Stall:
                 self.held.remove(key[0].start)
 
 
-@pytest.mark.parametrize("axis", [None, 0, 1])
-def test_anomalies_are_not_held(tmp_path, axis):
-    values = np.tile(sample("f4", (128, 1024)), (128, 1))
-    lazy = mg.open(saved(tmp_path, values), chunks=(128, 1024))
-    result = mg.std(lazy - mg.mean(lazy, axis, keepdims=True))
-    expected = mg.std(values - mg.mean(values, axis, keepdims=True))
+def by_season(x):
+    """Dask cuts each read into a chunk for each step."""
+    return np.stack([mg.mean(x[season::4], 0) for season in range(4)])[np.arange(len(x)) % 4]
+
+
+NORMALS = {
+    "all": lambda x: mg.mean(x),
+    "columns": lambda x: mg.mean(x, 0),
+    "rows": lambda x: mg.mean(x, 1, keepdims=True),
+    "seasons": by_season,
+}
+
+
+@pytest.mark.parametrize("normal", NORMALS)
+def test_anomalies_are_not_held(tmp_path, monkeypatch, normal):
+    monkeypatch.setattr(batches, "HELD_BYTES", 1 << 20)
+    monkeypatch.setattr(coalesce, "JOINED_BYTES", 1 << 19)
+    values = np.tile(sample("f4", (8, 1024)), (32, 48))
+    lazy = mg.open(saved(tmp_path, values), chunks=(8, -1))
+    result, expected = (mg.std(x - NORMALS[normal](x)) for x in (lazy, values))
     result.compute()  # so that nothing is compiled below
     tracemalloc.start()
     try:
         assert_same(result.compute(num_workers=2), expected)
-        assert tracemalloc.get_traced_memory()[1] < values.nbytes / 4
+        assert tracemalloc.get_traced_memory()[1] < values.nbytes / 3
     finally:
         tracemalloc.stop()
 

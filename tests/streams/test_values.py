@@ -5,6 +5,7 @@ import dask.array as da
 import h5py
 import numpy as np
 import pytest
+from distributed.protocol import deserialize, serialize
 
 import mgreduce as mg
 from mgreduce.backends.cuda import runtime
@@ -131,6 +132,27 @@ def test_a_chunk_that_many_share_is_read_once():
     found = mg.nansum(file.array((2, 6, 5)) * area.array(-1)).compute()
     assert_same(found, mg.nansum(MAPS * AREA))
     assert (sum(file.reads), area.reads) == (MAPS.size, [AREA.size])
+
+
+def test_a_step_that_many_share_runs_once():
+    file = Spy(MAPS)
+    assert_same(
+        mg.nanmax((file.array(-1) * 2).rechunk((1, 6, 5)), 1).compute(), mg.nanmax(MAPS * 2, 1)
+    )
+    assert file.reads == [MAPS.size]
+
+
+def test_an_empty_chunk_that_dask_leaves_out():
+    lazy = Spy(MAPS).array((2, 6, 5))[:7:7]
+    assert_same(mg.nansum(lazy, where=lazy > 0).compute(), mg.nansum(MAPS[0], where=MAPS[0] > 0))
+
+
+def test_narrow_masked_integers_can_be_sent(tmp_path):
+    stored = sample("i2", (12, 70), "few")
+    lazy = mg.open(saved(tmp_path, stored), missing=stored[0, 0], chunks=(2, 70))
+    for array in (lazy.blocks[0], mg.max(lazy, 0), mg.max(da.ma.masked_equal(stored, 99), 0)):
+        received = deserialize(*serialize(values := array.compute()))
+        assert (received.dtype, received.tolist()) == (stored.dtype, values.tolist())
 
 
 def test_a_users_function_runs_once():
