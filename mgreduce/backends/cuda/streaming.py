@@ -23,7 +23,7 @@ Unpack = Callable[[Any], tuple[Any, Any]]  # from stored numbers on a GPU to val
 
 # The bus takes about as long over the largest slab as the host does to send it and to launch.
 LEAST_SLAB_BYTES, SLAB_BYTES = 3 << 20, 32 << 20
-SLABS = 12  # of an array between those limits, so that little of it is ever under way
+SLABS = 16  # of an array between those limits, so that little of it is ever under way
 # More threads than this fill the bus, and each holds a piece in pinned memory.
 MOST_THREADS = 16
 BYTES_FOR_A_THREAD = 16 << 20  # Handing it less takes longer than the copy.
