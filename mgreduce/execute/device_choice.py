@@ -1,4 +1,4 @@
-"""Whether `device="auto"` sends host data to a GPU. docs/performance.md has the measurements."""
+"""Whether `device="auto"` sends host data to a GPU. docs/api.md has the measured rules."""
 
 from mgreduce.aggregations.contract import Aggregation
 

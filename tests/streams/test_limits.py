@@ -74,8 +74,20 @@ def test_anomalies_are_not_held(tmp_path, monkeypatch, normal):
         tracemalloc.stop()
 
 
-def test_pinned_memory_is_a_piece_for_each_thread(gpu_worker, monkeypatch):
+def test_no_more_states_wait_on_a_gpu_for_a_longer_file(gpu_worker, monkeypatch):
+    monkeypatch.setattr(batches, "READ_STATES", 1)
+    monkeypatch.setattr(batches, "LEAST_BYTES_FOR_A_THREAD", 1)
+    monkeypatch.setattr(batches, "WAITING_BYTES", 1 << 19)
+    row = sample("f4", (1, 1 << 13))
+    short, long = (
+        mg.sum(Spy(np.broadcast_to(row, (steps, row.size))).array((16, -1)), 0)
+        for steps in (256, 2560)
+    )
+    assert len(long.dask) == len(short.dask)
+    assert_same(short.compute(), 256 * row[0])
 
+
+def test_pinned_memory_is_a_piece_for_each_thread(gpu_worker, monkeypatch):
     live, most, pinned = [], [], runtime.Runtime.pinned
 
     def counted(gpu, size):
