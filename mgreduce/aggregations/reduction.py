@@ -11,7 +11,9 @@ import numpy as np
 from mgreduce.aggregations.contract import Aggregation, State, Values
 from mgreduce.backends.arrays import as_result, on_gpu
 from mgreduce.backends.cpu import backend as cpu
+from mgreduce.backends.cpu import proved
 from mgreduce.backends.cpu.table import HostTable, takes_thin
+from mgreduce.backends.cpu.threads import repaid
 from mgreduce.backends.cpu.whole import finish_boxes
 from mgreduce.backends.cuda import runtime, tuning, whole
 from mgreduce.backends.cuda.table import GpuTable
@@ -78,6 +80,9 @@ class Reduce(Aggregation):
         request, resident = self.request, on_gpu(piece.data)
         if resident and (prepared := self.prepared(piece)):
             return prepared(piece.data)
+        if not self.settings.uses_gpu(piece.data) and proved.takes(piece, request):
+            found = proved.Plan(piece, request)(piece, self.settings.threads)
+            return delivered(found, request, piece.elements, resident)
         initials, shape = cpu.initial_partials(request), piece.output_shape
         values = [np.empty(shape, each.dtype) for each in self.results]
         values = [
@@ -111,6 +116,8 @@ class Reduce(Aggregation):
         request, elements, resident = self.request, piece.elements, on_gpu(piece.data)
         if self.settings.uses_gpu(piece.data) != resident or not piece.data.size:
             return None
+        if not resident and proved.takes(piece, request):
+            return _prepared_proof(piece, request) if piece.is_plain else None
         if elements > tuning.MOST_ELEMENTS if resident else not cpu.is_small(piece, request):
             return None
         initials = cpu.initial_partials(request)
@@ -134,6 +141,22 @@ class Reduce(Aggregation):
             return [as_result(each.copy(), ()) for each in values]  # results own their memory
 
         return reduce_on_gpu if resident else reduce_small
+
+
+def _prepared_proof(piece: Piece, request: Request) -> Callable[[Any], Values] | None:
+    if repaid(2, piece.data.size) > 1:
+        return None
+    plan, elements = proved.Plan(piece, request), piece.elements
+    form = piece[1:]  # without the data, as a small view may keep a large array alive
+
+    @stage("reduce")
+    def reduce_small(data: np.ndarray) -> Values:
+        values, status = plan(Piece(data, *form), 1)
+        if status:
+            report(status, request, elements)
+        return [as_result(each, ()) for each in values]
+
+    return reduce_small
 
 
 def new_table(request: Request, rows: int, device: Device) -> Any:

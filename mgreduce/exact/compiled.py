@@ -18,7 +18,7 @@ def _source_digest() -> str:
     for folder in ("exact", "operators", "backends/cpu"):
         for path in sorted((_PACKAGE / folder).glob("*.py")):
             source = path.read_bytes()
-            if folder == "exact" or b"exact.compiled" in source:
+            if folder == "exact" or b"mgreduce.exact" in source:
                 digest.update(source)
     return digest.hexdigest()[:10]
 
@@ -70,7 +70,7 @@ def inner(function: Callable[..., Any]) -> Any:
 def inlined(function: Callable[..., Any]) -> Any:
     """As `inner`, for one on numbers. A loop that still calls a function cannot use SIMD."""
     with _lock:
-        _unregistered.append((function, {"forceinline": True}))
+        _unregistered.append((function, {"forceinline": True, "_nrt": False}))
     return function
 
 

@@ -1,19 +1,34 @@
-"""Round sums, means and variances straight from exact pairs, where a bound proves the result.
+"""Round sums, means and variances straight from pairs, where a bound proves the result.
 
-Each function gives an estimate and a radius. docs/exactness.md derives them. They have no
-branches, so that loops over them use SIMD.
+Each function gives an estimate and a radius. docs/exactness.md derives them. They take floats or
+lanes, and branch only on what all outputs share, so that loops over them use SIMD.
 """
+
+import functools
+from typing import Any
 
 import numpy as np
 
 from mgreduce.exact import pair
 from mgreduce.exact.compiled import fma, inlined
+from mgreduce.exact.lanes import binade, choose, square_root, with_sign
 from mgreduce.exact.pair import Pair, two_sum
 
 Enclosure = tuple[Pair, float]  # the radius is NaN if nothing is known
+Spacing = tuple[float, float, float]  # a format's steps at 1 and at 0, and its greatest value
+
+SPREAD_SLACK = 2.0**-96  # of n Σx², for the steps of `spread` itself
 
 # Within 2**±400, no step below overflows, and what underflows is far less than any radius.
 _LEAST, _MOST = 2.0**-400, 2.0**400
+
+
+@functools.cache
+def spacing_of(dtype: np.dtype) -> Spacing:
+    """A whole number is exact as a double, or else too large."""
+    info = np.finfo(dtype if dtype.kind == "f" else np.float64)
+    greatest = float(info.max) if dtype.kind == "f" else 2.0**53 - 1
+    return float(info.eps), float(info.smallest_subnormal), greatest
 
 
 @inlined
@@ -24,51 +39,75 @@ def _is_ordinary(x: float) -> bool:
 @inlined
 def quotient(total: Pair, count: float) -> Enclosure:
     """The radius is zero if no step rounded, since short sums often lie exactly on a tie."""
-    high, low = two_sum(*total)
+    high, low = two_sum(total[0], total[1])
     first = high / count
     rest, lost = two_sum(fma(-first, count, high), low)
     second = rest / count
-    exact = (lost == 0) & (fma(-second, count, rest) == 0)
-    known = (_is_ordinary(high) | (high == 0)) & (_is_ordinary(rest) | (rest == 0))
-    radius = 0.0 if exact else abs(second) * 2.0**-50
-    return (first, second), radius if known else np.nan
+    exact = (lost == 0.0) & (fma(-second, count, rest) == 0.0)
+    known = (_is_ordinary(high) | (high == 0.0)) & (_is_ordinary(rest) | (rest == 0.0))
+    return (first, second), choose(known, choose(exact, 0.0, abs(second) * 2.0**-50), np.nan)
+
+
+@inlined
+def widened(enclosure: Enclosure, error: float) -> Enclosure:
+    """By an error in what was enclosed, and by enough that rounding the ends cannot undo that."""
+    (high, low), radius = enclosure
+    return (high, low), radius + choose(error == 0.0, 0.0, error + abs(low) * 2.0**-51)
+
+
+@inlined
+def _radius(found: float, whole: float, scatter: float, freedom: float, slack: float) -> Any:
+    doubt = whole * slack
+    known = _is_ordinary(whole) & (scatter > 4.0 * doubt) & (freedom > 2.0**-60)
+    return choose(known & (freedom < 2.0**60), found * (doubt / scatter), np.nan)
 
 
 @inlined
 def spread(
-    total: Pair, squares: Pair, count: float, ddof: float, root: bool, of_singles: bool
+    total: Pair, squares: Pair, count: float, ddof: float, root: bool, slack: float
 ) -> Enclosure:
-    """The variance or its root. `squares` is normalised, and `of_singles` is for float32 data."""
-    total, freedom = two_sum(*total), two_sum(count, -ddof)
-    whole = pair.times(squares, (count, 0.0))
+    """The variance or its root, from normalised pairs. n Σx² - (Σx)² errs by `slack` n Σx²."""
+    counted = count, count * 0.0
+    freedom, whole = two_sum(count, counted[1] - ddof), pair.times(squares, counted)
     scatter = pair.minus(whole, pair.times(total, total))
-    doubt = whole[0] * 2.0**-96
-    variance = pair.over(scatter, pair.times(freedom, (count, 0.0)))
-    found = pair.root(variance) if root else variance
-    known = _is_ordinary(whole[0]) & (scatter[0] > 4 * doubt)
-    radius = found[0] * (doubt / scatter[0]) if known else np.nan
-
-    # Two float32 that differ do so by 2**-24 of the greater, so a lesser scatter is none at all.
-    constant = of_singles & ((scatter[0] + doubt) * count < squares[0] * 2.0**-49)
-    constant |= squares[0] == 0
-    radius = 0.0 if constant else radius
-    found = (0.0 if constant else found[0]), (0.0 if constant else found[1])
-    return found, radius if (freedom[0] > 2.0**-60) & (freedom[0] < 2.0**60) else np.nan
+    found = pair.over(scatter, pair.times(freedom, counted))
+    if root:
+        found = pair.root(found)
+    return found, _radius(found[0], whole[0], scatter[0], freedom[0], slack)
 
 
 @inlined
-def _nearest(high: float, low: float, single: bool) -> float:
-    """high + low, rounded once. Rounding to odd first keeps a float32 from being rounded twice."""
+def rough_spread(
+    total: float, squares: float, count: float, ddof: float, root: bool, slack: float
+) -> Enclosure:
+    """As `spread`, in plain doubles."""
+    whole, freedom = squares * count, count - ddof
+    scatter = fma(-total, total, whole)
+    found = scatter / (freedom * count)
+    if root:
+        found = square_root(found)
+    return (found, count * 0.0), _radius(found, whole, scatter, freedom, slack)
+
+
+@inlined
+def _nearest(high: float, low: float, spacing: Spacing) -> float:
+    """high + low, rounded once: where the nearest double is a tie, what it left out decides."""
+    if spacing[0] <= 2.0**-52:
+        return high + low
     near, rest = two_sum(high, low)
-    bits = np.float64(near).view(np.int64)
-    odd = (bits - np.int64((rest < 0) != (near < 0))) | 1
-    narrow = np.float32(np.int64(odd if rest != 0 else bits).view(np.float64))
-    return np.float64(narrow) if single else near
+    step = binade(near) * spacing[0]
+    step = choose(step > spacing[1], step, spacing[1])
+    shift = step * (1.5 * 2.0**52)
+    rounded = (near + shift) - shift
+    twice = 2.0 * (near - rounded)
+    beyond = (twice == with_sign(step, rest)) & (rest != 0.0)
+    return with_sign(choose(beyond, rounded + twice, rounded), near)
 
 
 @inlined
-def decided(enclosure: Enclosure, single: bool) -> float:
-    """The float32 or float64 to which all of the enclosure rounds, or NaN if no finite one is."""
+def decided(enclosure: Enclosure, spacing: Spacing) -> float:
+    """The value to which all of the enclosure rounds, or NaN if no finite one is."""
     (high, low), radius = enclosure
-    below, above = _nearest(high, low - radius, single), _nearest(high, low + radius, single)
-    return above if (below == above) & (radius == radius) & (abs(above) < np.inf) else np.nan
+    below, above = _nearest(high, low - radius, spacing), _nearest(high, low + radius, spacing)
+    alike = (below == above) & (with_sign(1.0, below) == with_sign(1.0, above))
+    return choose(alike & (abs(above) <= spacing[2]), above, np.nan)

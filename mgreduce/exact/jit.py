@@ -5,16 +5,24 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+from llvmlite.binding import Linkage
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.extending import lower_builtin, register_jitable, type_callable
 
-from mgreduce.exact.compiled import bit_length, fma
+from mgreduce.exact import lanes_jit  # noqa: F401 (it tells Numba of lanes and `fma`)
+from mgreduce.exact.compiled import bit_length
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 class ForgivingCache(FunctionCache):
     """A disk cache that cannot fail a call: what it cannot give is compiled again."""
+
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        """Without a closure's pickle, which differs between processes. The name covers it."""
+        return sig, codegen.magic_tuple(), self._py_func.__code__.co_code
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
@@ -31,6 +39,34 @@ class ForgivingCache(FunctionCache):
             super().save_overload(sig, data)
 
 
+class _InnerLibrary(JITCodeLibrary):
+    """Code that is optimised and made into machine code only as part of its callers.
+
+    Numba would do both at each level of calls, which takes a third of the time of compiling.
+    """
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        self._shared_module = self._final_module.clone()
+        for module, linkage in (
+            (self._shared_module, Linkage.linkonce_odr),
+            (self._final_module, Linkage.available_externally),
+        ):
+            for function in module.functions:
+                if not function.is_declaration and function.linkage != Linkage.internal:
+                    function.linkage = linkage
+
+
+class _InnerCompiler(Compiler):
+    def define_pipelines(self) -> Any:
+        state = self.state
+        state.library = _InnerLibrary(state.targetctx.codegen(), "inner")
+        state.library.enable_object_caching()
+        return super().define_pipelines()
+
+
 def dispatcher(function: Callable[..., Any]) -> Any:
     compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
     with contextlib.suppress(RuntimeError):  # No folder can be written, as in some containers.
@@ -40,17 +76,8 @@ def dispatcher(function: Callable[..., Any]) -> Any:
 
 def register(function: Callable[..., Any], options: dict[str, bool]) -> None:
     """Let compiled code call the function."""
-    register_jitable(no_cpython_wrapper=True, **_OPTIONS, **options)(function)
-
-
-@type_callable(fma)
-def _type_fma(_: Any) -> Any:
-    return lambda a, b, c: numba.float64(numba.float64, numba.float64, numba.float64)
-
-
-@lower_builtin(fma, numba.float64, numba.float64, numba.float64)
-def _lower_fma(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.fma(*args)
+    inner = {"no_cpython_wrapper": True, "pipeline_class": _InnerCompiler}
+    register_jitable(**_OPTIONS, **inner, **options)(function)
 
 
 @type_callable(bit_length)

@@ -1,10 +1,9 @@
 """Numbers of about 106 bits, as the unrounded sum of two floats."""
 
-import math
-
 import numpy as np
 
-from mgreduce.exact.compiled import fma, inner
+from mgreduce.exact.compiled import fma, inlined, inner
+from mgreduce.exact.lanes import square_root
 
 Pair = tuple[float, float]
 
@@ -15,7 +14,7 @@ def power_of_two(exponent: int) -> float:
     return np.int64((exponent + 1023) << 52).view(np.float64)  # type: ignore[return-value]
 
 
-@inner
+@inlined
 def two_sum(a: float, b: float) -> Pair:
     high = a + b
     from_b = high - a
@@ -27,18 +26,18 @@ def scaled(x: Pair, factor: float) -> Pair:
     return x[0] * factor, x[1] * factor
 
 
-@inner
+@inlined
 def plus(a: Pair, b: Pair) -> Pair:
     high, low = two_sum(a[0], b[0])
     return two_sum(high, low + (a[1] + b[1]))
 
 
-@inner
+@inlined
 def minus(a: Pair, b: Pair) -> Pair:
     return plus(a, (-b[0], -b[1]))
 
 
-@inner
+@inlined
 def times(a: Pair, b: Pair) -> Pair:
     upper = a[0] * b[0]
     rest = fma(a[0], b[0], -upper) + fma(a[0], b[1], a[1] * b[0])
@@ -46,15 +45,15 @@ def times(a: Pair, b: Pair) -> Pair:
     return total, rest - (total - upper)
 
 
-@inner
+@inlined
 def over(a: Pair, b: Pair) -> Pair:
     first = a[0] / b[0]
     return two_sum(first, minus(a, times(b, (first, 0.0)))[0] / b[0])
 
 
-@inner
+@inlined
 def root(x: Pair) -> Pair:
-    first = math.sqrt(x[0])
+    first = square_root(x[0])
     return two_sum(first, minus(x, times((first, 0.0), (first, 0.0)))[0] / (2 * first))
 
 

@@ -7,6 +7,7 @@ from mgreduce.backends.cpu.rows import ready
 from mgreduce.backends.cpu.threads import in_threads
 from mgreduce.exact import enclosure, pair
 from mgreduce.exact.compiled import compiled
+from mgreduce.exact.lanes import choose
 from mgreduce.exact.status import EMPTY_MEAN, NO_FREEDOM
 from mgreduce.operators.dtypes import missing_value
 from mgreduce.operators.finalize import Finished, masked_where_empty
@@ -81,14 +82,14 @@ def _rounded(
     doubts: np.ndarray,
 ) -> tuple[np.ndarray, int]:
     counts, kind = planes[0, some], output.statistic.kind
-    found, single = np.empty(len(counts)), output.dtype == np.float32
+    found, spacing = np.empty(len(counts)), enclosure.spacing_of(output.dtype)
     missing = counts < 0 if kind is Kind.TOTAL else counts <= 0
     if kind is Kind.SPREAD:
-        how = float(request.ddof), output.statistic.units is not Units.SQUARE, single
+        how = float(request.ddof), output.statistic.units is not Units.SQUARE, spacing
         _round_spreads(planes, some.start, layout.pairs == 2, *how, found)
         status = NO_FREEDOM if (missing & ~doubts & (-counts <= request.ddof)).any() else 0
     else:
-        _round_sums(planes, some.start, kind is Kind.MEAN, single, found)
+        _round_sums(planes, some.start, kind is Kind.MEAN, spacing, found)
         status = EMPTY_MEAN if kind is Kind.MEAN and ((counts == 0) & ~doubts).any() else 0
     doubts |= np.isnan(found) & ~missing
     return np.where(missing, np.nan, found), status
@@ -96,12 +97,12 @@ def _rounded(
 
 @compiled
 def _round_sums(
-    planes: np.ndarray, first: int, mean: bool, single: bool, found: np.ndarray
+    planes: np.ndarray, first: int, mean: bool, spacing: enclosure.Spacing, found: np.ndarray
 ) -> None:
     counts, heads, tails = planes[0, first:], planes[1, first:], planes[2, first:]
     for c in range(found.size):
         bounds = enclosure.quotient((heads[c], tails[c]), counts[c] if mean else 1.0)
-        found[c] = enclosure.decided(bounds, single)
+        found[c] = enclosure.decided(bounds, spacing)
 
 
 @compiled
@@ -111,7 +112,7 @@ def _round_spreads(
     of_singles: bool,
     ddof: float,
     root: bool,
-    single: bool,
+    spacing: enclosure.Spacing,
     found: np.ndarray,
 ) -> None:
     counts, heads, tails = planes[0, first:], planes[1, first:], planes[2, first:]
@@ -122,5 +123,11 @@ def _round_spreads(
     for c in range(found.size):
         rounded = pair.two_sum(square_heads[c], square_tails[c])
         squares = pair.plus(rounded, pair.two_sum(error_heads[c] * weight, error_tails[c] * weight))
-        bounds = enclosure.spread((heads[c], tails[c]), squares, counts[c], ddof, root, of_singles)
-        found[c] = enclosure.decided(bounds, single)
+        total, count = pair.two_sum(heads[c], tails[c]), counts[c]
+        bounds = enclosure.spread(total, squares, count, ddof, root, enclosure.SPREAD_SLACK)
+
+        # Two float32 that differ do so by 2**-24 of the greater, so a lesser scatter is none.
+        whole = pair.times(squares, (count, 0.0))
+        scatter = pair.minus(whole, pair.times(total, total))[0] + whole[0] * enclosure.SPREAD_SLACK
+        constant = (of_singles & (scatter * count < squares[0] * 2.0**-49)) | (squares[0] == 0)
+        found[c] = choose(constant & (count > ddof), 0.0, enclosure.decided(bounds, spacing))

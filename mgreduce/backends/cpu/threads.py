@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import math
 import os
 import sys
 import threading
@@ -15,6 +16,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 MOST_THREADS = 256  # A thread is started only when none is idle.
+LEAST_SHARE = 1 << 18  # numbers that repay waking a thread
 
 
 def core_count() -> int:
@@ -38,6 +40,11 @@ def _pool() -> ThreadPoolExecutor:
 
 
 os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def repaid(threads: int, numbers: int) -> int:
+    """How many of the threads this much work repays. The caller wakes each in turn."""
+    return max(1, min(threads, math.isqrt(2 * numbers // LEAST_SHARE)))
 
 
 def in_threads(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:

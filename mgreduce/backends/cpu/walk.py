@@ -1,0 +1,96 @@
+"""The order in which `shares.py` reads a piece where it lies: tiles of outputs, blocks of elements.
+
+A tile is a stretch of one kept axis, and a block a stretch of one reduced axis, the run. The lanes
+lie along the run, or else across the tile's outputs.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mgreduce.backends.piece import Piece
+from mgreduce.exact.lanes import LANES
+
+# An axis is its length and its strides: in bytes of the data, `where` and the mask, and in outputs
+# or in positions. In a walk's tables, START is how far a step moves along the axis that was cut.
+LENGTH, DATA, WHERE, HIDDEN, INDEX, START = range(6)
+Axis = list[int]
+
+MOST_STEPS = 128  # of a lane in a block. The error bounds grow with it.
+FAR_STEPS = 16  # where each step is to another page, and so a stream for the CPU to prefetch
+WIDEST = 1024  # outputs in a tile
+BLOCK_BYTES = 1 << 16  # of a tile, where the lines of a block are read more than once
+LEAST_RUN = 48  # that repays merging the lanes
+
+
+class Walk(NamedTuple):
+    across: Axis  # the kept axis that is cut into tiles
+    run: Axis
+    tiles: np.ndarray  # axes, fastest first
+    blocks: np.ndarray
+    width: int  # of a tile
+    length: int  # of a block
+    along: bool  # whether the lanes lie along the run
+    order: tuple[int, ...]  # of the outputs' axes in memory, slowest first
+
+    @property
+    def steps(self) -> int:
+        return -(-self.length // LANES) if self.along else self.length
+
+
+def count_of(axes: np.ndarray) -> int:
+    return math.prod(axes[:, LENGTH].tolist())
+
+
+def walk_of(piece: Piece, indexed: bool) -> Walk:
+    """The outputs lie in the order of the data's axes, as NumPy's do."""
+    kept, strides = piece.kept_axes, piece.data.strides
+    by_memory = piece.by_stride(kept) if all(strides[axis] for axis in kept) else list(kept)
+    reduced = piece.by_stride(piece.axes)
+    outputs = _joined(piece, by_memory, by_memory)
+    elements = _joined(piece, reduced, list(piece.axes) if indexed else reduced)
+    across, run = _first_long(outputs, LANES), _first_long(elements, LANES)
+    apart, step = abs(across[DATA]) or math.inf, abs(run[DATA])
+    along = run[LENGTH] >= (LANES if across[LENGTH] < LANES else LEAST_RUN)
+    along &= across[LENGTH] < LANES or step < apart
+    if along:
+        length = MOST_STEPS * LANES
+        width = LANES if run[LENGTH] > length else 8 * LANES
+    else:
+        far = step > apart and step >= 1024
+        length = FAR_STEPS if far and run[LENGTH] > 2 * FAR_STEPS else MOST_STEPS
+        width = WIDEST if step > apart else max(BLOCK_BYTES // max(abs(across[DATA]), 256), LANES)
+    width, length = _even(across[LENGTH], width), _even(run[LENGTH], length)
+    tiles, blocks = _cut(outputs, across, width), _cut(elements, run, length)
+    order = tuple(sorted(range(len(kept)), key=lambda at: by_memory.index(kept[at])))
+    return Walk(across, run, tiles, blocks, width, length, along, order)
+
+
+def _joined(piece: Piece, axes: list[int], counted: list[int]) -> list[Axis]:
+    """Fastest first, with neighbours made one. Indices count in C order over `counted`."""
+    found: list[Axis] = []
+    shape, arrays = piece.data.shape, (piece.data, piece.where, piece.hidden)
+    for axis in reversed(axes):
+        index = math.prod([shape[later] for later in counted[counted.index(axis) + 1 :]])
+        strides = [*(0 if each is None else each.strides[axis] for each in arrays), index]
+        if found and strides == [found[-1][LENGTH] * each for each in found[-1][DATA:]]:
+            found[-1][LENGTH] *= shape[axis]
+        elif shape[axis] > 1:
+            found.append([shape[axis], *strides])
+    return found or [[1, 0, 0, 0, 0]]
+
+
+def _first_long(axes: list[Axis], enough: int) -> Axis:
+    return max(axes, key=lambda axis: min(axis[LENGTH], enough))
+
+
+def _even(length: int, most: int) -> int:
+    """The size of equal stretches, in whole lanes if there are several."""
+    count = -(-length // most)
+    return length if count == 1 else -(-length // (count * LANES)) * LANES
+
+
+def _cut(axes: list[Axis], chosen: Axis, size: int) -> np.ndarray:
+    stretches = [-(-chosen[LENGTH] // size), *(size * each for each in chosen[DATA:]), size]
+    return np.array([stretches if axis is chosen else [*axis, 0] for axis in axes], np.int64)
