@@ -13,7 +13,7 @@ from mgreduce.backends.arrays import as_result, on_gpu
 from mgreduce.backends.cpu import backend as cpu
 from mgreduce.backends.cpu import proved
 from mgreduce.backends.cpu.table import HostTable, takes_thin
-from mgreduce.backends.cpu.threads import repaid
+from mgreduce.backends.cpu.threads import core_count
 from mgreduce.backends.cpu.whole import finish_boxes
 from mgreduce.backends.cuda import runtime, tuning, whole
 from mgreduce.backends.cuda.table import GpuTable
@@ -30,6 +30,7 @@ from mgreduce.operators.tally import Count, Nonzero
 
 # Of host data that goes through a GPU, for one table.
 STREAMED_OUTPUTS = 1 << 20
+PREPARED_BYTES = 16 << 20  # From here planning is cheap beside the work, which a GPU may take.
 
 _LIGHT = {Count}, *({Count, each} for each in (Nonzero, Sums, Extremes, ArgExtremes))
 
@@ -144,14 +145,14 @@ class Reduce(Aggregation):
 
 
 def _prepared_proof(piece: Piece, request: Request) -> Callable[[Any], Values] | None:
-    if repaid(2, piece.data.size) > 1:
+    if piece.nbytes >= PREPARED_BYTES:
         return None
     plan, elements = proved.Plan(piece, request), piece.elements
     form = piece[1:]  # without the data, as a small view may keep a large array alive
 
     @stage("reduce")
     def reduce_small(data: np.ndarray) -> Values:
-        values, status = plan(Piece(data, *form), 1)
+        values, status = plan(Piece(data, *form), core_count())
         if status:
             report(status, request, elements)
         return [as_result(each, ()) for each in values]

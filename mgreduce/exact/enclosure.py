@@ -90,15 +90,29 @@ def rough_spread(
 
 
 @inlined
+def _to_steps(x: float, spacing: Spacing) -> Pair:
+    """The nearest multiple of a narrow format's step at x, and that step."""
+    step = binade(x) * spacing[0]
+    step = choose(step > spacing[1], step, spacing[1])
+    shift = step * (1.5 * 2.0**52)
+    return (x + shift) - shift, step
+
+
+@inlined
+def narrowed(x: float, spacing: Spacing) -> float:
+    """The format's nearest value, or NaN if that is not finite."""
+    if spacing[0] > 2.0**-52:
+        x = with_sign(_to_steps(x, spacing)[0], x)
+    return choose(abs(x) <= spacing[2], x, np.nan)
+
+
+@inlined
 def _nearest(high: float, low: float, spacing: Spacing) -> float:
     """high + low, rounded once: where the nearest double is a tie, what it left out decides."""
     if spacing[0] <= 2.0**-52:
         return high + low
     near, rest = two_sum(high, low)
-    step = binade(near) * spacing[0]
-    step = choose(step > spacing[1], step, spacing[1])
-    shift = step * (1.5 * 2.0**52)
-    rounded = (near + shift) - shift
+    rounded, step = _to_steps(near, spacing)
     twice = 2.0 * (near - rounded)
     beyond = (twice == with_sign(step, rest)) & (rest != 0.0)
     return with_sign(choose(beyond, rounded + twice, rounded), near)

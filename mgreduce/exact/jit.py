@@ -1,11 +1,14 @@
 """Numba as the whole package uses it: no GIL, no fast math, cached on disk."""
 
 import contextlib
+import sys
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import numba
 from llvmlite.binding import Linkage
+from numba.core import event
 from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
@@ -39,10 +42,31 @@ class ForgivingCache(FunctionCache):
             super().save_overload(sig, data)
 
 
+class _Notice(event.Listener):
+    """Tells someone at a terminal, once, why a call is slow."""
+
+    is_due = True
+
+    def on_start(self, started: Any) -> None:
+        if self.is_due and started.data["dispatcher"] in _dispatchers:
+            self.is_due = False
+            with contextlib.suppress(AttributeError, OSError, ValueError):  # none, or closed
+                if sys.stderr.isatty():
+                    print("mgreduce: compiling, once for each kind of call", file=sys.stderr)
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+_dispatchers: weakref.WeakSet[Any] = weakref.WeakSet()
+notice = _Notice()
+event.register("numba:compile", notice)
+
+
 class _InnerLibrary(JITCodeLibrary):
     """Code that is optimised and made into machine code only as part of its callers.
 
-    Numba would do both at each level of calls, which takes a third of the time of compiling.
+    Numba would do both at each level of calls, which takes much of the time of compiling.
     """
 
     def _optimize_functions(self, module: Any) -> None:
@@ -69,6 +93,7 @@ class _InnerCompiler(Compiler):
 
 def dispatcher(function: Callable[..., Any]) -> Any:
     compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
+    _dispatchers.add(compiled)
     with contextlib.suppress(RuntimeError):  # No folder can be written, as in some containers.
         compiled._cache = ForgivingCache(function)
     return compiled

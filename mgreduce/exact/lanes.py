@@ -79,8 +79,19 @@ def load_truths(address: int, stride: int, last: int) -> Any:
     """As `load`, for bools."""
 
 
+def extreme_integers(address: int, pace: int, steps: int, form: int, sign: float) -> Any:
+    """Each lane's least, or greatest if `sign` is negative, and the first step at which it lies.
+
+    There are 1 to 256 steps of adjacent integers. They are compared at their own width.
+    """
+
+
 def store(address: int, stride: int, last: int, form: int, x: Lanes) -> None:
     """The lanes up to `last`. One that the form does not hold exactly writes any value."""
+
+
+def in_registers(record: Any) -> Any:
+    """A copy that no store can change, so that its fields need not be read again after each."""
 
 
 def prefetch(address: int) -> None:

@@ -1,7 +1,8 @@
 """The types of `lanes.py` for Numba, and its functions as LLVM's vector instructions."""
 
+import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from llvmlite import ir
@@ -149,7 +150,7 @@ def _write(builder: Any, *args: Any) -> None:
         builder.store(x, plane, align=8)
 
 
-def _switch(builder: Any, key: Any, cases: dict[int, Callable[[], Any]], kind: Any) -> Any:
+def _switch(builder: Any, key: Any, cases: Mapping[int, Callable[[], Any]], kind: Any) -> Any:
     """The value of the case for this key. The last is the default."""
     blocks, end = [builder.append_basic_block() for _ in cases], builder.append_basic_block()
     switch, values = builder.switch(key, blocks[-1]), []
@@ -262,6 +263,34 @@ def _load_truths(builder: Any, address: Any, stride: Any, last: Any) -> Any:
     return builder.icmp_unsigned("!=", raw, _constant(raw.type, 0))
 
 
+def _extreme_integers(
+    builder: Any, address: Any, pace: Any, steps: Any, form: Any, sign: Any
+) -> Any:
+    def case(name: str) -> Any:
+        kind = _integers(bits := _bits_of(name))
+        reverses = builder.fcmp_ordered("<", sign, _DOUBLE(0))
+        flips = _repeated(builder, builder.sext(reverses, kind.element))
+        if name[0] == "u":
+            flips = builder.xor(flips, _constant(kind, 1 << bits - 1))
+        start = (1 << bits - 1) - 1, 0
+        least, place, step = (
+            cgutils.alloca_once_value(builder, _constant(kind, each)) for each in (*start, 0)
+        )
+        with cgutils.for_range(builder, steps) as loop:
+            here = builder.add(address, builder.mul(loop.index, pace))
+            x = builder.xor(_fetch(builder, here, None, None, bits, True), flips)
+            wins = builder.icmp_signed("<", x, before := builder.load(least))
+            builder.store(builder.select(wins, x, before), least)
+            builder.store(builder.select(wins, builder.load(step), builder.load(place)), place)
+            builder.store(builder.add(builder.load(step), _constant(kind, 1)), step)
+        found = _widened(builder, builder.xor(builder.load(least), flips), name)
+        first = builder.uitofp(builder.trunc(builder.load(place), _integers(8)), found.type)
+        return cgutils.pack_array(builder, [found, first])
+
+    cases = {at: functools.partial(case, name) for at, name in enumerate(FORMS) if "int" in name}
+    return _switch(builder, form, cases, ir.ArrayType(_vector(_DOUBLE), 2))
+
+
 def _store(builder: Any, address: Any, stride: Any, last: Any, form: Any, x: Any) -> None:
     def put(name: str) -> Any:
         raw = _narrowed(builder, x, name)
@@ -276,10 +305,22 @@ def _store(builder: Any, address: Any, stride: Any, last: Any, form: Any, x: Any
         return form
 
     signed = [name for name in FORMS if name[0] in "fi"]  # which also serve the unsigned
-    cases = {FORMS.index(name): lambda name=name: put(name) for name in signed}
+    cases = {FORMS.index(name): functools.partial(put, name) for name in signed}
     unsigned = builder.icmp_signed(">=", form, form.type(FORMS.index("uint8")))
     key = builder.select(unsigned, builder.sub(form, form.type(4)), form)
-    _switch(builder, key, cases, form.type)  # type: ignore[arg-type]
+    _switch(builder, key, cases, form.type)
+
+
+def _as_bits(builder: Any, truths: Any) -> Any:
+    return builder.zext(builder.bitcast(truths, ir.IntType(LANES)), ir.IntType(64))
+
+
+def _in_registers(builder: Any, record: Any) -> Any:
+    words = ir.ArrayType(ir.IntType(64), len(record.type.pointee) // 8)
+    copy = cgutils.alloca_once_value(
+        builder, builder.load(builder.bitcast(record, words.as_pointer()))
+    )
+    return builder.bitcast(copy, record.type)
 
 
 def _prefetch(builder: Any, address: Any) -> None:
@@ -324,13 +365,15 @@ _fixed(lanes.repeated, _LANES(_LANES), lambda _, x: x)
 _fixed(lanes.lane_numbers, _LANES(), lambda _: _vector(_DOUBLE)(list(map(_DOUBLE, range(LANES)))))
 _fixed(lanes.below, _LANES(_LANES), lambda builder, x: _on_bits(builder, x, builder.sub, 1))
 _fixed(lanes.lesser, _BINARY, _lesser)
-_fixed(
-    lanes.as_bits, types.uint8(_TRUTHS), lambda builder, x: builder.bitcast(x, ir.IntType(LANES))
-)
+_fixed(lanes.as_bits, _INT(_TRUTHS), _as_bits)
 _fixed(lanes.load, _LANES(_INT, _INT, _INT, _INT), _load)
 _fixed(lanes.load_truths, _TRUTHS(_INT, _INT, _INT), _load_truths)
+_fixed(
+    lanes.extreme_integers, types.UniTuple(_LANES, 2)(*[_INT] * 4, types.float64), _extreme_integers
+)
 _fixed(lanes.store, types.none(_INT, _INT, _INT, _INT, _LANES), _store)
 _fixed(lanes.prefetch, types.none(_INT), _prefetch)
+_define(lanes.in_registers, 1, lambda record: record(record), _in_registers)
 _define(lanes.evens, 1, lambda state: state(state), _every_other(0))
 _define(lanes.odds, 1, lambda state: state(state), _every_other(1))
 _define(lanes.read, 4, lambda array, _, __, state: state(array, _INT, _INT, state), _read)

@@ -24,6 +24,8 @@ LARGE = np.tile(BLOCK, (512, 1))
 @pytest.mark.parametrize("axis", [None, 0, 1])
 def test_any_thread_count(monkeypatch, threads, axis):
     monkeypatch.setattr("mgreduce.execute.run.core_count", lambda: threads)
+    monkeypatch.setattr("mgreduce.aggregations.reduction.core_count", lambda: threads)
+    monkeypatch.setattr("mgreduce.backends.cpu.threads.LEAST_SHARE", 1)
     found = mg.describe(LARGE, axis, stats=("mean", "std", "argmin"))
     for stat, values in found.items():
         right = exact(stat, BLOCK, axis)
@@ -70,11 +72,11 @@ def test_compiled_code_comes_from_the_disk():
     mg.sum(BLOCK)
     script = """if True:
         import sys, numpy, mgreduce
-        from mgreduce.backends.cpu.moments import _of_floats
+        from mgreduce.backends.cpu.shares import REDUCERS, SUMS
         from mgreduce.backends.cpu.threads import core_count
         total, cores = mgreduce.sum, core_count()
         print("numba" in sys.modules, total(numpy.ones(3)))
-        stats = _of_floats.dispatcher.stats
+        stats = REDUCERS[SUMS].dispatcher.stats
         print(len(stats.cache_hits), len(stats.cache_misses), cores == core_count())
     """
     done = subprocess.run(

@@ -1,6 +1,8 @@
 """Neither Ctrl-C nor a damaged or full cache makes compiled code fail in a way of its own."""
 
+import io
 import signal
+import sys
 
 import numba
 import numpy as np
@@ -47,6 +49,18 @@ def test_a_half_saved_entry_never_runs_the_code_of_another_type(cache, monkeypat
     next(cache.rglob("*.nbi")).write_bytes(b"")
     monkeypatch.setattr(IndexDataCacheFile, "_save_data", fill_the_disk)
     assert [jit.dispatcher(twice)(1.25) for _ in range(2)] == [2.5, 2.5]
+
+
+@pytest.mark.usefixtures("cache")
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_only_a_terminal_is_told_of_compiling_and_only_once(monkeypatch, is_terminal):
+    stream = io.StringIO()
+    stream.isatty = lambda: is_terminal
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setattr(jit.notice, "is_due", True)
+    assert (jit.dispatcher(twice)(2), numba.njit(twice)(2), stream.getvalue()) == (4, 4, "")
+    assert [jit.dispatcher(twice)(each) for each in (0.5, 1j)] == [1, 2j]
+    assert stream.getvalue() == "mgreduce: compiling, once for each kind of call\n" * is_terminal
 
 
 @pytest.mark.usefixtures("cache")

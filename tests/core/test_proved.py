@@ -1,25 +1,21 @@
-"""Results that the CPU proves from estimates: their values, their bounds and their shares."""
+"""Results that the CPU proves from estimates: their values, flags and shares."""
 
 import itertools
-import math
 from dataclasses import replace
-from fractions import Fraction
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.backends.cpu import backend, estimates, proved, threads, walk
+from mgreduce.backends.cpu import backend, proved, threads, walk
 from mgreduce.backends.piece import Piece
-from mgreduce.exact import enclosure
-from mgreduce.exact.compiled import compiled
 from mgreduce.operators.finalize import finalize
 from mgreduce.operators.request import Output
 from tests.conftest import Backend
 from tests.core.checks import check
 from tests.core.test_partials import request_for
-from tests.oracle import assert_same, exact
+from tests.oracle import assert_same
 from tests.samples import FLAVOURS, FLOATS, INTEGERS, sample, stats_of
 
 cpu = Backend("cpu")
@@ -68,7 +64,7 @@ def test_random_shapes_layouts_masks_and_shares(monkeypatch, dtype):
     random = np.random.default_rng(np.dtype(dtype).num)
     monkeypatch.setattr(threads, "LEAST_SHARE", 1)
     for seed in range(90 if dtype in FLOATS else 25):
-        monkeypatch.setattr(walk, "MOST_STEPS", int(random.choice([8, 128])))
+        monkeypatch.setattr(walk, "MOST_STEPS", int(random.choice([16, 256])))
         monkeypatch.setattr(walk, "WIDEST", int(random.choice([16, 1024])))
         monkeypatch.setattr(proved, "REDONE_ELEMENTS", int(random.choice([200, 1 << 17])))
         rank, flavour = random.integers(1, 5), random.choice(FLAVOURS)
@@ -157,12 +153,22 @@ def test_sums_and_means_on_and_beside_ties(dtype, result, count):
 @floats
 def test_spreads_on_and_beside_ties(dtype):
     """The `std` of a and -b, however often repeated, is their mean."""
-    eps, tiny = np.finfo(dtype).eps, 2.0**-60
+    eps = np.finfo(dtype).eps
     ends = [(1 + k * eps, -1) for k in range(8)] + [(2, -eps * (1 + k * eps)) for k in (-1, 0, 1)]
     for repeats in (1, 2, 40):
         check(cpu, np.tile(np.array(ends, dtype), repeats), 1, stats=("var", "std"))
-    beside = [(1 + eps, -1, 1 + eps, -1, 0, 0, 0, 0, *[0] * 7, k * tiny) for k in (-1, 0, 1)]
-    check(cpu, np.array(beside, dtype), 1, stats=("var", "std"))
+    tie, least = 2 + 2.0**-23, float(np.finfo("f8").smallest_subnormal)
+    beside = np.array([(tie, k * by) for k in (-1, 0, 1) for by in (2.0**-60, least)])
+    check(cpu, beside, 1, stats=("std",), dtype="f4")
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u4"])
+@pytest.mark.parametrize("length", [2040, 2048, 4100])
+def test_the_first_extreme_of_integers_at_every_step_of_a_block(dtype, length):
+    info, places = np.iinfo(dtype), np.arange(length - 1, 0, -7)
+    array = np.where(np.arange(length) < places[:, None], info.min, info.max).astype(dtype)
+    assert_same(mg.argmax(array, 1), places)
+    assert_same(mg.argmin(~array.T.copy(), 0), places)
 
 
 def test_a_thread_gets_a_share_only_if_that_repays_waking_it():

@@ -11,8 +11,8 @@ import numpy as np
 
 from mgreduce.exact import enclosure, pair
 from mgreduce.exact.compiled import fma, inlined
-from mgreduce.exact.lanes import Lanes, below, choose, lesser, repeated, with_sign
-from mgreduce.exact.pair import two_sum
+from mgreduce.exact.lanes import Lanes, as_bits, below, choose, lesser, repeated, with_sign
+from mgreduce.exact.pair import Pair, two_sum
 
 State = tuple[Lanes, ...]
 
@@ -20,7 +20,11 @@ State = tuple[Lanes, ...]
 # SECOND is the mean, the root or the position.
 COUNT, MASK, FIRST, SECOND, ANY, ALL = range(6)
 
+# The manners of adding: in doubles, in pairs, or a one for each element that is not zero.
+PLAIN, PAIRED, NONZERO = range(3)
+
 _U = 2.0**-53
+_TINY = 2.0**-1000  # more than any error of underflow
 
 
 class Family(NamedTuple):
@@ -51,11 +55,11 @@ def _no_sum() -> State:
 
 
 @inlined
-def _add(state: State, x: Lanes, pivot: Lanes, position: Lanes, job: Any) -> State:
+def _add(state: State, x: Lanes, pivot: Lanes, position: Lanes, manner: int, job: Any) -> State:
     head, tail, size, least = state
-    if job.of_nonzero:
+    if manner == NONZERO:
         x = choose(x != 0.0, 1.0, 0.0)
-    if job.paired:
+    if manner == PAIRED:
         head, error = two_sum(head, x)
         tail += error
     else:
@@ -65,8 +69,14 @@ def _add(state: State, x: Lanes, pivot: Lanes, position: Lanes, job: Any) -> Sta
 
 
 @inlined
-def _merged_sums(a: State, b: State) -> State:
-    head, tail = pair.plus((a[0], a[1]), (b[0], b[1]))
+def _plus(a: Pair, b: Pair, paired: bool) -> Pair:
+    return pair.plus(a, b) if paired else (a[0] + b[0], a[1])
+
+
+@inlined
+def _merged_sums(a: State, b: State, paired: bool) -> State:
+    """Unless `paired`, the tails are zero."""
+    head, tail = _plus((a[0], a[1]), (b[0], b[1]), paired)
     return head, tail, a[2] + b[2], choose(a[3] < b[3], a[3], b[3])
 
 
@@ -74,12 +84,15 @@ def _merged_sums(a: State, b: State) -> State:
 def _sum(state: State, count: Lanes, pivot: Lanes, job: Any, output: Any) -> Any:
     head, tail, size, least = state
     error = choose(size * job.inverse_ratio <= least, 0.0, size * job.error)
-    if output.what == SECOND:
-        found, error = enclosure.quotient((head, tail), count), error / count
-    else:
+    spacing, is_mean = (output.step, output.least_step, output.greatest), output.what == SECOND
+    if as_bits((error != 0.0) | (tail != 0.0) | (count > 2.0**28)):
         found = (head, tail), repeated(0.0)
-    spacing = output.step, output.least_step, output.greatest
-    value = enclosure.decided(enclosure.widened(found, error), spacing)
+        if is_mean:
+            found = enclosure.quotient((head, tail), count)
+            error = choose(error == 0.0, 0.0, error / count + _TINY)
+        value = enclosure.decided(enclosure.widened(found, error), spacing)
+    else:  # Such a quotient is a narrower format's tie only if the true one is.
+        value = enclosure.narrowed(head / count if is_mean else head, spacing)
     if output.what >= ANY:
         value = choose(value >= choose(output.what == ALL, count, 1.0), 1.0, 0.0)
     return value, size != size
@@ -93,9 +106,11 @@ def _no_spread() -> State:
 
 
 @inlined
-def _add_difference(state: State, x: Lanes, pivot: Lanes, position: Lanes, job: Any) -> State:
+def _add_difference(
+    state: State, x: Lanes, pivot: Lanes, position: Lanes, manner: int, job: Any
+) -> State:
     head, tail, square_head, square_tail, size = state
-    if not job.paired:
+    if manner == PLAIN:
         d = x - pivot
         return head + d, tail, fma(d, d, square_head), square_tail, size + abs(d)
     d, rest = two_sum(x, -pivot)
@@ -107,9 +122,9 @@ def _add_difference(state: State, x: Lanes, pivot: Lanes, position: Lanes, job: 
 
 
 @inlined
-def _merged_spreads(a: State, b: State) -> State:
-    head, tail = pair.plus((a[0], a[1]), (b[0], b[1]))
-    square_head, square_tail = pair.plus((a[2], a[3]), (b[2], b[3]))
+def _merged_spreads(a: State, b: State, paired: bool) -> State:
+    head, tail = _plus((a[0], a[1]), (b[0], b[1]), paired)
+    square_head, square_tail = _plus((a[2], a[3]), (b[2], b[3]), paired)
     return head, tail, square_head, square_tail, a[4] + b[4]
 
 
@@ -117,7 +132,7 @@ def _merged_spreads(a: State, b: State) -> State:
 def _spread(state: State, count: Lanes, pivot: Lanes, job: Any, output: Any) -> Any:
     head, tail, square_head, square_tail, size = state
     root, ddof, slack = output.what == SECOND, job.ddof, 4.0 * job.error + enclosure.SPREAD_SLACK
-    if job.paired:
+    if job.manner == PAIRED:
         total, squares = two_sum(head, tail), two_sum(square_head, square_tail)
         (high, low), radius = enclosure.spread(total, squares, count, ddof, root, slack)
     else:
@@ -125,10 +140,16 @@ def _spread(state: State, count: Lanes, pivot: Lanes, job: Any, output: Any) -> 
 
     # Half the distance between two elements is their `std`, and is often a tie.
     halved = (count == 2.0) & (pivot == pivot) & (radius == radius) & (root & (ddof == 0.0))
+    halved &= (tail == 0.0) | (abs(tail) > _TINY)
     half = with_sign(0.5, head)
     high, low = choose(halved, head * half, high), choose(halved, tail * half, low)
     spacing = output.step, output.least_step, output.greatest
-    value = enclosure.decided(((high, low), choose(halved, 0.0, radius)), spacing)
+    radius = choose(halved, 0.0, radius)
+    if job.manner == PAIRED:
+        value = enclosure.decided(((high, low), radius), spacing)
+    else:
+        value = enclosure.narrowed(high + radius, spacing)
+        value = choose(value == enclosure.narrowed(high - radius, spacing), value, np.nan)
     constant = size == 0.0
     undefined = (count <= ddof) & (constant | ((size < np.inf) & job.skipna))
     return choose(constant, 0.0, value), (size != size) | undefined
@@ -141,7 +162,7 @@ def _no_extreme() -> State:
 
 
 @inlined
-def _compare(state: State, x: Lanes, pivot: Lanes, position: Lanes, job: Any) -> State:
+def _compare(state: State, x: Lanes, pivot: Lanes, position: Lanes, manner: int, job: Any) -> State:
     least, place = state
     x = x * job.sign
     if job.indexed:
@@ -150,7 +171,7 @@ def _compare(state: State, x: Lanes, pivot: Lanes, position: Lanes, job: Any) ->
 
 
 @inlined
-def _merged_extremes(a: State, b: State) -> State:
+def _merged_extremes(a: State, b: State, paired: bool) -> State:
     wins, loses = ~(b[0] >= a[0]) & (a[0] == a[0]), ~(a[0] >= b[0]) & (b[0] == b[0])
     return lesser(a[0], b[0]), choose(wins | (~loses & (b[1] < a[1])), b[1], a[1])
 

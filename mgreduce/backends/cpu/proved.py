@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mgreduce.backends.cpu import backend, estimates, shares
-from mgreduce.backends.cpu.estimates import EXTREMES, SPREADS, SUMS, Family
+from mgreduce.backends.cpu.estimates import EXTREMES, NONZERO, PAIRED, PLAIN, SPREADS, SUMS, Family
 from mgreduce.backends.cpu.threads import in_threads, repaid
 from mgreduce.backends.cpu.walk import DATA, Walk, count_of, walk_of
 from mgreduce.backends.piece import Piece
 from mgreduce.exact import status as flag
 from mgreduce.exact.enclosure import spacing_of
-from mgreduce.exact.lanes import FORMS, LANES
+from mgreduce.exact.lanes import FORMS
 from mgreduce.operators.dtypes import is_bfloat16, kind_of
 from mgreduce.operators.finalize import Finished, finalize
 from mgreduce.operators.request import Output, Request
@@ -76,9 +76,9 @@ class Plan:
         self._request, self._shape = request, piece.output_shape
         self._walk = walk = walk_of(piece, request.indexed)
         self._tiles, self._blocks = count_of(walk.tiles), count_of(walk.blocks)
-        self._pitch = -(-walk.width // LANES) * LANES + LANES
+        self._pitch = walk.pitch
         self._masked = [at for at, each in enumerate(request.outputs) if request.masks(each)]
-        self._passes = _passes(request, walk, self._blocks, self._pitch)
+        self._passes = _passes(request, walk)
         self._in_memory = tuple(self._shape[at] for at in walk.order)
         self._axes = tuple(map(walk.order.index, range(len(walk.order))))
         self._is_in_order = self._axes == tuple(range(len(walk.order)))
@@ -90,7 +90,9 @@ class Plan:
         arrays = _address(piece.data), _address(piece.where), _address(piece.hidden)
 
         def reduce(each: Pass, share: Share, scratch: np.ndarray) -> tuple[int, np.ndarray]:
-            doubts = np.empty((share[1] - share[0]) * self._walk.width + 1, np.int64)
+            doubts = np.empty(
+                (share[1] - share[0]) * self._walk.width * len(each.outputs) + 1, np.int64
+            )
             walk = self._walk.tiles, self._walk.blocks
             status, count = shares.REDUCERS[each.family](
                 each.job, each.outputs, *walk, arrays, targets, share, scratch, doubts
@@ -199,7 +201,7 @@ _FORM_OF = {np.dtype(name): at for at, name in enumerate(FORMS) if name != "bflo
 _FORM_OF[np.dtype(bool)] = FORMS.index("uint8")
 
 
-def _passes(request: Request, walk: Walk, blocks: int, pitch: int) -> list[Pass]:
+def _passes(request: Request, walk: Walk) -> list[Pass]:
     """Counts and masks join any pass."""
     wanted: dict[tuple[Family, int, bool], list[int]] = {}
     counts = []
@@ -215,30 +217,37 @@ def _passes(request: Request, walk: Walk, blocks: int, pitch: int) -> list[Pass]
     masked = [at for at, each in enumerate(request.outputs) if request.masks(each)]
 
     def one(family: Family, sign: int, of_nonzero: bool, places: list[int]) -> Pass:
-        outputs = [request.outputs[at] for at in places]
         rows = [_output(request, request.outputs[at], at) for at in places]
         for at in set(places) & set(masked):
             spreads = request.outputs[at].statistic.kind is Kind.SPREAD
             target, least = len(request.outputs) + masked.index(at), max(request.ddof, 0) * spreads
             rows.append((estimates.MASK, _form(np.dtype(bool)), 1, 0, target, 0, 0, 0, least, 0, 0))
-        element, initial = request.element, outputs[0].initial
-        whole, paired = (
-            element.kind in "biu",
-            not of_nonzero and _needs_pairs(element, family, outputs),
-        )
-        ratio = estimates.exact_ratio(walk.steps, _digits(element), paired)
-        neutral = math.inf * sign if sign else 0.0
-        ahead = 256 if not walk.along and abs(walk.run[DATA]) >= 1024 else 2048
-        job = (
-            *(*walk.across, *walk.run, walk.width, walk.length, _form(element), pitch, ahead),
-            *(neutral, sign, neutral if initial is None else float(initial), initial is not None),
-            *(request.ddof, estimates.relative_error(walk.steps, blocks, paired)),
-            0.0 if whole or of_nonzero else 1 / ratio,
-            *(walk.along, request.skipna, paired, request.indexed, of_nonzero, whole),
-        )
-        return Pass(family, np.array([job], shares.JOB), np.array(rows, shares.OUTPUT))
+        outputs = [request.outputs[at] for at in places]
+        manner = NONZERO if of_nonzero else _manner(request.element, family, outputs)
+        job = np.array([_job(request, walk, sign, manner)], shares.JOB)
+        return Pass(family, job, np.array(rows, shares.OUTPUT))
 
     return [one(*key, places) for key, places in wanted.items()]
+
+
+def _job(request: Request, walk: Walk, sign: int, manner: int) -> tuple[Any, ...]:
+    """A record of `shares.JOB`. `sign` is 1 for the least element, and -1 for the greatest."""
+    element, initial, paired = request.element, request.outputs[0].initial, manner == PAIRED
+    whole, neutral = element.kind in "biu", math.inf * sign if sign else 0.0
+    skipna, apart = request.skipna and not whole, (walk.run if walk.along else walk.across)[DATA]
+    usual = {("f", 4, PLAIN): shares.SINGLES, ("d", 8, PAIRED): shares.DOUBLES}
+    if whole and sign:
+        usual = {(element.char, element.itemsize, manner): shares.INTEGERS}
+    return (
+        *(*walk.across, *walk.run, walk.width, walk.length, _form(element), walk.pitch, walk.ahead),
+        *(manner, usual.get((element.char, apart, manner), 0) * (-1 if skipna else 1)),
+        *(neutral, sign, neutral if initial is None else float(initial), initial is not None),
+        *(request.ddof, estimates.relative_error(walk.steps, count_of(walk.blocks), paired)),
+        0.0
+        if whole or manner == NONZERO
+        else 1 / estimates.exact_ratio(walk.steps, _digits(element), paired),
+        *(walk.along, skipna, request.indexed, whole),
+    )
 
 
 def _digits(dtype: np.dtype) -> int:
@@ -247,11 +256,11 @@ def _digits(dtype: np.dtype) -> int:
     return 8 if is_bfloat16(dtype) else np.finfo(dtype).nmant + 1
 
 
-def _needs_pairs(element: np.dtype, family: Family, outputs: list[Output]) -> bool:
-    if family is SUMS and element.kind in "biu":
-        return element.itemsize == 8
+def _manner(element: np.dtype, family: Family, outputs: list[Output]) -> int:
     rounded = [each.dtype for each in outputs if each.statistic.is_arithmetic]
-    return not all(_digits(element) <= _digits(dtype) <= 24 for dtype in rounded)
+    if not rounded or (family is SUMS and element.kind in "biu"):
+        return PAIRED if element.itemsize == 8 else PLAIN
+    return PLAIN if all(_digits(element) <= _digits(each) <= 24 for each in rounded) else PAIRED
 
 
 def _output(request: Request, output: Output, target: int) -> tuple[Any, ...]:

@@ -1,19 +1,40 @@
 """One compiled call for a thread's share of a walk: from elements in place to rounded results.
 
-It takes addresses, and dtypes as numbers, so it is compiled only once for each family.
+It takes addresses, and dtypes as numbers, so it is compiled only once for each family. A `Triple`
+is an address or a stride for each of the data, `where` and the mask; one that is absent is at 0.
 """
 
 from typing import Any
 
 import numpy as np
 
-from mgreduce.backends.cpu.estimates import COUNT, EXTREMES, MASK, SPREADS, SUMS, Family
+from mgreduce.backends.cpu.estimates import (
+    COUNT,
+    EXTREMES,
+    MASK,
+    PAIRED,
+    PLAIN,
+    SPREADS,
+    SUMS,
+    Family,
+)
 from mgreduce.backends.cpu.walk import DATA, HIDDEN, INDEX, LENGTH, START, WHERE
 from mgreduce.exact import lanes
 from mgreduce.exact.compiled import borrowing, compiled, inlined
-from mgreduce.exact.lanes import LANES, Lanes, as_bits, choose, read, repeated, write
+from mgreduce.exact.lanes import FORMS, LANES, Lanes, as_bits, choose, read, repeated, write
+
+Triple = tuple[int, int, int]
 
 PROBES = 32  # elements among which a pivot is sought
+
+# A job's `usual`, for adjacent elements: floats in their usual manner, negated if NaN is skipped,
+# or integers that are compared.
+SINGLES, DOUBLES, INTEGERS = 1, 2, 3
+
+# As NumPy's scalars, for each value of which Numba does not compile a function again.
+_SINGLES = np.int64(4), np.int64(LANES - 1), np.int64(FORMS.index("float32"))
+_DOUBLES = np.int64(8), np.int64(LANES - 1), np.int64(FORMS.index("float64"))
+_PLAIN, _PAIRED, _NO, _YES = np.int64(PLAIN), np.int64(PAIRED), np.False_, np.True_
 
 
 def _record(integers: str, floats: str, truths: str = "") -> np.dtype:
@@ -24,9 +45,9 @@ def _record(integers: str, floats: str, truths: str = "") -> np.dtype:
 # `outputs` and `elements` are the lengths of the walk's `across` and `run`, whose strides follow.
 JOB = _record(
     "outputs across across_where across_hidden across_index "
-    "elements run run_where run_hidden run_index width length form pitch ahead",
+    "elements run run_where run_hidden run_index width length form pitch ahead manner usual",
     "neutral sign initial seeded ddof error inverse_ratio",
-    "along skipna paired indexed of_nonzero of_integers",
+    "along skipna indexed of_integers",
 )
 # Outputs that keep at most `empty` elements are `fill`, and those with at most `few` raise `flag`.
 OUTPUT = _record("what form size flag target", "step least_step greatest empty fill few")
@@ -36,91 +57,123 @@ WHOLE, PART, PARTS = range(3)
 
 
 @borrowing
-def _place(axes: np.ndarray, number: int) -> tuple[int, int, int, int, int]:
+def _place(axes: np.ndarray, number: int) -> tuple[Triple, int, int]:
+    """The offsets of a tile or block, its first index, and where it starts on its own axis."""
     data = where = hidden = index = start = 0
     for k in range(len(axes)):
-        rest = number // axes[k, LENGTH] if number >= axes[k, LENGTH] else 0
-        at, number = number - rest * axes[k, LENGTH], rest
-        data, where = data + at * axes[k, DATA], where + at * axes[k, WHERE]
-        hidden, index = hidden + at * axes[k, HIDDEN], index + at * axes[k, INDEX]
-        start += at * axes[k, START]
-    return data, where, hidden, index, start
+        axis = axes[k]
+        rest = number // axis[LENGTH] if number >= axis[LENGTH] else 0
+        at, number = number - rest * axis[LENGTH], rest
+        data, where = data + at * axis[DATA], where + at * axis[WHERE]
+        hidden, index = hidden + at * axis[HIDDEN], index + at * axis[INDEX]
+        start += at * axis[START]
+    return (data, where, hidden), index, start
 
 
 @inlined
-def _moved(at: Any, by: Any, times: int) -> tuple[int, int, int]:
+def _moved(at: Triple, by: Triple, times: int) -> Triple:
     return at[0] + by[0] * times, at[1] + by[1] * times, at[2] + by[2] * times
 
 
 @inlined
-def _kept(keep: Any, at: Any, apart: Any, last: int, arrays: Any) -> Any:
-    if arrays[1]:
+def _kept(keep: Any, at: Triple, apart: Triple, last: int) -> Any:
+    if at[1]:
         keep &= lanes.load_truths(at[1], apart[1], last)
-    if arrays[2]:
+    if at[2]:
         keep &= ~lanes.load_truths(at[2], apart[2], last)
     return keep
 
 
 @inlined
-def _least(a: int, b: int) -> int:
-    return a if a < b else b  # noqa: FURB136 (`min` is slow to compile)
-
-
-@inlined
-def _pivots(job: Any, at: Any, apart: Any, run: Any, last: int, arrays: Any) -> Lanes:
+def _pivots(job: Any, at: Triple, across: Triple, run: Triple, last: int) -> Lanes:
     """A finite element of each output, or NaN if none is soon found."""
-    found, here, left = repeated(np.nan), at, job.elements
-    skip = (left + PROBES - 1) // PROBES if left > PROBES else 1
+    found, left, skip = repeated(np.nan), job.elements, (job.elements + PROBES - 1) // PROBES
     while left > 0 and as_bits(found != found):
-        x = lanes.load(here[0], apart[0], last, job.form)
-        wanted = _kept((found != found) & (abs(x) < np.inf), here, apart, last, arrays)
-        found, here, left = choose(wanted, x, found), _moved(here, run, skip), left - skip
+        x = lanes.load(at[0], across[0], last, job.form)
+        wanted = _kept((found != found) & (abs(x) < np.inf), at, across, last)
+        found, at, left = choose(wanted, x, found), _moved(at, run, skip), left - skip
     return found
 
 
-def _reducer(family: Family) -> Any:
-    """The compiled function, which returns status flags and how many outputs are in doubt.
-
-    `scratch` has a plane of pivots, and then two states or more, each after a plane of counts.
-    """
-    start, step, merged, value = family.start, family.step, family.merged, family.value
-    planes, has_pivots = 1 + family.planes, family is SPREADS
+def _block_reader(family: Family) -> Any:
+    """What gives the counts and the state of one block, for one output or for a lane of them."""
+    start, step, merged = family.start, family.step, family.merged
+    compares = family is EXTREMES
 
     @inlined
-    def of_block(
-        job: Any, at: Any, length: int, last: int, pivot: Lanes, first: int, arrays: Any
-    ) -> Any:
-        """A run that does not fill its last lanes steps back, and leaves out what it has seen."""
+    def unmasked(job: Any, way: Any, loading: Triple, manner: int, skip: bool) -> Any:
+        """LLVM takes no choice out of a loop, so the usual ones come as constants."""
+        address, steps, pace, advance, neutral, positions = way
+        count, state = repeated(steps), start()
+        for _ in range(steps):
+            lanes.prefetch(address + job.ahead)
+            x = lanes.load(address, loading[0], loading[1], loading[2])
+            if skip:
+                x, count = choose(x == x, x, neutral), count - choose(x == x, 0.0, 1.0)
+            state = step(state, x, neutral, positions, manner, job)
+            address, positions = address + pace, positions + advance
+        return count, state
+
+    @inlined
+    def of_block(job: Any, at: Triple, length: int, last: int, pivot: Lanes, first: int) -> Any:
         run, numbers = (job.run, job.run_where, job.run_hidden), lanes.lane_numbers()
-        apart, taken, end = (job.across, job.across_where, job.across_hidden), 1, length - 1
-        positions = repeated(first)
+        apart, each, steps = (job.across, job.across_where, job.across_hidden), 1, length
+        positions, neutral = repeated(first), choose(pivot == pivot, pivot, job.neutral)
         if job.along:
-            apart, taken, end = run, LANES, length - LANES
+            apart, each, steps = run, LANES, length // LANES
             positions += numbers * job.run_index
-        state, count, plain = start(), repeated(0.0), 0
-        neutral = choose(pivot == pivot, pivot, job.neutral)
-        careful, done = job.skipna | (arrays[1] != 0) | (arrays[2] != 0), 0
+        count, state, done = repeated(0.0), start(), 0
+
+        if not at[1] | at[2]:
+            way = at[0], steps, each * job.run, each * job.run_index, neutral, positions
+            loading, done = (apart[0], last, job.form), steps * each
+            usual = job.usual if (last == LANES - 1) & (steps > 0) else 0
+            if compares and usual == INTEGERS:
+                x, at_step = lanes.extreme_integers(at[0], way[2], steps, job.form, job.sign)
+                state = step(state, x, neutral, positions + at_step * way[3], job.manner, job)
+                count += steps
+            elif usual == SINGLES:
+                count, state = unmasked(job, way, _SINGLES, _PLAIN, _NO)
+            elif usual == DOUBLES:
+                count, state = unmasked(job, way, _DOUBLES, _PAIRED, _NO)
+            elif usual == -SINGLES:
+                count, state = unmasked(job, way, _SINGLES, _PLAIN, _YES)
+            elif usual == -DOUBLES:
+                count, state = unmasked(job, way, _DOUBLES, _PAIRED, _YES)
+            else:
+                count, state = unmasked(job, way, loading, job.manner, job.skipna)
+
         while done < length:
-            k = _least(done, end)
+            k = min(done, length - each)  # Last lanes step back, and leave out what was seen.
             here = _moved(at, run, k)
             lanes.prefetch(here[0] + job.ahead)
             x = lanes.load(here[0], apart[0], last, job.form)
-            if careful | (k < done):
-                keep = (x == x) | (not job.skipna)
-                if k < done:
-                    keep &= numbers >= done - k
-                keep = _kept(keep, here, apart, last, arrays)
-                x, count = choose(keep, x, neutral), count + choose(keep, 1.0, 0.0)
-            else:
-                plain += 1
-            state = step(state, x, neutral, positions + k * job.run_index, job)
-            done += taken
-        counts = (count + plain,)
+            keep = _kept(((x == x) | (not job.skipna)) & (numbers >= done - k), here, apart, last)
+            count, done = count + choose(keep, 1.0, 0.0), done + each
+            x = choose(keep, x, neutral)
+            state = step(state, x, neutral, positions + k * job.run_index, job.manner, job)
+
         if job.along:
             for _ in range(3):
-                state = merged(lanes.evens(state), lanes.odds(state))
-                counts = (lanes.evens(counts)[0] + lanes.odds(counts)[0],)
-        return counts, state
+                state = merged(lanes.evens(state), lanes.odds(state), job.manner == PAIRED)
+                count = lanes.evens((count,))[0] + lanes.odds((count,))[0]
+        return count, state
+
+    return of_block
+
+
+def _reducer(family: Family) -> Any:
+    """The compiled function, which returns status flags and how many `doubts` it has listed.
+
+    `scratch` has a plane of pivots, and then two states or more, each after a plane of counts.
+    """
+    start, merged, value, of_block = (
+        family.start,
+        family.merged,
+        family.value,
+        _block_reader(family),
+    )
+    planes, has_pivots = 1 + family.planes, family is SPREADS
 
     @inlined
     def finish(job: Any, output: Any, count: Lanes, state: Any, pivot: Lanes) -> Any:
@@ -134,52 +187,53 @@ def _reducer(family: Family) -> Any:
         found, is_nan = value(state, count, pivot, job, output)
         doubts = as_bits((found != found) & ~is_nan & ~empty)
         found = choose(empty, output.fill, choose(is_nan, np.nan, found))
-        return found, np.int64(doubts), output.flag if as_bits(count <= output.few) else 0
+        return found, doubts, output.flag if as_bits(count <= output.few) else 0
 
     def reduce_share(
         jobs: np.ndarray,
         outputs: np.ndarray,
         tiles: np.ndarray,
         blocks: np.ndarray,
-        arrays: tuple[int, int, int],
+        arrays: Triple,
         targets: np.ndarray,
         share: tuple[int, int, int, int, int],
         scratch: np.ndarray,
         doubts: np.ndarray,
     ) -> tuple[int, int]:
-        job, (first_tile, end_tile, first_block, end_block, stage) = jobs[0], share
+        first_tile, end_tile, first_block, end_block, stage = share
+        job = lanes.in_registers(jobs[0])
         pitch, status, doubted, one = job.pitch, 0, 0, (repeated(0.0),)
         across = job.across, job.across_where, job.across_hidden
-        run = job.run, job.run_where, job.run_hidden
         for tile in range(first_tile, end_tile):
-            place = _place(tiles, tile)
-            corner = _moved(arrays, (place[0], place[1], place[2]), np.int64(1))
-            width = _least(job.width, job.outputs - place[4])
-            last = _least(width, np.int64(LANES)) - 1
+            offsets, first_output, skipped = _place(tiles, tile)
+            corner = _moved(arrays, offsets, np.int64(1))
+            width = min(job.width, job.outputs - skipped)
+            last = min(width, LANES) - 1
             end = width - 1 - last  # The last lanes step back, and do some outputs again.
             if has_pivots:
-                for next_ in range(0, width, LANES):
-                    c = _least(next_, end)
-                    pivots = _pivots(job, _moved(corner, across, c), across, run, last, arrays)
-                    write(scratch, c, pitch, (pivots,))
+                run = job.run, job.run_where, job.run_hidden
+                for wanted in range(0, width, LANES):
+                    c = min(wanted, end)
+                    pivot = _pivots(job, _moved(corner, across, c), across, run, last)
+                    write(scratch, c, pitch, (pivot,))
 
             for block in range(first_block, end_block):
                 fresh = pitch if block == first_block else (1 + planes) * pitch
                 if stage == PARTS:
                     fresh = (1 + planes * block) * pitch
                 else:
-                    offsets = _place(blocks, block)
-                    at = _moved(corner, (offsets[0], offsets[1], offsets[2]), np.int64(1))
-                    length = _least(job.length, job.elements - offsets[4])
-                    for next_ in range(0, width, 1 if job.along else LANES):
-                        c, top, pivot = next_, LANES - 1, repeated(np.nan)
-                        if not job.along:
-                            c, top = _least(next_, end), last
+                    offsets, first, skipped = _place(blocks, block)
+                    at = _moved(corner, offsets, np.int64(1))
+                    length = min(job.length, job.elements - skipped)
+                    top = LANES - 1 if job.along else last
+                    for wanted in range(0, width, 1 if job.along else LANES):
+                        c, pivot = wanted if job.along else min(wanted, end), repeated(np.nan)
                         if has_pivots:
                             pivot = choose(job.along, scratch[c], read(scratch, c, pitch, one)[0])
-                        here = _moved(at, across, c)
-                        counts, state = of_block(job, here, length, top, pivot, offsets[3], arrays)
-                        write(scratch, fresh + c, pitch, counts)
+                        count, state = of_block(
+                            job, _moved(at, across, c), length, top, pivot, first
+                        )
+                        write(scratch, fresh + c, pitch, (count,))
                         write(scratch, fresh + pitch + c, pitch, state)
                 for c in range(0, 0 if block == first_block else width, LANES):
                     ours, theirs = pitch + c, fresh + c
@@ -187,25 +241,25 @@ def _reducer(family: Family) -> Any:
                         read(scratch, ours, pitch, one)[0] + read(scratch, theirs, pitch, one)[0]
                     )
                     state = read(scratch, ours + pitch, pitch, start())
-                    state = merged(state, read(scratch, theirs + pitch, pitch, state))
+                    more = read(scratch, theirs + pitch, pitch, state)
                     write(scratch, ours, pitch, (count,))
-                    write(scratch, ours + pitch, pitch, state)
+                    write(scratch, ours + pitch, pitch, merged(state, more, _YES))
 
-            for next_ in range(0, 0 if stage == PART else width, LANES):
-                c, unsure = _least(next_, end), 0
-                pivot, count = read(scratch, c, pitch, (one[0], one[0]))
-                count = choose(lanes.lane_numbers() > last, np.inf, count)  # raises no flag
-                state = read(scratch, 2 * pitch + c, pitch, start())
-                index = place[3] + c * job.across_index
-                for k in range(len(outputs)):
-                    output = outputs[k]
-                    found, lanes_in_doubt, flags = finish(job, output, count, state, pivot)
-                    target = targets[output.target] + index * output.size
-                    lanes.store(target, job.across_index * output.size, last, output.form, found)
-                    unsure, status = unsure | lanes_in_doubt, status | flags
-                for lane in range(next_ - c, last + 1 if unsure else 0):
-                    doubts[doubted] = index + lane * job.across_index
-                    doubted += unsure >> lane & 1
+            idle = choose(lanes.lane_numbers() > last, np.inf, 0.0)  # so many raise no flag
+            for k in range(0 if stage == PART else len(outputs)):
+                output = lanes.in_registers(outputs[k])
+                stride = job.across_index * output.size
+                target = targets[output.target] + first_output * output.size
+                for wanted in range(0, width, LANES):
+                    c = min(wanted, end)
+                    pivot, count = read(scratch, c, pitch, (idle, idle))
+                    state = read(scratch, 2 * pitch + c, pitch, start())
+                    found, unsure, flags = finish(job, output, count + idle, state, pivot)
+                    lanes.store(target + c * stride, stride, last, output.form, found)
+                    status |= flags
+                    for lane in range(wanted - c, last + 1 if unsure else 0):
+                        doubts[doubted] = first_output + (c + lane) * job.across_index
+                        doubted += unsure >> lane & 1
         return status, doubted
 
     reduce_share.__qualname__ = f"reduce_{family.name}"

@@ -17,11 +17,11 @@ from mgreduce.exact.lanes import LANES
 LENGTH, DATA, WHERE, HIDDEN, INDEX, START = range(6)
 Axis = list[int]
 
-MOST_STEPS = 128  # of a lane in a block. The error bounds grow with it.
-FAR_STEPS = 16  # where each step is to another page, and so a stream for the CPU to prefetch
+MOST_STEPS = 256  # of a lane in a block. The error bounds grow with it.
+FAR_STEPS, FAR_BYTES = 16, 1024  # Steps so far apart are each a stream for the CPU to prefetch.
 WIDEST = 1024  # outputs in a tile
 BLOCK_BYTES = 1 << 16  # of a tile, where the lines of a block are read more than once
-LEAST_RUN = 48  # that repays merging the lanes
+LEAST_RUN = 40  # that repays merging the lanes
 
 
 class Walk(NamedTuple):
@@ -37,6 +37,16 @@ class Walk(NamedTuple):
     @property
     def steps(self) -> int:
         return -(-self.length // LANES) if self.along else self.length
+
+    @property
+    def pitch(self) -> int:
+        """Between the planes of a tile's states. The last output's lanes reach past it."""
+        return -(-self.width // LANES) * LANES + LANES
+
+    @property
+    def ahead(self) -> int:
+        """The bytes from an element to one that will soon be wanted."""
+        return 256 if not self.along and abs(self.run[DATA]) >= FAR_BYTES else 2048
 
 
 def count_of(axes: np.ndarray) -> int:
@@ -58,8 +68,8 @@ def walk_of(piece: Piece, indexed: bool) -> Walk:
         length = MOST_STEPS * LANES
         width = LANES if run[LENGTH] > length else 8 * LANES
     else:
-        far = step > apart and step >= 1024
-        length = FAR_STEPS if far and run[LENGTH] > 2 * FAR_STEPS else MOST_STEPS
+        far = step > apart and step >= FAR_BYTES
+        length = FAR_STEPS if far and run[LENGTH] > 2 * FAR_STEPS else MOST_STEPS // 2
         width = WIDEST if step > apart else max(BLOCK_BYTES // max(abs(across[DATA]), 256), LANES)
     width, length = _even(across[LENGTH], width), _even(run[LENGTH], length)
     tiles, blocks = _cut(outputs, across, width), _cut(elements, run, length)
