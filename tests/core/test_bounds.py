@@ -48,8 +48,8 @@ def with_no_pivot(dtype):
         ("mean", lost_beside_a_tie, "relative_error"),
         ("sum", left_by_cancellation, "exact_ratio"),
         ("mean", left_by_cancellation, "exact_ratio"),
-        ("var", with_no_pivot, "relative_error"),
-        ("std", with_no_pivot, "relative_error"),
+        ("var", with_no_pivot, "spread_error"),
+        ("std", with_no_pivot, "spread_error"),
     ],
 )
 def test_a_bound_holds_and_a_far_tighter_one_does_not(monkeypatch, dtype, stat, make, bound):

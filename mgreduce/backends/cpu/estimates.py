@@ -42,6 +42,11 @@ def relative_error(steps: int, blocks: int, paired: bool) -> float:
     return in_pairs if paired else in_pairs + (steps + 8) * _U
 
 
+def spread_error(steps: int, blocks: int, paired: bool) -> float:
+    """Of n Σd² - (Σd)², as a part of n Σd², with room for the steps that follow."""
+    return 4 * relative_error(steps, blocks, paired) + enclosure.SPREAD_SLACK
+
+
 def exact_ratio(steps: int, digits: int, paired: bool) -> float:
     """No step of a sum rounds while its magnitudes add up to at most this many of the least."""
     return 2.0 ** (52 - digits) / ((steps + 8) * _U if paired else 1)
@@ -131,7 +136,7 @@ def _merged_spreads(a: State, b: State, paired: bool) -> State:
 @inlined
 def _spread(state: State, count: Lanes, pivot: Lanes, job: Any, output: Any) -> Any:
     head, tail, square_head, square_tail, size = state
-    root, ddof, slack = output.what == SECOND, job.ddof, 4.0 * job.error + enclosure.SPREAD_SLACK
+    root, ddof, slack = output.what == SECOND, job.ddof, job.error
     if job.manner == PAIRED:
         total, squares = two_sum(head, tail), two_sum(square_head, square_tail)
         (high, low), radius = enclosure.spread(total, squares, count, ddof, root, slack)

@@ -224,17 +224,18 @@ def _passes(request: Request, walk: Walk) -> list[Pass]:
             rows.append((estimates.MASK, _form(np.dtype(bool)), 1, 0, target, 0, 0, 0, least, 0, 0))
         outputs = [request.outputs[at] for at in places]
         manner = NONZERO if of_nonzero else _manner(request.element, family, outputs)
-        job = np.array([_job(request, walk, sign, manner)], shares.JOB)
+        job = np.array([_job(request, walk, family, sign, manner)], shares.JOB)
         return Pass(family, job, np.array(rows, shares.OUTPUT))
 
     return [one(*key, places) for key, places in wanted.items()]
 
 
-def _job(request: Request, walk: Walk, sign: int, manner: int) -> tuple[Any, ...]:
+def _job(request: Request, walk: Walk, family: Family, sign: int, manner: int) -> tuple[Any, ...]:
     """A record of `shares.JOB`. `sign` is 1 for the least element, and -1 for the greatest."""
     element, initial, paired = request.element, request.outputs[0].initial, manner == PAIRED
     whole, neutral = element.kind in "biu", math.inf * sign if sign else 0.0
     skipna, apart = request.skipna and not whole, (walk.run if walk.along else walk.across)[DATA]
+    error = estimates.spread_error if family is SPREADS else estimates.relative_error
     usual = {("f", 4, PLAIN): shares.SINGLES, ("d", 8, PAIRED): shares.DOUBLES}
     if whole and sign:
         usual = {(element.char, element.itemsize, manner): shares.INTEGERS}
@@ -242,7 +243,7 @@ def _job(request: Request, walk: Walk, sign: int, manner: int) -> tuple[Any, ...
         *(*walk.across, *walk.run, walk.width, walk.length, _form(element), walk.pitch, walk.ahead),
         *(manner, usual.get((element.char, apart, manner), 0) * (-1 if skipna else 1)),
         *(neutral, sign, neutral if initial is None else float(initial), initial is not None),
-        *(request.ddof, estimates.relative_error(walk.steps, count_of(walk.blocks), paired)),
+        *(request.ddof, error(walk.steps, count_of(walk.blocks), paired)),
         0.0
         if whole or manner == NONZERO
         else 1 / estimates.exact_ratio(walk.steps, _digits(element), paired),
