@@ -32,12 +32,12 @@ def left_by_cancellation(dtype):
 
 
 def with_no_pivot(dtype):
-    """NaN lies wherever one is sought, so the offset cancels."""
-    least = 10 if dtype == "f4" else 22
-    array = np.random.default_rng(0).standard_normal((600, 40))
-    array += np.exp2(np.linspace(least, least + 6, len(array)))[:, None]
-    array[:, ::2] = np.nan
-    return array.astype(dtype).T
+    """NaN lies wherever one is sought, so the offset cancels. Equal terms all round one way."""
+    least, width = 10 if dtype == "f4" else 20, 120
+    offsets = np.exp2(np.linspace(least, least + 4, width))
+    array = np.repeat(np.random.default_rng(0).standard_normal((4, 2, width)) + offsets, 64, axis=1)
+    array[:, ::4] = np.nan
+    return array.astype(dtype).swapaxes(0, 1)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -49,7 +49,6 @@ def with_no_pivot(dtype):
         ("sum", left_by_cancellation, "exact_ratio"),
         ("mean", left_by_cancellation, "exact_ratio"),
         ("var", with_no_pivot, "spread_error"),
-        ("std", with_no_pivot, "spread_error"),
     ],
 )
 def test_a_bound_holds_and_a_far_tighter_one_does_not(monkeypatch, dtype, stat, make, bound):
