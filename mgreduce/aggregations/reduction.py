@@ -1,5 +1,6 @@
 """Plain, weighted and custom reductions: a request's operators, with a row for each output."""
 
+import contextlib
 import functools
 import math
 import operator
@@ -82,8 +83,13 @@ class Reduce(Aggregation):
         if resident and (prepared := self.prepared(piece)):
             return prepared(piece.data)
         if not self.settings.uses_gpu(piece.data) and proved.takes(piece, request):
-            found = proved.Plan(piece, request)(piece, self.settings.threads)
-            return delivered(found, request, piece.elements, resident)
+            with contextlib.suppress(proved.ManyDoubtsError):
+                found = proved.Plan(piece, request)(piece, self.settings.threads)
+                return delivered(found, request, piece.elements, resident)
+        return self._by_boxes(piece, self.settings.threads)
+
+    def _by_boxes(self, piece: Piece, threads: int) -> Values:
+        request, resident = self.request, on_gpu(piece.data)
         initials, shape = cpu.initial_partials(request), piece.output_shape
         values = [np.empty(shape, each.dtype) for each in self.results]
         values = [
@@ -107,18 +113,19 @@ class Reduce(Aggregation):
         if self.settings.uses_gpu(piece.data):
             flags = list(map(through_gpu, piece.boxes(piece.kept_axes, STREAMED_OUTPUTS)))
         else:
-            flags = finish_boxes(piece, request, initials, self.settings.threads, write)
+            flags = finish_boxes(piece, request, initials, threads, write)
         found = Finished(values, functools.reduce(operator.or_, flags))
         return delivered(found, request, piece.elements, resident)
 
     @stage("plan")
     def prepared(self, piece: Piece) -> Callable[[Any], Values] | None:
-        """For work that is all on a GPU, or that the CPU takes in one box."""
+        """For work that is all on a GPU, or that is small and on the CPU."""
         request, elements, resident = self.request, piece.elements, on_gpu(piece.data)
         if self.settings.uses_gpu(piece.data) != resident or not piece.data.size:
             return None
         if not resident and proved.takes(piece, request):
-            return _prepared_proof(piece, request) if piece.is_plain else None
+            is_small = piece.is_plain and piece.nbytes < PREPARED_BYTES
+            return self._prepared_proof(piece) if is_small else None
         if elements > tuning.MOST_ELEMENTS if resident else not cpu.is_small(piece, request):
             return None
         initials = cpu.initial_partials(request)
@@ -143,21 +150,20 @@ class Reduce(Aggregation):
 
         return reduce_on_gpu if resident else reduce_small
 
+    def _prepared_proof(self, piece: Piece) -> Callable[[Any], Values]:
+        plan, elements = proved.Plan(piece, self.request), piece.elements
+        form = piece[1:]  # without the data, as a small view may keep a large array alive
 
-def _prepared_proof(piece: Piece, request: Request) -> Callable[[Any], Values] | None:
-    if piece.nbytes >= PREPARED_BYTES:
-        return None
-    plan, elements = proved.Plan(piece, request), piece.elements
-    form = piece[1:]  # without the data, as a small view may keep a large array alive
+        @stage("reduce")
+        def reduce_small(data: np.ndarray) -> Values:
+            given, threads = Piece(data, *form), core_count()
+            try:
+                values = delivered(plan(given, threads), self.request, elements, False)
+            except proved.ManyDoubtsError:
+                values = self._by_boxes(given, threads)
+            return [as_result(each, ()) for each in values]
 
-    @stage("reduce")
-    def reduce_small(data: np.ndarray) -> Values:
-        values, status = plan(Piece(data, *form), core_count())
-        if status:
-            report(status, request, elements)
-        return [as_result(each, ()) for each in values]
-
-    return reduce_small
+        return reduce_small
 
 
 def new_table(request: Request, rows: int, device: Device) -> Any:

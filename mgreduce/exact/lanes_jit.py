@@ -74,7 +74,7 @@ def _intrinsic(builder: Any, name: str, *args: Any) -> Any:
 
 def _define(function: Any, count: int, typer: Callable[..., Any], code: Callable[..., Any]) -> None:
     """`typer` gives the signature, and `code` takes a builder and the `count` arguments."""
-    typers = [
+    typers: list[Callable[..., Any]] = [
         lambda: typer(),
         lambda a: typer(a),
         lambda a, b: typer(a, b),

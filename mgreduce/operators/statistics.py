@@ -42,6 +42,7 @@ class Statistic:
     weighted_as: str | None = None  # what it becomes with weights
     of_weights: bool = False  # whether it looks at the weights alone
     of_nonzero: bool = False  # whether it asks only which elements are not zero, as NaN is not
+    of_every: bool = False  # whether it asks that of every element, and not of any
     refuses_empty: bool = False  # whether NumPy raises for no elements
     q_limit: int = 1  # the greatest `q` of a quantile
 
@@ -84,7 +85,7 @@ PLAIN = {
     "argmax": Statistic(Kind.POSITION, Units.NONE, side=1, refuses_empty=True),
     "prod": Statistic(Kind.TOTAL, Units.NONE, identity=1, logical="all"),
     "any": Statistic(Kind.TRUTH, Units.NONE, of_nonzero=True),
-    "all": Statistic(Kind.TRUTH, Units.NONE, of_nonzero=True),
+    "all": Statistic(Kind.TRUTH, Units.NONE, of_nonzero=True, of_every=True),
     "count_nonzero": Statistic(Kind.COUNT, Units.NONE, of_nonzero=True),
 }
 STATISTICS = PLAIN | {

@@ -15,7 +15,7 @@ from mgreduce.operators.request import Output
 from tests.conftest import Backend
 from tests.core.checks import check
 from tests.core.test_partials import request_for
-from tests.oracle import assert_same
+from tests.oracle import assert_same, exact
 from tests.samples import FLAVOURS, FLOATS, INTEGERS, sample, stats_of
 
 cpu = Backend("cpu")
@@ -63,6 +63,7 @@ def any_mask(random, shape):
 def test_random_shapes_layouts_masks_and_shares(monkeypatch, dtype):
     random = np.random.default_rng(np.dtype(dtype).num)
     monkeypatch.setattr(threads, "LEAST_SHARE", 1)
+    monkeypatch.setattr(proved, "DOUBTFUL", 0)
     for seed in range(90 if dtype in FLOATS else 25):
         monkeypatch.setattr(walk, "MOST_STEPS", int(random.choice([16, 256])))
         monkeypatch.setattr(walk, "WIDEST", int(random.choice([16, 1024])))
@@ -169,6 +170,15 @@ def test_the_first_extreme_of_integers_at_every_step_of_a_block(dtype, length):
     array = np.where(np.arange(length) < places[:, None], info.min, info.max).astype(dtype)
     assert_same(mg.argmax(array, 1), places)
     assert_same(mg.argmin(~array.T.copy(), 0), places)
+
+
+@pytest.mark.parametrize("where", [True, np.arange(70) > 0], ids=["remembered", "planned"])
+def test_a_call_that_is_mostly_in_doubt_goes_the_exact_way_at_once(monkeypatch, redone, where):
+    monkeypatch.setattr(proved, "REDONE_ELEMENTS", 100)
+    array = sample("f4", (9, 70))
+    array[0, 5:] = np.inf
+    assert_same(mg.sum(array, 0, where=where), exact("sum", np.where(where, array, 0), 0))
+    assert not redone
 
 
 def test_a_thread_gets_a_share_only_if_that_repays_waking_it():

@@ -27,8 +27,13 @@ REREAD_BYTES = 2 << 20  # of a share that several passes read, so that it stays 
 MOST_SHARE_OUTPUTS = 1 << 18
 MOST_PARTS_FOR_A_THREAD = 32
 REDONE_ELEMENTS = 1 << 17  # copied at a time
+DOUBTFUL = 5  # A share gives up if more than one result in this many is in doubt.
 
 Share = tuple[int, int, int, int, int]  # ranges of tiles and of blocks, and the stage
+
+
+class ManyDoubtsError(Exception):
+    """The exact path would be quicker for the whole piece than for each output in doubt."""
 
 
 class Pass(NamedTuple):
@@ -84,6 +89,7 @@ class Plan:
         self._is_in_order = self._axes == tuple(range(len(walk.order)))
 
     def __call__(self, piece: Piece, threads: int) -> Finished:
+        """May raise ManyDoubtsError."""
         values = [np.empty(self._in_memory, each.dtype) for each in self._request.outputs]
         masks = [np.empty(self._in_memory, bool) for _ in self._masked]
         targets = np.array([_address(each) for each in values + masks])
@@ -97,10 +103,13 @@ class Plan:
             status, count = shares.REDUCERS[each.family](
                 each.job, each.outputs, *walk, arrays, targets, share, scratch, doubts
             )
+            if count * piece.elements > REDONE_ELEMENTS and DOUBTFUL * count > len(doubts):
+                raise ManyDoubtsError
             return status, doubts[:count].copy()
 
         def redo(doubts: np.ndarray, threads: int = 1) -> int:
-            return self._redo(piece, np.unique(doubts), values, threads)
+            doubts.sort()  # `np.unique` is many times slower.
+            return self._redo(piece, doubts[np.diff(doubts, prepend=-1) > 0], values, threads)
 
         # An output costs about as much as eight elements.
         threads = repaid(threads, len(self._passes) * (piece.data.size + 8 * values[0].size))
@@ -272,7 +281,7 @@ def _output(request: Request, output: Output, target: int) -> tuple[Any, ...]:
         case Kind.COUNT:
             what, fill = estimates.FIRST if statistic.of_nonzero else estimates.COUNT, 0
         case Kind.TRUTH:
-            what, empty = estimates.ALL if output.stat == "all" else estimates.ANY, -1
+            what, empty = estimates.ALL if statistic.of_every else estimates.ANY, -1
         case Kind.TOTAL:
             empty = request.min_count - 1
         case Kind.MEAN:
