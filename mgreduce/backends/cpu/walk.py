@@ -46,7 +46,10 @@ class Walk(NamedTuple):
     @property
     def ahead(self) -> int:
         """The bytes from an element to one that will soon be wanted."""
-        return 256 if not self.along and abs(self.run[DATA]) >= FAR_BYTES else 2048
+        step = self.run[DATA]
+        if self.along or abs(step) <= abs(self.across[DATA]):
+            return 2048
+        return 256 if abs(step) >= FAR_BYTES else self.length * step  # the next block
 
 
 def count_of(axes: np.ndarray) -> int:
@@ -70,6 +73,8 @@ def walk_of(piece: Piece, indexed: bool) -> Walk:
     else:
         far = step > apart and step >= FAR_BYTES
         length = FAR_STEPS if far and run[LENGTH] > 2 * FAR_STEPS else MOST_STEPS // 2
+        if apart < step < FAR_BYTES:
+            length = min(length, BLOCK_BYTES // 2 // step // LANES * LANES)
         width = WIDEST if step > apart else max(BLOCK_BYTES // max(abs(across[DATA]), 256), LANES)
     width, length = _even(across[LENGTH], width), _even(run[LENGTH], length)
     tiles, blocks = _cut(outputs, across, width), _cut(elements, run, length)
