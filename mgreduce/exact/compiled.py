@@ -16,7 +16,7 @@ _unregistered: list[tuple[Callable[..., Any], dict[str, bool]]] = []  # with Num
 def _source_digest() -> str:
     digest = hashlib.sha256()
     for folder in ("exact", "operators", "backends/cpu"):
-        for path in sorted((_PACKAGE / folder).glob("*.py")):
+        for path in sorted((_PACKAGE / folder).rglob("*.py")):
             source = path.read_bytes()
             if folder == "exact" or b"mgreduce.exact" in source:
                 digest.update(source)

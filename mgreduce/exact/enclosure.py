@@ -18,6 +18,7 @@ Enclosure = tuple[Pair, float]  # the radius is NaN if nothing is known
 Spacing = tuple[float, float, float]  # a format's steps at 1 and at 0, and its greatest value
 
 SPREAD_SLACK = 2.0**-96  # of n Σx², for the steps of `spread` itself
+RATIO_SLACK = 2.0**-102  # of a ratio, for the divisor's second part
 
 # Within 2**±400, no step below overflows, and what underflows is far less than any radius.
 _LEAST, _MOST = 2.0**-400, 2.0**400
@@ -27,8 +28,12 @@ _LEAST, _MOST = 2.0**-400, 2.0**400
 def spacing_of(dtype: np.dtype) -> Spacing:
     """A whole number is exact as a double, or else too large."""
     info = np.finfo(dtype if dtype.kind == "f" else np.float64)
-    greatest = float(info.max) if dtype.kind == "f" else 2.0**53 - 1
+    greatest = float(info.max) if dtype.kind == "f" else float(_greatest_whole(dtype))
     return float(info.eps), float(info.smallest_subnormal), greatest
+
+
+def _greatest_whole(dtype: np.dtype) -> int:
+    return min(np.iinfo(dtype).max, 2**53 - 1) if dtype.kind in "iu" else 2**53 - 1
 
 
 @inlined
@@ -53,6 +58,25 @@ def widened(enclosure: Enclosure, error: float) -> Enclosure:
     """By an error in what was enclosed, and by enough that rounding the ends cannot undo that."""
     (high, low), radius = enclosure
     return (high, low), radius + choose(error == 0.0, 0.0, error + abs(low) * 2.0**-51)
+
+
+@inlined
+def is_zero(x: Enclosure) -> bool:
+    """For a normalised pair."""
+    return (x[0][0] == 0.0) & (x[1] == 0.0)
+
+
+@inlined
+def ratio(total: Enclosure, weight: Enclosure) -> Enclosure:
+    """Of normalised pairs. It has no radius if they have none, and no step rounded."""
+    ((high, low), error), ((divisor, rest), weight_error) = total, weight
+    first, size = high / divisor, abs(divisor)
+    (head, tail), radius = quotient((high, fma(-first, rest, low)), divisor)
+    more = 2.0 * (error / size + abs(first) * (weight_error / size + RATIO_SLACK)) + 2.0**-1000
+    exact = is_zero(total) | ((error == 0.0) & (weight_error == 0.0) & (rest == 0.0))
+    known = _is_ordinary(divisor) & (4.0 * weight_error < size)
+    found = (head + 0.0, tail), choose(known, radius, np.nan)  # An exact zero is positive.
+    return widened(found, choose(exact, 0.0, more))
 
 
 @inlined
@@ -87,6 +111,33 @@ def rough_spread(
     if root:
         found = square_root(found)
     return (found, count * 0.0), _radius(found, whole, scatter, freedom, slack)
+
+
+@inlined
+def _is_moderate(x: float) -> bool:
+    return (x > 2.0**-200) & (x < 2.0**200)
+
+
+@inlined
+def weighted_spread(
+    total: Enclosure, weight: Enclosure, cubes: Enclosure, ddof: float, root: bool
+) -> Enclosure:
+    """(W Σwx² - (Σwx)²) / (W (W - ddof)) or its root, from normalised pairs, with W = Σw."""
+    (s, of_s), (w, of_w), (q, of_q) = total, weight, cubes
+    zero = with_sign(0.0, abs(w[0]))
+    whole, freedom = pair.times(w, q), pair.plus(w, (zero - ddof, zero))
+    scatter = pair.minus(whole, pair.times(s, s))
+    doubt = (w[0] + of_w) * of_q + abs(q[0]) * of_w + (2.0 * abs(s[0]) + of_s) * of_s
+    of_bottom = of_w / w[0] + (of_w + (w[0] + abs(ddof)) * SPREAD_SLACK) / freedom[0]
+    relative = of_bottom + (doubt + whole[0] * SPREAD_SLACK) / scatter[0]
+    found = pair.over(scatter, pair.times(w, freedom))
+    if root:
+        found = pair.root(found)
+    free = _is_moderate(w[0]) & _is_moderate(freedom[0]) & (of_bottom < 1 / 16)
+    known = free & _is_ordinary(whole[0]) & (scatter[0] > 0.0) & (relative < 1 / 16)
+    radius = choose(known, (1.0 if root else 2.0) * relative * found[0], np.nan)
+    flat = free & is_zero(total) & is_zero(cubes)
+    return (choose(flat, zero, found[0]), choose(flat, zero, found[1])), choose(flat, zero, radius)
 
 
 @inlined

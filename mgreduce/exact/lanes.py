@@ -44,6 +44,18 @@ def below(x: Lanes) -> Lanes:
     """The float before a positive one, and NaN for zero."""
 
 
+def fraction(x: Lanes) -> Lanes:
+    """Its sign and digits, from 1 to 2 in magnitude."""
+
+
+def exponent(x: Lanes) -> Lanes:
+    """From its field: -1023 for zero or a subnormal, and 1024 for an infinity or NaN."""
+
+
+def exp2(power: Lanes) -> Lanes:
+    """For a whole number from -1022 to 1023."""
+
+
 def lesser(a: Lanes, b: Lanes) -> Lanes:
     """With -0.0 below 0.0, and NaN if either is."""
 

@@ -16,6 +16,7 @@ from mgreduce.exact.compiled import fma
 from mgreduce.exact.lanes import FORMS, LANES
 
 _DOUBLE, _INDEX = ir.DoubleType(), ir.IntType(32)
+_BIAS = 2.0**52 + 1023
 
 
 class Vector(types.Type):
@@ -119,6 +120,21 @@ def _type_choice(condition: Any, a: Any, b: Any) -> Any:
 def _on_bits(builder: Any, x: Any, change: Callable[[Any, Any], Any], operand: int) -> Any:
     kind = ir.IntType(64) if x.type == _DOUBLE else _integers(64)
     return builder.bitcast(change(builder.bitcast(x, kind), _constant(kind, operand)), x.type)
+
+
+def _fraction(builder: Any, x: Any) -> Any:
+    digits = _on_bits(builder, x, builder.and_, ~(2047 << 52))
+    return _on_bits(builder, digits, builder.or_, 1023 << 52)
+
+
+def _exponent(builder: Any, x: Any) -> Any:
+    """The field goes into the last bits of 2**52, as SIMD may have no conversion of an int64."""
+    field = _on_bits(builder, _intrinsic(builder, "fabs", x), builder.lshr, 52)
+    return builder.fsub(_on_bits(builder, field, builder.or_, 1075 << 52), _constant(x.type, _BIAS))
+
+
+def _exp2(builder: Any, power: Any) -> Any:
+    return _on_bits(builder, builder.fadd(power, _constant(power.type, _BIAS)), builder.shl, 52)
 
 
 def _lesser(builder: Any, a: Any, b: Any) -> Any:
@@ -241,11 +257,23 @@ def _load(builder: Any, address: Any, stride: Any, last: Any, form: Any) -> Any:
         source = builder, address, stride, last, _bits_of(name), adjacent
         return lambda: _widened(builder, _fetch(*source), name)
 
+    def repeat(kind: Any) -> Any:
+        element = builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)
+        return _repeated(builder, builder.fpext(element, _DOUBLE))
+
     sizes = sum(_bits_of(name) // 8 << 4 * at for at, name in enumerate(FORMS))
     size = builder.lshr(form.type(sizes), builder.mul(form, form.type(4)))
     adjacent = _are_adjacent(builder, stride, last, builder.and_(size, form.type(15)))
     key = builder.add(builder.add(form, form), builder.zext(adjacent, form.type))
     cases = {2 * at + k: case(name, bool(k)) for at, name in enumerate(FORMS) for k in (0, 1)}
+    # One float32 or float64 for all the lanes, as a weight often is.
+    repeats = builder.and_(
+        builder.icmp_signed("==", stride, stride.type(0)),
+        builder.icmp_signed("<", form, form.type(2)),
+    )
+    key = builder.select(repeats, builder.add(form, form.type(len(cases))), key)
+    for kind in (ir.FloatType(), _DOUBLE):
+        cases[len(cases)] = functools.partial(repeat, kind)
     return _switch(builder, key, cases, _vector(_DOUBLE))
 
 
@@ -364,6 +392,9 @@ _for_floats_too(lanes.binade, 1, lambda builder, x: _on_bits(builder, x, builder
 _fixed(lanes.repeated, _LANES(_LANES), lambda _, x: x)
 _fixed(lanes.lane_numbers, _LANES(), lambda _: _vector(_DOUBLE)(list(map(_DOUBLE, range(LANES)))))
 _fixed(lanes.below, _LANES(_LANES), lambda builder, x: _on_bits(builder, x, builder.sub, 1))
+_fixed(lanes.fraction, _LANES(_LANES), _fraction)
+_fixed(lanes.exponent, _LANES(_LANES), _exponent)
+_fixed(lanes.exp2, _LANES(_LANES), _exp2)
 _fixed(lanes.lesser, _BINARY, _lesser)
 _fixed(lanes.as_bits, _INT(_TRUTHS), _as_bits)
 _fixed(lanes.load, _LANES(_INT, _INT, _INT, _INT), _load)

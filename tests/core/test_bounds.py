@@ -9,7 +9,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from mgreduce.backends.cpu import estimates, proved
+import mgreduce as mg
+from mgreduce.backends.cpu import proved
+from mgreduce.backends.cpu.proved import unweighted, weighted
 from mgreduce.backends.piece import Piece
 from mgreduce.exact import enclosure
 from mgreduce.exact.compiled import compiled
@@ -59,8 +61,21 @@ def test_a_bound_holds_and_a_far_tighter_one_does_not(monkeypatch, dtype, stat, 
         return np.count_nonzero(proved.Plan(piece, request)(piece, 1).values[0] != right)
 
     assert errors() == 0
-    true, factor = getattr(estimates, bound), 2.0 ** (10 if bound == "exact_ratio" else -10)
-    monkeypatch.setattr(estimates, bound, lambda *given: true(*given) * factor)
+    true, factor = getattr(unweighted, bound), 2.0 ** (10 if bound == "exact_ratio" else -10)
+    monkeypatch.setattr(unweighted, bound, lambda *given: true(*given) * factor)
+    assert errors() > 0
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_what_a_weighted_sum_has_lost(monkeypatch, dtype):
+    array = left_by_cancellation(dtype)
+
+    def errors():
+        found = mg.average(array, 0, np.ones_like(array), device="cpu")
+        return np.count_nonzero(found != exact("mean", array, 0))
+
+    assert errors() == 0
+    monkeypatch.setattr(weighted, "LOSS_FACTOR", weighted.LOSS_FACTOR / 2**10)
     assert errors() > 0
 
 
@@ -89,6 +104,43 @@ def quotient(total, count):
 @compiled
 def spread(total, squares, count, root):
     return enclosure.spread(total, squares, count, 1.0, root, enclosure.SPREAD_SLACK)
+
+
+@compiled
+def ratio(total, weight):
+    return enclosure.ratio(total, weight)
+
+
+@compiled
+def weighted_spread(total, weight, cubes, root):
+    return enclosure.weighted_spread(total, weight, cubes, 0.5, root)
+
+
+def blurred(x, share):
+    """An enclosure with x at one end, if `share` of it is far more than a pair's own error."""
+    found = as_pair(x * (1 + Fraction(share)))
+    return found, float(abs(sum(map(Fraction, found)) - x)) * (1 + 2.0**-50)
+
+
+@pytest.mark.parametrize("shares", [(0, 0), (1e-20, 0), (0, 1e-20), (0.1, -0.1)])
+def test_the_radius_of_a_ratio(shares):
+    numbers = np.random.default_rng(0).standard_normal((300, 2, 2)) * [1, 2.0**-54]
+    cases = [[sum(map(Fraction, each)) for each in case] for case in numbers.tolist()]
+    found = [ratio(*map(blurred, case, shares)) for case in cases]
+    check_tight(found, [total / weight for total, weight in cases])
+
+
+@pytest.mark.parametrize("root", [False, True])
+@pytest.mark.parametrize("shares", [(0, 0, 0), (1e-20, 0, 0), (0, 1e-20, 0), (0, 0, 1e-20)])
+def test_the_radius_of_a_weighted_spread(root, shares):
+    enclosures, truths = [], []
+    for seed in range(300):
+        x, w = np.random.default_rng(seed).random((2, 3 + seed % 9)) + np.array([[seed % 50], [1]])
+        pairs = list(zip(map(Fraction, x.tolist()), map(Fraction, w.tolist()), strict=True))
+        sums = total, weight, cubes = [sum(b * a**k for a, b in pairs) for k in (1, 0, 2)]
+        enclosures.append(weighted_spread(*map(blurred, sums, shares), root))
+        truths.append((weight * cubes - total**2) / (weight * (weight - Fraction(1, 2))))
+    check_tight(enclosures, truths, 1 + root)
 
 
 def test_the_radius_of_a_quotient():

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.backends.cpu import backend, proved, threads, walk
+from mgreduce.backends.cpu import backend, proved, threads
+from mgreduce.backends.cpu.proved import plan, walk
 from mgreduce.backends.piece import Piece
 from mgreduce.operators.finalize import finalize
 from mgreduce.operators.request import Output
@@ -63,11 +64,11 @@ def any_mask(random, shape):
 def test_random_shapes_layouts_masks_and_shares(monkeypatch, dtype):
     random = np.random.default_rng(np.dtype(dtype).num)
     monkeypatch.setattr(threads, "LEAST_SHARE", 1)
-    monkeypatch.setattr(proved, "DOUBTFUL", 0)
+    monkeypatch.setattr(plan, "DOUBTFUL", 0)
     for seed in range(90 if dtype in FLOATS else 25):
         monkeypatch.setattr(walk, "MOST_STEPS", int(random.choice([16, 256])))
         monkeypatch.setattr(walk, "WIDEST", int(random.choice([16, 1024])))
-        monkeypatch.setattr(proved, "REDONE_ELEMENTS", int(random.choice([200, 1 << 17])))
+        monkeypatch.setattr(plan, "REDONE_ELEMENTS", int(random.choice([200, 1 << 17])))
         rank, flavour = random.integers(1, 5), random.choice(FLAVOURS)
         shape = [int(n) for n in 6000 ** (random.dirichlet(np.ones(rank)) * random.uniform(0.5, 1))]
         array = any_layout(random, lambda s: sample(dtype, s, flavour, seed), shape)  # noqa: B023
@@ -174,7 +175,7 @@ def test_the_first_extreme_of_integers_at_every_step_of_a_block(dtype, length):
 
 @pytest.mark.parametrize("where", [True, np.arange(70) > 0], ids=["remembered", "planned"])
 def test_a_call_that_is_mostly_in_doubt_goes_the_exact_way_at_once(monkeypatch, redone, where):
-    monkeypatch.setattr(proved, "REDONE_ELEMENTS", 100)
+    monkeypatch.setattr(plan, "REDONE_ELEMENTS", 100)
     array = sample("f4", (9, 70))
     array[0, 5:] = np.inf
     assert_same(mg.sum(array, 0, where=where), exact("sum", np.where(where, array, 0), 0))

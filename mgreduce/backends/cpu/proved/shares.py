@@ -1,39 +1,34 @@
 """One compiled call for a thread's share of a walk: from elements in place to rounded results.
 
-It takes addresses, and dtypes as numbers, so it is compiled only once for each family. A `Triple`
-is an address or a stride for each of the data, `where` and the mask; one that is absent is at 0.
+It takes addresses, and dtypes as numbers, so it is compiled only once for each family. `Places` are
+an address or a stride for each of the walk's operands; one that is absent is at 0.
 """
 
 from typing import Any
 
 import numpy as np
 
-from mgreduce.backends.cpu.estimates import (
-    COUNT,
-    EXTREMES,
-    MASK,
-    PAIRED,
-    PLAIN,
-    SPREADS,
-    SUMS,
-    Family,
-)
-from mgreduce.backends.cpu.walk import DATA, HIDDEN, INDEX, LENGTH, START, WHERE
+from mgreduce.backends.cpu.proved.factors import FACTORS
+from mgreduce.backends.cpu.proved.family import COUNT, MASK, PAIRED, PLAIN, Family
+from mgreduce.backends.cpu.proved.unweighted import EXTREMES, SPREADS, SUMS
+from mgreduce.backends.cpu.proved.walk import DATA, HIDDEN, INDEX, LENGTH, START, WEIGHTS, WHERE
+from mgreduce.backends.cpu.proved.weighted import BY_LEVEL
 from mgreduce.exact import lanes
 from mgreduce.exact.compiled import borrowing, compiled, inlined
 from mgreduce.exact.lanes import FORMS, LANES, Lanes, as_bits, choose, read, repeated, write
 
-Triple = tuple[int, int, int]
+Places = tuple[int, int, int, int]
 
 PROBES = 32  # elements among which a pivot is sought
 
-# A job's `usual`, for adjacent elements: floats in their usual manner, negated if NaN is skipped,
-# or integers that are compared.
+# A job's `usual`, for adjacent elements: floats in their usual manner, with any weights alike,
+# negated if NaN is skipped; or integers that are compared.
 SINGLES, DOUBLES, INTEGERS = 1, 2, 3
 
 # As NumPy's scalars, for each value of which Numba does not compile a function again.
-_SINGLES = np.int64(4), np.int64(LANES - 1), np.int64(FORMS.index("float32"))
-_DOUBLES = np.int64(8), np.int64(LANES - 1), np.int64(FORMS.index("float64"))
+# They are the stride and the form of the elements, those of the weights, and the last lane.
+_SINGLES = tuple(map(np.int64, (*(4, FORMS.index("float32")) * 2, LANES - 1)))
+_DOUBLES = tuple(map(np.int64, (*(8, FORMS.index("float64")) * 2, LANES - 1)))
 _PLAIN, _PAIRED, _NO, _YES = np.int64(PLAIN), np.int64(PAIRED), np.False_, np.True_
 
 
@@ -44,10 +39,11 @@ def _record(integers: str, floats: str, truths: str = "") -> np.dtype:
 
 # `outputs` and `elements` are the lengths of the walk's `across` and `run`, whose strides follow.
 JOB = _record(
-    "outputs across across_where across_hidden across_index "
-    "elements run run_where run_hidden run_index width length form pitch ahead manner usual",
+    "outputs across across_where across_hidden across_weights across_index "
+    "elements run run_where run_hidden run_weights run_index "
+    "width length form weight_form pitch ahead manner usual",
     "neutral sign initial seeded ddof error inverse_ratio",
-    "along skipna indexed of_integers",
+    "along skipna indexed of_integers of_magnitudes",
 )
 # Outputs that keep at most `empty` elements are `fill`, and those with at most `few` raise `flag`.
 OUTPUT = _record("what form size flag target", "step least_step greatest empty fill few")
@@ -57,26 +53,37 @@ WHOLE, PART, PARTS = range(3)
 
 
 @borrowing
-def _place(axes: np.ndarray, number: int) -> tuple[Triple, int, int]:
+def _place(axes: np.ndarray, number: int) -> tuple[Places, int, int]:
     """The offsets of a tile or block, its first index, and where it starts on its own axis."""
-    data = where = hidden = index = start = 0
+    data = where = hidden = weights = index = start = 0
     for k in range(len(axes)):
         axis = axes[k]
         rest = number // axis[LENGTH] if number >= axis[LENGTH] else 0
         at, number = number - rest * axis[LENGTH], rest
         data, where = data + at * axis[DATA], where + at * axis[WHERE]
-        hidden, index = hidden + at * axis[HIDDEN], index + at * axis[INDEX]
-        start += at * axis[START]
-    return (data, where, hidden), index, start
+        hidden, weights = hidden + at * axis[HIDDEN], weights + at * axis[WEIGHTS]
+        index, start = index + at * axis[INDEX], start + at * axis[START]
+    return (data, where, hidden, weights), index, start
 
 
 @inlined
-def _moved(at: Triple, by: Triple, times: int) -> Triple:
-    return at[0] + by[0] * times, at[1] + by[1] * times, at[2] + by[2] * times
+def _moved(at: Places, by: Places, times: int) -> Places:
+    data, where = at[0] + by[0] * times, at[1] + by[1] * times
+    return data, where, at[2] + by[2] * times, at[3] + by[3] * times
 
 
 @inlined
-def _kept(keep: Any, at: Triple, apart: Triple, last: int) -> Any:
+def _across(job: Any) -> Places:
+    return job.across, job.across_where, job.across_hidden, job.across_weights
+
+
+@inlined
+def _run(job: Any) -> Places:
+    return job.run, job.run_where, job.run_hidden, job.run_weights
+
+
+@inlined
+def _kept(keep: Any, at: Places, apart: Places, last: int) -> Any:
     if at[1]:
         keep &= lanes.load_truths(at[1], apart[1], last)
     if at[2]:
@@ -85,9 +92,10 @@ def _kept(keep: Any, at: Triple, apart: Triple, last: int) -> Any:
 
 
 @inlined
-def _pivots(job: Any, at: Triple, across: Triple, run: Triple, last: int) -> Lanes:
-    """A finite element of each output, or NaN if none is soon found."""
-    found, left, skip = repeated(np.nan), job.elements, (job.elements + PROBES - 1) // PROBES
+def _pivots(job: Any, at: Places, last: int) -> Lanes:
+    """A finite element of each output, or NaN if none is soon found. A norm has none."""
+    found, left = repeated(np.nan), 0 if job.of_magnitudes else job.elements
+    across, run, skip = _across(job), _run(job), (left + PROBES - 1) // PROBES
     while left > 0 and as_bits(found != found):
         x = lanes.load(at[0], across[0], last, job.form)
         wanted = _kept((found != found) & (abs(x) < np.inf), at, across, last)
@@ -98,26 +106,31 @@ def _pivots(job: Any, at: Triple, across: Triple, run: Triple, last: int) -> Lan
 def _block_reader(family: Family) -> Any:
     """What gives the counts and the state of one block, for one output or for a lane of them."""
     start, step, merged = family.start, family.step, family.merged
-    compares = family is EXTREMES
+    compares, weighs = family is EXTREMES, family.weighs
 
     @inlined
-    def unmasked(job: Any, way: Any, loading: Triple, manner: int, skip: bool) -> Any:
+    def unmasked(job: Any, way: Any, loading: Any, manner: int, skip: bool, unsigned: bool) -> Any:
         """LLVM takes no choice out of a loop, so the usual ones come as constants."""
-        address, steps, pace, advance, neutral, positions = way
-        count, state = repeated(steps), start()
+        (address, _, _, weights), steps, pace, advance, neutral, beside = way
+        count, state, last = repeated(steps), start(), loading[4]
         for _ in range(steps):
             lanes.prefetch(address + job.ahead)
-            x = lanes.load(address, loading[0], loading[1], loading[2])
+            x = lanes.load(address, loading[0], last, loading[1])
+            present = x == x
+            if weighs:
+                lanes.prefetch(weights + job.ahead)
+                beside = lanes.load(weights, loading[2], last, loading[3])
+                present &= beside == beside
             if skip:
-                x, count = choose(x == x, x, neutral), count - choose(x == x, 0.0, 1.0)
-            state = step(state, x, neutral, positions, manner, job)
-            address, positions = address + pace, positions + advance
+                x, count = choose(present, x, neutral), count - choose(present, 0.0, 1.0)
+                beside = choose(present, beside, 0.0) if weighs else beside
+            state = step(state, abs(x) if unsigned else x, neutral, beside, manner, job)
+            address, weights, beside = address + pace[0], weights + pace[1], beside + advance
         return count, state
 
     @inlined
-    def of_block(job: Any, at: Triple, length: int, last: int, pivot: Lanes, first: int) -> Any:
-        run, numbers = (job.run, job.run_where, job.run_hidden), lanes.lane_numbers()
-        apart, each, steps = (job.across, job.across_where, job.across_hidden), 1, length
+    def of_block(job: Any, at: Places, length: int, last: int, pivot: Lanes, first: int) -> Any:
+        run, numbers, apart, each, steps = _run(job), lanes.lane_numbers(), _across(job), 1, length
         positions, neutral = repeated(first), choose(pivot == pivot, pivot, job.neutral)
         if job.along:
             apart, each, steps = run, LANES, length // LANES
@@ -125,33 +138,39 @@ def _block_reader(family: Family) -> Any:
         count, state, done = repeated(0.0), start(), 0
 
         if not at[1] | at[2]:
-            way = at[0], steps, each * job.run, each * job.run_index, neutral, positions
-            loading, done = (apart[0], last, job.form), steps * each
+            pace = each * job.run, each * job.run_weights
+            way = at, steps, pace, each * job.run_index, neutral, positions
+            loading, done = (apart[0], job.form, apart[3], job.weight_form, last), steps * each
             usual = job.usual if (last == LANES - 1) & (steps > 0) else 0
             if compares and usual == INTEGERS:
-                x, at_step = lanes.extreme_integers(at[0], way[2], steps, job.form, job.sign)
+                x, at_step = lanes.extreme_integers(at[0], pace[0], steps, job.form, job.sign)
                 state = step(state, x, neutral, positions + at_step * way[3], job.manner, job)
                 count += steps
             elif usual == SINGLES:
-                count, state = unmasked(job, way, _SINGLES, _PLAIN, _NO)
+                count, state = unmasked(job, way, _SINGLES, _PLAIN, _NO, _NO)
             elif usual == DOUBLES:
-                count, state = unmasked(job, way, _DOUBLES, _PAIRED, _NO)
-            elif usual == -SINGLES:
-                count, state = unmasked(job, way, _SINGLES, _PLAIN, _YES)
-            elif usual == -DOUBLES:
-                count, state = unmasked(job, way, _DOUBLES, _PAIRED, _YES)
+                count, state = unmasked(job, way, _DOUBLES, _PAIRED, _NO, _NO)
+            elif not weighs and usual == -SINGLES:
+                count, state = unmasked(job, way, _SINGLES, _PLAIN, _YES, _NO)
+            elif not weighs and usual == -DOUBLES:
+                count, state = unmasked(job, way, _DOUBLES, _PAIRED, _YES, _NO)
             else:
-                count, state = unmasked(job, way, loading, job.manner, job.skipna)
+                unsigned = job.of_magnitudes
+                count, state = unmasked(job, way, loading, job.manner, job.skipna, unsigned)
 
         while done < length:
             k = min(done, length - each)  # Last lanes step back, and leave out what was seen.
             here = _moved(at, run, k)
             lanes.prefetch(here[0] + job.ahead)
-            x = lanes.load(here[0], apart[0], last, job.form)
-            keep = _kept(((x == x) | (not job.skipna)) & (numbers >= done - k), here, apart, last)
+            x, beside = lanes.load(here[0], apart[0], last, job.form), positions + k * job.run_index
+            if weighs:
+                beside = lanes.load(here[3], apart[3], last, job.weight_form)
+            present = ((x == x) & (beside == beside)) | (not job.skipna)
+            keep = _kept(present & (numbers >= done - k), here, apart, last)
             count, done = count + choose(keep, 1.0, 0.0), done + each
-            x = choose(keep, x, neutral)
-            state = step(state, x, neutral, positions + k * job.run_index, job.manner, job)
+            x = choose(keep, abs(x) if job.of_magnitudes else x, neutral)
+            beside = choose(keep, beside, 0.0) if weighs else beside
+            state = step(state, x, neutral, beside, job.manner, job)
 
         if job.along:
             for _ in range(3):
@@ -194,7 +213,7 @@ def _reducer(family: Family) -> Any:
         outputs: np.ndarray,
         tiles: np.ndarray,
         blocks: np.ndarray,
-        arrays: Triple,
+        arrays: Places,
         targets: np.ndarray,
         share: tuple[int, int, int, int, int],
         scratch: np.ndarray,
@@ -203,7 +222,7 @@ def _reducer(family: Family) -> Any:
         first_tile, end_tile, first_block, end_block, stage = share
         job = lanes.in_registers(jobs[0])
         pitch, status, doubted, one = job.pitch, 0, 0, (repeated(0.0),)
-        across = job.across, job.across_where, job.across_hidden
+        across = _across(job)
         for tile in range(first_tile, end_tile):
             offsets, first_output, skipped = _place(tiles, tile)
             corner = _moved(arrays, offsets, np.int64(1))
@@ -211,10 +230,9 @@ def _reducer(family: Family) -> Any:
             last = min(width, LANES) - 1
             end = width - 1 - last  # The last lanes step back, and do some outputs again.
             if has_pivots:
-                run = job.run, job.run_where, job.run_hidden
                 for wanted in range(0, width, LANES):
                     c = min(wanted, end)
-                    pivot = _pivots(job, _moved(corner, across, c), across, run, last)
+                    pivot = _pivots(job, _moved(corner, across, c), last)
                     write(scratch, c, pitch, (pivot,))
 
             for block in range(first_block, end_block):
@@ -266,4 +284,4 @@ def _reducer(family: Family) -> Any:
     return compiled(reduce_share)
 
 
-REDUCERS = {family: _reducer(family) for family in (SUMS, SPREADS, EXTREMES)}
+REDUCERS = {each.name: _reducer(each) for each in (SUMS, SPREADS, EXTREMES, FACTORS, *BY_LEVEL)}

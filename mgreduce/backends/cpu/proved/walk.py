@@ -5,16 +5,16 @@ lie along the run, or else across the tile's outputs.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mgreduce.backends.piece import Piece
 from mgreduce.exact.lanes import LANES
 
-# An axis is its length and its strides: in bytes of the data, `where` and the mask, and in outputs
-# or in positions. In a walk's tables, START is how far a step moves along the axis that was cut.
-LENGTH, DATA, WHERE, HIDDEN, INDEX, START = range(6)
+# An axis is its length and its strides: in bytes of each operand, and in outputs or in positions.
+# In a walk's tables, START is how far a step moves along the axis that was cut.
+LENGTH, DATA, WHERE, HIDDEN, WEIGHTS, INDEX, START = range(7)
 Axis = list[int]
 
 MOST_STEPS = 256  # of a lane in a block. The error bounds grow with it.
@@ -52,6 +52,10 @@ class Walk(NamedTuple):
         return 256 if abs(step) >= FAR_BYTES else self.length * step  # the next block
 
 
+def operands(piece: Piece) -> tuple[Any, ...]:
+    return piece.data, piece.where, piece.hidden, piece.weights
+
+
 def count_of(axes: np.ndarray) -> int:
     return math.prod(axes[:, LENGTH].tolist())
 
@@ -85,7 +89,7 @@ def walk_of(piece: Piece, indexed: bool) -> Walk:
 def _joined(piece: Piece, axes: list[int], counted: list[int]) -> list[Axis]:
     """Fastest first, with neighbours made one. Indices count in C order over `counted`."""
     found: list[Axis] = []
-    shape, arrays = piece.data.shape, (piece.data, piece.where, piece.hidden)
+    shape, arrays = piece.data.shape, operands(piece)
     for axis in reversed(axes):
         index = math.prod([shape[later] for later in counted[counted.index(axis) + 1 :]])
         strides = [*(0 if each is None else each.strides[axis] for each in arrays), index]
@@ -93,7 +97,7 @@ def _joined(piece: Piece, axes: list[int], counted: list[int]) -> list[Axis]:
             found[-1][LENGTH] *= shape[axis]
         elif shape[axis] > 1:
             found.append([shape[axis], *strides])
-    return found or [[1, 0, 0, 0, 0]]
+    return found or [[1, 0, 0, 0, 0, 0]]
 
 
 def _first_long(axes: list[Axis], enough: int) -> Axis:

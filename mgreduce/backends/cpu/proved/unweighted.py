@@ -1,39 +1,29 @@
-"""What each family of statistics keeps in its lanes, for `shares.py`, and the results it proves.
+"""The families of sums, spreads and extremes, which also give the three norms."""
 
-A family's state is a tuple of lanes. Its `value` is NaN where that is in doubt, and comes with the
-truths of where the result is NaN for certain. docs/exactness.md derives the bounds.
-"""
-
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from mgreduce.backends.cpu.proved.family import (
+    ALL,
+    ANY,
+    LENGTH,
+    MEAN,
+    NONZERO,
+    PAIRED,
+    PLAIN,
+    POSITION,
+    TINY,
+    VARIANCE,
+    Family,
+    State,
+)
 from mgreduce.exact import enclosure, pair
 from mgreduce.exact.compiled import fma, inlined
 from mgreduce.exact.lanes import Lanes, as_bits, below, choose, lesser, repeated, with_sign
 from mgreduce.exact.pair import Pair, two_sum
 
-State = tuple[Lanes, ...]
-
-# What is written of a state. A family's FIRST is the sum, the variance or the extreme, and its
-# SECOND is the mean, the root or the position.
-COUNT, MASK, FIRST, SECOND, ANY, ALL = range(6)
-
-# The manners of adding: in doubles, in pairs, or a one for each element that is not zero.
-PLAIN, PAIRED, NONZERO = range(3)
-
 _U = 2.0**-53
-_TINY = 2.0**-1000  # more than any error of underflow
-
-
-class Family(NamedTuple):
-    name: str
-    planes: int  # the length of a state
-    start: Callable[..., Any]
-    step: Callable[..., Any]  # takes an element, the pivot and the element's position
-    merged: Callable[..., Any]
-    value: Callable[..., Any]
 
 
 def relative_error(steps: int, blocks: int, paired: bool) -> float:
@@ -89,12 +79,12 @@ def _merged_sums(a: State, b: State, paired: bool) -> State:
 def _sum(state: State, count: Lanes, pivot: Lanes, job: Any, output: Any) -> Any:
     head, tail, size, least = state
     error = choose(size * job.inverse_ratio <= least, 0.0, size * job.error)
-    spacing, is_mean = (output.step, output.least_step, output.greatest), output.what == SECOND
+    spacing, is_mean = (output.step, output.least_step, output.greatest), output.what == MEAN
     if as_bits((error != 0.0) | (tail != 0.0) | (count > 2.0**28)):
         found = (head, tail), repeated(0.0)
         if is_mean:
             found = enclosure.quotient((head, tail), count)
-            error = choose(error == 0.0, 0.0, error / count + _TINY)
+            error = choose(error == 0.0, 0.0, error / count + TINY)
         value = enclosure.decided(enclosure.widened(found, error), spacing)
     else:  # Such a quotient is a narrower format's tie only if the true one is.
         value = enclosure.narrowed(head / count if is_mean else head, spacing)
@@ -136,7 +126,9 @@ def _merged_spreads(a: State, b: State, paired: bool) -> State:
 @inlined
 def _spread(state: State, count: Lanes, pivot: Lanes, job: Any, output: Any) -> Any:
     head, tail, square_head, square_tail, size = state
-    root, ddof, slack = output.what == SECOND, job.ddof, job.error
+    root, ddof, slack = output.what != VARIANCE, job.ddof, job.error
+    if output.what == LENGTH:  # There was no pivot.
+        head, tail, count = repeated(0.0), repeated(0.0), repeated(1.0)
     if job.manner == PAIRED:
         total, squares = two_sum(head, tail), two_sum(square_head, square_tail)
         (high, low), radius = enclosure.spread(total, squares, count, ddof, root, slack)
@@ -145,7 +137,7 @@ def _spread(state: State, count: Lanes, pivot: Lanes, job: Any, output: Any) -> 
 
     # Half the distance between two elements is their `std`, and is often a tie.
     halved = (count == 2.0) & (pivot == pivot) & (radius == radius) & (root & (ddof == 0.0))
-    halved &= (tail == 0.0) | (abs(tail) > _TINY)
+    halved &= (tail == 0.0) | (abs(tail) > TINY)
     half = with_sign(0.5, head)
     high, low = choose(halved, head * half, high), choose(halved, tail * half, low)
     spacing = output.step, output.least_step, output.greatest
@@ -186,7 +178,7 @@ def _extreme(state: State, count: Lanes, pivot: Lanes, job: Any, output: Any) ->
     least, place = state
     least = lesser(least, job.initial * job.sign)
     unheld = (abs(least) == np.inf) & job.of_integers
-    if output.what == SECOND:  # An infinity does not beat the start, and so leaves no position.
+    if output.what == POSITION:  # An infinity does not beat the start, and so leaves no position.
         return choose(unheld | (place == np.inf), np.nan, place), place != place
     return choose(unheld, np.nan, least * job.sign), least != least
 

@@ -1,25 +1,20 @@
 """Results of whole outputs from estimates whose rounding is proved. The rest are redone exactly."""
 
 import functools
-import math
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from mgreduce.backends.cpu import backend, estimates, shares
-from mgreduce.backends.cpu.estimates import EXTREMES, NONZERO, PAIRED, PLAIN, SPREADS, SUMS, Family
+from mgreduce.backends.cpu import backend
+from mgreduce.backends.cpu.proved import shares
+from mgreduce.backends.cpu.proved.jobs import Pass, passes
+from mgreduce.backends.cpu.proved.walk import count_of, operands, walk_of
 from mgreduce.backends.cpu.threads import in_threads, repaid
-from mgreduce.backends.cpu.walk import DATA, Walk, count_of, walk_of
 from mgreduce.backends.piece import Piece
-from mgreduce.exact import status as flag
-from mgreduce.exact.enclosure import spacing_of
-from mgreduce.exact.lanes import FORMS
-from mgreduce.operators.dtypes import is_bfloat16, kind_of
 from mgreduce.operators.finalize import Finished, finalize
-from mgreduce.operators.request import Output, Request
-from mgreduce.operators.statistics import Kind, Units
+from mgreduce.operators.request import Request
 
 SHARES_FOR_A_THREAD = 4  # so that one which starts late does not keep the others waiting
 MOST_SHARE_BYTES = 64 << 20  # Ctrl-C is seen between shares.
@@ -36,44 +31,6 @@ class ManyDoubtsError(Exception):
     """The exact path would be quicker for the whole piece than for each output in doubt."""
 
 
-class Pass(NamedTuple):
-    """What one family finds in one reading."""
-
-    family: Family
-    job: np.ndarray
-    outputs: np.ndarray
-
-
-def takes(piece: Piece, request: Request) -> bool:
-    arrays = (each for each in (piece.data, piece.where, piece.hidden) if each is not None)
-    return (
-        all(isinstance(each, np.ndarray) for each in arrays)
-        and piece.data.size > 0
-        and piece.weights is None
-        and piece.groups is None
-        and piece.data.dtype == request.element
-        and (piece.where is None or piece.where.dtype == bool)
-        and (piece.extent == piece.reduced_shape or not request.indexed)
-        and request.operator is None
-        and kind_of(request.element) in "biuf"
-        and all(_is_known(output, request) for output in request.outputs)
-    )
-
-
-def _is_known(output: Output, request: Request) -> bool:
-    statistic, dtype = output.statistic, output.dtype
-    if request.min_count and (dtype.kind != "f" or statistic.kind is not Kind.TOTAL):
-        return False
-    if output.initial is not None:
-        initial = output.initial.item()
-        held = abs(initial) < 2**53 if dtype.kind != "f" else initial == initial
-        return statistic.kind is Kind.EXTREME and held and len(request.outputs) == 1
-    if statistic.kind is Kind.TOTAL:
-        whole = dtype == np.int64 or (dtype == np.uint64 and request.element.kind in "bu")
-        return statistic.identity == 0 and (dtype.kind == "f" or whole)
-    return not statistic.is_arithmetic or (statistic.is_average and dtype.kind == "f")
-
-
 class Plan:
     """For a piece that `takes` accepts, or any other laid out alike. It keeps no data."""
 
@@ -83,7 +40,7 @@ class Plan:
         self._tiles, self._blocks = count_of(walk.tiles), count_of(walk.blocks)
         self._pitch = walk.pitch
         self._masked = [at for at, each in enumerate(request.outputs) if request.masks(each)]
-        self._passes = _passes(request, walk)
+        self._passes = passes(request, walk)
         self._in_memory = tuple(self._shape[at] for at in walk.order)
         self._axes = tuple(map(walk.order.index, range(len(walk.order))))
         self._is_in_order = self._axes == tuple(range(len(walk.order)))
@@ -93,14 +50,14 @@ class Plan:
         values = [np.empty(self._in_memory, each.dtype) for each in self._request.outputs]
         masks = [np.empty(self._in_memory, bool) for _ in self._masked]
         targets = np.array([_address(each) for each in values + masks])
-        arrays = _address(piece.data), _address(piece.where), _address(piece.hidden)
+        arrays = tuple(map(_address, operands(piece)))
 
         def reduce(each: Pass, share: Share, scratch: np.ndarray) -> tuple[int, np.ndarray]:
             doubts = np.empty(
                 (share[1] - share[0]) * self._walk.width * len(each.outputs) + 1, np.int64
             )
             walk = self._walk.tiles, self._walk.blocks
-            status, count = shares.REDUCERS[each.family](
+            status, count = shares.REDUCERS[each.family.name](
                 each.job, each.outputs, *walk, arrays, targets, share, scratch, doubts
             )
             if count * piece.elements > REDONE_ELEMENTS and DOUBTFUL * count > len(doubts):
@@ -154,12 +111,12 @@ class Plan:
     ) -> list[tuple[int, np.ndarray]]:
         """Threads share the blocks of a tile, whose states are then merged."""
         parts = _ranges(self._blocks, min(-(-count // self._tiles), self._blocks))
-        tiles, passes = range(self._tiles), self._passes
-        states = [[self._scratch(each, len(parts)) for each in passes] for _ in tiles]
+        tiles, readings = range(self._tiles), self._passes
+        states = [[self._scratch(each, len(parts)) for each in readings] for _ in tiles]
 
         def one(item: tuple[int, int]) -> None:
             part, tile = item
-            for each, gathered in zip(passes, states[tile], strict=True):
+            for each, gathered in zip(readings, states[tile], strict=True):
                 scratch, size = self._scratch(each, 2), (1 + each.family.planes) * self._pitch
                 reduce(each, (tile, tile + 1, *parts[part], shares.PART), scratch)
                 first = self._pitch + part * size
@@ -169,7 +126,7 @@ class Plan:
         return [
             reduce(each, (tile, tile + 1, 0, len(parts), shares.PARTS), gathered)
             for tile in tiles
-            for each, gathered in zip(passes, states[tile], strict=True)
+            for each, gathered in zip(readings, states[tile], strict=True)
         ]
 
     def _redo(self, piece: Piece, doubts: np.ndarray, values: list[Any], threads: int) -> int:
@@ -200,99 +157,3 @@ def _address(array: Any) -> int:
 
 def _ranges(length: int, count: int) -> list[tuple[int, int]]:
     return [(length * k // count, length * (k + 1) // count) for k in range(count)]
-
-
-def _form(dtype: np.dtype) -> int:
-    return _FORM_OF.get(dtype, FORMS.index("bfloat16"))
-
-
-_FORM_OF = {np.dtype(name): at for at, name in enumerate(FORMS) if name != "bfloat16"}
-_FORM_OF[np.dtype(bool)] = FORMS.index("uint8")
-
-
-def _passes(request: Request, walk: Walk) -> list[Pass]:
-    """Counts and masks join any pass."""
-    wanted: dict[tuple[Family, int, bool], list[int]] = {}
-    counts = []
-    for at, output in enumerate(request.outputs):
-        statistic = output.statistic
-        family = EXTREMES if statistic.side else SPREADS if statistic.kind is Kind.SPREAD else SUMS
-        if statistic.kind is Kind.COUNT and not statistic.of_nonzero:
-            counts.append(at)
-        else:
-            wanted.setdefault((family, -statistic.side, statistic.of_nonzero), []).append(at)
-    wanted = wanted or {(SUMS, 0, False): []}
-    next(iter(wanted.values())).extend(counts)
-    masked = [at for at, each in enumerate(request.outputs) if request.masks(each)]
-
-    def one(family: Family, sign: int, of_nonzero: bool, places: list[int]) -> Pass:
-        rows = [_output(request, request.outputs[at], at) for at in places]
-        for at in set(places) & set(masked):
-            spreads = request.outputs[at].statistic.kind is Kind.SPREAD
-            target, least = len(request.outputs) + masked.index(at), max(request.ddof, 0) * spreads
-            rows.append((estimates.MASK, _form(np.dtype(bool)), 1, 0, target, 0, 0, 0, least, 0, 0))
-        outputs = [request.outputs[at] for at in places]
-        manner = NONZERO if of_nonzero else _manner(request.element, family, outputs)
-        job = np.array([_job(request, walk, family, sign, manner)], shares.JOB)
-        return Pass(family, job, np.array(rows, shares.OUTPUT))
-
-    return [one(*key, places) for key, places in wanted.items()]
-
-
-def _job(request: Request, walk: Walk, family: Family, sign: int, manner: int) -> tuple[Any, ...]:
-    """A record of `shares.JOB`. `sign` is 1 for the least element, and -1 for the greatest."""
-    element, initial, paired = request.element, request.outputs[0].initial, manner == PAIRED
-    whole, neutral = element.kind in "biu", math.inf * sign if sign else 0.0
-    skipna, apart = request.skipna and not whole, (walk.run if walk.along else walk.across)[DATA]
-    error = estimates.spread_error if family is SPREADS else estimates.relative_error
-    usual = {("f", 4, PLAIN): shares.SINGLES, ("d", 8, PAIRED): shares.DOUBLES}
-    if whole and sign:
-        usual = {(element.char, element.itemsize, manner): shares.INTEGERS}
-    return (
-        *(*walk.across, *walk.run, walk.width, walk.length, _form(element), walk.pitch, walk.ahead),
-        *(manner, usual.get((element.char, apart, manner), 0) * (-1 if skipna else 1)),
-        *(neutral, sign, neutral if initial is None else float(initial), initial is not None),
-        *(request.ddof, error(walk.steps, count_of(walk.blocks), paired)),
-        0.0
-        if whole or manner == NONZERO
-        else 1 / estimates.exact_ratio(walk.steps, _digits(element), paired),
-        *(walk.along, skipna, request.indexed, whole),
-    )
-
-
-def _digits(dtype: np.dtype) -> int:
-    if dtype.kind in "biu":
-        return 8 * dtype.itemsize
-    return 8 if is_bfloat16(dtype) else np.finfo(dtype).nmant + 1
-
-
-def _manner(element: np.dtype, family: Family, outputs: list[Output]) -> int:
-    rounded = [each.dtype for each in outputs if each.statistic.is_arithmetic]
-    if not rounded or (family is SUMS and element.kind in "biu"):
-        return PAIRED if element.itemsize == 8 else PLAIN
-    return PLAIN if all(_digits(element) <= _digits(each) <= 24 for each in rounded) else PAIRED
-
-
-def _output(request: Request, output: Output, target: int) -> tuple[Any, ...]:
-    """A record of `shares.OUTPUT`."""
-    statistic, dtype = output.statistic, output.dtype
-    what, empty, fill, few, raised = estimates.FIRST, 0, math.nan, 0.0, 0
-    match statistic.kind:
-        case Kind.COUNT:
-            what, fill = estimates.FIRST if statistic.of_nonzero else estimates.COUNT, 0
-        case Kind.TRUTH:
-            what, empty = estimates.ALL if statistic.of_every else estimates.ANY, -1
-        case Kind.TOTAL:
-            empty = request.min_count - 1
-        case Kind.MEAN:
-            what, raised = estimates.SECOND, flag.EMPTY_MEAN
-        case Kind.SPREAD:
-            what = estimates.FIRST if statistic.units is Units.SQUARE else estimates.SECOND
-            few, raised = request.ddof, flag.NO_FREEDOM
-        case Kind.POSITION:
-            what, fill, raised = estimates.SECOND, 0, flag.NO_INDEX
-        case _ if dtype.kind == "f":
-            raised = flag.NO_EXTREME
-        case _:
-            fill, raised = 0, flag.NO_EXTREME | flag.NO_VALUE
-    return what, _form(dtype), dtype.itemsize, raised, target, *spacing_of(dtype), empty, fill, few

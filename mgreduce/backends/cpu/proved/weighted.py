@@ -1,0 +1,169 @@
+"""The families with weights: Σwx; that and Σw; and those and Σwx².
+
+Each sum is a head, a tail, and the magnitudes of what the tail has lost. So one that did not round
+has no radius, whatever the digits of its factors. The first plane is NaN once a factor was.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from mgreduce.backends.cpu.proved.family import (
+    MEAN,
+    PLAIN,
+    ROOT,
+    TINY,
+    TOTAL,
+    VARIANCE,
+    Family,
+    State,
+)
+from mgreduce.exact import enclosure
+from mgreduce.exact.compiled import fma, inlined
+from mgreduce.exact.enclosure import Enclosure
+from mgreduce.exact.lanes import Lanes, choose, repeated
+from mgreduce.exact.pair import two_sum
+
+LOSS_FACTOR = 2.0  # on what a sum has lost, for the rounding of that. It is a job's `error`.
+_LEAST_PRODUCT = 2.0**-900  # The rounding error of a lesser one may underflow.
+
+
+@inlined
+def _no_sum() -> State:
+    zero = repeated(0.0)
+    return zero, zero, zero
+
+
+@inlined
+def _plus_term(total: State, term: Lanes, manner: int) -> State:
+    (head, error), tail = two_sum(total[0], term), total[1]
+    if manner != PLAIN:
+        tail, error = two_sum(tail, error)
+    return head, tail, total[2] + abs(error)
+
+
+@inlined
+def _plus_pair(total: State, high: Lanes, low: Lanes, lost: Lanes) -> State:
+    head, error = two_sum(total[0], high)
+    low, first = two_sum(error, low)
+    tail, second = two_sum(total[1], low)
+    return head, tail, total[2] + (lost + abs(first) + abs(second))
+
+
+@inlined
+def _product(a: Lanes, b: Lanes) -> State:
+    """As a sum is kept."""
+    high = a * b
+    underflows = (abs(high) < _LEAST_PRODUCT) & (a != 0.0) & (b != 0.0)
+    return high, fma(a, b, -high), choose(underflows, TINY, 0.0)
+
+
+@inlined
+def _joined(a: State, b: State) -> State:
+    return _plus_pair(a, b[0], b[1], b[2])
+
+
+@inlined
+def _enclosed(total: State, job: Any) -> Enclosure:
+    return two_sum(total[0], total[1]), total[2] * job.error
+
+
+@inlined
+def _spacing(output: Any) -> Any:
+    return output.step, output.least_step, output.greatest
+
+
+@inlined
+def _total(total: State, job: Any, output: Any) -> Lanes:
+    found, error = _enclosed(total, job)
+    return enclosure.decided(enclosure.widened((found, repeated(0.0)), error), _spacing(output))
+
+
+@inlined
+def _no_dot() -> State:
+    return (repeated(0.0),) + _no_sum()  # noqa: RUF005 (Numba joins tuples only so)
+
+
+@inlined
+def _add_dot(state: State, x: Lanes, pivot: Lanes, w: Lanes, manner: int, job: Any) -> State:
+    if manner == PLAIN:  # The product is exact.
+        total = _plus_term(state[1:4], x * w, manner)
+    else:
+        total = _joined(state[1:4], _product(x, w))
+    return choose((x != x) | (w != w), np.nan, state[0]), total[0], total[1], total[2]
+
+
+@inlined
+def _merged_dots(a: State, b: State, paired: bool) -> State:
+    total = _joined(a[1:4], b[1:4])
+    return a[0] + b[0], total[0], total[1], total[2]
+
+
+@inlined
+def _dot(state: State, count: Lanes, pivot: Lanes, job: Any, output: Any) -> Any:
+    return _total(state[1:4], job, output), state[0] != state[0]
+
+
+@inlined
+def _no_average() -> State:
+    return _no_dot() + _no_sum()
+
+
+@inlined
+def _add_average(state: State, x: Lanes, pivot: Lanes, w: Lanes, manner: int, job: Any) -> State:
+    return _add_dot(state[:4], x, pivot, w, manner, job) + _plus_term(state[4:7], w, manner)
+
+
+@inlined
+def _merged_averages(a: State, b: State, paired: bool) -> State:
+    return _merged_dots(a[:4], b[:4], paired) + _joined(a[4:7], b[4:7])
+
+
+@inlined
+def _is_undefined(state: State, job: Any) -> Any:
+    """Whether a factor was NaN, or the weights add up to zero."""
+    return (state[0] != state[0]) | enclosure.is_zero(_enclosed(state[4:7], job))
+
+
+@inlined
+def _average(state: State, count: Lanes, pivot: Lanes, job: Any, output: Any) -> Any:
+    if output.what == MEAN:
+        found = enclosure.ratio(_enclosed(state[1:4], job), _enclosed(state[4:7], job))
+        return enclosure.decided(found, _spacing(output)), _is_undefined(state, job)
+    total = state[1:4] if output.what == TOTAL else state[4:7]
+    return _total(total, job, output), (state[0] != state[0]) & (output.what == TOTAL)
+
+
+@inlined
+def _no_scatter() -> State:
+    return _no_average() + _no_sum()
+
+
+@inlined
+def _add_scatter(state: State, x: Lanes, pivot: Lanes, w: Lanes, manner: int, job: Any) -> State:
+    high, low, lost = _product(x, w)
+    cubes = _joined(_joined(state[7:], _product(high, x)), _product(low, x))
+    cubes = cubes[0], cubes[1], fma(lost, abs(x) + 1.0, cubes[2])
+    return _add_average(state[:7], x, pivot, w, manner, job) + cubes
+
+
+@inlined
+def _merged_scatters(a: State, b: State, paired: bool) -> State:
+    return _merged_averages(a[:7], b[:7], paired) + _joined(a[7:], b[7:])
+
+
+@inlined
+def _scatter(state: State, count: Lanes, pivot: Lanes, job: Any, output: Any) -> Any:
+    if output.what != VARIANCE and output.what != ROOT:
+        return _average(state[:7], count, pivot, job, output)
+    total, weight = _enclosed(state[1:4], job), _enclosed(state[4:7], job)
+    cubes = _enclosed(state[7:], job)
+    found = enclosure.weighted_spread(total, weight, cubes, job.ddof, output.what == ROOT)
+    return enclosure.decided(found, _spacing(output)), _is_undefined(state[:7], job)
+
+
+BY_LEVEL = (  # of the `Weighted` operator
+    Family("dots", 4, _no_dot, _add_dot, _merged_dots, _dot, weighs=True),
+    Family("averages", 7, _no_average, _add_average, _merged_averages, _average, weighs=True),
+    Family("scatters", 10, _no_scatter, _add_scatter, _merged_scatters, _scatter, weighs=True),
+)
