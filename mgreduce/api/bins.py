@@ -7,13 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.aggregations.reduction import Reduce
-from mgreduce.api.call import run
+from mgreduce.api.call import reduce_all
 from mgreduce.api.inputs import as_array, is_lazy, unboxed
 from mgreduce.backends.arrays import to_host
-from mgreduce.backends.settings import Settings
-from mgreduce.execute import plan_cache
-from mgreduce.operators.dtypes import element_dtype, kind_of, result_dtype
+from mgreduce.operators.dtypes import element_dtype, kind_of
 from mgreduce.operators.edges import (
     Recipe,
     equal_edges,
@@ -22,12 +19,11 @@ from mgreduce.operators.edges import (
     seen_as,
     spanning_edges,
 )
-from mgreduce.operators.request import Output, Request
 
 MOST_BINS = 1 << 24
 
 
-def recipe_for(array: Any, bins: Any, limits: Any, settings: Settings, skipna: bool) -> Recipe:
+def recipe_for(array: Any, bins: Any, limits: Any, device: str | None, skipna: bool) -> Recipe:
     element = element_dtype(array.dtype)
     if isinstance(bins, range):
         _check_count(len(bins) - 1)  # before it is written out
@@ -41,7 +37,7 @@ def recipe_for(array: Any, bins: Any, limits: Any, settings: Settings, skipna: b
     dtype = dtype if dtype.kind == "f" else np.dtype(np.float64)
     if ends:
         return Recipe(functools.partial(equal_edges, element, count), ends, count + 1, dtype)
-    span = _span(array, element, settings, skipna)
+    span = _span(array, device, skipna)
     return Recipe(functools.partial(spanning_edges, element, count), tuple(span), count + 1, dtype)
 
 
@@ -102,19 +98,10 @@ def _end(given: Any) -> Any:
     return end.astype(dtype) if is_lazy(end) else dtype.type(to_host(end))
 
 
-def _span(array: Any, element: np.dtype, settings: Settings, skipna: bool) -> list[Any]:
-    key = plan_cache.key_of(array, ("span", *settings, skipna))
-    if repeat := plan_cache.recall(key):
-        return repeat(array)
-    axes, request = tuple(range(array.ndim)), _span_request(element, skipna)
-    return run(Reduce(request, settings), array, axes, key=key)
-
-
-@functools.cache
-def _span_request(element: np.dtype, skipna: bool) -> Request:
-    """For the count and the extremes. It is masked, so that no values is not an error."""
-    outputs = tuple(Output(stat, result_dtype(stat, element)) for stat in ("count", "min", "max"))
-    return Request(element, outputs, skipna and kind_of(element) == "f", masked=True)
+def _span(array: Any, device: str | None, skipna: bool) -> list[Any]:
+    """The count and the extremes. They are masked, so that no values is not an error."""
+    how: dict[str, Any] = {"device": device, "strategy": None, "split_every": None}
+    return reduce_all(("count", "min", "max"), array, None, skipna=skipna, masked=True, **how)
 
 
 def _estimate(name: str, array: Any, ends: tuple[Any, ...], skipna: bool) -> int:

@@ -63,12 +63,16 @@ def reduce_all(
     min_count: int | None = None,
     summary: bool = False,
     quiet: bool = False,
+    masked: bool = False,
 ) -> list[Any]:
-    """The statistics in one pass. `out` and `initial` are by statistic."""
+    """The statistics in one pass. `out` and `initial` are by statistic.
+
+    With `masked`, outputs that have no elements are masked even if the array is not.
+    """
     settings = arguments.settings(device, strategy)
     key = None
     if where is True and split_every is None and not out and not initial:
-        given = axis, dtype, keepdims, skipna, ddof, correction, min_count, summary, quiet
+        given = axis, dtype, keepdims, skipna, ddof, correction, min_count, summary, quiet, masked
         each_axis = axis if isinstance(axis, tuple) else ()  # so that their types count too
         call = stats, settings, *given, *each_axis
         key = plan_cache.key_of(array, call)
@@ -78,8 +82,9 @@ def reduce_all(
     ddof = arguments.degrees_of_freedom(ddof, correction)
     least = 0 if min_count is None else arguments.least_count(min_count)
     wanted = None if dtype is None else np.dtype(dtype)
+    masked = masked or is_masked(array)
     request = _request(
-        stats, array.dtype, wanted, bool(skipna), ddof, least, is_masked(array), summary, quiet
+        stats, array.dtype, wanted, bool(skipna), ddof, least, masked, summary, quiet
     )
     skipna = request.skipna
     axes = arguments.reduced_axes(

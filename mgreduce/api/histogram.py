@@ -63,7 +63,7 @@ def histogram_of(
     request = Request(element, (), weight=None if weights is None else element_dtype(weights.dtype))
     if isinstance(bins, str) and weights is not None:
         raise TypeError(f"bins={bins!r} does not suit weighted data; give a number or edges")
-    recipe = recipe_for(array, bins, limits, settings, skipna)
+    recipe = recipe_for(array, bins, limits, device, skipna)
     aggregation = Histogram(request, settings, recipe._replace(inputs=()), bool(density))
     axes = tuple(range(array.ndim))
     if not is_lazy(array):
