@@ -13,9 +13,11 @@ from mgreduce.api import arguments
 from mgreduce.api.bins import recipe_for
 from mgreduce.api.call import run
 from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, takes_values
+from mgreduce.api.inputs.lossless import filled
+from mgreduce.api.reductions import count
 from mgreduce.api.weights import weights_for
-from mgreduce.backends.cuda.runtime import placed
-from mgreduce.operators.dtypes import element_dtype
+from mgreduce.backends.cuda.runtime import device_of, placed
+from mgreduce.operators.dtypes import can_be_missing, element_dtype
 from mgreduce.operators.edges import Edges
 from mgreduce.operators.finalize import warn
 from mgreduce.operators.request import Request
@@ -50,7 +52,7 @@ def histogram_of(
     device: str | None = None,
     skipna: bool = False,
 ) -> tuple[Any, Any]:
-    """With `skipna`, NaN does not spoil a range found from the data. It is never counted."""
+    """With `skipna`, NaN spoils neither a range found from the data nor, as a weight, a bin."""
     settings = arguments.settings(device)
     array = as_array(a)
     element = element_dtype(array.dtype)
@@ -59,7 +61,7 @@ def histogram_of(
     if element.kind == "b":
         warn("Converting input from bool to uint8 for compatibility.")
     if weights is not None:
-        weights = _weights(weights, array)
+        weights = _weights(weights, array, skipna)
     request = Request(element, (), weight=None if weights is None else element_dtype(weights.dtype))
     if isinstance(bins, str) and weights is not None:
         raise TypeError(f"bins={bins!r} does not suit weighted data; give a number or edges")
@@ -88,10 +90,21 @@ def _edges(make: Callable[..., Edges], *inputs: Any) -> np.ndarray:
     return make(*inputs).values
 
 
-def _weights(given: Any, array: Any) -> Any:
+def _weights(given: Any, array: Any, skipna: bool) -> Any:
     weights = as_array(given)
     if weights.dtype.kind == "M":
         raise TypeError(f"weights of {weights.dtype} cannot be added; use numbers or timedeltas")
     if weights.dtype.kind == "m" and holds_gpu_data(array):
         raise TypeError(f"CuPy has no {weights.dtype} for the sums; convert the weights to numbers")
-    return weights_for(weights, array, ())
+    weights = weights_for(weights, array, ())
+    return _without_nan(weights) if skipna and can_be_missing(weights.dtype) else weights
+
+
+def _without_nan(weights: Any) -> Any:
+    """With zero in its place. That is a copy, so weights in memory are first searched for one."""
+    if not is_lazy(weights) and count(weights, device="auto") == weights.size:
+        return weights
+    zero = np.zeros((), weights.dtype)[()]
+    with device_of(weights):
+        weights = filled(weights, zero)
+        return np.where(weights == weights, weights, zero)

@@ -36,7 +36,7 @@ def weighted(operands: Operands, stats: Sequence[str], query: Query) -> Values:
     where = _mapped(_is_present, weights)
     values = {USED: describe(array, axes, stats="count", where=where, **how)["count"]}
     if extremes := [stat for stat in stats if STATISTICS[stat].side]:
-        where = without_gaps(weights) != 0
+        where = _mapped(_has_weight, weights)
         values |= describe(_maskable(array), axes, stats=extremes, where=where, **how)
     if sums := [stat for stat in stats if stat not in values]:
         found = weighted_stats(sums, array, weights, axes, skipna=True, ddof=query.ddof, **how)
@@ -84,11 +84,6 @@ def read_once(operands: Operands) -> Operands:
     return dataclasses.replace(operands, values=values.map_blocks(_as_it_is, meta=values._meta))
 
 
-def without_gaps(weights: Any) -> da.Array:
-    """With zero for those that are missing."""
-    return _mapped(_zero_gaps, weights)
-
-
 def _maskable(array: da.Array) -> da.Array:
     """Integers as a masked array, which can say that no weight left them an extreme."""
     return _mapped(np.ma.asarray, array) if array.dtype.kind in "biu" else array
@@ -111,6 +106,6 @@ def _is_present(chunk: np.ndarray) -> np.ndarray:
     return np.ma.filled(chunk == chunk, False)
 
 
-def _zero_gaps(chunk: np.ndarray) -> np.ndarray:
-    values = np.ma.filled(chunk, 0)
-    return np.where(values == values, values, values.dtype.type(0))
+def _has_weight(chunk: np.ndarray) -> np.ndarray:
+    weights = np.ma.filled(chunk, 0)
+    return (weights == weights) & (weights != 0)

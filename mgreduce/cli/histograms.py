@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.api.histogram import histogram
+from mgreduce.api.histogram import histogram_of
 from mgreduce.cli import formulas
 from mgreduce.cli.connect import Session
 from mgreduce.cli.messages import naming
@@ -23,6 +23,7 @@ def answer(
     """The histograms. What the user should know of them is added to `remarks`."""
     operands = [Operands.of(task, query.chunks) for task in tasks]
     spans = [formulas.span(each, query) for each in operands]
+    how: dict[str, Any] = {"device": query.device, "skipna": True}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # Of no values, and of booleans.
         if query.limits is None and not isinstance(query.bins, tuple):
@@ -31,8 +32,7 @@ def answer(
         for task, each, span in zip(tasks, operands, spans, strict=True):
             with naming(task.variable.name):
                 binning = _binning(query, each.values.dtype, span)
-                weights = formulas.without_gaps(each.weights) if task.weights else None
-                lazy.append(histogram(each.values, *binning, weights=weights, device=query.device))
+                lazy.append(histogram_of(each.values, *binning, weights=each.weights, **how))
         spans, found = session.compute((spans, lazy))
     histograms = []
     for task, span, (counts, edges) in zip(tasks, spans, found, strict=True):

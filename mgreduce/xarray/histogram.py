@@ -2,13 +2,10 @@
 
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from mgreduce.api.histogram import histogram_of
 from mgreduce.api.inputs.loans import reading_loans
-from mgreduce.api.reductions import count
-from mgreduce.operators.dtypes import can_be_missing
 from mgreduce.xarray import base, gaps, operands
 from mgreduce.xarray.base import Accessor, Labelled
 from mgreduce.xarray.operands import Operand
@@ -40,9 +37,8 @@ class Histograms(Accessor[Labelled]):
         def counted(array: xr.DataArray) -> xr.DataArray:
             variable, factors, skipped = array.variable, None, skipna is None or bool(skipna)
             if weights is not None:
-                own = _filled(weights.variable) if skipped else weights.variable
-                variable = operands.broadcast(variable, own)
-                factors = operands.beside(own, variable)
+                variable = operands.broadcast(variable, weights.variable)
+                factors = operands.beside(weights.variable, variable)
             how: dict[str, Any] = {"density": density, "device": device, "skipna": skipped}
             counts, edges = histogram_of(
                 gaps.for_skipna(variable.data, skipna), bins, range, weights=factors, **how
@@ -62,13 +58,3 @@ class Histograms(Accessor[Labelled]):
             if base.is_number(array.dtype) and array.dtype.kind not in "bc"
         }
         return xr.Dataset(variables, coords, labelled.attrs if keep else None)
-
-
-def _filled(weights: xr.Variable) -> xr.Variable:
-    """With 0 for NaN. That is a copy, so weights in memory are first searched for one."""
-    if not can_be_missing(weights.dtype):
-        return weights
-    with base.gpu_context(weights):
-        whole = weights.chunks is None and count(weights.data, device="auto") == weights.size
-        # xarray would make a plain 0 a host array, which chunks on a GPU refuse.
-        return weights if whole else weights.fillna(np.zeros((), weights.dtype)[()])

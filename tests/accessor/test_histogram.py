@@ -1,6 +1,7 @@
 """A histogram has NumPy's counts, and its edges as coordinates."""
 
 import dask
+import ml_dtypes
 import numpy as np
 import pytest
 import xarray as xr
@@ -46,6 +47,14 @@ def test_weights():
     assert_same(array.mg.histogram(edges, weights=weights[:, ::-1]).data, np.array(right))
     assert array.mg.histogram(edges, weights=weights.where(False), skipna=False).isnull().all()
     assert_lazy_too(lambda a, w: a.mg.histogram(edges, weights=w), array, weights)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "c8", ml_dtypes.bfloat16])
+def test_a_missing_weight_leaves_its_value_out(dtype):
+    array = xr.DataArray([0.0, 1, 2, 3], dims="x")
+    weights = xr.DataArray(np.array([1, np.nan, 2, 4], dtype), dims="x")
+    assert array.mg.histogram(2, weights=weights).values.tolist() == [1, 6]
+    assert_lazy_too(lambda a, w: a.mg.histogram(2, weights=w), array, weights)
 
 
 def test_nan_that_is_not_skipped_spoils_the_range():
