@@ -6,14 +6,17 @@ The new chunks are then read as any file's are.
 """
 
 import bisect
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from dask.array.core import getter_nofancy, slices_from_chunks
+from dask.array.rechunk import old_to_new
 from dask.task_spec import Task
+from dask.utils import cached_cumsum
 
 from mgreduce.backends.ahead import check_wanted
 from mgreduce.backends.piece import Allocate, new_bytes
@@ -31,10 +34,9 @@ def through_a_file(array: Any, chunks: Chunks, dtype: np.dtype, masked: bool) ->
     reads = OwnReads(array, dtype, chunks)
     graph, nbytes = reads.graph, array.size * (dtype.itemsize + masked)
     scratch = graph.add("mgreduce-scratch", Pinned(None, ScratchFile, int(nbytes)))
-    cuts = itertools.product(*map(_cuts, array.chunks, chunks))
     writes = (
-        Task(None, _Write(own, dtype), scratch, make)
-        for own, make in zip(cuts, reads.tasks([scratch]), strict=True)
+        Task(None, functools.partial(_write, pieces, dtype), scratch, make)
+        for pieces, make in zip(_pieces(array.chunks, chunks), reads.tasks([scratch]), strict=True)
     )
     extents = [graph.add("mgreduce-write", task) for task in writes]
     collect = Pinned(None, _Written, array.chunks, dtype, scratch, *extents)
@@ -45,18 +47,13 @@ def through_a_file(array: Any, chunks: Chunks, dtype: np.dtype, masked: bool) ->
     return graph.array(PREFIX + graph.token, tasks, chunks, array._meta)
 
 
-def _cuts(old: Sequence[int], new: Sequence[int]) -> list[list[int]]:
-    """Along one axis, where each old chunk's pieces start, and where the last one ends."""
-    edges = _edges(new)
-    inner = (
-        (edges[bisect.bisect_right(edges, start) : bisect.bisect_left(edges, stop)], start, stop)
-        for start, stop in itertools.pairwise(_edges(old))
+def _pieces(old: Chunks, new: Chunks) -> Iterator[Chunks]:
+    """For each old chunk in C order, the sizes into which the new ones cut it."""
+    sizes = (
+        [tuple(piece.stop - piece.start for _, piece in pieces) for pieces in axis]
+        for axis in old_to_new(new, old)
     )
-    return [[0, *(edge - start for edge in own), stop - start] for own, start, stop in inner]
-
-
-def _edges(sizes: Sequence[int]) -> list[int]:
-    return list(itertools.accumulate(sizes, initial=0))
+    return itertools.product(*sizes)
 
 
 def _offset(piece: Box, shape: Sequence[int]) -> int:
@@ -68,29 +65,23 @@ def _offset(piece: Box, shape: Sequence[int]) -> int:
     return offset
 
 
-class _Write:
-    """Writes an old chunk: the pieces of its values, and then those of its mask if it has one."""
-
-    def __init__(self, cuts: Sequence[Sequence[int]], dtype: np.dtype) -> None:
-        self._cuts, self._dtype = cuts, dtype
-
-    def __call__(self, scratch: ScratchFile, chunk: np.ndarray) -> Extent:
-        if chunk.shape != (declared := tuple(edges[-1] for edges in self._cuts)):
-            raise RuntimeError(
-                f"a chunk has shape {chunk.shape} where the array has {declared}; "
-                "its chunks do not have the sizes that it declares"
-            )
-        layers = [np.asarray(chunk, self._dtype)]
-        if np.ma.isMaskedArray(chunk):
-            layers.append(np.ma.getmaskarray(chunk))
-        sides = [list(itertools.starmap(slice, itertools.pairwise(own))) for own in self._cuts]
-        data, end = np.empty(sum(layer.nbytes for layer in layers), np.uint8), 0
-        for layer, box in itertools.product(layers, itertools.product(*sides)):
-            piece = layer[box]
-            start, end = end, end + piece.nbytes
-            data[start:end].view(piece.dtype).reshape(piece.shape)[...] = piece
-        check_wanted()
-        return scratch.append(data)
+def _write(pieces: Chunks, dtype: np.dtype, scratch: ScratchFile, chunk: np.ndarray) -> Extent:
+    """Write an old chunk: the pieces of its values, and then those of its mask if it has one."""
+    if chunk.shape != (declared := tuple(map(sum, pieces))):
+        raise RuntimeError(
+            f"a chunk has shape {chunk.shape} where the array has {declared}; "
+            "its chunks do not have the sizes that it declares"
+        )
+    layers = [np.asarray(chunk, dtype)]
+    if np.ma.isMaskedArray(chunk):
+        layers.append(np.ma.getmaskarray(chunk))
+    data, end = np.empty(sum(layer.nbytes for layer in layers), np.uint8), 0
+    for layer, box in itertools.product(layers, slices_from_chunks(pieces)):
+        piece = layer[box]
+        start, end = end, end + piece.nbytes
+        data[start:end].view(piece.dtype).reshape(piece.shape)[...] = piece
+    check_wanted()
+    return scratch.append(data)
 
 
 class _Written(Readable, UsesScratch):
@@ -100,7 +91,7 @@ class _Written(Readable, UsesScratch):
         self, chunks: Chunks, dtype: np.dtype, scratch: ScratchFile, *extents: Extent | Held
     ) -> None:
         self.shape, self.dtype, self.scratch = tuple(map(sum, chunks)), dtype, scratch
-        self._edges = list(map(_edges, chunks))
+        self._edges = [cached_cumsum(sizes, initial_zero=True) for sizes in chunks]
         self._extents = dict(zip(np.ndindex(*map(len, chunks)), extents, strict=True))
 
     def read(self, key: Box, allocate: Allocate = new_bytes) -> np.ndarray:

@@ -3,6 +3,7 @@
 Dask's own tasks would read all of `x` in `x - mean` while the mean was still being found.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,20 +42,14 @@ class OwnReads:
         """In C order. What they cannot make themselves waits for `after`, and for any mean."""
         repeated, earlier = self.graph.repeats(self._inputs)
         names, batcher = self.graph.again(repeated, [*earlier, *after]), self._batcher
-        return [
-            Task(
-                None,
-                _Make(batcher.steps([chunk]), tuple(chunk.inputs), chunk.keys[0], self._declared),
-                *(batcher.reference(names.get(key, key)) for key in chunk.inputs),
-            )
-            for chunk in batcher.chunks
-        ]
+        tasks = []
+        for chunk in batcher.chunks:
+            steps, inputs = batcher.steps([chunk]), tuple(chunk.inputs)
+            make = functools.partial(_made, steps, inputs, chunk.keys[0], self._declared)
+            tasks.append(Task(None, make, *(batcher.reference(names.get(k, k)) for k in inputs)))
+        return tasks
 
 
-class _Make:
-    def __init__(self, steps: Steps, inputs: Sequence[Any], key: Any, declared: np.dtype) -> None:
-        self._steps, self._inputs, self._key, self._declared = steps, inputs, key, declared
-
-    def __call__(self, *values: Any) -> Any:
-        make = Maker(self._steps, dict(zip(self._inputs, values, strict=True)), [self._key])
-        return as_declared(make(self._key), self._declared)
+def _made(steps: Steps, inputs: Sequence[Any], key: Any, declared: np.dtype, *values: Any) -> Any:
+    make = Maker(steps, dict(zip(inputs, values, strict=True)), [key])
+    return as_declared(make(key), declared)
