@@ -69,14 +69,12 @@ class ByGroups(Aggregation):
         return State(shape, new_table(self.request, 0, device), np.arange(0))
 
     def add(self, state: State, piece: Piece) -> None:
-        step = self._slab_length(piece)
-        for start in range(0, piece.elements, step):
-            slab = piece.cut(_along(self.axis, slice(start, start + step), piece.data.ndim))
+        for slab in self.slabs(piece):
             for codes, some in self._by_size(slab):
-                state.store.add(some, self.settings, _slots(state, codes))
+                state.store.add(some, self.settings, slots_for(state, codes))
 
     def merge(self, state: State, other: State) -> None:
-        state.store.merge(other.store, _slots(state, other.notes), threads=self.settings.threads)
+        state.store.merge(other.store, slots_for(state, other.notes), threads=self.settings.threads)
 
     def finish(self, state: State, resident: bool) -> Values:
         flat = finished_table(state, self.request, resident, self.settings.threads)
@@ -90,6 +88,11 @@ class ByGroups(Aggregation):
         reduce = Reduce(self.request, self.settings)
         parts = [(codes, reduce.whole(some)) for codes, some in self._by_size(piece)]
         return self.scattered(parts, piece.output_shape, on_gpu(piece.data))
+
+    def slabs(self, piece: Piece) -> Iterator[Piece]:
+        step = self._slab_length(piece)
+        for start in range(0, piece.elements, step):
+            yield piece.cut(along(self.axis, slice(start, start + step), piece.data.ndim))
 
     def members(self, piece: Piece) -> tuple[Any, np.ndarray]:
         """The positions of each group in turn, and how many each has."""
@@ -123,7 +126,7 @@ class ByGroups(Aggregation):
                     "give a fill_value"
                 )
             for codes, values in parts:
-                result[_along(len(leading) + self.axis, place(codes), len(shape))] = values[at]
+                result[along(len(leading) + self.axis, place(codes), len(shape))] = values[at]
             results.append(result)
         return results
 
@@ -156,7 +159,7 @@ class ByGroups(Aggregation):
             yield chosen, repeated._replace(axes=(axis + 1,), extent=(longest,), groups=groups)
 
 
-def _slots(state: State, codes: np.ndarray) -> np.ndarray:
+def slots_for(state: State, codes: np.ndarray) -> np.ndarray:
     """The first row of each of these groups. Those that are new to the state get rows now."""
     state.notes = np.concatenate([state.notes, codes[~np.isin(codes, state.notes)]])
     order, outputs = np.argsort(state.notes, kind="stable"), math.prod(state.shape)
@@ -188,5 +191,5 @@ def _nonzero(array: Any) -> Any:
     return array != 0
 
 
-def _along(axis: int, index: Any, ndim: int) -> tuple[Any, ...]:
+def along(axis: int, index: Any, ndim: int) -> tuple[Any, ...]:
     return tuple(index if each == axis else slice(None) for each in range(ndim))

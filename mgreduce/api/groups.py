@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.aggregations.groups import ByGroups, Fill
+from mgreduce.aggregations.groups import Fill
+from mgreduce.aggregations.unsorted_groups import UnsortedGroups
 from mgreduce.api import arguments
 from mgreduce.api.arguments import SplitEvery
 from mgreduce.api.call import run
@@ -115,7 +116,7 @@ def by_groups(
     count, named = (groups, None) if isinstance(groups, int) else (len(groups), groups)
     if named is not None and not is_lazy(labels) and (is_lazy(array) or len(axes) > 1):
         labels, named = coded(labels, named), None  # Codes are smaller to send, and to repeat.
-    aggregation = ByGroups(
+    aggregation = UnsortedGroups(
         replace(request, outputs=outputs), settings, axes[0], count, named, fills
     )
     return run(aggregation, array, axes, weights=weights, labels=labels, split_every=split_every)

@@ -14,6 +14,7 @@ from mgreduce.api.inputs.kinds import has, is_xarray
 from mgreduce.api.inputs.lossless import EVERY_INTEGER
 from mgreduce.api.inputs.stored import loaded
 from mgreduce.backends.arrays import to_host
+from mgreduce.backends.cpu.threads import core_count
 from mgreduce.backends.cuda import runtime
 from mgreduce.backends.labels import check_groups, codes_of, distinct
 from mgreduce.backends.settings import Settings
@@ -33,7 +34,7 @@ def as_labels(given: Any) -> Any:
 
 def groups_of(labels: Any, given: Any) -> np.ndarray:
     """The labels that occur: sorted, or in the order of the categories that were `given`."""
-    groups = distinct(labels)
+    groups = distinct(labels, core_count())
     _check_count(len(groups))
     categories = ordered_categories(given.data if is_xarray(given) else given)
     return groups if categories is None else groups[np.argsort(codes_of(groups, categories))]

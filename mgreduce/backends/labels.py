@@ -5,14 +5,16 @@ from typing import Any
 import numpy as np
 
 from mgreduce.backends.arrays import on_gpu, to_host
+from mgreduce.backends.cpu.threads import in_threads, repaid
 from mgreduce.backends.cuda import runtime
 from mgreduce.exact.compiled import compiled
 
 _FAMILIES = "biuf", "U", "S", "M", "m"
 _SMALL_RANGE = 1 << 16
+_SLAB = 1 << 17  # labels that stay in a cache
 
 
-def distinct(labels: Any) -> np.ndarray:
+def distinct(labels: Any, threads: int = 1) -> np.ndarray:
     """The labels that are not missing, once each and in order, on the host."""
     if on_gpu(labels):
         with runtime.current().device_of(labels):
@@ -25,11 +27,16 @@ def distinct(labels: Any) -> np.ndarray:
             return np.fromiter(sorted(present), object).astype(labels.dtype)
         except TypeError as error:
             raise TypeError(f"the labels have no order ({error}); give groups=") from None
-    if labels.dtype.kind in "iu" and (span := _small_span(labels, len(labels))):
+    if labels.dtype.kind in "iu" and (span := _small_span(labels, len(labels), threads)):
         met = np.zeros(len(span), bool)
-        for start in range(0, len(labels), _SMALL_RANGE):
-            met[_within(labels[start : start + _SMALL_RANGE], span)] = True
-        return (np.flatnonzero(met) + span.start).astype(labels.dtype)
+
+        def mark(some: np.ndarray) -> None:
+            if len(met) > len(some) or not met.all():
+                met[_within(some, span)] = True
+
+        in_threads(mark, _slabs(labels), repaid(threads, len(labels)))
+        found = np.flatnonzero(met)
+        return np.add(found, span.start, out=found).astype(labels.dtype, copy=False)
     found = _once_each(labels)
     found = found[found == found]
     return found + 0 if found.dtype.kind == "f" else found  # without -0.0
@@ -111,12 +118,19 @@ def _is_missing(label: Any) -> bool:
     return label is None or not (same is True or same is np.True_)
 
 
-def _small_span(labels: np.ndarray, enough: int) -> range | None:
+def _small_span(labels: np.ndarray, enough: int, threads: int = 1) -> range | None:
     """The range of integer labels, if a table over it would be small."""
     if not len(labels):
         return None
-    least, end = int(labels.min()), int(labels.max()) + 1
+    ends = in_threads(
+        lambda some: (some.min(), some.max()), _slabs(labels), repaid(threads, len(labels))
+    )
+    least, end = int(np.min(ends)), int(np.max(ends)) + 1
     return range(least, end) if end - least <= max(_SMALL_RANGE, enough) and end < 2**63 else None
+
+
+def _slabs(labels: np.ndarray) -> list[np.ndarray]:
+    return [labels[start : start + _SLAB] for start in range(0, len(labels), _SLAB)]
 
 
 def _within(labels: np.ndarray, span: range) -> np.ndarray:

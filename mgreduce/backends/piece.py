@@ -17,9 +17,9 @@ Allocate = Callable[[int], np.ndarray]  # gives that many uint8, which may be pi
 _CACHE_LINE = 64
 
 
-def new_bytes(size: int) -> np.ndarray:
+def new_bytes(size: int, make: Callable[..., np.ndarray] = np.empty) -> np.ndarray:
     """From the start of a cache line, to which the kernel copies a file an eighth faster."""
-    space = np.empty(size + _CACHE_LINE, np.uint8)
+    space = make(size + _CACHE_LINE, np.uint8)
     return space[-space.ctypes.data % _CACHE_LINE :][:size]
 
 

@@ -18,6 +18,8 @@ Enclosure = tuple[Pair, float]  # the radius is NaN if nothing is known
 Spacing = tuple[float, float, float]  # a format's steps at 1 and at 0, and its greatest value
 
 SPREAD_SLACK = 2.0**-96  # of n Σx², for the steps of `spread` itself
+LOSS_FACTOR = 2.0  # on the magnitudes that a sum has lost, for the rounding of their own sum
+TINY = 2.0**-1000  # more than any error of underflow
 RATIO_SLACK = 2.0**-102  # of a ratio, for the divisor's second part
 
 # Within 2**±400, no step below overflows, and what underflows is far less than any radius.
@@ -72,7 +74,7 @@ def ratio(total: Enclosure, weight: Enclosure) -> Enclosure:
     ((high, low), error), ((divisor, rest), weight_error) = total, weight
     first, size = high / divisor, abs(divisor)
     (head, tail), radius = quotient((high, fma(-first, rest, low)), divisor)
-    more = 2.0 * (error / size + abs(first) * (weight_error / size + RATIO_SLACK)) + 2.0**-1000
+    more = 2.0 * (error / size + abs(first) * (weight_error / size + RATIO_SLACK)) + TINY
     exact = is_zero(total) | ((error == 0.0) & (weight_error == 0.0) & (rest == 0.0))
     known = _is_ordinary(divisor) & (4.0 * weight_error < size)
     found = (head + 0.0, tail), choose(known, radius, np.nan)  # An exact zero is positive.

@@ -4,7 +4,10 @@ Lanes take +, -, *, /, abs and comparisons, whose truths take &, | and ~. A floa
 of itself. `lanes_jit.py` has the machine code of the functions below, which Python cannot call.
 """
 
+import functools
 from typing import Any
+
+import numpy as np
 
 Lanes = Any
 LANES = 8
@@ -14,6 +17,12 @@ FORMS = (
     *("float32", "float64", "float16", "bfloat16"),
     *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
 )
+
+
+@functools.cache
+def form_of(dtype: np.dtype) -> int:
+    """This one is for Python. The bytes must be in native order."""
+    return FORMS.index("uint8" if dtype.kind == "b" else dtype.name)
 
 
 def choose(condition: Any, a: Any, b: Any) -> Any:

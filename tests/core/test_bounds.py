@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.backends.cpu import proved
-from mgreduce.backends.cpu.proved import unweighted, weighted
+from mgreduce.backends.cpu import pair_results, pairs, proved
+from mgreduce.backends.cpu.proved import unweighted
 from mgreduce.backends.piece import Piece
 from mgreduce.exact import enclosure
 from mgreduce.exact.compiled import compiled
@@ -75,8 +75,43 @@ def test_what_a_weighted_sum_has_lost(monkeypatch, dtype):
         return np.count_nonzero(found != exact("mean", array, 0))
 
     assert errors() == 0
-    monkeypatch.setattr(weighted, "LOSS_FACTOR", weighted.LOSS_FACTOR / 2**10)
+    monkeypatch.setattr(enclosure, "LOSS_FACTOR", enclosure.LOSS_FACTOR / 2**10)
     assert errors() > 0
+
+
+@pytest.mark.parametrize("stat", ["sum", "mean"])
+def test_what_a_group_has_lost(monkeypatch, stat):
+    array = left_by_cancellation("f8")
+    labels = np.arange(array.size) % array.shape[1]
+    right = exact(stat, array, 0)
+
+    def errors():
+        return np.count_nonzero(mg.groupby(array.ravel(), labels, stat, device="cpu")[0] != right)
+
+    assert errors() == 0
+    monkeypatch.setattr(enclosure, "LOSS_FACTOR", enclosure.LOSS_FACTOR / 2**10)
+    assert errors() > 0
+
+
+@pytest.mark.parametrize("sum_at", [0, 1], ids=["of the elements", "of their squares"])
+def test_what_the_sums_of_a_spread_have_lost(sum_at):
+    """Real data would need groups of millions to lose as much, so it is taken from the tails."""
+    array = np.random.default_rng(0).uniform(1, 9, (5, 300))
+    request, right = request_for("f8", ["var"]), exact("var", array, 0)
+    layout, lost = pairs.layout_of(request), np.zeros((2, 300))
+    planes, lost[sum_at] = layout.zeros(300), 2.0**-53
+    planes[0] = len(array)
+    for k in (1, 2):
+        sums = [sum(Fraction(x) ** k for x in column) for column in array.T.tolist()]
+        planes[2 * k - 1 : 2 * k + 1] = np.transpose(list(map(as_pair, sums)))
+    planes[2 + 2 * sum_at] -= lost[sum_at]
+
+    def errors(admitted):
+        doubts = np.zeros(300, bool)
+        (found,) = pair_results.finish(planes, layout, request, doubts, 1, admitted).values
+        return np.count_nonzero((found != right) & ~doubts)
+
+    assert errors(lost) == 0 < errors(lost / 2**10)
 
 
 def as_pair(x):

@@ -14,6 +14,7 @@ from mgreduce.aggregations.labels import Labels
 from mgreduce.aggregations.quantiles import Select
 from mgreduce.aggregations.reduction import Reduce
 from mgreduce.aggregations.scan import Scan
+from mgreduce.aggregations.unsorted_groups import UnsortedGroups
 from mgreduce.api.custom import Reduction
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cuda import runtime
@@ -61,6 +62,7 @@ FAMILIES = {
     "custom": (lambda how: Reduce(custom(), how), (0,)),
     "scan": (lambda how: Scan(request_for(F8, ("sum",)), how), (0,)),
     "groups": (lambda how: ByGroups(request_for(F8, ("std",)), how, *GROUPING), (0,)),
+    "unsorted": (lambda how: UnsortedGroups(request_for(F8, ("std",)), how, *GROUPING), (0,)),
     "quantiles": (lambda how: Select(QUANTILE, how, Q, METHODS["linear"], 1 << 13), (0,)),
     "group quantiles": (
         lambda how: GroupQuantiles(QUANTILE, how, *GROUPING, Q, METHODS["linear"]),
@@ -70,6 +72,11 @@ FAMILIES = {
     "weighted histogram": (lambda how: histogram(how, F8), (0, 1)),
     "labels": (lambda how: Labels(Request(F8, ()), how, 99), (0, 1)),
 }
+
+
+@pytest.fixture(autouse=True)
+def _short_pieces_are_not_sorted(monkeypatch):
+    monkeypatch.setattr("mgreduce.aggregations.unsorted_groups.MOST_ROWS_FOR_A_STATE", 4)
 
 
 def pieces_for(aggregation, axes, array, put, cuts):

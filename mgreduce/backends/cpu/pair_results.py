@@ -7,6 +7,7 @@ from mgreduce.backends.cpu.rows import ready
 from mgreduce.backends.cpu.threads import in_threads
 from mgreduce.exact import enclosure, pair
 from mgreduce.exact.compiled import compiled
+from mgreduce.exact.enclosure import TINY
 from mgreduce.exact.lanes import choose
 from mgreduce.exact.status import EMPTY_MEAN, NO_FREEDOM
 from mgreduce.operators.dtypes import missing_value
@@ -22,26 +23,43 @@ STRETCH = 1 << 16  # outputs finished at a time, which keeps the temporary array
 def can_finish(request: Request) -> bool:
     return all(
         output.initial is None
-        and (not output.statistic.is_arithmetic or output.dtype in (np.float32, np.float64))
+        and (not output.statistic.is_arithmetic or _is_rounded_here(output, request))
         for output in request.outputs
     )
 
 
+def _is_rounded_here(output: Output, request: Request) -> bool:
+    kind, is_sum = output.dtype.kind, output.statistic.kind is Kind.TOTAL and not request.min_count
+    return kind == "f" or (is_sum and kind in "iu" and request.element.kind in f"bu{kind}")
+
+
 def finish(
-    planes: np.ndarray, layout: pairs.Layout, request: Request, doubts: np.ndarray, threads: int
+    planes: np.ndarray,
+    layout: pairs.Layout,
+    request: Request,
+    doubts: np.ndarray,
+    threads: int,
+    lost: np.ndarray | None = None,
 ) -> Finished:
-    """Outputs that are marked in `doubts`, before or by this call, get no value and no status."""
+    """Outputs that are marked in `doubts`, before or by this call, get no value and no status.
+
+    The pairs are exact, or else Σx and Σx² lack terms whose magnitudes add up to `lost`.
+    """
     values = [np.empty(len(doubts), output.dtype) for output in request.outputs]
     planes = ready(planes, np.dtype("f8"))
 
     def finish_stretch(start: int) -> int:
         some, status = slice(start, min(start + STRETCH, len(doubts))), 0
+        errors = (
+            np.zeros((2, some.stop - start))
+            if lost is None
+            else enclosure.LOSS_FACTOR * lost[:, some]
+        )
         for output, results in zip(request.outputs, values, strict=True):
             operator = next(each for each in request.operators if output.stat in each.stats)
-            how = _rounded if isinstance(operator, Sums) else _picked
-            results[some], flags = how(
-                planes, some, layout, request, operator, output, doubts[some]
-            )
+            given = planes, some, layout, request, output, doubts[some]
+            is_sum = isinstance(operator, Sums)
+            results[some], flags = _rounded(*given, errors) if is_sum else _picked(*given, operator)
             status |= flags
         return status
 
@@ -62,9 +80,9 @@ def _picked(
     some: slice,
     layout: pairs.Layout,
     request: Request,
-    operator: Operator,
     output: Output,
     doubts: np.ndarray,
+    operator: Operator,
 ) -> tuple[np.ndarray, int]:
     """A count or an extreme."""
     counts = np.where(doubts, 1, abs(planes[0, some]))  # Their elements may all lie elsewhere.
@@ -77,31 +95,40 @@ def _rounded(
     some: slice,
     layout: pairs.Layout,
     request: Request,
-    _: Operator,
     output: Output,
     doubts: np.ndarray,
+    errors: np.ndarray,
 ) -> tuple[np.ndarray, int]:
     counts, kind = planes[0, some], output.statistic.kind
     found, spacing = np.empty(len(counts)), enclosure.spacing_of(output.dtype)
     missing = counts < 0 if kind is Kind.TOTAL else counts <= 0
     if kind is Kind.SPREAD:
         how = float(request.ddof), output.statistic.units is not Units.SQUARE, spacing
-        _round_spreads(planes, some.start, layout.pairs == 2, *how, found)
+        _round_spreads(planes, some.start, errors, layout.pairs == 2, *how, found)
         status = NO_FREEDOM if (missing & ~doubts & (-counts <= request.ddof)).any() else 0
     else:
-        _round_sums(planes, some.start, kind is Kind.MEAN, spacing, found)
+        _round_sums(planes, some.start, errors[0], kind is Kind.MEAN, spacing, found)
         status = EMPTY_MEAN if kind is Kind.MEAN and ((counts == 0) & ~doubts).any() else 0
     doubts |= np.isnan(found) & ~missing
+    if output.dtype.kind != "f":
+        return np.where(doubts, 0, found), status
     return np.where(missing, np.nan, found), status
 
 
 @compiled
 def _round_sums(
-    planes: np.ndarray, first: int, mean: bool, spacing: enclosure.Spacing, found: np.ndarray
+    planes: np.ndarray,
+    first: int,
+    errors: np.ndarray,
+    mean: bool,
+    spacing: enclosure.Spacing,
+    found: np.ndarray,
 ) -> None:
     counts, heads, tails = planes[0, first:], planes[1, first:], planes[2, first:]
     for c in range(found.size):
-        bounds = enclosure.quotient((heads[c], tails[c]), counts[c] if mean else 1.0)
+        count = counts[c] if mean else 1.0
+        error = choose(errors[c] == 0.0, 0.0, errors[c] / count + TINY)
+        bounds = enclosure.widened(enclosure.quotient((heads[c], tails[c]), count), error)
         found[c] = enclosure.decided(bounds, spacing)
 
 
@@ -109,6 +136,7 @@ def _round_sums(
 def _round_spreads(
     planes: np.ndarray,
     first: int,
+    errors: np.ndarray,
     of_singles: bool,
     ddof: float,
     root: bool,
@@ -118,16 +146,20 @@ def _round_spreads(
     counts, heads, tails = planes[0, first:], planes[1, first:], planes[2, first:]
     square_heads, square_tails = planes[3, first:], planes[4, first:]
     # Squares of float32 have no errors, so those are read from anywhere and weighed by zero.
-    errors, weight = (3, 0.0) if of_singles else (5, 1.0)
-    error_heads, error_tails = planes[errors, first:], planes[errors + 1, first:]
+    third, weight = (3, 0.0) if of_singles else (5, 1.0)
+    error_heads, error_tails = planes[third, first:], planes[third + 1, first:]
+    of_sums, of_squares = errors[0], errors[1]
     for c in range(found.size):
         rounded = pair.two_sum(square_heads[c], square_tails[c])
         squares = pair.plus(rounded, pair.two_sum(error_heads[c] * weight, error_tails[c] * weight))
         total, count = pair.two_sum(heads[c], tails[c]), counts[c]
-        bounds = enclosure.spread(total, squares, count, ddof, root, enclosure.SPREAD_SLACK)
+        doubt = count * of_squares[c] + (2.0 * abs(total[0]) + of_sums[c]) * of_sums[c]
+        slack = enclosure.SPREAD_SLACK + choose(doubt == 0.0, 0.0, doubt / (count * squares[0]))
+        bounds = enclosure.spread(total, squares, count, ddof, root, slack)
 
         # Two float32 that differ do so by 2**-24 of the greater, so a lesser scatter is none.
         whole = pair.times(squares, (count, 0.0))
-        scatter = pair.minus(whole, pair.times(total, total))[0] + whole[0] * enclosure.SPREAD_SLACK
-        constant = (of_singles & (scatter * count < squares[0] * 2.0**-49)) | (squares[0] == 0)
+        scatter = pair.minus(whole, pair.times(total, total))[0] + whole[0] * slack
+        constant = of_singles & (scatter * count < squares[0] * 2.0**-49)
+        constant |= (squares[0] == 0) & (doubt == 0)
         found[c] = choose(constant & (count > ddof), 0.0, enclosure.decided(bounds, spacing))

@@ -224,7 +224,7 @@ def _absorb(tile: np.ndarray, pair: int, terms: np.ndarray) -> None:
 
 
 @borrowing
-def _key(x: float) -> Any:
+def rank_of(x: float) -> Any:
     bits = np.float64(x).view(np.int64)
     return np.uint64(bits) ^ (np.uint64(bits >> 63) | _SIGN)
 
@@ -240,8 +240,8 @@ def _rank(band: np.ndarray, least: np.ndarray, greatest: np.ndarray, spare: np.n
     lows, highs = spare[0], spare[1]
     for c in range(len(least)):
         present = np.uint64(-np.float64(band[bands.at(bands.KEPT, c)]).view(np.int64) >> 63)
-        lows[c] = _raised(least[c], ~_key(band[bands.at(bands.LEAST, c)]) & present)
-        highs[c] = _raised(greatest[c], _key(band[bands.at(bands.GREATEST, c)]) & present)
+        lows[c] = _raised(least[c], ~rank_of(band[bands.at(bands.LEAST, c)]) & present)
+        highs[c] = _raised(greatest[c], rank_of(band[bands.at(bands.GREATEST, c)]) & present)
     for c in range(len(least)):
         least[c], greatest[c] = lows[c], highs[c]
 

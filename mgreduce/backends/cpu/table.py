@@ -45,6 +45,12 @@ class HostTable:
         self._folded: Partial | None = None  # both as one, from when it is read until it changes
         self._lock = threading.Lock()
 
+    @classmethod
+    def of_planes(cls, request: Request, planes: np.ndarray) -> "HostTable":
+        table = cls(request, planes.shape[1])
+        table._planes = planes
+        return table
+
     @property
     def nbytes(self) -> int:
         held = self._planes, self._limbs, self._folded

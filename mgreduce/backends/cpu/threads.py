@@ -47,6 +47,11 @@ def repaid(threads: int, numbers: int) -> int:
     return max(1, min(threads, math.isqrt(2 * numbers // LEAST_SHARE)))
 
 
+def ranges(length: int, count: int) -> list[tuple[int, int]]:
+    """That many, of equal sizes."""
+    return [(length * k // count, length * (k + 1) // count) for k in range(count)]
+
+
 def in_threads(function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
     """Map in order. After an error or Ctrl-C, no further item is started."""
     threads = min(threads, len(items))

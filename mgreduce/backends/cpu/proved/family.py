@@ -17,8 +17,6 @@ COUNT, MASK, TOTAL, MEAN, WEIGHT, VARIANCE, ROOT, LENGTH, EXTREME, POSITION, ANY
 # The manners of adding: in doubles, in pairs, or a one for each element that is not zero.
 PLAIN, PAIRED, NONZERO = range(3)
 
-TINY = 2.0**-1000  # more than any error of underflow
-
 
 class Family(NamedTuple):
     name: str

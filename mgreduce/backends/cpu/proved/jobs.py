@@ -12,9 +12,9 @@ from mgreduce.backends.cpu.proved.family import NONZERO, PAIRED, PLAIN, Family
 from mgreduce.backends.cpu.proved.unweighted import EXTREMES, SPREADS, SUMS
 from mgreduce.backends.cpu.proved.walk import DATA, WEIGHTS, Walk, count_of
 from mgreduce.backends.piece import Piece
+from mgreduce.exact import enclosure
 from mgreduce.exact import status as flag
-from mgreduce.exact.enclosure import spacing_of
-from mgreduce.exact.lanes import FORMS
+from mgreduce.exact.lanes import form_of
 from mgreduce.operators.dtypes import is_bfloat16, kind_of
 from mgreduce.operators.norms import AbsoluteSums, Largest, Length
 from mgreduce.operators.request import Output, Request
@@ -26,9 +26,6 @@ _NORMS: dict[type, tuple[Family, int]] = {
     Length: (SPREADS, what.LENGTH),
     Largest: (EXTREMES, what.EXTREME),
 }
-
-_FORM_OF = {np.dtype(name): at for at, name in enumerate(FORMS) if name != "bfloat16"}
-_FORM_OF[np.dtype(bool)] = FORMS.index("uint8")
 
 
 class Pass(NamedTuple):
@@ -73,7 +70,7 @@ def passes(request: Request, walk: Walk) -> list[Pass]:
         for at in set(places) & set(masked):
             spreads = request.outputs[at].statistic.kind is Kind.SPREAD
             target, least = len(request.outputs) + masked.index(at), max(request.ddof, 0) * spreads
-            rows.append((what.MASK, _form(np.dtype(bool)), 1, 0, target, 0, 0, 0, least, 0, 0))
+            rows.append((what.MASK, form_of(np.dtype(bool)), 1, 0, target, 0, 0, 0, least, 0, 0))
         outputs = [request.outputs[at] for at in places]
         manner = NONZERO if of_nonzero else _manner(request, family, outputs)
         job = np.array([_job(request, walk, family, sign, manner)], shares.JOB)
@@ -116,10 +113,6 @@ def _reading(request: Request, output: Output) -> tuple[Family, int, bool]:
     return family, 0, statistic.of_nonzero
 
 
-def _form(dtype: np.dtype) -> int:
-    return _FORM_OF.get(dtype, FORMS.index("bfloat16"))
-
-
 def _digits(dtype: np.dtype) -> int:
     if dtype.kind in "biu":
         return 8 * dtype.itemsize
@@ -160,12 +153,12 @@ def _job(request: Request, walk: Walk, family: Family, sign: int, manner: int) -
     bound = unweighted.spread_error if family is SPREADS else unweighted.relative_error
     error = bound(walk.steps, count_of(walk.blocks), paired)
     is_exact = whole or manner == NONZERO
-    forms = _form(element), _form(_factors(request)[-1])
+    forms = form_of(element), form_of(_factors(request)[-1])
     return (
         *(*walk.across, *walk.run, walk.width, walk.length, *forms, walk.pitch, walk.ahead),
         *(manner, _usual(request, walk, sign, manner)),
         *(neutral, sign, neutral if initial is None else float(initial), initial is not None),
-        *(request.ddof, weighted.LOSS_FACTOR if family.weighs else error),
+        *(request.ddof, enclosure.LOSS_FACTOR if family.weighs else error),
         0.0 if is_exact else 1 / unweighted.exact_ratio(walk.steps, _digits(element), paired),
         *(walk.along, request.skipna and not whole, request.indexed, whole, is_norm),
     )
@@ -198,11 +191,11 @@ def _output(request: Request, output: Output, target: int) -> tuple[Any, ...]:
             fill, raised = 0, flag.NO_EXTREME | flag.NO_VALUE
     return (
         wanted,
-        _form(dtype),
+        form_of(dtype),
         dtype.itemsize,
         raised,
         target,
-        *spacing_of(dtype),
+        *enclosure.spacing_of(dtype),
         empty,
         fill,
         few,

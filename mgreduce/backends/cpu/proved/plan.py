@@ -11,7 +11,7 @@ from mgreduce.backends.cpu import backend
 from mgreduce.backends.cpu.proved import shares
 from mgreduce.backends.cpu.proved.jobs import Pass, passes
 from mgreduce.backends.cpu.proved.walk import count_of, operands, walk_of
-from mgreduce.backends.cpu.threads import in_threads, repaid
+from mgreduce.backends.cpu.threads import in_threads, ranges, repaid
 from mgreduce.backends.piece import Piece
 from mgreduce.operators.finalize import Finished, finalize
 from mgreduce.operators.request import Request
@@ -103,14 +103,14 @@ class Plan:
             status = redo(np.concatenate([doubts for _, doubts in found]))
             return [(flags | status, np.empty(0, np.int64)) for flags, _ in found]
 
-        found = in_threads(one, _ranges(self._tiles, count), threads)
+        found = in_threads(one, ranges(self._tiles, count), threads)
         return [each for some in found for each in some]
 
     def _by_blocks(
         self, reduce: Callable[..., Any], count: int, threads: int
     ) -> list[tuple[int, np.ndarray]]:
         """Threads share the blocks of a tile, whose states are then merged."""
-        parts = _ranges(self._blocks, min(-(-count // self._tiles), self._blocks))
+        parts = ranges(self._blocks, min(-(-count // self._tiles), self._blocks))
         tiles, readings = range(self._tiles), self._passes
         states = [[self._scratch(each, len(parts)) for each in readings] for _ in tiles]
 
@@ -153,7 +153,3 @@ class Plan:
 
 def _address(array: Any) -> int:
     return 0 if array is None else int(array.ctypes.data)
-
-
-def _ranges(length: int, count: int) -> list[tuple[int, int]]:
-    return [(length * k // count, length * (k + 1) // count) for k in range(count)]

@@ -13,13 +13,13 @@ from mgreduce.backends.cpu.proved.family import (
     PAIRED,
     PLAIN,
     POSITION,
-    TINY,
     VARIANCE,
     Family,
     State,
 )
 from mgreduce.exact import enclosure, pair
 from mgreduce.exact.compiled import fma, inlined
+from mgreduce.exact.enclosure import TINY
 from mgreduce.exact.lanes import Lanes, as_bits, below, choose, lesser, repeated, with_sign
 from mgreduce.exact.pair import Pair, two_sum
 

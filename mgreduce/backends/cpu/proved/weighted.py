@@ -12,7 +12,6 @@ from mgreduce.backends.cpu.proved.family import (
     MEAN,
     PLAIN,
     ROOT,
-    TINY,
     TOTAL,
     VARIANCE,
     Family,
@@ -20,11 +19,10 @@ from mgreduce.backends.cpu.proved.family import (
 )
 from mgreduce.exact import enclosure
 from mgreduce.exact.compiled import fma, inlined
-from mgreduce.exact.enclosure import Enclosure
+from mgreduce.exact.enclosure import TINY, Enclosure
 from mgreduce.exact.lanes import Lanes, choose, repeated
 from mgreduce.exact.pair import two_sum
 
-LOSS_FACTOR = 2.0  # on what a sum has lost, for the rounding of that. It is a job's `error`.
 _LEAST_PRODUCT = 2.0**-900  # The rounding error of a lesser one may underflow.
 
 
@@ -65,6 +63,7 @@ def _joined(a: State, b: State) -> State:
 
 @inlined
 def _enclosed(total: State, job: Any) -> Enclosure:
+    """Its job's `error` is the factor on what was lost."""
     return two_sum(total[0], total[1]), total[2] * job.error
 
 
