@@ -15,7 +15,6 @@ from mgreduce.backends.cpu import backend as cpu
 from mgreduce.backends.cpu import proved
 from mgreduce.backends.cpu.table import HostTable, takes_thin
 from mgreduce.backends.cpu.threads import core_count
-from mgreduce.backends.cpu.whole import finish_boxes
 from mgreduce.backends.cuda import runtime, tuning, whole
 from mgreduce.backends.cuda.table import GpuTable
 from mgreduce.backends.nvtx import stage
@@ -24,7 +23,7 @@ from mgreduce.backends.settings import Device
 from mgreduce.operators.extremes import ArgExtremes, Extremes
 from mgreduce.operators.finalize import FLOATING_POINT, Finished, finalize, report
 from mgreduce.operators.moments import Sums
-from mgreduce.operators.partial import Shape
+from mgreduce.operators.partial import Partial, Shape
 from mgreduce.operators.request import Request
 from mgreduce.operators.statistics import Kind
 from mgreduce.operators.tally import Count, Nonzero
@@ -102,6 +101,9 @@ class Reduce(Aggregation):
                 target[box or ...] = found.reshape(target[box or ...].shape)
             return finished.status
 
+        def on_cpu(box: Box, part: Partial) -> int:
+            return write(box, finalize(part, request, initials))
+
         def through_gpu(box: Box) -> int:
             with runtime.on_device(self.settings.device_for(piece.data)):
                 table = GpuTable(request, math.prod((cut := piece.cut(box)).output_shape))
@@ -113,7 +115,7 @@ class Reduce(Aggregation):
         if self.settings.uses_gpu(piece.data):
             flags = list(map(through_gpu, piece.boxes(piece.kept_axes, STREAMED_OUTPUTS)))
         else:
-            flags = finish_boxes(piece, request, initials, threads, write)
+            flags = cpu.by_output_boxes(piece, request, threads, on_cpu)
         found = Finished(values, functools.reduce(operator.or_, flags))
         return delivered(found, request, piece.elements, resident)
 

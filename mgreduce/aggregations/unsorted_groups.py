@@ -71,8 +71,7 @@ class UnsortedGroups(ByGroups):
         labels, groups = piece.labels, self.groups
         if groups is None:
             return Keys(np.asarray, None, 0, self.count)
-        is_plain = type(labels) is np.ndarray and labels.dtype.isnative
-        if is_plain and labels.dtype.kind in "iu" and groups.dtype.kind in "iu":
+        if type(labels) is np.ndarray and labels.dtype.kind in "iu" and groups.dtype.kind in "iu":
             least, end = int(groups.min()), int(groups.max()) + 1
             if (
                 end - least <= GAPS * self.count and max(-least, end) < 2**52

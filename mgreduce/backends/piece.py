@@ -34,6 +34,12 @@ class Groups(NamedTuple):
     members: Any  # positions along the reduced axis
     longest: int
 
+    def padded(self) -> tuple[np.ndarray, np.ndarray]:
+        """On the host: a row of positions for each group, and which of those are its own."""
+        starts, sizes = self.bounds.T[..., None]
+        steps = np.arange(max(sizes.max(), 1))
+        return self.members.take(starts + steps, mode="clip"), steps < sizes
+
 
 class Piece(NamedTuple):
     data: Any  # NumPy or CuPy, with at least one axis
@@ -191,15 +197,12 @@ class Piece(NamedTuple):
         """Without `groups`: a copy of their elements, padded to the largest. Cut first."""
         if self.groups is None:
             return self
-        (axis,), (bounds, members, _) = self.axes, self.groups
-        starts, sizes = bounds.T[..., None]
-        steps = np.arange(max(sizes.max(), 1))
-        chosen, before = members.take(starts + steps, mode="clip"), (slice(None),) * (axis - 1)
+        (axis,), (chosen, real) = self.axes, self.groups.padded()
+        before = (slice(None),) * (axis - 1)
         dense = self.mapped(lambda array: array[(*before, 0)][(*before, chosen)])
-        if sizes.min() == len(steps):
+        if real[:, -1].all():
             return dense
-        real = (steps < sizes).reshape(chosen.shape + (1,) * (self.data.ndim - axis - 1))
-        real = _beside(dense.data, real)
+        real = _beside(dense.data, real.reshape(real.shape + (1,) * (self.data.ndim - axis - 1)))
         return dense._replace(where=real if dense.where is None else dense.where & real)
 
     def keep(self) -> Any:

@@ -17,12 +17,15 @@ FORMS = (
     *("float32", "float64", "float16", "bfloat16"),
     *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
 )
+SWAPPED = 16  # is added to a form whose bytes are in the other order. Only `load` takes that.
 
 
 @functools.cache
 def form_of(dtype: np.dtype) -> int:
-    """This one is for Python. The bytes must be in native order."""
-    return FORMS.index("uint8" if dtype.kind == "b" else dtype.name)
+    """This one is for Python."""
+    return FORMS.index("uint8" if dtype.kind == "b" else dtype.name) + SWAPPED * (
+        not dtype.isnative
+    )
 
 
 def choose(condition: Any, a: Any, b: Any) -> Any:
@@ -94,6 +97,10 @@ def load(address: int, stride: int, last: int, form: int) -> Lanes:
 
     An integer that a double may not hold, from 2**53 up in magnitude, is read as infinite.
     """
+
+
+def word(address: int) -> Any:
+    """The int64 that lies there."""
 
 
 def load_truths(address: int, stride: int, last: int) -> Any:

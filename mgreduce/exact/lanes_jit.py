@@ -13,7 +13,7 @@ from numba.extending import lower_builtin, lower_cast, models, register_model, t
 
 from mgreduce.exact import lanes
 from mgreduce.exact.compiled import fma
-from mgreduce.exact.lanes import FORMS, LANES
+from mgreduce.exact.lanes import FORMS, LANES, SWAPPED
 
 _DOUBLE, _INDEX = ir.DoubleType(), ir.IntType(32)
 _BIAS = 2.0**52 + 1023
@@ -252,29 +252,43 @@ def _narrowed(builder: Any, x: Any, name: str) -> Any:
     return builder.trunc(builder.or_(size, sign), kind)
 
 
+def _reversed(builder: Any, raw: Any) -> Any:
+    """Each lane's bytes."""
+    size = raw.type.element.width // 8
+    flat = builder.bitcast(raw, ir.VectorType(ir.IntType(8), size * LANES))
+    order = ir.VectorType(_INDEX, size * LANES)([at ^ size - 1 for at in range(size * LANES)])
+    return builder.bitcast(builder.shuffle_vector(flat, flat, order), raw.type)
+
+
 def _load(builder: Any, address: Any, stride: Any, last: Any, form: Any) -> Any:
-    def case(name: str, adjacent: bool) -> Callable[[], Any]:
-        source = builder, address, stride, last, _bits_of(name), adjacent
-        return lambda: _widened(builder, _fetch(*source), name)
+    def case(name: str, adjacent: bool) -> Any:
+        raw = _fetch(builder, address, stride, last, _bits_of(name), adjacent)
+        if not adjacent:
+            raw = builder.select(is_native, raw, _reversed(builder, raw))
+        return _widened(builder, raw, name)
 
     def repeat(kind: Any) -> Any:
         element = builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)
         return _repeated(builder, builder.fpext(element, _DOUBLE))
 
-    sizes = sum(_bits_of(name) // 8 << 4 * at for at, name in enumerate(FORMS))
-    size = builder.lshr(form.type(sizes), builder.mul(form, form.type(4)))
-    adjacent = _are_adjacent(builder, stride, last, builder.and_(size, form.type(15)))
-    key = builder.add(builder.add(form, form), builder.zext(adjacent, form.type))
-    cases = {2 * at + k: case(name, bool(k)) for at, name in enumerate(FORMS) for k in (0, 1)}
-    # One float32 or float64 for all the lanes, as a weight often is.
-    repeats = builder.and_(
-        builder.icmp_signed("==", stride, stride.type(0)),
-        builder.icmp_signed("<", form, form.type(2)),
+    number = form.type
+    is_native, plain = (
+        builder.icmp_signed("<", form, number(SWAPPED)),
+        builder.urem(form, number(SWAPPED)),
     )
-    key = builder.select(repeats, builder.add(form, form.type(len(cases))), key)
-    for kind in (ir.FloatType(), _DOUBLE):
-        cases[len(cases)] = functools.partial(repeat, kind)
-    return _switch(builder, key, cases, _vector(_DOUBLE))
+    sizes = sum(_bits_of(name) // 8 << 4 * at for at, name in enumerate(FORMS))
+    size = builder.and_(builder.lshr(number(sizes), builder.mul(plain, number(4))), number(15))
+    adjacent = builder.and_(_are_adjacent(builder, stride, last, size), is_native)
+    key = builder.add(builder.add(plain, plain), builder.zext(adjacent, number))
+    cases = [
+        functools.partial(case, name, adjacent) for name in FORMS for adjacent in (False, True)
+    ]
+    # One float32 or float64 for all the lanes, as a weight often is.
+    is_float = builder.icmp_signed("<", form, number(2))
+    repeats = builder.and_(builder.icmp_signed("==", stride, number(0)), is_float)
+    key = builder.select(repeats, builder.add(form, number(len(cases))), key)
+    cases += [functools.partial(repeat, kind) for kind in (ir.FloatType(), _DOUBLE)]
+    return _switch(builder, key, dict(enumerate(cases)), _vector(_DOUBLE))
 
 
 def _load_truths(builder: Any, address: Any, stride: Any, last: Any) -> Any:
@@ -398,6 +412,11 @@ _fixed(lanes.exp2, _LANES(_LANES), _exp2)
 _fixed(lanes.lesser, _BINARY, _lesser)
 _fixed(lanes.as_bits, _INT(_TRUTHS), _as_bits)
 _fixed(lanes.load, _LANES(_INT, _INT, _INT, _INT), _load)
+_fixed(
+    lanes.word,
+    _INT(_INT),
+    lambda builder, at: builder.load(builder.inttoptr(at, at.type.as_pointer())),
+)
 _fixed(lanes.load_truths, _TRUTHS(_INT, _INT, _INT), _load_truths)
 _fixed(
     lanes.extreme_integers, types.UniTuple(_LANES, 2)(*[_INT] * 4, types.float64), _extreme_integers

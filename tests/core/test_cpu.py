@@ -72,7 +72,7 @@ def test_compiled_code_comes_from_the_disk():
     mg.sum(BLOCK)
     script = """if True:
         import sys, numpy, mgreduce
-        from mgreduce.backends.cpu.shares import REDUCERS, SUMS
+        from mgreduce.backends.cpu.proved.shares import REDUCERS, SUMS
         from mgreduce.backends.cpu.threads import core_count
         total, cores = mgreduce.sum, core_count()
         print("numba" in sys.modules, total(numpy.ones(3)))

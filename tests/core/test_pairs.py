@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from mgreduce.aggregations.groups import ByGroups, Fill
-from mgreduce.backends.cpu import backend, matrices, pair_results, pairs, table, whole
+from mgreduce.backends.cpu import backend, matrices, pair_results, pairs, proved, table
 from mgreduce.backends.cpu.table import HostTable, takes_thin
 from mgreduce.backends.piece import Groups, Piece
 from mgreduce.backends.settings import Settings
@@ -288,8 +288,8 @@ def test_a_table_survives_the_network():
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("dtype", ["f4", ">f4"])
 @pytest.mark.parametrize("grouped", [False, True])
-def test_a_whole_array_is_finished_from_pairs_box_by_box(monkeypatch, threads, dtype, grouped):
-    monkeypatch.setattr(whole, "MOST_OUTPUTS", 700)
+def test_a_whole_array_of_such_columns(monkeypatch, threads, dtype, grouped):
+    monkeypatch.setattr("mgreduce.backends.cpu.threads.LEAST_SHARE", 1)
     array = mixed("f4", 14 * 4, 24).reshape(14, 4, -1).astype(dtype)
     request, piece = request_for("f4", ALL, skipna=True), Piece.of(array, (0,))
     if grouped:
@@ -297,10 +297,7 @@ def test_a_whole_array_is_finished_from_pairs_box_by_box(monkeypatch, threads, d
         piece = Piece.of(np.broadcast_to(array, (2, *array.shape)), (1,))._replace(groups=groups)
     initials = [None] * len(ALL)
     right = finalize(backend.by_rows(piece.gathered(), request), request, initials)
-    monkeypatch.setattr(whole, "finalize", None)
-    boxes = whole.finish_boxes(piece, request, initials, threads, lambda *both: both)
-    assert sum(found.values[0].size for _, found in boxes) == right.values[0].size
-    assert np.bitwise_or.reduce([found.status for _, found in boxes]) == right.status
-    for box, found in boxes:
-        for ours, theirs in zip(found.values, right.values, strict=True):
-            assert_same(ours, theirs[box].ravel())
+    found = proved.Plan(piece, request)(piece, threads)
+    assert found.status == right.status
+    for ours, theirs in zip(found.values, right.values, strict=True):
+        assert_same(ours, theirs)

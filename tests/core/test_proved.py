@@ -72,6 +72,8 @@ def test_random_shapes_layouts_masks_and_shares(monkeypatch, dtype):
         rank, flavour = random.integers(1, 5), random.choice(FLAVOURS)
         shape = [int(n) for n in 6000 ** (random.dirichlet(np.ones(rank)) * random.uniform(0.5, 1))]
         array = any_layout(random, lambda s: sample(dtype, s, flavour, seed), shape)  # noqa: B023
+        if seed % 5 == 4 and array.dtype.kind != "V":
+            array = array.astype(array.dtype.newbyteorder())
         axes = tuple(np.flatnonzero(random.random(rank) < 0.5).tolist())
         where, hidden = (any_mask(random, shape) if random.random() < 0.3 else None for _ in "ab")
         stats = [stat for stat in stats_of(dtype) if random.random() < 0.5] or ["count"]

@@ -1,4 +1,4 @@
-"""Weighted statistics, norms and products whose rounding the CPU proves."""
+"""Weighted statistics, norms, products and sorted groups whose rounding the CPU proves."""
 
 import math
 import tracemalloc
@@ -9,7 +9,7 @@ import pytest
 
 import mgreduce as mg
 from mgreduce.api.weighted import vector_norm, weighted_stats
-from mgreduce.backends.cpu import proved, threads
+from mgreduce.backends.cpu import proved, scatter, threads
 from mgreduce.backends.cpu.proved import plan
 from mgreduce.execute import plan_cache
 from tests.core.test_product import assert_within_an_ulp
@@ -102,6 +102,28 @@ def test_any_shape_layout_mask_and_threads(monkeypatch, seed):
         weights = np.broadcast_to(w, shape)[last]
         right = oracle.weighted("mean", a[last], weights, axes, found[1].dtype, skipna)
         assert_same(np.ravel(found[1])[-1:], right.ravel())
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", ">f4", "f8", "i2", "i8"])
+def test_groups_are_read_through_their_members(monkeypatch, dtype):
+    random = np.random.default_rng(np.dtype(dtype).num)
+    monkeypatch.setattr(scatter, "suits", lambda *_: False)
+    monkeypatch.setattr(threads, "LEAST_SHARE", 1)
+    for seed in range(18):
+        monkeypatch.setattr("mgreduce.execute.run.core_count", lambda seed=seed: 1 + seed % 3)
+        monkeypatch.setattr(plan, "REDONE_ELEMENTS", int(random.choice([20, 1 << 17])))
+        monkeypatch.setattr(plan, "DOUBTFUL", seed % 2)
+        shape, axis = [[9], [2, 4], [300], [3, 8]][seed % 4], seed % 2
+        shape.insert(axis, int(random.choice([1, 7, 60, 20_000 // math.prod(shape)])))
+        a = sample(dtype.lstrip(">"), shape, FLAVOURS[seed % 9], seed).astype(dtype)
+        a = in_any_layout(random, a)
+        a = np.ma.array(a, mask=random.random(shape) < 0.3) if seed % 5 == 0 else a
+        labels = (random.random(shape[axis]) ** 3 * 6).astype(int)
+        w = random.random(np.where(random.integers(2, size=len(shape)), shape, 1))
+        how = {"axis": axis, "groups": [4, 0, 1, 2], "fill_value": 0.5, "device": "cpu"}
+        for stat in ("count", "sum", "nanmean", "std", "nanvar", "min", "nanmax"):
+            how["weights"] = w if random.random() < 0.3 else None
+            both_ways(lambda: mg.groupby(a, labels, stat, **how)[:1])  # noqa: B023
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

@@ -63,7 +63,7 @@ def suits(piece: Piece, request: Request) -> bool:
         all(each is None or isinstance(each, np.ndarray) for each in arrays)
         and piece.weights is None
         and piece.data.size > 0
-        and piece.data.dtype == request.element
+        and piece.data.dtype.newbyteorder("=") == request.element
         and pairs.layout_of(request) is not None
         and (piece.reduces_fastest_axis or math.prod(piece.output_shape) < LEAST_WIDTH)
     )
@@ -159,22 +159,25 @@ def _read_values(
 
 
 @inlined
-def _absorb(numbers: np.ndarray, at: Any, term: float, usually_rounds: bool) -> None:
+def _absorb(numbers: np.ndarray, at: Any, term: float, usually_rounds: bool) -> bool:
+    """Returns whether the head rounded."""
     numbers[at], error = two_sum(numbers[at], term)
     if usually_rounds or error != 0:
-        numbers[at + _ONE], error = two_sum(numbers[at + _ONE], error)
-        numbers[at + _TWO] += abs(error)
+        numbers[at + _ONE], lost = two_sum(numbers[at + _ONE], error)
+        numbers[at + _TWO] += abs(lost)
+    return error != 0
 
 
 @borrowing
-def _add_terms(numbers: Any, first: Any, places: Any, terms: Any, sums: int, double: bool) -> None:
-    """A loop for each sum, so that none has a choice to make."""
-    if sums and double:
+def _add_terms(numbers: Any, first: Any, places: Any, terms: Any, sums: int, rounds: bool) -> bool:
+    """A loop for each sum. Takes and returns whether Σx rounds too often for a branch."""
+    rounded = 0
+    if sums and rounds:
         for k in range(len(places)):
-            _absorb(numbers, first + places[k] + _ONE, terms[k], np.True_)
+            rounded += _absorb(numbers, first + places[k] + _ONE, terms[k], np.True_)
     elif sums:
         for k in range(len(places)):
-            _absorb(numbers, first + places[k] + _ONE, terms[k], np.False_)
+            rounded += _absorb(numbers, first + places[k] + _ONE, terms[k], np.False_)
     for k in range(len(places) if sums > 1 else 0):
         _absorb(numbers, first + places[k] + np.uint64(4), terms[k] * terms[k], np.True_)
     for k in range(len(places) if sums > 2 else 0):
@@ -182,6 +185,7 @@ def _add_terms(numbers: Any, first: Any, places: Any, terms: Any, sums: int, dou
         _absorb(numbers, at, fma(x, x, -(x * x)), np.True_)
         if abs(x) < LEAST_SQUARED and x != 0:  # That error may have underflowed.
             numbers[at + _TWO] += TINY
+    return 16 * rounded > len(places)
 
 
 @compiled
@@ -200,7 +204,7 @@ def _scatter(
 ) -> None:
     """Add those of these elements whose keys have these rows. The table is flat, in two dtypes."""
     (numbers, words), (outputs, span, width) = table, shape
-    places, chosen = indices[0], indices[1]
+    places, chosen, rounds = indices[0], indices[1], sums > 0
     for start in range(elements[0], elements[1], BLOCK):
         taken = length = min(BLOCK, elements[1] - start)
         any_is_ours, all_are = _read_keys(keys, start, length, rows, width, places)
@@ -222,7 +226,7 @@ def _scatter(
                 is_nan = (mark == _IS_NAN) & (not skipna)
                 is_left_out = (mark != _ADDED) & (not is_nan)
                 words[at] = words[at] - np.uint64(is_left_out) | np.uint64(_MET | _NAN * is_nan)
-            _add_terms(numbers, first, places[:taken], block, sums, values[3] == 1)
+            rounds = _add_terms(numbers, first, places[:taken], block, sums, rounds)
             for k in range(taken if width > 1 + 3 * sums else 0):
                 at, rank = first + places[k] + np.uint64(width - 2), pairs.rank_of(block[k])
                 if block[BLOCK + k] == _ADDED:

@@ -10,11 +10,11 @@ from mgreduce.backends.cpu.proved import shares, unweighted, weighted
 from mgreduce.backends.cpu.proved.factors import FACTORS
 from mgreduce.backends.cpu.proved.family import NONZERO, PAIRED, PLAIN, Family
 from mgreduce.backends.cpu.proved.unweighted import EXTREMES, SPREADS, SUMS
-from mgreduce.backends.cpu.proved.walk import DATA, WEIGHTS, Walk, count_of
+from mgreduce.backends.cpu.proved.walk import DATA, WEIGHTS, Walk, count_of, stored_dtypes
 from mgreduce.backends.piece import Piece
 from mgreduce.exact import enclosure
 from mgreduce.exact import status as flag
-from mgreduce.exact.lanes import form_of
+from mgreduce.exact.lanes import LANES, form_of
 from mgreduce.operators.dtypes import is_bfloat16, kind_of
 from mgreduce.operators.norms import AbsoluteSums, Largest, Length
 from mgreduce.operators.request import Output, Request
@@ -41,9 +41,11 @@ def takes(piece: Piece, request: Request) -> bool:
     return (
         all(each is None or isinstance(each, np.ndarray) for each in given)
         and piece.data.size > 0
-        and piece.groups is None
-        and piece.data.dtype == request.element
-        and (piece.weights is None or piece.weights.dtype == request.weight)
+        and (
+            piece.groups is None
+            or math.prod(piece.output_shape) >= LANES * len(piece.groups.bounds)
+        )
+        and [each.newbyteorder("=") for each in stored_dtypes(piece)] == _factors(request)
         and (piece.where is None or piece.where.dtype == bool)
         and (piece.extent == piece.reduced_shape or not request.indexed)
         and (request.operator is None or isinstance(request.operator, (Weighted, *_NORMS)))
@@ -134,9 +136,9 @@ def _manner(request: Request, family: Family, outputs: list[Output]) -> int:
 def _usual(request: Request, walk: Walk, sign: int, manner: int) -> int:
     """Which of the loops for adjacent elements suits, if any."""
     element, lanes = request.element, walk.run if walk.along else walk.across
-    if lanes[DATA] != element.itemsize or isinstance(request.operator, AbsoluteSums | Largest):
+    if set(walk.dtypes) != {element} or isinstance(request.operator, AbsoluteSums | Largest):
         return 0
-    if request.weight is not None and (request.weight, lanes[WEIGHTS]) != (element, lanes[DATA]):
+    if any(step != element.itemsize for step in (lanes[DATA], lanes[WEIGHTS])[: len(walk.dtypes)]):
         return 0
     if element.kind in "biu":
         return shares.INTEGERS if sign else 0
@@ -153,7 +155,7 @@ def _job(request: Request, walk: Walk, family: Family, sign: int, manner: int) -
     bound = unweighted.spread_error if family is SPREADS else unweighted.relative_error
     error = bound(walk.steps, count_of(walk.blocks), paired)
     is_exact = whole or manner == NONZERO
-    forms = form_of(element), form_of(_factors(request)[-1])
+    forms = form_of(walk.dtypes[0]), form_of(walk.dtypes[-1])
     return (
         *(*walk.across, *walk.run, walk.width, walk.length, *forms, walk.pitch, walk.ahead),
         *(manner, _usual(request, walk, sign, manner)),

@@ -1,6 +1,7 @@
 """Results of whole outputs from estimates whose rounding is proved. The rest are redone exactly."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +13,7 @@ from mgreduce.backends.cpu.proved import shares
 from mgreduce.backends.cpu.proved.jobs import Pass, passes
 from mgreduce.backends.cpu.proved.walk import count_of, operands, walk_of
 from mgreduce.backends.cpu.threads import in_threads, ranges, repaid
-from mgreduce.backends.piece import Piece
+from mgreduce.backends.piece import Groups, Piece
 from mgreduce.operators.finalize import Finished, finalize
 from mgreduce.operators.request import Request
 
@@ -51,6 +52,8 @@ class Plan:
         masks = [np.empty(self._in_memory, bool) for _ in self._masked]
         targets = np.array([_address(each) for each in values + masks])
         arrays = tuple(map(_address, operands(piece)))
+        listed = [np.ascontiguousarray(each, np.int64) for each in (piece.groups or ())[:2]]
+        groups = tuple(map(_address, listed)) or (0, 0)
 
         def reduce(each: Pass, share: Share, scratch: np.ndarray) -> tuple[int, np.ndarray]:
             doubts = np.empty(
@@ -58,7 +61,7 @@ class Plan:
             )
             walk = self._walk.tiles, self._walk.blocks
             status, count = shares.REDUCERS[each.family.name](
-                each.job, each.outputs, *walk, arrays, targets, share, scratch, doubts
+                each.job, each.outputs, *walk, arrays, groups, targets, share, scratch, doubts
             )
             if count * piece.elements > REDONE_ELEMENTS and DOUBTFUL * count > len(doubts):
                 raise ManyDoubtsError
@@ -69,7 +72,7 @@ class Plan:
             return self._redo(piece, doubts[np.diff(doubts, prepend=-1) > 0], values, threads)
 
         # An output costs about as much as eight elements.
-        threads = repaid(threads, len(self._passes) * (piece.data.size + 8 * values[0].size))
+        threads = repaid(threads, len(self._passes) * (math.prod(piece.shape) + 8 * values[0].size))
         count = self._share_count(piece, threads)
         if count <= self._tiles or self._blocks == 1:
             found = self._by_tiles(reduce, redo, min(count, self._tiles), threads)
@@ -86,7 +89,7 @@ class Plan:
 
     def _share_count(self, piece: Piece, threads: int) -> int:
         size = MOST_SHARE_BYTES if len(self._passes) == 1 else REREAD_BYTES
-        least = max(piece.data.nbytes // size, self._tiles * self._walk.width // MOST_SHARE_OUTPUTS)
+        least = max(piece.nbytes // size, self._tiles * self._walk.width // MOST_SHARE_OUTPUTS)
         return max(least + 1, 1 if threads == 1 else threads * SHARES_FOR_A_THREAD)
 
     def _scratch(self, each: Pass, states: int) -> np.ndarray:
@@ -139,8 +142,15 @@ class Plan:
         outer = threads if len(doubts) >= threads * max(count, 1) else 1
 
         def one(some: np.ndarray) -> int:
-            index = np.unravel_index(some if count else some[0], (1, *self._in_memory))
-            chosen = rows.mapped(lambda array: array[index] if count else array[index][None])
+            index = np.unravel_index(some, (1, *self._in_memory))
+            if piece.groups is not None:
+                chosen = _members(
+                    rows, index, piece.groups, index[1 + kept.index(piece.axes[0] - 1)]
+                )
+            elif count:
+                chosen = rows.mapped(lambda array: array[index])
+            else:
+                chosen = rows.mapped(lambda array: array[tuple(np.ravel(index))][None])
             part = backend.partial(chosen, request, threads, share=outer == 1)
             exact = finalize(part, request, initials)
             for results, found in zip(values, exact.values, strict=True):
@@ -149,6 +159,13 @@ class Plan:
 
         batches = np.split(doubts, range(max(count, 1), len(doubts), max(count, 1)))
         return functools.reduce(operator.or_, in_threads(one, batches, outer))
+
+
+def _members(rows: Piece, index: Any, groups: Groups, chosen: np.ndarray) -> Piece:
+    """Of the outputs at `index`, whose groups are the `chosen`."""
+    places, real = Groups(groups.bounds[chosen], *groups[1:]).padded()
+    dense = rows.mapped(lambda array: array[(*(each[:, None] for each in index), places)])
+    return dense._replace(where=real if dense.where is None else dense.where & real)
 
 
 def _address(array: Any) -> int:

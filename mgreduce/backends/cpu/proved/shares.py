@@ -11,7 +11,16 @@ import numpy as np
 from mgreduce.backends.cpu.proved.factors import FACTORS
 from mgreduce.backends.cpu.proved.family import COUNT, MASK, PAIRED, PLAIN, Family
 from mgreduce.backends.cpu.proved.unweighted import EXTREMES, SPREADS, SUMS
-from mgreduce.backends.cpu.proved.walk import DATA, HIDDEN, INDEX, LENGTH, START, WEIGHTS, WHERE
+from mgreduce.backends.cpu.proved.walk import (
+    DATA,
+    GROUP,
+    HIDDEN,
+    INDEX,
+    LENGTH,
+    START,
+    WEIGHTS,
+    WHERE,
+)
 from mgreduce.backends.cpu.proved.weighted import BY_LEVEL
 from mgreduce.exact import lanes
 from mgreduce.exact.compiled import borrowing, compiled, inlined
@@ -39,8 +48,8 @@ def _record(integers: str, floats: str, truths: str = "") -> np.dtype:
 
 # `outputs` and `elements` are the lengths of the walk's `across` and `run`, whose strides follow.
 JOB = _record(
-    "outputs across across_where across_hidden across_weights across_index "
-    "elements run run_where run_hidden run_weights run_index "
+    "outputs across across_where across_hidden across_weights across_group across_index "
+    "elements run run_where run_hidden run_weights run_group run_index "
     "width length form weight_form pitch ahead manner usual",
     "neutral sign initial seeded ddof error inverse_ratio",
     "along skipna indexed of_integers of_magnitudes",
@@ -53,9 +62,9 @@ WHOLE, PART, PARTS = range(3)
 
 
 @borrowing
-def _place(axes: np.ndarray, number: int) -> tuple[Places, int, int]:
-    """The offsets of a tile or block, its first index, and where it starts on its own axis."""
-    data = where = hidden = weights = index = start = 0
+def _place(axes: np.ndarray, number: int) -> tuple[Places, int, int, int]:
+    """A tile's or block's offsets, its group, its first index, and where it starts on its axis."""
+    data = where = hidden = weights = group = index = start = 0
     for k in range(len(axes)):
         axis = axes[k]
         rest = number // axis[LENGTH] if number >= axis[LENGTH] else 0
@@ -63,7 +72,8 @@ def _place(axes: np.ndarray, number: int) -> tuple[Places, int, int]:
         data, where = data + at * axis[DATA], where + at * axis[WHERE]
         hidden, weights = hidden + at * axis[HIDDEN], weights + at * axis[WEIGHTS]
         index, start = index + at * axis[INDEX], start + at * axis[START]
-    return (data, where, hidden, weights), index, start
+        group += at * axis[GROUP]
+    return (data, where, hidden, weights), group, index, start
 
 
 @inlined
@@ -83,6 +93,12 @@ def _run(job: Any) -> Places:
 
 
 @inlined
+def _member(members: int, k: int) -> int:
+    """The kth position of a run, which is listed at that address unless it is 0."""
+    return lanes.word(members + 8 * k) if members else k
+
+
+@inlined
 def _kept(keep: Any, at: Places, apart: Places, last: int) -> Any:
     if at[1]:
         keep &= lanes.load_truths(at[1], apart[1], last)
@@ -92,14 +108,14 @@ def _kept(keep: Any, at: Places, apart: Places, last: int) -> Any:
 
 
 @inlined
-def _pivots(job: Any, at: Places, last: int) -> Lanes:
+def _pivots(job: Any, corner: Places, members: int, elements: int, last: int) -> Lanes:
     """A finite element of each output, or NaN if none is soon found. A norm has none."""
-    found, left = repeated(np.nan), 0 if job.of_magnitudes else job.elements
-    across, run, skip = _across(job), _run(job), (left + PROBES - 1) // PROBES
-    while left > 0 and as_bits(found != found):
+    found, across, k = repeated(np.nan), _across(job), elements if job.of_magnitudes else 0
+    while k < elements and as_bits(found != found):
+        at = _moved(corner, _run(job), _member(members, k))
         x = lanes.load(at[0], across[0], last, job.form)
         wanted = _kept((found != found) & (abs(x) < np.inf), at, across, last)
-        found, at, left = choose(wanted, x, found), _moved(at, run, skip), left - skip
+        found, k = choose(wanted, x, found), k + (elements + PROBES - 1) // PROBES
     return found
 
 
@@ -111,9 +127,11 @@ def _block_reader(family: Family) -> Any:
     @inlined
     def unmasked(job: Any, way: Any, loading: Any, manner: int, skip: bool, unsigned: bool) -> Any:
         """LLVM takes no choice out of a loop, so the usual ones come as constants."""
-        (address, _, _, weights), steps, pace, advance, neutral, beside = way
+        at, members, steps, pace, advance, neutral, beside = way
         count, state, last = repeated(steps), start(), loading[4]
-        for _ in range(steps):
+        for k in range(steps):
+            moves = _member(members, k)
+            address, weights = at[0] + moves * pace[0], at[3] + moves * pace[1]
             lanes.prefetch(address + job.ahead)
             x = lanes.load(address, loading[0], last, loading[1])
             present = x == x
@@ -125,12 +143,14 @@ def _block_reader(family: Family) -> Any:
                 x, count = choose(present, x, neutral), count - choose(present, 0.0, 1.0)
                 beside = choose(present, beside, 0.0) if weighs else beside
             state = step(state, abs(x) if unsigned else x, neutral, beside, manner, job)
-            address, weights, beside = address + pace[0], weights + pace[1], beside + advance
+            beside += advance
         return count, state
 
     @inlined
-    def of_block(job: Any, at: Places, length: int, last: int, pivot: Lanes, first: int) -> Any:
-        run, numbers, apart, each, steps = _run(job), lanes.lane_numbers(), _across(job), 1, length
+    def of_block(job: Any, at: Places, stretch: Any, last: int, pivot: Lanes) -> Any:
+        first, length, members = stretch
+        run, numbers, apart, each = _run(job), lanes.lane_numbers(), _across(job), 1
+        steps = max(length, 0)  # A group may have ended before this block.
         positions, neutral = repeated(first), choose(pivot == pivot, pivot, job.neutral)
         if job.along:
             apart, each, steps = run, LANES, length // LANES
@@ -139,12 +159,13 @@ def _block_reader(family: Family) -> Any:
 
         if not at[1] | at[2]:
             pace = each * job.run, each * job.run_weights
-            way = at, steps, pace, each * job.run_index, neutral, positions
+            advance = each * job.run_index
+            way = at, members, steps, pace, advance, neutral, positions
             loading, done = (apart[0], job.form, apart[3], job.weight_form, last), steps * each
             usual = job.usual if (last == LANES - 1) & (steps > 0) else 0
-            if compares and usual == INTEGERS:
+            if compares and usual == INTEGERS and not members:
                 x, at_step = lanes.extreme_integers(at[0], pace[0], steps, job.form, job.sign)
-                state = step(state, x, neutral, positions + at_step * way[3], job.manner, job)
+                state = step(state, x, neutral, positions + at_step * advance, job.manner, job)
                 count += steps
             elif usual == SINGLES:
                 count, state = unmasked(job, way, _SINGLES, _PLAIN, _NO, _NO)
@@ -160,7 +181,7 @@ def _block_reader(family: Family) -> Any:
 
         while done < length:
             k = min(done, length - each)  # Last lanes step back, and leave out what was seen.
-            here = _moved(at, run, k)
+            here = _moved(at, run, _member(members, k))
             lanes.prefetch(here[0] + job.ahead)
             x, beside = lanes.load(here[0], apart[0], last, job.form), positions + k * job.run_index
             if weighs:
@@ -184,6 +205,7 @@ def _block_reader(family: Family) -> Any:
 def _reducer(family: Family) -> Any:
     """The compiled function, which returns status flags and how many `doubts` it has listed.
 
+    `groups` are the addresses of a `Groups`' two arrays, as int64, or else zeros.
     `scratch` has a plane of pivots, and then two states or more, each after a plane of counts.
     """
     start, merged, value, of_block = (
@@ -214,6 +236,7 @@ def _reducer(family: Family) -> Any:
         tiles: np.ndarray,
         blocks: np.ndarray,
         arrays: Places,
+        groups: tuple[int, int],
         targets: np.ndarray,
         share: tuple[int, int, int, int, int],
         scratch: np.ndarray,
@@ -224,7 +247,11 @@ def _reducer(family: Family) -> Any:
         pitch, status, doubted, one = job.pitch, 0, 0, (repeated(0.0),)
         across = _across(job)
         for tile in range(first_tile, end_tile):
-            offsets, first_output, skipped = _place(tiles, tile)
+            offsets, group, first_output, skipped = _place(tiles, tile)
+            members, elements = 0, job.elements
+            if groups[0]:
+                members = groups[1] + 8 * lanes.word(groups[0] + 16 * group)
+                elements = lanes.word(groups[0] + 16 * group + 8)
             corner = _moved(arrays, offsets, np.int64(1))
             width = min(job.width, job.outputs - skipped)
             last = min(width, LANES) - 1
@@ -232,7 +259,7 @@ def _reducer(family: Family) -> Any:
             if has_pivots:
                 for wanted in range(0, width, LANES):
                     c = min(wanted, end)
-                    pivot = _pivots(job, _moved(corner, across, c), last)
+                    pivot = _pivots(job, _moved(corner, across, c), members, elements, last)
                     write(scratch, c, pitch, (pivot,))
 
             for block in range(first_block, end_block):
@@ -240,17 +267,16 @@ def _reducer(family: Family) -> Any:
                 if stage == PARTS:
                     fresh = (1 + planes * block) * pitch
                 else:
-                    offsets, first, skipped = _place(blocks, block)
-                    at = _moved(corner, offsets, np.int64(1))
-                    length = min(job.length, job.elements - skipped)
+                    offsets, _, first, skipped = _place(blocks, block)
+                    at = _moved(corner, offsets, np.int64(members == 0))
+                    length = min(job.length, elements - skipped)
+                    stretch = first, length, members + 8 * skipped if members else 0
                     top = LANES - 1 if job.along else last
                     for wanted in range(0, width, 1 if job.along else LANES):
                         c, pivot = wanted if job.along else min(wanted, end), repeated(np.nan)
                         if has_pivots:
                             pivot = choose(job.along, scratch[c], read(scratch, c, pitch, one)[0])
-                        count, state = of_block(
-                            job, _moved(at, across, c), length, top, pivot, first
-                        )
+                        count, state = of_block(job, _moved(at, across, c), stretch, top, pivot)
                         write(scratch, fresh + c, pitch, (count,))
                         write(scratch, fresh + pitch + c, pitch, state)
                 for c in range(0, 0 if block == first_block else width, LANES):

@@ -1,7 +1,8 @@
 """The order in which `shares.py` reads a piece where it lies: tiles of outputs, blocks of elements.
 
 A tile is a stretch of one kept axis, and a block a stretch of one reduced axis, the run. The lanes
-lie along the run, or else across the tile's outputs.
+lie along the run, or else across the tile's outputs. With groups, a tile is of one group, and its
+run is through that group's members.
 """
 
 import math
@@ -12,9 +13,9 @@ import numpy as np
 from mgreduce.backends.piece import Piece
 from mgreduce.exact.lanes import LANES
 
-# An axis is its length and its strides: in bytes of each operand, and in outputs or in positions.
-# In a walk's tables, START is how far a step moves along the axis that was cut.
-LENGTH, DATA, WHERE, HIDDEN, WEIGHTS, INDEX, START = range(7)
+# An axis is its length and its strides: in bytes of each operand, in groups, and in outputs or
+# positions. In a walk's tables, START is how far a step moves along the axis that was cut.
+LENGTH, DATA, WHERE, HIDDEN, WEIGHTS, GROUP, INDEX, START = range(8)
 Axis = list[int]
 
 MOST_STEPS = 256  # of a lane in a block. The error bounds grow with it.
@@ -33,6 +34,7 @@ class Walk(NamedTuple):
     length: int  # of a block
     along: bool  # whether the lanes lie along the run
     order: tuple[int, ...]  # of the outputs' axes in memory, slowest first
+    dtypes: list[np.dtype]  # of the data, and of any weights
 
     @property
     def steps(self) -> int:
@@ -56,6 +58,10 @@ def operands(piece: Piece) -> tuple[Any, ...]:
     return piece.data, piece.where, piece.hidden, piece.weights
 
 
+def stored_dtypes(piece: Piece) -> list[np.dtype]:
+    return [each.dtype for each in (piece.data, piece.weights) if each is not None]
+
+
 def count_of(axes: np.ndarray) -> int:
     return math.prod(axes[:, LENGTH].tolist())
 
@@ -63,14 +69,16 @@ def count_of(axes: np.ndarray) -> int:
 def walk_of(piece: Piece, indexed: bool) -> Walk:
     """The outputs lie in the order of the data's axes, as NumPy's do."""
     kept, strides = piece.kept_axes, piece.data.strides
-    by_memory = piece.by_stride(kept) if all(strides[axis] for axis in kept) else list(kept)
+    has_order = piece.groups is not None or all(strides[axis] for axis in kept)
+    by_memory = piece.by_stride(kept) if has_order else list(kept)
     reduced = piece.by_stride(piece.axes)
     outputs = _joined(piece, by_memory, by_memory)
     elements = _joined(piece, reduced, list(piece.axes) if indexed else reduced)
-    across, run = _first_long(outputs, LANES), _first_long(elements, LANES)
+    across = _first_long([axis for axis in outputs if not axis[GROUP]], LANES)
+    run = _first_long(elements, LANES)
     apart, step = abs(across[DATA]) or math.inf, abs(run[DATA])
     along = run[LENGTH] >= (LANES if across[LENGTH] < LANES else LEAST_RUN)
-    along &= across[LENGTH] < LANES or step < apart
+    along &= (across[LENGTH] < LANES or step < apart) and piece.groups is None
     if along:
         length = MOST_STEPS * LANES
         width = LANES if run[LENGTH] > length else 8 * LANES
@@ -83,21 +91,26 @@ def walk_of(piece: Piece, indexed: bool) -> Walk:
     width, length = _even(across[LENGTH], width), _even(run[LENGTH], length)
     tiles, blocks = _cut(outputs, across, width), _cut(elements, run, length)
     order = tuple(sorted(range(len(kept)), key=lambda at: by_memory.index(kept[at])))
-    return Walk(across, run, tiles, blocks, width, length, along, order)
+    return Walk(across, run, tiles, blocks, width, length, along, order, stored_dtypes(piece))
 
 
 def _joined(piece: Piece, axes: list[int], counted: list[int]) -> list[Axis]:
     """Fastest first, with neighbours made one. Indices count in C order over `counted`."""
     found: list[Axis] = []
-    shape, arrays = piece.data.shape, operands(piece)
+    shape, arrays = piece.shape, operands(piece)
     for axis in reversed(axes):
         index = math.prod([shape[later] for later in counted[counted.index(axis) + 1 :]])
-        strides = [*(0 if each is None else each.strides[axis] for each in arrays), index]
+        of_groups = int(piece.groups is not None and axis == piece.axes[0] - 1)
+        strides = [
+            *(0 if each is None else each.strides[axis] for each in arrays),
+            of_groups,
+            index,
+        ]
         if found and strides == [found[-1][LENGTH] * each for each in found[-1][DATA:]]:
             found[-1][LENGTH] *= shape[axis]
-        elif shape[axis] > 1:
+        elif piece.data.shape[axis] > 1:  # A group of one is still sought along its axis.
             found.append([shape[axis], *strides])
-    return found or [[1, 0, 0, 0, 0, 0]]
+    return found or [[1, 0, 0, 0, 0, 0, 0]]
 
 
 def _first_long(axes: list[Axis], enough: int) -> Axis:
