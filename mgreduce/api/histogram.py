@@ -102,9 +102,9 @@ def _weights(given: Any, array: Any, skipna: bool) -> Any:
 
 def _without_nan(weights: Any) -> Any:
     """With zero in its place. That is a copy, so weights in memory are first searched for one."""
-    if not is_lazy(weights) and count(weights, device="auto") == weights.size:
-        return weights
     zero = np.zeros((), weights.dtype)[()]
     with device_of(weights):
+        if not is_lazy(weights) and count(weights, device="auto") == weights.size:
+            return weights
         weights = filled(weights, zero)
         return np.where(weights == weights, weights, zero)
