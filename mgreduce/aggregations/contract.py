@@ -116,6 +116,10 @@ class Aggregation(ABC):
         """How many one state may have, if there is a limit."""
         return None
 
+    def is_read_in_place(self, piece: Piece) -> bool:
+        """Whether the CPU's `whole` reads it just once, as copying it for a GPU would."""
+        return False
+
     def planned(self, outputs: int, resident: bool) -> "tuple[Aggregation, int]":
         """For a graph, which is fixed beforehand: a form that takes a known number of passes.
 

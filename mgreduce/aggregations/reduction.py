@@ -54,6 +54,9 @@ class Reduce(Aggregation):
     def is_light(self) -> bool:
         return set(map(type, self.request.operators)) in _LIGHT
 
+    def is_read_in_place(self, piece: Piece) -> bool:
+        return proved.takes(piece, self.request)
+
     def start(self, shape: Shape, device: Device) -> State:
         return State(shape, new_table(self.request, math.prod(shape), device), {})
 

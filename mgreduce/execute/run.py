@@ -52,7 +52,8 @@ def _for_host_data(aggregation: Aggregation, piece: Piece) -> Settings:
     """Starting CUDA takes seconds, and spoils it for forked children, so it is left to the user."""
     settings, outputs = aggregation.settings._replace(threads=core_count()), piece.output_shape
     gains = is_faster_on_gpu(aggregation, piece.nbytes, math.prod(outputs), piece.is_plain)
-    return settings._replace(device="cuda") if gains and runtime.is_ready() else settings
+    moves = gains and runtime.is_ready() and not aggregation.is_read_in_place(piece)
+    return settings._replace(device="cuda") if moves else settings
 
 
 def shaped(

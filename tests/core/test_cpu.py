@@ -72,11 +72,11 @@ def test_compiled_code_comes_from_the_disk():
     mg.sum(BLOCK)
     script = """if True:
         import sys, numpy, mgreduce
-        from mgreduce.backends.cpu.proved.shares import REDUCERS, SUMS
+        from mgreduce.backends.cpu.proved.shares import REDUCERS
         from mgreduce.backends.cpu.threads import core_count
         total, cores = mgreduce.sum, core_count()
         print("numba" in sys.modules, total(numpy.ones(3)))
-        stats = REDUCERS[SUMS].dispatcher.stats
+        stats = REDUCERS["sums"].dispatcher.stats
         print(len(stats.cache_hits), len(stats.cache_misses), cores == core_count())
     """
     done = subprocess.run(

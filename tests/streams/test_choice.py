@@ -28,9 +28,13 @@ CALLS = {
     "prod": (mg.prod, False),
     "scan": (mg.cumsum, False),
     "custom": (peaks, False),
-    "std": (mg.std, True),
-    "columns": (lambda x, **how: mg.sum(x, 0, **how), True),
-    "where": (lambda x, **how: mg.sum(x, where=LARGE > 0, **how), True),
+    "std": (mg.std, False),
+    "columns": (lambda x, **how: mg.sum(x, 0, **how), False),
+    "where": (lambda x, **how: mg.sum(x, where=LARGE > 0, **how), False),
+    "complex sum": (lambda x, **how: mg.sum(x.view("c8"), **how), False),
+    "complex std": (lambda x, **how: mg.std(x.view("c8"), **how), True),
+    "complex columns": (lambda x, **how: mg.sum(x.view("c8"), 0, **how), True),
+    "median": (mg.median, True),
 }
 
 
@@ -57,11 +61,11 @@ def test_a_gpu_that_is_full_or_not_started_is_left_alone(cuda, monkeypatch, send
     monkeypatch.setattr(runtime, "_started", {0})
     with monkeypatch.context() as patch:
         patch.setattr(runtime, "ROOM_BYTES", 1 << 50)
-        mg.std(LARGE)
+        mg.median(LARGE)
     with dask.config.set(scheduler="threads"):
         mg.std(da.from_array(LARGE, 300)).compute()
     monkeypatch.setattr(runtime, "_started", set())
-    mg.std(LARGE)
+    mg.median(LARGE)
     assert not sends
 
 
