@@ -10,7 +10,7 @@ import numpy as np
 
 from mgreduce.aggregations.contract import State, Values
 from mgreduce.aggregations.groups import ByGroups, along, slots_for
-from mgreduce.backends.cpu import pair_results, pairs, scatter
+from mgreduce.backends.cpu import pair_results, pairs, proved, scatter
 from mgreduce.backends.cpu.scatter import Keys, Scattered
 from mgreduce.backends.cpu.table import HostTable
 from mgreduce.backends.cpu.threads import in_threads
@@ -26,6 +26,9 @@ GAPS = 4  # Integer labels are their own keys if their range is at most this man
 
 @dataclass(frozen=True, eq=False)
 class UnsortedGroups(ByGroups):
+    def is_read_in_place(self, piece: Piece) -> bool:
+        return proved.takes(piece, self.request)
+
     def add(self, state: State, piece: Piece) -> None:
         if not self._suits(piece, MOST_ROWS_FOR_A_STATE):
             return super().add(state, piece)

@@ -19,7 +19,6 @@ from mgreduce.bench.results import Run
 from mgreduce.bench.rows import Row, in_words
 
 DEVICES = {"cuda": "GPU", "cpu": "CPU"}
-NO_SUITE = {"cuda": "files", "cpu": "strategies"}
 
 # The page's pictures, by suite. Each is of a GPU if there is such a run.
 PICTURES = {"operations": "speed.png", "sweep": "sweep.png", "scaling": "scaling.png"}
@@ -86,7 +85,7 @@ def _gaps(runs: Sequence[Run], device: str) -> Iterator[tables.Block]:
     rows = {
         name: run.suites[name].rows if (run := _holder(runs, name, device)) else []
         for name in SUITES
-        if name != NO_SUITE[device]
+        if device == "cuda" or name != "strategies"
     }
     if not any("sweep" in run.suites for run in runs):
         del rows["sweep"]  # The page speaks of it once either device has a run.

@@ -34,6 +34,7 @@ CALLS = {
     "complex sum": (lambda x, **how: mg.sum(x.view("c8"), **how), False),
     "complex std": (lambda x, **how: mg.std(x.view("c8"), **how), True),
     "complex columns": (lambda x, **how: mg.sum(x.view("c8"), 0, **how), True),
+    "groups": (lambda x, **how: mg.groupby(x, [0, 1] * 300, "sum", axis=0, **how)[0], False),
     "median": (mg.median, True),
 }
 
