@@ -83,14 +83,14 @@ class ByGroups(Aggregation):
         return self.scattered([(state.notes, values)], state.shape, resident)
 
     def whole(self, piece: Piece) -> Values:
-        if piece.elements > self._slab_length(piece):
+        if piece.elements > self.slab_length(piece):
             return super().whole(piece)
         reduce = Reduce(self.request, self.settings)
         parts = [(codes, reduce.whole(some)) for codes, some in self._by_size(piece)]
         return self.scattered(parts, piece.output_shape, on_gpu(piece.data))
 
     def slabs(self, piece: Piece) -> Iterator[Piece]:
-        step = self._slab_length(piece)
+        step = self.slab_length(piece)
         for start in range(0, piece.elements, step):
             yield piece.cut(along(self.axis, slice(start, start + step), piece.data.ndim))
 
@@ -133,7 +133,7 @@ class ByGroups(Aggregation):
     def _stays_on_gpu(self, piece: Piece) -> bool:
         return on_gpu(piece.data) and self.settings.device != "cpu"
 
-    def _slab_length(self, piece: Piece) -> int:
+    def slab_length(self, piece: Piece) -> int:
         least = GPU_LABELS if self._stays_on_gpu(piece) else HOST_LABELS
         return min(max(least, LABELS_FOR_A_GROUP * self.count), MOST_LABELS)
 

@@ -4,22 +4,22 @@ import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from mgreduce.aggregations.contract import State, Values
 from mgreduce.aggregations.groups import ByGroups, along, slots_for
-from mgreduce.backends.cpu import pair_results, pairs, proved, scatter
+from mgreduce.backends.cpu import pair_results, proved, scatter
 from mgreduce.backends.cpu.scatter import Keys, Scattered
 from mgreduce.backends.cpu.table import HostTable
 from mgreduce.backends.cpu.threads import in_threads
 from mgreduce.backends.labels import codes_of
-from mgreduce.backends.piece import Box, Piece
+from mgreduce.backends.piece import Piece
+from mgreduce.exact.lanes import LANES
 
-BOX_ROWS = 1 << 15  # that are added to, or rounded, at a time, so that they stay in a cache
+STRETCH = 1 << 15  # results that are rounded at a time, so that they stay in a cache
 # With more groups than this for each label, most rows would stay empty. A state needs far fewer,
-# as it would hold every output's at once.
+# as its rows are copied twice more.
 MOST_ROWS, MOST_ROWS_FOR_A_STATE = 2, 1 / 4
 GAPS = 4  # Integer labels are their own keys if their range is at most this many times the groups.
 
@@ -45,10 +45,12 @@ class UnsortedGroups(ByGroups):
         return None
 
     def whole(self, piece: Piece) -> Values:
-        request = self.request
-        if not (
-            self._suits(piece, MOST_ROWS) and request.quiet and pair_results.can_finish(request)
-        ):
+        request, can_finish = self.request, pair_results.can_finish(self.request)
+        # Where one sort serves a lane of outputs, reading through it is quicker.
+        repays_sort = math.prod(piece.output_shape) >= LANES and piece.elements <= self.slab_length(
+            piece
+        )
+        if repays_sort or not (self._suits(piece, MOST_ROWS) and request.quiet and can_finish):
             return super().whole(piece)
         keys, outputs = self._keys(piece), piece.output_shape
         values, met, doubts = self._rounded(piece, keys)
@@ -84,39 +86,30 @@ class UnsortedGroups(ByGroups):
 
     def _rounded(self, piece: Piece, keys: Keys) -> tuple[Values, np.ndarray, np.ndarray]:
         """The results, the groups that have members, and those with a result in doubt."""
-        shape, threads = piece.output_shape, self.settings.threads
-        shape, outputs = (*shape[: self.axis], self.count, *shape[self.axis :]), math.prod(shape)
+        outputs, threads, axis = piece.output_shape, self.settings.threads, self.axis
+        shape = *outputs[:axis], self.count, *outputs[axis:]
         values = [
             (np.ma.masked_all if each.masked else np.empty)(shape, each.dtype)
             for each in self.results
         ]
-        met, doubts = np.empty(self.count, bool), np.zeros(self.count, bool)
-        limit = max(BOX_ROWS // keys.span, 1)
-        if piece.reduces_fastest_axis:
-            limit = min(limit, -(-outputs // threads))
-        boxes = list(piece.boxes(piece.kept_axes, limit))
-        outer, inner = (threads, 1) if len(boxes) >= threads else (1, threads)
-        if len(boxes) > 1:
-            piece, keys = piece._replace(labels=keys.of(piece.labels)), keys._replace(of=np.asarray)
-        layout: Any = pairs.layout_of(self.request)
+        met, doubts = np.empty(self.count, bool), np.empty(self.count, bool)
+        rows, step = (
+            Scattered(piece, self.request, keys, threads),
+            -(-STRETCH // math.prod(outputs)),
+        )
 
-        def finish(box: Box, rows: Scattered, start: int) -> None:
-            some = slice(start, start + BOX_ROWS)
+        def finish(start: int) -> None:
+            some = slice(start, start + step)
             planes, lost, met[some] = rows.sums(some)
             unsure = np.zeros(planes.shape[1], bool)
-            found = pair_results.finish(planes, layout, self.request, unsure, 1, lost)
+            found = pair_results.finish(planes, rows.layout, self.request, unsure, 1, lost)
             for results, each in zip(values, found.values, strict=True):
-                own = results[(*box[: self.axis], some, *box[self.axis + 1 :])]
-                own = np.moveaxis(own, self.axis, 0)
+                own = np.moveaxis(results, axis, 0)[some]
                 own[...] = each.reshape(own.shape)
-            doubts[start + np.flatnonzero(unsure) // (len(unsure) // len(own))] = True
+            doubts[some] = unsure.reshape(len(own), -1).any(axis=1) & met[some]
 
-        def reduce(box: Box) -> None:
-            rows = Scattered(piece.cut(box), self.request, keys, inner)
-            in_threads(functools.partial(finish, box, rows), range(0, self.count, BOX_ROWS), inner)
-
-        in_threads(reduce, boxes, outer)
-        return values, met, doubts & met
+        in_threads(finish, range(0, self.count, step), threads)
+        return values, met, doubts
 
     def _members(self, piece: Piece, keys: Keys, codes: np.ndarray) -> Iterator[Piece]:
         """Copies of the elements of these groups, a slab at a time."""

@@ -12,10 +12,11 @@ import numpy as np
 Lanes = Any
 LANES = 8
 
-# The dtypes that `load` and `store` know, by their place here. A bool is read as a uint8.
+# The dtypes that `load` and `store` know, by their place here.
 FORMS = (
     *("float32", "float64", "float16", "bfloat16"),
     *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    "bool8",  # Any byte but zero is true.
 )
 SWAPPED = 16  # is added to a form whose bytes are in the other order. Only `load` takes that.
 
@@ -23,7 +24,7 @@ SWAPPED = 16  # is added to a form whose bytes are in the other order. Only `loa
 @functools.cache
 def form_of(dtype: np.dtype) -> int:
     """This one is for Python."""
-    return FORMS.index("uint8" if dtype.kind == "b" else dtype.name) + SWAPPED * (
+    return FORMS.index("bool8" if dtype.kind == "b" else dtype.name) + SWAPPED * (
         not dtype.isnative
     )
 
@@ -112,6 +113,10 @@ def extreme_integers(address: int, pace: int, steps: int, form: int, sign: float
 
     There are 1 to 256 steps of adjacent integers. They are compared at their own width.
     """
+
+
+def sum_integers(address: int, pace: int, steps: int, form: int) -> Lanes:
+    """Each lane's, over 1 to 256 steps of adjacent integers of up to 32 bits."""
 
 
 def store(address: int, stride: int, last: int, form: int, x: Lanes) -> None:

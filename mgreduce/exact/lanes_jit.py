@@ -206,11 +206,19 @@ def _fetch(builder: Any, address: Any, stride: Any, last: Any, bits: int, adjace
     return found
 
 
+def _elements(builder: Any, place: tuple[Any, Any, Any], name: str, adjacent: bool) -> Any:
+    """Their bits, with 1 for a true bool. `place` is the address, the stride and the last lane."""
+    raw = _fetch(builder, *place, _bits_of(name), adjacent)
+    if name != "bool8":
+        return raw
+    return builder.zext(builder.icmp_unsigned("!=", raw, _constant(raw.type, 0)), raw.type)
+
+
 def _widened(builder: Any, raw: Any, name: str) -> Any:
     doubles, words = _vector(_DOUBLE), _integers(32)
     if name == "float64":
         return builder.bitcast(raw, doubles)
-    if "int" in name:
+    if "float" not in name:
         x = (builder.uitofp if name[0] == "u" else builder.sitofp)(raw, doubles)
         if _bits_of(name) < 64:
             return x
@@ -262,7 +270,7 @@ def _reversed(builder: Any, raw: Any) -> Any:
 
 def _load(builder: Any, address: Any, stride: Any, last: Any, form: Any) -> Any:
     def case(name: str, adjacent: bool) -> Any:
-        raw = _fetch(builder, address, stride, last, _bits_of(name), adjacent)
+        raw = _elements(builder, (address, stride, last), name, adjacent)
         if not adjacent:
             raw = builder.select(is_native, raw, _reversed(builder, raw))
         return _widened(builder, raw, name)
@@ -320,7 +328,7 @@ def _extreme_integers(
         )
         with cgutils.for_range(builder, steps) as loop:
             here = builder.add(address, builder.mul(loop.index, pace))
-            x = builder.xor(_fetch(builder, here, None, None, bits, True), flips)
+            x = builder.xor(_elements(builder, (here, None, None), name, True), flips)
             wins = builder.icmp_signed("<", x, before := builder.load(least))
             builder.store(builder.select(wins, x, before), least)
             builder.store(builder.select(wins, builder.load(step), builder.load(place)), place)
@@ -329,8 +337,26 @@ def _extreme_integers(
         first = builder.uitofp(builder.trunc(builder.load(place), _integers(8)), found.type)
         return cgutils.pack_array(builder, [found, first])
 
-    cases = {at: functools.partial(case, name) for at, name in enumerate(FORMS) if "int" in name}
+    cases = {
+        at: functools.partial(case, name) for at, name in enumerate(FORMS) if "float" not in name
+    }
     return _switch(builder, form, cases, ir.ArrayType(_vector(_DOUBLE), 2))
+
+
+def _sum_integers(builder: Any, address: Any, pace: Any, steps: Any, form: Any) -> Any:
+    def case(name: str) -> Any:
+        kind = _integers(64 if _bits_of(name) == 32 else 32)
+        total = cgutils.alloca_once_value(builder, _constant(kind, 0))
+        with cgutils.for_range(builder, steps) as loop:
+            here = builder.add(address, builder.mul(loop.index, pace))
+            x = _elements(builder, (here, None, None), name, True)
+            x = (builder.sext if name[0] == "i" else builder.zext)(x, kind)
+            builder.store(builder.add(builder.load(total), x), total)
+        return builder.sitofp(builder.load(total), _vector(_DOUBLE))
+
+    narrow = [name for name in FORMS if "float" not in name and _bits_of(name) <= 32]
+    cases = {FORMS.index(name): functools.partial(case, name) for name in narrow}
+    return _switch(builder, form, cases, _vector(_DOUBLE))
 
 
 def _store(builder: Any, address: Any, stride: Any, last: Any, form: Any, x: Any) -> None:
@@ -346,10 +372,12 @@ def _store(builder: Any, address: Any, stride: Any, last: Any, form: Any, x: Any
                 builder.store(builder.extract_element(raw, loop.index), pointer, align=1)
         return form
 
-    signed = [name for name in FORMS if name[0] in "fi"]  # which also serve the unsigned
+    signed = [name for name in FORMS if name[0] in "fi"]  # which also serve the unsigned and bool
     cases = {FORMS.index(name): functools.partial(put, name) for name in signed}
     unsigned = builder.icmp_signed(">=", form, form.type(FORMS.index("uint8")))
-    key = builder.select(unsigned, builder.sub(form, form.type(4)), form)
+    key = builder.select(
+        unsigned, builder.add(builder.and_(form, form.type(3)), form.type(4)), form
+    )
     _switch(builder, key, cases, form.type)
 
 
@@ -421,6 +449,7 @@ _fixed(lanes.load_truths, _TRUTHS(_INT, _INT, _INT), _load_truths)
 _fixed(
     lanes.extreme_integers, types.UniTuple(_LANES, 2)(*[_INT] * 4, types.float64), _extreme_integers
 )
+_fixed(lanes.sum_integers, _LANES(*[_INT] * 4), _sum_integers)
 _fixed(lanes.store, types.none(_INT, _INT, _INT, _INT, _LANES), _store)
 _fixed(lanes.prefetch, types.none(_INT), _prefetch)
 _define(lanes.in_registers, 1, lambda record: record(record), _in_registers)

@@ -184,6 +184,52 @@ def test_a_call_that_is_mostly_in_doubt_goes_the_exact_way_at_once(monkeypatch, 
     assert not redone
 
 
+@pytest.mark.parametrize("size", [1e-150, 1e200])
+@pytest.mark.parametrize("odd", [0.3, np.nan])
+@pytest.mark.parametrize("width", [9, 15, 21])
+def test_an_output_that_is_in_doubt_only_beside_its_later_neighbours(size, odd, width):
+    array = np.full((2, width), size)
+    array[0, -1] *= odd
+    check_plan(Piece.of(array, (0,)), request_for("f8", ["mean"]))
+
+
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_any_byte_but_zero_is_true(axis):
+    """As in the arrays of Pillow's one-bit images."""
+    odd = np.random.default_rng(0).choice(np.array([0, 1, 2, 128, 255], "u1"), (50, 90)).view(bool)
+    plain, x = odd.view("u1") != 0, sample("f4", odd.shape)
+    calls = [
+        lambda a, stat=stat: getattr(mg, stat)(a, axis) for stat in (*ROUNDED, "argmax", "max")
+    ]
+    calls += [lambda a: mg.average(x, axis, a), lambda a: mg.norm(a, axis=axis)]
+    calls += [lambda a: mg.groupby(a[0], np.arange(90) % 4, "sum")[0]]
+    for call in calls:
+        assert_same(call(odd), call(plain))
+        assert_same(call(odd[::-1, ::-1]), call(plain[::-1, ::-1]))
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4"])
+def test_long_sums_of_the_ends_of_integers(dtype):
+    ends = [np.iinfo(dtype).min, np.iinfo(dtype).max]
+    array = np.repeat(np.array(ends * 8, dtype)[:, None], 5000, axis=1)
+    assert (
+        mg.sum(array, 1).tolist()
+        == mg.sum(array.T.copy(), 0).tolist()
+        == [5000 * e for e in ends * 8]
+    )
+
+
+def test_half_a_distance_that_is_a_tie_in_a_narrower_range():
+    array = np.array([[2.0**-24, -(2.0**-100)], [3 * 2.0**-24, 2.0**-100]], ml_dtypes.bfloat16)
+    assert mg.std(array, 1, dtype="f2").tolist() == [2.0**-24] * 2
+
+
+def test_extreme_arguments():
+    assert mg.sum(np.array([np.inf, 1]).reshape((1,) * 63 + (2,))) == np.inf
+    assert np.isnan(mg.nansum(np.ones(3), min_count=10**400))
+    assert mg.max(np.arange(1 << 18) + 2**60) == 2**60 + (1 << 18) - 1
+
+
 def test_a_thread_gets_a_share_only_if_that_repays_waking_it():
     sizes = [10**5, 10**6, 10**7, 10**9]
     assert [threads.repaid(16, size) for size in sizes] == [1, 2, 8, 16]

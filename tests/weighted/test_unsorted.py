@@ -64,7 +64,7 @@ def test_random_layouts_labels_masks_chunks_and_threads(monkeypatch, dtype):
         monkeypatch.setattr("mgreduce.execute.run.core_count", lambda seed=seed: 1 + seed % 3)
         monkeypatch.setattr(scatter, "OWN_TABLE_BYTES", int(random.choice([0, 1 << 20])))
         monkeypatch.setattr(scatter, "SLAB_ELEMENTS", int(random.choice([100, 1 << 20])))
-        monkeypatch.setattr(unsorted_groups, "BOX_ROWS", int(random.choice([7, 1 << 15])))
+        monkeypatch.setattr(unsorted_groups, "STRETCH", int(random.choice([7, 1 << 15])))
         monkeypatch.setattr(sorted_groups, "HOST_LABELS", int(random.choice([8, 1 << 20])))
         shape = [int(n) for n in random.integers(1, 5, random.integers(3))]
         axis, length = int(random.integers(len(shape) + 1)), int(random.choice([9, 256, 700]))
@@ -92,6 +92,7 @@ def test_ordinary_data_is_not_sorted(dtype, sorted_labels):
     random = np.random.default_rng(0)
     for array in ordinary(random, dtype, 20_000):
         array[7] = np.nan
+        mg.groupby(array[:600], np.arange(600), "nanvar")
         for stat in ("sum", "nanmean", "nanstd", "max"):
             mg.groupby(array, random.integers(0, 300, len(array)), stat)
     assert not sorted_labels

@@ -161,5 +161,5 @@ def _round_spreads(
         whole = pair.times(squares, (count, 0.0))
         scatter = pair.minus(whole, pair.times(total, total))[0] + whole[0] * slack
         constant = of_singles & (scatter * count < squares[0] * 2.0**-49)
-        constant |= (squares[0] == 0) & (doubt == 0)
+        constant |= ((squares[0] == 0) & (doubt == 0)) | ((count == 1) & (doubt == doubt))
         found[c] = choose(constant & (count > ddof), 0.0, enclosure.decided(bounds, spacing))

@@ -73,10 +73,10 @@ class Scattered:
     """The rows of a piece that `suits`."""
 
     def __init__(self, piece: Piece, request: Request, keys: Keys, threads: int) -> None:
-        self._layout = cast(pairs.Layout, pairs.layout_of(request))
+        self.layout = cast(pairs.Layout, pairs.layout_of(request))
         self._skipna, self._keys = request.skipna, keys
         outputs, threads = math.prod(piece.output_shape), repaid(threads, piece.data.size)
-        shape = outputs, keys.span, 1 + 3 * self._layout.pairs + 2 * self._layout.ranked
+        shape = outputs, keys.span, 1 + 3 * self.layout.pairs + 2 * self.layout.ranked
         tables = threads if 8 * math.prod(shape) <= OWN_TABLE_BYTES else 1
         self._tables = new_bytes(8 * tables * math.prod(shape), np.zeros).view(np.float64)
         self._tables = self._tables.reshape(tables, *shape)
@@ -87,8 +87,8 @@ class Scattered:
     def sums(self, groups: slice) -> Sums:
         rows = self._keys.rows(groups)
         columns = len(rows) * self._tables.shape[1]
-        found = Sums(self._layout.zeros(columns), np.zeros((2, columns)), np.empty(len(rows), bool))
-        _gather(self._tables, rows, self._layout.pairs, *found)
+        found = Sums(self.layout.zeros(columns), np.zeros((2, columns)), np.empty(len(rows), bool))
+        _gather(self._tables, rows, self.layout.pairs, *found)
         return found
 
     def _add(self, piece: Piece, threads: int) -> None:
@@ -110,7 +110,7 @@ class Scattered:
         def add(share: tuple[int, Any, Any]) -> None:
             table = self._tables[share[0]]
             flat, own = table.reshape(-1), (self._keys.least, *share[2])
-            how = share[1], own, self._layout.pairs, self._skipna
+            how = share[1], own, self.layout.pairs, self._skipna
             scratch = np.empty(2 * BLOCK), np.empty((2, BLOCK), np.uint64)
             _scatter((flat, flat.view(np.uint64)), table.shape, *sources, *how, *scratch)
 

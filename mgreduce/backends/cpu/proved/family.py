@@ -1,7 +1,8 @@
 """What a family of statistics keeps in its lanes, for `shares.py`, and the results it proves.
 
 Its state is a tuple of lanes. Its `value` is NaN where that is in doubt, and comes with the truths
-of where the result is NaN for certain. docs/exactness.md derives the bounds.
+of where the result is NaN for certain. Whether a lane is in doubt may depend on its neighbours.
+docs/exactness.md derives the bounds.
 """
 
 from collections.abc import Callable

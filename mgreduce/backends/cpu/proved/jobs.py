@@ -21,6 +21,8 @@ from mgreduce.operators.request import Output, Request
 from mgreduce.operators.statistics import Kind, Units
 from mgreduce.operators.weighted import Weighted
 
+MOST_AXES = 32  # A redo needs more than the array has, and NumPy allows 64.
+
 _NORMS: dict[type, tuple[Family, int]] = {
     AbsoluteSums: (SUMS, what.TOTAL),
     Length: (SPREADS, what.LENGTH),
@@ -41,6 +43,7 @@ def takes(piece: Piece, request: Request) -> bool:
     return (
         all(each is None or isinstance(each, np.ndarray) for each in given)
         and piece.data.size > 0
+        and piece.data.ndim <= MOST_AXES
         and (
             piece.groups is None
             or math.prod(piece.output_shape) >= LANES * len(piece.groups.bounds)
@@ -130,6 +133,8 @@ def _manner(request: Request, family: Family, outputs: list[Output]) -> int:
         return PLAIN if is_exact and max(rounded) <= 24 else PAIRED
     if family in (EXTREMES, FACTORS) or not rounded or (family is SUMS and whole):
         return PAIRED if element.itemsize == 8 else PLAIN
+    if is_bfloat16(element) and any(each.dtype == np.float16 for each in outputs):
+        return PAIRED  # It has the digits, but not the range.
     return PLAIN if all(_digits(element) <= each <= 24 for each in rounded) else PAIRED
 
 
@@ -141,7 +146,7 @@ def _usual(request: Request, walk: Walk, sign: int, manner: int) -> int:
     if any(step != element.itemsize for step in (lanes[DATA], lanes[WEIGHTS])[: len(walk.dtypes)]):
         return 0
     if element.kind in "biu":
-        return shares.INTEGERS if sign else 0
+        return shares.INTEGERS if sign or manner == PLAIN else 0
     usual = {("f", PLAIN): shares.SINGLES, ("d", PAIRED): shares.DOUBLES}
     return usual.get((element.char, manner), 0) * (-1 if request.skipna else 1)
 
@@ -179,7 +184,7 @@ def _output(request: Request, output: Output, target: int) -> tuple[Any, ...]:
             wanted, empty = what.ALL if statistic.of_every else what.ANY, -1
         case Kind.TOTAL:
             wanted = what.WEIGHT if statistic.of_weights else what.TOTAL
-            empty = request.min_count - 1
+            empty = min(request.min_count, 2**63) - 1
         case Kind.MEAN:
             wanted, raised = what.MEAN, flag.EMPTY_MEAN
         case Kind.SPREAD:

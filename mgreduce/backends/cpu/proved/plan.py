@@ -40,6 +40,8 @@ class Plan:
         self._walk = walk = walk_of(piece, request.indexed)
         self._tiles, self._blocks = count_of(walk.tiles), count_of(walk.blocks)
         self._pitch = walk.pitch
+        is_long = piece.data.size > REDONE_ELEMENTS and request.element.itemsize == 8
+        self._may_be_vast = is_long and request.element.kind in "iu"
         self._masked = [at for at, each in enumerate(request.outputs) if request.masks(each)]
         self._passes = passes(request, walk)
         self._in_memory = tuple(self._shape[at] for at in walk.order)
@@ -48,6 +50,8 @@ class Plan:
 
     def __call__(self, piece: Piece, threads: int) -> Finished:
         """May raise ManyDoubtsError."""
+        if self._may_be_vast and _is_vast(piece.data):
+            raise ManyDoubtsError
         values = [np.empty(self._in_memory, each.dtype) for each in self._request.outputs]
         masks = [np.empty(self._in_memory, bool) for _ in self._masked]
         targets = np.array([_address(each) for each in values + masks])
@@ -56,14 +60,13 @@ class Plan:
         groups = tuple(map(_address, listed)) or (0, 0)
 
         def reduce(each: Pass, share: Share, scratch: np.ndarray) -> tuple[int, np.ndarray]:
-            doubts = np.empty(
-                (share[1] - share[0]) * self._walk.width * len(each.outputs) + 1, np.int64
-            )
+            count = (share[1] - share[0]) * len(each.outputs)
+            results, doubts = count * self._walk.width, np.empty(count * self._pitch, np.int64)
             walk = self._walk.tiles, self._walk.blocks
             status, count = shares.REDUCERS[each.family.name](
                 each.job, each.outputs, *walk, arrays, groups, targets, share, scratch, doubts
             )
-            if count * piece.elements > REDONE_ELEMENTS and DOUBTFUL * count > len(doubts):
+            if count * piece.elements > REDONE_ELEMENTS and DOUBTFUL * count > results:
                 raise ManyDoubtsError
             return status, doubts[:count].copy()
 
@@ -159,6 +162,12 @@ class Plan:
 
         batches = np.split(doubts, range(max(count, 1), len(doubts), max(count, 1)))
         return functools.reduce(operator.or_, in_threads(one, batches, outer))
+
+
+def _is_vast(integers: np.ndarray) -> bool:
+    """Whether a sample has many that no double holds, as times and hashes are."""
+    sample = integers.flat[:: -(-integers.size // 16)].astype(float)
+    return DOUBTFUL * int(np.count_nonzero(abs(sample) >= 2**53)) > len(sample)
 
 
 def _members(rows: Piece, index: Any, groups: Groups, chosen: np.ndarray) -> Piece:

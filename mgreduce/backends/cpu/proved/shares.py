@@ -31,7 +31,7 @@ Places = tuple[int, int, int, int]
 PROBES = 32  # elements among which a pivot is sought
 
 # A job's `usual`, for adjacent elements: floats in their usual manner, with any weights alike,
-# negated if NaN is skipped; or integers that are compared.
+# negated if NaN is skipped; or integers that are compared or added.
 SINGLES, DOUBLES, INTEGERS = 1, 2, 3
 
 # As NumPy's scalars, for each value of which Numba does not compile a function again.
@@ -122,7 +122,7 @@ def _pivots(job: Any, corner: Places, members: int, elements: int, last: int) ->
 def _block_reader(family: Family) -> Any:
     """What gives the counts and the state of one block, for one output or for a lane of them."""
     start, step, merged = family.start, family.step, family.merged
-    compares, weighs = family is EXTREMES, family.weighs
+    compares, adds, weighs = family is EXTREMES, family is SUMS, family.weighs
 
     @inlined
     def unmasked(job: Any, way: Any, loading: Any, manner: int, skip: bool, unsigned: bool) -> Any:
@@ -167,6 +167,9 @@ def _block_reader(family: Family) -> Any:
                 x, at_step = lanes.extreme_integers(at[0], pace[0], steps, job.form, job.sign)
                 state = step(state, x, neutral, positions + at_step * advance, job.manner, job)
                 count += steps
+            elif adds and usual == INTEGERS and not members:
+                x = lanes.sum_integers(at[0], pace[0], steps, job.form)
+                state, count = step(state, x, neutral, positions, _PLAIN, job), count + steps
             elif usual == SINGLES:
                 count, state = unmasked(job, way, _SINGLES, _PLAIN, _NO, _NO)
             elif usual == DOUBLES:
@@ -301,7 +304,7 @@ def _reducer(family: Family) -> Any:
                     found, unsure, flags = finish(job, output, count + idle, state, pivot)
                     lanes.store(target + c * stride, stride, last, output.form, found)
                     status |= flags
-                    for lane in range(wanted - c, last + 1 if unsure else 0):
+                    for lane in range(last + 1 if unsure else 0):
                         doubts[doubted] = first_output + (c + lane) * job.across_index
                         doubted += unsure >> lane & 1
         return status, doubted
