@@ -45,14 +45,13 @@ class UnsortedGroups(ByGroups):
         return None
 
     def whole(self, piece: Piece) -> Values:
-        request, can_finish = self.request, pair_results.can_finish(self.request)
+        request, outputs = self.request, piece.output_shape
         # Where one sort serves a lane of outputs, reading through it is quicker.
-        repays_sort = math.prod(piece.output_shape) >= LANES and piece.elements <= self.slab_length(
-            piece
-        )
-        if repays_sort or not (self._suits(piece, MOST_ROWS) and request.quiet and can_finish):
+        repays_sort = math.prod(outputs) >= LANES and piece.elements <= self.slab_length(piece)
+        can_round = request.quiet and pair_results.can_finish(request)
+        if repays_sort or not (can_round and self._suits(piece, MOST_ROWS)):
             return super().whole(piece)
-        keys, outputs = self._keys(piece), piece.output_shape
+        keys = self._keys(piece)
         values, met, doubts = self._rounded(piece, keys)
         if len(codes := np.flatnonzero(doubts)):
             groups = codes if self.groups is None else self.groups[codes]
@@ -78,9 +77,8 @@ class UnsortedGroups(ByGroups):
             return Keys(np.asarray, None, 0, self.count)
         if type(labels) is np.ndarray and labels.dtype.kind in "iu" and groups.dtype.kind in "iu":
             least, end = int(groups.min()), int(groups.max()) + 1
-            if (
-                end - least <= GAPS * self.count and max(-least, end) < 2**52
-            ):  # so doubles hold them
+            fit_doubles = max(-least, end) < 2**52
+            if fit_doubles and end - least <= GAPS * self.count:
                 return Keys(np.asarray, groups, least, end - least)
         return Keys(functools.partial(codes_of, groups=groups), None, 0, self.count)
 
@@ -93,10 +91,8 @@ class UnsortedGroups(ByGroups):
             for each in self.results
         ]
         met, doubts = np.empty(self.count, bool), np.empty(self.count, bool)
-        rows, step = (
-            Scattered(piece, self.request, keys, threads),
-            -(-STRETCH // math.prod(outputs)),
-        )
+        rows = Scattered(piece, self.request, keys, threads)
+        step = -(-STRETCH // math.prod(outputs))
 
         def finish(start: int) -> None:
             some = slice(start, start + step)

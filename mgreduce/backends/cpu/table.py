@@ -12,14 +12,13 @@ from mgreduce.backends.cpu import pair_results, pairs
 from mgreduce.backends.cpu.limb_rows import LimbRows
 from mgreduce.backends.cpu.matrices import SLAB_ROWS, Matrix, matrices_of, slabs
 from mgreduce.backends.cpu.rows import ready
-from mgreduce.backends.cpu.threads import in_threads
+from mgreduce.backends.cpu.threads import LEAST_SHARE, in_threads
 from mgreduce.backends.piece import Box, Groups, Piece
 from mgreduce.backends.settings import Settings
 from mgreduce.operators.finalize import Finished, finalize
 from mgreduce.operators.partial import Partial
 from mgreduce.operators.request import Request
 
-LEAST_SHARE = 1 << 18  # numbers that repay starting a thread
 LEFT_ELEMENTS = 1 << 18  # copied at a time, of the columns that pairs cannot hold
 
 
