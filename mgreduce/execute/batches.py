@@ -39,7 +39,7 @@ MOST_READINGS = 4
 # For each of its cores, a batch reads at most this much, or this many times its state. A lost
 # worker then loses little, and progress shows.
 READ_BYTES, READ_STATES = 256 << 20, 16
-# A GPU worker's states wait on the GPU for their merge, so it makes two, or as many as fit in this.
+# States wait for their merge, so a thread makes two, or as many as fit in this.
 WAITING_BYTES = 128 << 20
 # What it may hold, for each core, of other inputs.
 HELD_BYTES = 128 << 20
@@ -105,7 +105,7 @@ class Batcher:
         threads = sum(self.placement.threads.values()) if self.placement else local_threads()
         most = self.cores * max(READ_BYTES, READ_STATES * thick_bytes)
         each = math.ceil(self.read_bytes / (threads * most))
-        if self.cores > 1 and thick_bytes:
+        if thick_bytes:
             each = min(each, max(WAITING_BYTES // thick_bytes, 2))
         least = max(self.cores * LEAST_BYTES_FOR_A_THREAD, thick_bytes)
         return max(math.ceil(self.read_bytes / max(threads * each, 1)), least)

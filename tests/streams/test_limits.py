@@ -75,6 +75,12 @@ def test_anomalies_are_not_held(tmp_path, monkeypatch, normal):
 
 
 def test_no_more_states_wait_on_a_gpu_for_a_longer_file(gpu_worker, monkeypatch):
+    test_no_more_states_wait_for_a_longer_file(monkeypatch)
+
+
+def test_no_more_states_wait_for_a_longer_file(monkeypatch):
+    monkeypatch.setattr(batches, "local_threads", lambda: 2)
+    monkeypatch.setattr(batches, "READ_BYTES", 1 << 20)
     monkeypatch.setattr(batches, "READ_STATES", 1)
     monkeypatch.setattr(batches, "LEAST_BYTES_FOR_A_THREAD", 1)
     monkeypatch.setattr(batches, "WAITING_BYTES", 1 << 19)
