@@ -158,7 +158,10 @@ def test_cancelling_ends_a_workers_readers(gpu_worker, device):
     assert gpu_worker.submit(abs, -1).result() == 1
 
 
-def test_ctrl_c_ends_the_tasks_on_threads():
+def test_ctrl_c_ends_the_tasks_on_threads(request):
+    # A test run in the background inherits SIGINT as ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     stall = Stall()
     file = Spy(ROWS, stall)
 
