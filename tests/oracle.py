@@ -1,5 +1,6 @@
 """The right answers, from exact fractions. Shares no code with the product."""
 
+import collections
 import math
 from fractions import Fraction
 
@@ -10,18 +11,18 @@ NAT = np.iinfo(np.int64).min
 
 def rounded(value, dtype, root=False):
     """A fraction, or its square root, to the nearest value of the dtype with ties to even."""
-    dtype, size = np.dtype(dtype), abs(Fraction(value))
+    dtype, (above, below) = np.dtype(dtype), abs(Fraction(value)).as_integer_ratio()
     power = 2 if root else 1
     place = 0
-    if dtype.kind == "f" and size:
+    if dtype.kind == "f" and above:
         info = np.finfo(dtype)
-        top = size.numerator.bit_length() - size.denominator.bit_length()
-        top -= size < Fraction(2) ** top
+        top = above.bit_length() - below.bit_length()
+        top -= above << max(-top, 0) < below << max(top, 0)
         place = max(top // power, info.minexp) - info.nmant
-    scaled = size / Fraction(2) ** (power * place)
-    units = math.isqrt(math.floor(scaled)) if root else math.floor(scaled)
-    middle = (units + Fraction(1, 2)) ** power
-    units += scaled > middle or (scaled == middle and units % 2 == 1)
+    above, below = above << max(-power * place, 0), below << max(power * place, 0)
+    units = math.isqrt(above // below) if root else above // below
+    past_middle = above * 2**power - (2 * units + 1) ** power * below
+    units += past_middle > 0 or (past_middle == 0 and units % 2 == 1)
     if dtype.kind == "f":
         too_large = units.bit_length() + place > np.finfo(dtype).maxexp
         result = math.inf if too_large else math.ldexp(units, place)
@@ -51,10 +52,26 @@ def _numbers(array):
     return array.tolist()
 
 
+def sum_of_ratios(ratios, power=1):
+    """Of pairs whose second is a power of two. Fractions would seek a divisor at every step."""
+    tops = collections.defaultdict(int)
+    for top, bottom in ratios:
+        tops[bottom] += top**power
+    unit = max(tops, default=1)
+    total = sum(top * (unit // bottom) ** power for bottom, top in tops.items())
+    return Fraction(total, unit**power)
+
+
+def product_as_ratio(numbers):
+    product, places = 1, 0
+    for number in numbers:
+        top, bottom = number.as_integer_ratio()
+        product, places = product * top, places + bottom.bit_length() - 1
+    return product, 1 << places
+
+
 def _exact_sum(numbers, power=1):
-    ratios = [number.as_integer_ratio() for number in numbers]
-    unit = max((bottom for _, bottom in ratios), default=1)
-    return Fraction(sum((top * (unit // bottom)) ** power for top, bottom in ratios), unit**power)
+    return sum_of_ratios([number.as_integer_ratio() for number in numbers], power)
 
 
 def _real_sum(numbers, dtype, divisor):
@@ -112,7 +129,7 @@ def _product(numbers, dtype, signed_zeros):
         result = math.prod(x if abs(x) in (0, math.inf) else math.copysign(1, x) for x in numbers)
         result = result if signed_zeros else result + 0.0
         return missing(dtype) if result != result else dtype.type(result)
-    return rounded(math.prod(map(Fraction, numbers)), dtype)
+    return rounded(Fraction(*product_as_ratio(numbers)), dtype)
 
 
 def _place(numbers, greatest, signed_zeros):
@@ -121,11 +138,11 @@ def _place(numbers, greatest, signed_zeros):
         return (*parts, *(math.copysign(1, part) * signed_zeros for part in parts))
 
     first_nan = next((at for at, number in enumerate(numbers) if number != number), None)
-    return (
-        (max if greatest else min)(range(len(numbers)), key=rank)
-        if first_nan is None
-        else first_nan
-    )
+    if first_nan is not None:
+        return first_nan
+    best, reals = max if greatest else min, [number.real for number in numbers]
+    extreme = best(reals)
+    return best([at for at, real in enumerate(reals) if real == extreme], key=rank)
 
 
 def _one(stat, row, keep, dtype, skipna, ddof, initial, min_count):

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from tests.oracle import exact, missing, rounded
+from tests.oracle import exact, missing, product_as_ratio, rounded, sum_of_ratios
 
 
 def _rows(axes, *arrays):
@@ -23,7 +23,7 @@ def _rows(axes, *arrays):
 def _total(products):
     """A fraction, or else a float that is not finite."""
     special = [math.prod(p) for p in products if not all(map(math.isfinite, p))]
-    return sum(special) if special else sum(math.prod(map(Fraction, p)) for p in products)
+    return sum(special) if special else sum_of_ratios(map(product_as_ratio, products))
 
 
 def _components(pairs, complex_values, complex_weights):
@@ -56,8 +56,7 @@ def _one(stat, pairs, kinds, dtype, ddof):
         return _written([math.nan if special[1 - c] else means[c] for c in (0, 1)], dtype)
     if special[0] or weight < 0 or weight <= ddof:
         return missing(dtype)
-    mean = sums[0] / weight
-    variance = sum(Fraction(w) * (Fraction(x) - mean) ** 2 for x, w in pairs)
+    variance = _total([(w, x, x) for x, w in pairs]) - sums[0] ** 2 / weight
     variance /= weight - Fraction(ddof)
     return (
         missing(dtype)
