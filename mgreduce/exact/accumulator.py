@@ -22,7 +22,9 @@ _FIRST, _END = LIMBS + 4, LIMBS + 5
 
 @inner
 def new_accumulator() -> np.ndarray:
-    limbs = np.zeros(_END + 1, np.int64)
+    limbs = np.empty(_END + 1, np.int64)  # np.zeros is slower to compile
+    for k in range(_END + 1):
+        limbs[k] = 0
     limbs[_FIRST] = LIMBS
     return limbs
 
@@ -128,8 +130,9 @@ def store(limbs: np.ndarray, rows: np.ndarray, pool: np.ndarray, row: int) -> np
     """Carry the sum into `rows[row]`, which is zero, and clear it. Returns the new pool."""
     first, end, touched = _store_if_short(limbs, rows, row)
     if end:
-        pool = _spill(limbs[first:end], first, rows[row], pool)
-        limbs[first:touched] = 0
+        pool = _spill(limbs, first, end - first, rows, row, pool)
+        for k in range(first, touched):
+            limbs[k] = 0
     return pool
 
 
@@ -162,17 +165,19 @@ def _store_if_short(limbs: np.ndarray, rows: np.ndarray, row: int) -> tuple[int,
 
 
 @inner
-def _spill(digits: np.ndarray, first: int, row: np.ndarray, pool: np.ndarray) -> np.ndarray:
+def _spill(
+    limbs: np.ndarray, first: int, size: int, rows: np.ndarray, row: int, pool: np.ndarray
+) -> np.ndarray:
     offset = pool_used(pool)
-    used = offset + digits.size
+    used = offset + size
     if used > pool.size:
         grown = np.empty(2 * used, np.uint32)
         for k in range(offset):
             grown[k] = pool[k]
         pool = grown
-    for k in range(digits.size):
-        pool[offset + k] = digits[k]
+    for k in range(size):
+        pool[offset + k] = limbs[first + k]
     pool[0], pool[1] = used & DIGIT, used >> 32
-    row[0], row[1], row[2] = SPILLED, first, digits.size
-    row[3], row[4] = offset & DIGIT, offset >> 32
+    rows[row, 0], rows[row, 1], rows[row, 2] = SPILLED, first, size
+    rows[row, 3], rows[row, 4] = offset & DIGIT, offset >> 32
     return pool

@@ -89,6 +89,16 @@ def fma(a: Any, b: Any, c: Any) -> Any:
     raise NotImplementedError("only compiled code can call fma")
 
 
+def bits_of(x: Any) -> Any:
+    """A float's, as the unsigned integer of its width."""
+    raise NotImplementedError("only compiled code can call bits_of")
+
+
+def as_input(array: Any) -> Any:
+    """The array as a read-only one, so that a function that takes both is compiled only once."""
+    raise NotImplementedError("only compiled code can call as_input")
+
+
 def bit_length(x: Any) -> Any:
     """As int.bit_length, for an int64 that is not negative."""
     raise NotImplementedError("only compiled code can call bit_length")

@@ -1,6 +1,7 @@
 """Numba as the whole package uses it: no GIL, no fast math, cached on disk."""
 
 import contextlib
+import gc
 import sys
 import weakref
 from collections.abc import Callable
@@ -12,12 +13,17 @@ from numba.core import event
 from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.imputils import impl_ret_borrowed
 from numba.extending import lower_builtin, register_jitable, type_callable
 
 from mgreduce.exact import lanes_jit  # noqa: F401 (it tells Numba of lanes and `fma`)
-from mgreduce.exact.compiled import bit_length
+from mgreduce.exact.compiled import as_input, bit_length, bits_of
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
+# They take time even with nothing to do. So compiled code can have no `with`, nested function or
+# comprehension, and arithmetic on whole arrays is not fused.
+_IDLE_PASSES = {"with_lifting", "inline_closure_likes", "nopython_rewrites"}
 
 
 class ForgivingCache(FunctionCache):
@@ -83,7 +89,25 @@ class _InnerLibrary(JITCodeLibrary):
                     function.linkage = linkage
 
 
-class _InnerCompiler(Compiler):
+class _Compiler(Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        """Without the cycle collector, which would walk Numba's growing heap again and again."""
+        collects = gc.isenabled()
+        try:
+            gc.disable()
+            return super().compile_extra(function)
+        finally:
+            if collects:
+                gc.enable()
+
+    def define_pipelines(self) -> Any:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [each for each in pipeline.passes if each[0].name() not in _IDLE_PASSES]
+        pipeline.finalize()
+        return [pipeline]
+
+
+class _InnerCompiler(_Compiler):
     def define_pipelines(self) -> Any:
         state = self.state
         state.library = _InnerLibrary(state.targetctx.codegen(), "inner")
@@ -92,7 +116,7 @@ class _InnerCompiler(Compiler):
 
 
 def dispatcher(function: Callable[..., Any]) -> Any:
-    compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
+    compiled: Any = numba.njit(nogil=True, pipeline_class=_Compiler, **_OPTIONS)(function)
     _dispatchers.add(compiled)
     with contextlib.suppress(RuntimeError):  # No folder can be written, as in some containers.
         compiled._cache = ForgivingCache(function)
@@ -103,6 +127,26 @@ def register(function: Callable[..., Any], options: dict[str, bool]) -> None:
     """Let compiled code call the function."""
     inner = {"no_cpython_wrapper": True, "pipeline_class": _InnerCompiler}
     register_jitable(**_OPTIONS, **inner, **options)(function)
+
+
+@type_callable(bits_of)
+def _type_bits_of(_: Any) -> Any:
+    return lambda x: numba.types.Integer.from_bitwidth(x.bitwidth, signed=False)
+
+
+@lower_builtin(bits_of, numba.types.Float)
+def _lower_bits_of(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.bitcast(args[0], context.get_value_type(signature.return_type))
+
+
+@type_callable(as_input)
+def _type_as_input(_: Any) -> Any:
+    return lambda array: array.copy(readonly=True)
+
+
+@lower_builtin(as_input, numba.types.Array)
+def _lower_as_input(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return impl_ret_borrowed(context, builder, signature.return_type, args[0])
 
 
 @type_callable(bit_length)

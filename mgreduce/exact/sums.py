@@ -119,10 +119,12 @@ def _add(
     source: np.ndarray, source_pool: np.ndarray, rows: np.ndarray, pool: np.ndarray, places: Any
 ) -> np.ndarray:
     limbs, digits = new_accumulator(), np.empty(2 * rows.shape[1], np.uint32)
-    for i, row in enumerate(places):
+    for i in range(len(places)):
+        row = places[i]
         if not accumulator.add_within_window(rows, row, source, i, digits):
             add_stored(limbs, rows, pool, row)
             add_stored(limbs, source, source_pool, i)
-            rows[row] = 0
+            for k in range(rows.shape[1]):
+                rows[row, k] = 0
             pool = store(limbs, rows, pool, row)
     return pool

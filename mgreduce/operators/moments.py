@@ -113,7 +113,6 @@ def not_finite(form: Format, special: int, spoiled: bool) -> Written:
     return formats.infinite(form, special == HAS_MINUS_INFINITY)
 
 
-@compiled
 def finish_part(
     form: Format,
     special: np.ndarray,
@@ -123,6 +122,23 @@ def finish_part(
     mean: bool,
     bits: np.ndarray,
 ) -> int:
+    """Write the bits of one part's sums or means, and return status flags."""
+    is_rare = mean and (form[0] != formats.FLOAT or counts.max(initial=0) > DIGIT)
+    return int(_finish_part(form, special, part, sums, counts, mean, bits, is_rare or None))
+
+
+@compiled
+def _finish_part(
+    form: Format,
+    special: np.ndarray,
+    part: int,
+    sums: Stored,
+    counts: np.ndarray,
+    mean: bool,
+    bits: np.ndarray,
+    with_ratios: bool | None,
+) -> int:
+    """Numba leaves out the branch that a None rules out, which is slow to compile."""
     arena, status = big.new_arena(), 0
     for row in range(len(counts)):
         arena[0] = 1
@@ -135,12 +151,11 @@ def finish_part(
             written = not_finite(form, special[row, part], spoiled)
         else:
             total = big.from_stored(arena, sums[0], sums[1], row)
-            if mean and form[0] == formats.FLOAT and counts[row] <= DIGIT:
-                written = round_big(form, arena, big.divided(arena, total, counts[row]))
-            elif mean:
+            if with_ratios is not None:
                 count = big.from_whole(arena, np.uint64(counts[row]), np.int64(0))
                 written = round_ratio(form, arena, total, count, np.bool_(False))
             else:
+                total = big.divided(arena, total, counts[row]) if mean else total
                 written = round_big(form, arena, total)
         bits[row, part] = written[0]
         status |= written[1]

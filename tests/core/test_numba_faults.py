@@ -1,5 +1,6 @@
 """Neither Ctrl-C nor a damaged or full cache makes compiled code fail in a way of its own."""
 
+import gc
 import io
 import signal
 import sys
@@ -84,3 +85,16 @@ def test_ctrl_c_in_a_loop_that_returns_arrays_is_a_keyboard_interrupt():
             spin_until_interrupted()
     finally:
         signal.signal(signal.SIGVTALRM, before)
+
+
+@pytest.mark.parametrize("collects", [True, False])
+def test_compiling_leaves_the_collector_as_it_was(cache, collects):
+    if not collects:
+        gc.disable()
+    try:
+        assert jit.dispatcher(twice)(0.5) == 1
+        with pytest.raises(numba.TypingError):
+            jit.dispatcher(twice)(None)
+        assert gc.isenabled() == collects
+    finally:
+        gc.enable()

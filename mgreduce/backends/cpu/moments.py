@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.backends.cpu.peel import BLOCK, add_as_before, add_block, new_scratch, not_finite
+from mgreduce.backends.cpu import peel
+from mgreduce.backends.cpu.peel import BLOCK
 from mgreduce.backends.cpu.rows import Rows, read_only
 from mgreduce.exact.accumulator import deposit, new_accumulator, store
-from mgreduce.exact.compiled import borrowing, compiled
-from mgreduce.exact.formats import UNSIGNED_OF
+from mgreduce.exact.compiled import as_input, borrowing, compiled
 from mgreduce.exact.grid import DIGIT
 from mgreduce.exact.sums import HAS_MINUS_INFINITY, HAS_NAN, HAS_PLUS_INFINITY, ExactSums, Stored
 from mgreduce.operators.dtypes import NOT_A_TIME
@@ -40,14 +40,14 @@ def _sums(
     values: np.ndarray, keep: np.ndarray, flags: np.ndarray, digits: tuple[int, ...]
 ) -> list[ExactSums]:
     """The sums and, if `digits` has a second entry, the sums of squares."""
-    sums = ExactSums.zeros(len(values), digits[0])
-    squares = ExactSums.zeros(len(values) if digits[1:] else 0, digits[-1])
-    stored = sums.arrays, squares.arrays
+    found = [ExactSums.zeros(len(values), each) for each in digits]
+    # Numba leaves out the branches that a None rules out, so a sum does not wait for their code.
+    stored = found[0].arrays, found[1].arrays if digits[1:] else None
     if values.dtype.kind == "f":
-        pools = _of_floats(values, values.view(UNSIGNED_OF[values.itemsize]), keep, flags, *stored)
+        pools = _of_floats(values, keep, flags, *stored)
     else:
         pools = _of_integers(values, keep, *stored)
-    return [sums.filled(pools[0]), squares.filled(pools[1])][: len(digits)]
+    return list(map(ExactSums.filled, found, pools))
 
 
 def _without_nat(rows: Rows, special: np.ndarray) -> np.ndarray:
@@ -71,35 +71,33 @@ def _copy_finite(x: np.ndarray, wanted: np.ndarray, clean: np.ndarray) -> int:
 
 @compiled
 def _of_floats(
-    values: np.ndarray,
-    bits: np.ndarray,
-    keep: np.ndarray,
-    special: np.ndarray,
-    sums: Stored,
-    squares: Stored,
+    values: np.ndarray, keep: np.ndarray, special: np.ndarray, sums: Stored, squares: Stored | None
 ) -> Stored:
     total, squared = new_accumulator(), new_accumulator()
-    wanted_squares = squared if len(squares[0]) else squared[:0]
-    pool, square_pool = sums[1], squares[1]
-    scratch, clean = new_scratch(), np.empty(BLOCK, values.dtype)
-    clean_bits, nothing = clean.view(bits.dtype), total[:0]
-    before, dirty = not_finite(values) // 2, keep.shape[1] > 0
+    pool = square_pool = sums[1]
+    if squares is not None:
+        square_pool = squares[1]
+    scratch, clean = peel.new_scratch(), np.empty(BLOCK, values.dtype)
+    not_finite = peel.not_finite(values)
+    before, dirty = not_finite // 2, keep.shape[1] > 0
     for row in range(len(values)):
         for start in range(0, values.shape[1], BLOCK):
             x, added, high, low = values[row, start : start + BLOCK], False, 0, 0
             if not dirty:
-                high, low, added = add_as_before(total, x, bits[row, start : start + BLOCK], before)
-            if dirty or high == not_finite(x):
+                high, low, added = peel.add_as_before(total, x, before)
+            if dirty or high == not_finite:
                 flags = _copy_finite(x, keep[row, start : start + BLOCK], clean)
                 special[row] |= flags
                 dirty = keep.shape[1] > 0 or flags != 0  # and so, most likely, is the next block
-                x = clean[: x.size]
-                high, low, added = add_as_before(total, x, clean_bits[: x.size], before)
-            if low <= high and (wanted_squares.size or not added):
-                add_block(nothing if added else total, wanted_squares, x, high, low, scratch)
-                before = before if added else high
+                x = as_input(clean[: x.size])
+                high, low, added = peel.add_as_before(total, x, before)
+            if low <= high and not added:
+                peel.add_block(total, x, high, low, scratch)
+                before = high
+            if squares is not None and low <= high:
+                peel.add_block_squares(squared, x, high, low, scratch)
         pool = store(total, sums[0], pool, row)
-        if wanted_squares.size:
+        if squares is not None:
             square_pool = store(squared, squares[0], square_pool, row)
     return pool, square_pool
 
@@ -133,13 +131,17 @@ def _add_integer_squares(limbs: np.ndarray, x: Any, wanted: np.ndarray) -> None:
 
 
 @compiled
-def _of_integers(values: np.ndarray, keep: np.ndarray, sums: Stored, squares: Stored) -> Stored:
-    limbs, pool, square_pool = new_accumulator(), sums[1], squares[1]
+def _of_integers(
+    values: np.ndarray, keep: np.ndarray, sums: Stored, squares: Stored | None
+) -> Stored:
+    limbs, pool, square_pool = new_accumulator(), sums[1], sums[1]
+    if squares is not None:
+        square_pool = squares[1]
     # A box's rows are far shorter than the 2**29 that would overflow.
     for row in range(len(values)):
         _add_integers(limbs, values[row], keep[row])
         pool = store(limbs, sums[0], pool, row)
-        if len(squares[0]):
+        if squares is not None:
             _add_integer_squares(limbs, values[row], keep[row])
             square_pool = store(limbs, squares[0], square_pool, row)
     return pool, square_pool

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mgreduce.exact.accumulator import deposit, deposit_untracked, touch
-from mgreduce.exact.compiled import borrowing, fma, inner
+from mgreduce.exact.compiled import as_input, bits_of, borrowing, fma, inner
 from mgreduce.exact.grid import DIGIT, ORIGIN
 from mgreduce.exact.pair import power_of_two
 
@@ -45,12 +45,12 @@ def sigma_of(unit: int) -> tuple[np.float64, np.int64]:
 
 
 @inner
-def widened(bits: Any, high: Any, low: Any) -> tuple[Any, Any]:
+def widened(bits: Any, single: bool, high: Any, low: Any) -> tuple[Any, Any]:
     """Keep the greatest and least magnitude, in 32 bits so that SIMD has a max and a min for them.
 
     The least is of one less than each, so that zero wraps and drops out.
     """
-    if np.iinfo(bits).bits == 32:
+    if single:
         size = np.uint32(bits << np.uint32(1))
         return max(high, size), min(low, np.uint32(size - np.uint32(1)))
     doubled, half = bits << np.uint64(1), np.uint64(32)
@@ -59,9 +59,7 @@ def widened(bits: Any, high: Any, low: Any) -> tuple[Any, Any]:
 
 
 @borrowing
-def add_as_before(
-    sums: np.ndarray, x: np.ndarray, bits: np.ndarray, before: int
-) -> tuple[Any, Any, bool]:
+def add_as_before(sums: np.ndarray, x: np.ndarray, before: int) -> tuple[Any, Any, bool]:
     """Add x if it suits the levels of an earlier block, whose greatest exponent field is `before`.
 
     Returns x's own greatest and least field (zeros aside; the least may be one too low), and
@@ -74,11 +72,11 @@ def add_as_before(
     (sigma, zero), (last_sigma, last_zero) = sigma_of(unit), sigma_of(last_unit)
     high, low, total, last_total = np.uint32(0), np.uint32(DIGIT), np.uint64(0), np.uint64(0)
     for i in range(x.size):
-        high, low = widened(bits[i], high, low)
+        high, low = widened(bits_of(x[i]), single, high, low)
         rounded = np.float64(x[i] + sigma)
-        total += rounded.view(np.uint64)  # unsigned, to wrap
+        total += bits_of(rounded)  # unsigned, to wrap
         if not single:
-            last_total += np.float64(x[i] - (rounded - sigma) + last_sigma).view(np.uint64)
+            last_total += bits_of(x[i] - (rounded - sigma) + last_sigma)
 
     shift, count = 24 if single else 21, np.uint64(x.size)
     high_field, low_field = np.int64(high) >> shift, np.int64(low) >> shift
@@ -157,7 +155,7 @@ def _add(limbs: np.ndarray, x: np.ndarray, top: int, bottom: int, scratch: Any) 
     while not _add_shallow(limbs, x, top, bottom):
         rest = scratch[_REMAINDERS + turn, : x.size]
         deposit(limbs, _level(x, top - SPAN, rest), top - SPAN)
-        x, top, turn = rest, top - STEP, 1 - turn
+        x, top, turn = as_input(rest), top - STEP, 1 - turn
 
 
 @borrowing
@@ -197,52 +195,55 @@ def _add_squares(
     terms = scratch[_TERMS, : x.size]
     for i in range(x.size):
         terms[i] = np.float64(x[i]) * np.float64(x[i])
-    _add(limbs, terms, 2 * top, rounded_bottom, scratch)
+    _add(limbs, as_input(terms), 2 * top, rounded_bottom, scratch)
     if x.itemsize == 8:  # a square is then its rounded value plus an error
         for i in range(x.size):
             terms[i] = fma(x[i], x[i], -(x[i] * x[i]))
-        _add(limbs, terms, 2 * top - ERROR_BELOW, 2 * bottom, scratch)
+        _add(limbs, as_input(terms), 2 * top - ERROR_BELOW, 2 * bottom, scratch)
 
 
 @borrowing
-def add_block(
-    sums: np.ndarray, squares: np.ndarray, x: np.ndarray, high: int, low: int, scratch: Any
-) -> None:
-    """Add finite values whose exponent fields, zeros aside, lie from `low` to `high`.
-
-    An accumulator is empty if it is not wanted.
-    """
-    top, bottom, least = bounds(x, high, low)
-    if top > BAND or bottom < -BAND or top - bottom > WIDEST:
-        _add_singly(sums, squares, x, top, bottom)
-        return
-    if sums.size and not _add_shallow(sums, x, top, bottom):
+def add_block(limbs: np.ndarray, x: np.ndarray, high: int, low: int, scratch: Any) -> None:
+    """Add finite values whose exponent fields, zeros aside, lie from `low` to `high`."""
+    top, bottom, _ = bounds(x, high, low)
+    if x.itemsize == 8 and _is_beyond_levels(top, bottom):
+        for i in range(x.size):
+            bits = np.float64(x[i]).view(np.int64)
+            size, exponent = taken_apart(bits)
+            deposit_untracked(limbs, (size ^ bits >> 63) - (bits >> 63), exponent)
+        _touch_between(limbs, top, bottom)
+    elif not _add_shallow(limbs, x, top, bottom):
         terms = scratch[_TERMS, : x.size]
         for i in range(x.size):
             terms[i] = x[i]
-        _add(sums, terms, top, bottom, scratch)
-    if squares.size:
-        _add_squares(squares, x, top, bottom, least, scratch)
+        _add(limbs, as_input(terms), top, bottom, scratch)
 
 
 @borrowing
-def _add_singly(
-    sums: np.ndarray, squares: np.ndarray, x: np.ndarray, top: int, bottom: int
-) -> None:
-    """Take each float64 apart as integers, at one cost for any exponents."""
-    for i in range(x.size if sums.size else 0):
-        bits = np.float64(x[i]).view(np.int64)
-        size, exponent = taken_apart(bits)
-        deposit_untracked(sums, (size ^ bits >> 63) - (bits >> 63), exponent)
-    for i in range(x.size if squares.size else 0):
-        size, exponent = taken_apart(np.float64(x[i]).view(np.int64))
-        upper, lower = size >> 26, size & (1 << 26) - 1
-        deposit_untracked(squares, lower * lower, 2 * exponent)
-        deposit_untracked(squares, upper * lower, 2 * exponent + 27)
-        deposit_untracked(squares, upper * upper, 2 * exponent + 52)
-    for limbs, power in ((sums, 1), (squares, 2)):
-        if limbs.size:
-            touch(limbs, ORIGIN + (power * bottom >> 5), ORIGIN + (power * top >> 5) + 3)
+def add_block_squares(limbs: np.ndarray, x: np.ndarray, high: int, low: int, scratch: Any) -> None:
+    """As `add_block`, for their squares."""
+    top, bottom, least = bounds(x, high, low)
+    if x.itemsize == 8 and _is_beyond_levels(top, bottom):
+        for i in range(x.size):
+            size, exponent = taken_apart(np.float64(x[i]).view(np.int64))
+            upper, lower = size >> 26, size & (1 << 26) - 1
+            deposit_untracked(limbs, lower * lower, 2 * exponent)
+            deposit_untracked(limbs, upper * lower, 2 * exponent + 27)
+            deposit_untracked(limbs, upper * upper, 2 * exponent + 52)
+        _touch_between(limbs, 2 * top, 2 * bottom)
+    else:
+        _add_squares(limbs, x, top, bottom, least, scratch)
+
+
+@inner
+def _is_beyond_levels(top: int, bottom: int) -> bool:
+    """Each float64 is then taken apart as integers, at one cost for any exponents."""
+    return top > BAND or bottom < -BAND or top - bottom > WIDEST
+
+
+@borrowing
+def _touch_between(limbs: np.ndarray, top: int, bottom: int) -> None:
+    touch(limbs, ORIGIN + (bottom >> 5), ORIGIN + (top >> 5) + 3)
 
 
 @inner
