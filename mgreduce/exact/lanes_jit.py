@@ -8,6 +8,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.core.typeconv import Conversion
 from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
@@ -214,6 +215,12 @@ def _elements(builder: Any, place: tuple[Any, Any, Any], name: str, adjacent: bo
     return builder.zext(builder.icmp_unsigned("!=", raw, _constant(raw.type, 0)), raw.type)
 
 
+def _converts_halves() -> bool:
+    """Whether the CPU widens float16 itself. If not, LLVM calls a library that may be absent."""
+    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
+    return triple.startswith(("aarch64", "arm64")) or {"+avx", "+f16c"} <= {*features.split(",")}
+
+
 def _widened(builder: Any, raw: Any, name: str) -> Any:
     doubles, words = _vector(_DOUBLE), _integers(32)
     if name == "float64":
@@ -227,7 +234,9 @@ def _widened(builder: Any, raw: Any, name: str) -> Any:
         return builder.select(fits, x, builder.fmul(x, _constant(doubles, float("inf"))))
     if name == "bfloat16":
         raw = builder.shl(builder.zext(raw, words), _constant(words, 16))
-    if name == "float16":  # by hand, since LLVM's own conversion may need a library
+    if name == "float16" and _converts_halves():
+        return builder.fpext(builder.bitcast(raw, _vector(ir.HalfType())), doubles)
+    if name == "float16":  # into a float32 that is 2**112 times too small
         raw = builder.shl(builder.sext(raw, words), _constant(words, 13))
         field = _constant(words, 31 << 23)
         special = builder.icmp_signed("==", builder.and_(raw, field), field)

@@ -1,11 +1,13 @@
 """Every statistic of every dtype equals exact fractions, on every back end."""
 
+import numba
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
+from mgreduce.exact import lanes, lanes_jit
 from mgreduce.options import STRATEGIES
 from tests.core.checks import check
 from tests.samples import DTYPES, FLAVOURS, sample
@@ -117,3 +119,22 @@ def test_ties_and_their_neighbours(backend, dtype):
     check(backend, array, 1)
     for row in array[::3]:
         check(backend, row)
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_lanes_read_every_float16(monkeypatch, by_hand):
+    """Also as on a CPU that has no instruction for it."""
+    if by_hand:
+        monkeypatch.setattr(lanes_jit, "_converts_halves", lambda: False)
+    halves, found = np.arange(2**16, dtype="u2").view("f2"), np.empty(2**16)
+    form = lanes.form_of(halves.dtype)
+
+    @numba.njit
+    def widen(address, doubles):
+        for k in range(0, len(doubles), lanes.LANES):
+            lanes.write(doubles, k, 0, (lanes.load(address + 2 * k, 2, lanes.LANES - 1, form),))
+
+    widen(halves.ctypes.data, found)
+    numbers = ~np.isnan(halves)
+    assert found[numbers].tobytes() == halves[numbers].astype("f8").tobytes()
+    assert np.isnan(found[~numbers]).all()

@@ -28,6 +28,12 @@ _NORMS: dict[type, tuple[Family, int]] = {
     Length: (SPREADS, what.LENGTH),
     Largest: (EXTREMES, what.EXTREME),
 }
+_USUAL_FLOATS = {
+    ("float32", PLAIN): shares.SINGLES,
+    ("float64", PAIRED): shares.DOUBLES,
+    ("float16", PLAIN): shares.HALVES,
+    ("bfloat16", PLAIN): shares.BFLOATS,
+}
 
 
 class Pass(NamedTuple):
@@ -147,8 +153,7 @@ def _usual(request: Request, walk: Walk, sign: int, manner: int) -> int:
         return 0
     if element.kind in "biu":
         return shares.INTEGERS if sign or manner == PLAIN else 0
-    usual = {("f", PLAIN): shares.SINGLES, ("d", PAIRED): shares.DOUBLES}
-    return usual.get((element.char, manner), 0) * (-1 if request.skipna else 1)
+    return _USUAL_FLOATS.get((element.name, manner), 0) * (-1 if request.skipna else 1)
 
 
 def _job(request: Request, walk: Walk, family: Family, sign: int, manner: int) -> tuple[Any, ...]:

@@ -32,12 +32,14 @@ PROBES = 32  # elements among which a pivot is sought
 
 # A job's `usual`, for adjacent elements: floats in their usual manner, with any weights alike,
 # negated if NaN is skipped; or integers that are compared or added.
-SINGLES, DOUBLES, INTEGERS = 1, 2, 3
+SINGLES, DOUBLES, HALVES, BFLOATS, INTEGERS = range(1, 6)
 
 # As NumPy's scalars, for each value of which Numba does not compile a function again.
 # They are the stride and the form of the elements, those of the weights, and the last lane.
-_SINGLES = tuple(map(np.int64, (*(4, FORMS.index("float32")) * 2, LANES - 1)))
-_DOUBLES = tuple(map(np.int64, (*(8, FORMS.index("float64")) * 2, LANES - 1)))
+_SINGLES, _DOUBLES, _HALVES, _BFLOATS = (
+    tuple(map(np.int64, (*(size, FORMS.index(name)) * 2, LANES - 1)))
+    for size, name in ((4, "float32"), (8, "float64"), (2, "float16"), (2, "bfloat16"))
+)
 _PLAIN, _PAIRED, _NO, _YES = np.int64(PLAIN), np.int64(PAIRED), np.False_, np.True_
 
 
@@ -174,6 +176,10 @@ def _block_reader(family: Family) -> Any:
                 count, state = unmasked(job, way, _SINGLES, _PLAIN, _NO, _NO)
             elif usual == DOUBLES:
                 count, state = unmasked(job, way, _DOUBLES, _PAIRED, _NO, _NO)
+            elif usual == HALVES:
+                count, state = unmasked(job, way, _HALVES, _PLAIN, _NO, _NO)
+            elif usual == BFLOATS:
+                count, state = unmasked(job, way, _BFLOATS, _PLAIN, _NO, _NO)
             elif not weighs and usual == -SINGLES:
                 count, state = unmasked(job, way, _SINGLES, _PLAIN, _YES, _NO)
             elif not weighs and usual == -DOUBLES:
