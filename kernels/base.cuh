@@ -24,6 +24,12 @@ template <class To, class From> INLINE To bit_cast(const From& from) {
   return to;
 }
 
+template <class T> INLINE T from_low_bits(u64 bits) {
+  T value;
+  memcpy(&value, &bits, sizeof(T));
+  return value;
+}
+
 template <class T> INLINE T larger(T a, T b) { return a < b ? b : a; }
 template <class T> INLINE T smaller(T a, T b) { return b < a ? b : a; }
 
@@ -54,5 +60,17 @@ INLINE float half_to_float(u16 bits) {
   float wide;
   asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(bits));
   return wide;
+}
+
+INLINE u32 double_to_float_bits(double x) {
+  float narrow;
+  asm("cvt.rn.f32.f64 %0, %1;" : "=f"(narrow) : "d"(x));
+  return bit_cast<u32>(narrow);
+}
+
+INLINE u16 double_to_half_bits(double x) {
+  u16 narrow;
+  asm("cvt.rn.f16.f64 %0, %1;" : "=h"(narrow) : "d"(x));
+  return narrow;
 }
 #endif

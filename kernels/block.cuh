@@ -1,5 +1,6 @@
 // Block level. Every thread of the block must call these together, with a barrier between calls.
 #pragma once
+#include "grid.cuh"
 #include "warp.cuh"
 
 // Thread 0 holds the result.
@@ -23,10 +24,13 @@ struct Teams {
   INLINE int size() const { return 1 << member_bits; }
   INLINE int member() const { return (threadIdx.x >> across_bits) & (size() - 1); }
 
-  INLINE i64 output() const {
+  // A batch is the outputs that a block takes at once.
+  INLINE i64 first(i64 batch) const { return batch * (BLOCK >> member_bits); }
+
+  INLINE i64 output(i64 batch) const {
     const int adjacent = threadIdx.x & ((1 << across_bits) - 1);
     const int further = threadIdx.x >> (across_bits + member_bits);
-    return i64(blockIdx.x) * (BLOCK >> member_bits) + (further << across_bits) + adjacent;
+    return first(batch) + (further << across_bits) + adjacent;
   }
 
   // Member 0 of each team holds its result.
@@ -41,5 +45,13 @@ struct Teams {
       if (!(threadIdx.x & step)) state.merge(handed[pair]);
       __syncthreads();
     }
+  }
+
+  // Member 0 gets the merge of its team's `count` states.
+  template <class State> INLINE State gather(const State* states, i64 count) const {
+    State state = {};
+    for (i64 i = member(); i < count; i += size()) state.merge(read_fresh(states[i]));
+    reduce(state);
+    return state;
   }
 };

@@ -29,7 +29,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
     reduce_many(const Input input, const __grid_constant__ Layout layout, const Teams teams,
                 i64 first, i64 count, State* shares, const __grid_constant__ Delivery delivery,
                 const __grid_constant__ Outputs outputs) {
-  const i64 output = teams.output();
+  const i64 output = teams.output(blockIdx.x);
   const Offsets origin = locate_output(layout, first + output);
   const i64 end = output < count ? layout.tiles : 0;
   const int stride = gridDim.y * teams.size();
@@ -49,13 +49,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
     merge_many(const State* shares, i64 shares_each, const __grid_constant__ Layout layout,
                const Teams teams, i64 first, i64 count, const __grid_constant__ Delivery delivery,
                const __grid_constant__ Outputs outputs) {
-  const i64 output = teams.output();
-  State state = {};
-  if (output < count)
-    for (i64 i = teams.member(); i < shares_each; i += teams.size())
-      state.merge(shares[output * shares_each + i]);
-
-  teams.reduce(state);
+  const i64 output = teams.output(blockIdx.x);
+  const State state = teams.gather(shares + output * shares_each, output < count ? shares_each : 0);
   if (!teams.member() && output < count)
     deliver(state, output, locate_output(layout, first + output), delivery, outputs);
 }

@@ -50,6 +50,8 @@ struct Job {
     return sums ? arena.add(near, arena.from(sums[accumulator])) : near;
   }
 
+  INLINE void give_up() { arena.exhausted = true; }
+
   INLINE void write_missing(u32 reason) {
     for (int part = 0; part < output.parts; ++part) status |= slot(part).write_missing() | reason;
   }
@@ -83,11 +85,18 @@ template <class State> INLINE u64 count_of(const State& state) {
   return count;
 }
 
-// Writes one statistic of output `index`, and ORs what went wrong into `status`. Returns false, and
-// leaves `status` alone, if a window was lost or the arena too small.
-template <class State>
+// Returns whether any of the flags seemed new.
+INLINE bool raise(u32* status, u32 flags) {
+  const bool any_new = flags & ~*static_cast<volatile u32*>(status);
+  if (any_new) atomicOr(status, flags);
+  return any_new;
+}
+
+// Writes one statistic of output `index`, and raises what went wrong in `status`. Returns false,
+// with nothing raised, if a window was lost, the arena was too small, or the job was given up.
+template <class State, class Flags>
 INLINE bool finish_statistic(State state, const LimbRange* sums, const Outputs& outputs, int which,
-                             i64 index, Arena arena, u32* status) {
+                             i64 index, Arena arena, const Flags& status) {
   const Output& output = outputs.output[which];
   if (output.initial) state.merge(*static_cast<const State*>(output.initial));
   Job job = {outputs, output, index, count_of(state), sums, arena};
@@ -95,6 +104,20 @@ INLINE bool finish_statistic(State state, const LimbRange* sums, const Outputs& 
   if (i64(job.count) < outputs.min_count) job.write_missing(0);
   else state.finish(job);
   if (arena.exhausted) return false;
-  if (job.status && job.status & ~*static_cast<volatile u32*>(status)) atomicOr(status, job.status);
+  if (job.status) raise(status, job.status);
   return true;
+}
+
+// Writes all statistics of one output from a state alone. Returns false if it cannot.
+template <class State, class Flags>
+INLINE bool finish_state(const State& state, const Outputs& outputs, i64 index,
+                         const Flags& status) {
+  // Small, since the driver sets aside memory for every thread's stack once that passes 1 KiB.
+  constexpr int CAPACITY = State::SUMS ? 16 + 40 * State::SUMS : 1;
+  u32 space[CAPACITY];
+  int done = 0;
+  ROLLED while (done < outputs.count &&
+                finish_statistic(state, nullptr, outputs, done, index, {space, CAPACITY}, status))
+    ++done;
+  return done == outputs.count;
 }

@@ -56,15 +56,3 @@ INLINE void add_to_row(const Table& table, i64 row, State state, bool complete, 
     table.states[row] = state;
   }
 }
-
-// Writes all statistics of one output from a state alone. Returns false if that takes a total.
-INLINE bool finish_state(const State& state, const Outputs& outputs, i64 index, u32* status) {
-  // Small, since the driver sets aside memory for every thread's stack once that passes 1 KiB.
-  constexpr int CAPACITY = State::SUMS ? 16 + 40 * State::SUMS : 1;
-  u32 space[CAPACITY];
-  int done = 0;
-  ROLLED while (done < outputs.count &&
-                finish_statistic(state, nullptr, outputs, done, index, {space, CAPACITY}, status))
-    ++done;
-  return done == outputs.count;
-}

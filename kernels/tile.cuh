@@ -64,7 +64,7 @@ INLINE Offsets locate_output(const Layout& layout, i64 output) {
   return locate({}, layout.dimensions, layout.kept, output);
 }
 
-constexpr u32 WHOLE_TILE = (1u << TILE) - 1;
+constexpr u32 WHOLE_TILE = ~0u >> (32 - TILE);
 
 // Where a tile starts.
 struct Cursor {
@@ -99,11 +99,18 @@ struct Cursor {
   }
 };
 
+// All of a short output's elements, as they were loaded.
+template <class Stored> struct Fetched {
+  Stored value[TILE];
+  StoredWeight weight[TILE];
+  u8 wanted[TILE];  // if GENERAL
+  u32 size;         // if GROUPED
+};
+
 template <class Stored> struct Tile {
   using Value = decltype(promote(Stored()));
   using Weight = decltype(promote(StoredWeight()));
   static constexpr int PACK = 16 / sizeof(Stored);
-  static_assert(TILE % PACK == 0, "a tile is a whole number of 16-byte loads");
 
   Value value[TILE];                   // zero where an element is left out
   Weight weight[WEIGHTED ? TILE : 1];  // likewise
@@ -128,6 +135,16 @@ template <class Stored> struct Tile {
       if (GENERAL && input.mask) apply_mask(input.mask + at.mask + position * step.mask, step.mask);
     }
     if ((CAN_BE_MISSING<Value> || CAN_BE_MISSING<Weight>) && input.skip_missing) drop_missing();
+  }
+
+  INLINE Tile(const Fetched<Stored>& fetched, bool skip_missing)
+      : kept(WHOLE_TILE), first_index(0), index_step(1), between_packs(PACK), within_pack(1) {
+    UNROLL for (int j = 0; j < TILE; ++j) {
+      value[j] = promote(fetched.value[j]);
+      if constexpr (WEIGHTED) weight[j] = promote(fetched.weight[j]);
+      if ((GENERAL && !fetched.wanted[j]) || (GROUPED && j >= fetched.size)) drop(j);
+    }
+    if (skip_missing) drop_missing();
   }
 
   INLINE bool keeps(int j) const { return kept >> j & 1; }
@@ -170,7 +187,7 @@ template <class Stored> struct Tile {
   }
 
   template <class T, class Promoted> INLINE void load_packs(Promoted* into, const char* data) {
-    UNROLL for (int j = 0; j < TILE; j += PACK) {
+    UNROLL for (int j = 0; j + PACK <= TILE; j += PACK) {
       const char* const at = data + i64(j / PACK * int(sizeof(T))) * between_packs;
       const auto pack = bit_cast<Pack<T>>(__ldcs(reinterpret_cast<const uint4*>(at)));
       UNROLL for (int k = 0; k < PACK; ++k) into[j + k] = promote(pack.element[k]);
@@ -260,7 +277,7 @@ template <class Stored> struct Tile {
     float probe = 0;
     const auto try_pairs = [&](const auto& x) {
       UNROLL for (int j = 0; j < TILE; j += 2)
-        probe = fmaf(nan_if_missing(x[j]), nan_if_missing(x[j + 1]), probe);
+        probe = fmaf(nan_if_missing(x[j]), nan_if_missing(x[(j + 1) % TILE]), probe);
     };
     try_pairs(value);
     if constexpr (WEIGHTED) try_pairs(weight);
@@ -268,6 +285,15 @@ template <class Stored> struct Tile {
     UNROLL for (int j = 0; j < TILE; ++j)
       if (is_missing(value[j]) || (WEIGHTED && is_missing(weight[WEIGHTED * j]))) drop(j);
   }
+};
+
+// One element, for the operators that take a tile of any size.
+template <class Stored> struct Single {
+  typename Tile<Stored>::Value value[1];
+  typename Tile<Stored>::Weight weight[1];
+  static constexpr u32 kept = 1;
+
+  template <class Use> INLINE void for_each_kept(Use use) const { use(0); }
 };
 
 // Calls use(tile) for the tiles numbered offset + n, where n goes from `first` to below `end` by

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from mgreduce.backends.arrays import to_host
-from mgreduce.backends.cuda import runtime
+from mgreduce.backends.cuda import proved, runtime
 from mgreduce.backends.cuda.probe import gpu_available
 from tests.emulator import EmulatedArray, EmulatedRuntime
 
@@ -92,6 +92,12 @@ cuda = pytest.fixture(_backend, params=_GPUS, name="cuda")
 def _no_gpu_has_started(monkeypatch):
     """Or where `device="auto"` takes a host array would depend on the tests before."""
     monkeypatch.setattr(runtime, "_started", set())
+
+
+@pytest.fixture(autouse=True)
+def _no_launch_is_planned():
+    """Tests change the limits that plans depend on."""
+    proved.launches.cache_clear()
 
 
 @pytest.fixture

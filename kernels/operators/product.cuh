@@ -15,9 +15,11 @@ template <class Value> struct Product : Operator {
     if (!tile.kept) return;
     if (!flags) flags = STARTED, fraction[0].high = 1;
     if (!multiply_moderate(tile)) {
-      // These lie between 2^-52 and 8, so a tile of them stays within the range of a double.
-      UNROLL for (int j = 0; j < TILE; ++j)
+      // These lie between 2^-52 and 8, so 16 of them stay within the range of a double.
+      UNROLL for (int j = 0; j < TILE; ++j) {
+        if (j == 16) normalize();
         if (tile.keeps(j)) multiply(factor(tile.value[j]));
+      }
     }
     normalize();
   }
@@ -45,11 +47,12 @@ template <class Value> struct Product : Operator {
   template <class T> INLINE bool multiply_moderate(const T& tile) {
     if constexpr (IS_FLOAT<Value> && PARTS<Value> == 1) {
       constexpr bool SINGLE = sizeof(Value) == 4;
-      constexpr u32 MODERATE = 768 / TILE, FIELD = SINGLE ? 24 : 21, BIAS = SINGLE ? 127 : 1023;
-      Value x[TILE];
+      constexpr u32 MODERATE = TILE > 16 ? 24 : 48;
+      constexpr u32 FIELD = SINGLE ? 24 : 21, BIAS = SINGLE ? 127 : 1023;
+      Value x[(TILE + 3) / 4 * 4];
       u32 most = 0;
-      UNROLL for (int j = 0; j < TILE; ++j) {
-        x[j] = tile.keeps(j) ? tile.value[j] : Value(1);
+      UNROLL for (int j = 0; j < (TILE + 3) / 4 * 4; ++j) {
+        x[j] = j < TILE && tile.keeps(j) ? tile.value[j % TILE] : Value(1);
         most = larger(most, 2 * leading_bits(x[j]) - ((BIAS - MODERATE) << FIELD));
       }
       if (most >= 2 * MODERATE << FIELD) return false;

@@ -79,7 +79,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 2)
   __syncthreads();
 
   // Load. Elements that do not count get keys that sort last.
-  const Offsets origin = locate_output(layout, smaller(teams.output(), wanted.outputs - 1));
+  const Offsets origin = locate_output(layout, smaller(teams.output(blockIdx.x), wanted.outputs - 1));
   const Cursor cursor(input, layout, origin, teams.member(), Tile<Stored>::PACK);
   const Tile<Stored> tile(input, layout, cursor);
   Key key[TILE];
@@ -89,8 +89,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 2)
     if (tile.keeps(j) && !keys.is_missing(key[j])) ++count;
     else key[j] = ~Key(0);
   }
-  atomicAdd(counts + (teams.output() - first_output), count);
-  atomicAdd(presents + (teams.output() - first_output), u32(__popc(tile.kept)));
+  atomicAdd(counts + (teams.output(blockIdx.x) - first_output), count);
+  atomicAdd(presents + (teams.output(blockIdx.x) - first_output), u32(__popc(tile.kept)));
 
   // Sort.
   sort_runs<TILE>(key);

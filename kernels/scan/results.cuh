@@ -2,27 +2,6 @@
 #pragma once
 #include "output.cuh"
 
-// As in base.cuh: the plain conversions would flush subnormals.
-#ifdef __CUDACC__
-INLINE u32 double_to_float_bits(double x) {
-  float narrow;
-  asm("cvt.rn.f32.f64 %0, %1;" : "=f"(narrow) : "d"(x));
-  return bit_cast<u32>(narrow);
-}
-
-INLINE u16 double_to_half_bits(double x) {
-  u16 narrow;
-  asm("cvt.rn.f16.f64 %0, %1;" : "=h"(narrow) : "d"(x));
-  return narrow;
-}
-#endif
-
-template <class T> INLINE T from_low_bits(u64 bits) {
-  T value;
-  memcpy(&value, &bits, sizeof(T));
-  return value;
-}
-
 // The bits of the nearest float of type T, with ties to even.
 template <class T> INLINE u64 nearest_bits(double x) {
   if constexpr (sizeof(T) == 8) return bit_cast<u64>(x);

@@ -142,8 +142,8 @@ class Aggregation(ABC):
         """
         return self.over(lambda: [piece], on_gpu(piece.data))
 
-    def prepared(self, piece: Piece) -> Callable[[Any], Values] | None:
-        """`whole` as a function of the data alone, if it can serve other arrays of that form."""
+    def prepared(self, piece: Piece) -> Callable[..., Values] | None:
+        """`whole` as a function of the data and any one operand, for other arrays of their form."""
         return None
 
     def over(self, pieces: Callable[[], Iterable[Piece]], resident: bool) -> Values:

@@ -31,6 +31,10 @@ LABELS_FOR_A_GROUP = 64
 MOST_LABELS = 1 << 31
 MOST_GROUPS = 1 << 28
 
+# Without a sort, every key has a row. With more than this for each label, most would stay empty.
+MOST_ROWS = 2
+GAPS = 4  # Integer labels are their own keys if their range is at most this many times the groups.
+
 # Groups are taken together if their sizes are within this factor.
 LIKE_SIZES = 4
 
@@ -146,7 +150,7 @@ class ByGroups(Aggregation):
         members, sizes = self.members(piece)
         members, bounds = place(members), np.stack([np.cumsum(sizes) - sizes, sizes], axis=1)
         if piece.weights is not None and self.request.weight is None:
-            piece = _without_weightless(piece, self.request.skipna)
+            piece = without_weightless(piece, self.request.skipna)
 
         left = np.flatnonzero(sizes)
         while len(left):
@@ -159,8 +163,15 @@ class ByGroups(Aggregation):
             yield chosen, repeated._replace(axes=(axis + 1,), extent=(longest,), groups=groups)
 
 
+def check_count(count: int) -> None:
+    if count > MOST_GROUPS:
+        raise ValueError(f"there are {count} groups, and the limit is {MOST_GROUPS}")
+
+
 def slots_for(state: State, codes: np.ndarray) -> np.ndarray:
     """The first row of each of these groups. Those that are new to the state get rows now."""
+    if state.notes is None:  # It has had all of them from the start.
+        return codes * math.prod(state.shape)
     state.notes = np.concatenate([state.notes, codes[~np.isin(codes, state.notes)]])
     order, outputs = np.argsort(state.notes, kind="stable"), math.prod(state.shape)
     state.store.grow(len(order) * outputs)
@@ -172,7 +183,7 @@ def _repeated(array: Any, axis: int, count: int) -> Any:
     return np.broadcast_to(array[(*(slice(None),) * axis, None)], shape)
 
 
-def _without_weightless(piece: Piece, skipna: bool) -> Piece:
+def without_weightless(piece: Piece, skipna: bool) -> Piece:
     """For the extremes, weights only say which elements count."""
     weights = without_repeats(piece.weights)
     keep = _nonzero(weights)

@@ -123,7 +123,7 @@ class Reduce(Aggregation):
         return delivered(found, request, piece.elements, resident)
 
     @stage("plan")
-    def prepared(self, piece: Piece) -> Callable[[Any], Values] | None:
+    def prepared(self, piece: Piece) -> Callable[..., Values] | None:
         """For work that is all on a GPU, or that is small and on the CPU."""
         request, elements, resident = self.request, piece.elements, on_gpu(piece.data)
         if self.settings.uses_gpu(piece.data) != resident or not piece.data.size:
@@ -135,13 +135,13 @@ class Reduce(Aggregation):
             return None
         initials = cpu.initial_partials(request)
         if resident:
-            launch = whole.Prepared(piece, request, self.settings.strategy, initials)
+            launch = whole.prepare(piece, request, self.settings.strategy, initials)
         else:
             partial_of = cpu.prepare(piece, request)
 
         @stage("launch")
-        def reduce_on_gpu(data: Any) -> Values:
-            values, status = launch(data)
+        def reduce_on_gpu(data: Any, operand: Any = None) -> Values:
+            values, status = launch(data, operand)
             if status:
                 report(status & ~FLOATING_POINT, request, elements)
             return values

@@ -8,8 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from mgreduce.aggregations.contract import State, Values
-from mgreduce.aggregations.groups import ByGroups, along, slots_for
-from mgreduce.backends.cpu import pair_results, proved, scatter
+from mgreduce.aggregations.groups import (
+    GAPS,
+    MOST_ROWS,
+    ByGroups,
+    along,
+    slots_for,
+    without_weightless,
+)
+from mgreduce.aggregations.scattered_groups import ScatteredGroups
+from mgreduce.backends.cpu import pair_results, pairs, proved, scatter
 from mgreduce.backends.cpu.scatter import Keys, Scattered
 from mgreduce.backends.cpu.table import HostTable
 from mgreduce.backends.cpu.threads import in_threads
@@ -18,28 +26,25 @@ from mgreduce.backends.piece import Piece
 from mgreduce.exact.lanes import LANES
 
 STRETCH = 1 << 15  # results that are rounded at a time, so that they stay in a cache
-# With more groups than this for each label, most rows would stay empty. A state needs far fewer,
-# as its rows are copied twice more.
-MOST_ROWS, MOST_ROWS_FOR_A_STATE = 2, 1 / 4
-GAPS = 4  # Integer labels are their own keys if their range is at most this many times the groups.
+MOST_ROWS_FOR_A_STATE = 1 / 4  # for each label, since its rows are copied twice more
 
 
 @dataclass(frozen=True, eq=False)
-class UnsortedGroups(ByGroups):
+class UnsortedGroups(ScatteredGroups):
     def is_read_in_place(self, piece: Piece) -> bool:
         return proved.takes(piece, self.request)
 
     def add(self, state: State, piece: Piece) -> None:
-        if not self._suits(piece, MOST_ROWS_FOR_A_STATE):
+        layout = pairs.scattered_layout_of(self.request, exact=True)
+        if layout is None or not self._suits(piece, MOST_ROWS_FOR_A_STATE):
             return super().add(state, piece)
         for slab in self.slabs(piece):
             keys = self._keys(slab)
-            sums = Scattered(slab, self.request, keys, self.settings.threads).sums(slice(None))
-            lossy = (sums.lost != 0).reshape(2, self.count, -1).any(axis=(0, 2))
+            sums = self._rows(slab, layout, keys).sums(slice(None))
+            lossy = (sums.lost != 0).reshape(len(sums.lost), self.count, -1).any(axis=(0, 2))
             exact = np.flatnonzero(sums.met & ~lossy)
             planes = sums.planes.reshape(len(sums.planes), self.count, -1).take(exact, axis=1)
-            table = HostTable.of_planes(self.request, planes.reshape(len(planes), -1))
-            state.store.merge(table, slots_for(state, exact), threads=self.settings.threads)
+            self._add_planes(state, exact, planes.reshape(len(planes), -1), layout)
             for some in self._members(slab, keys, np.flatnonzero(lossy)):
                 super().add(state, some)
         return None
@@ -49,10 +54,11 @@ class UnsortedGroups(ByGroups):
         # Where one sort serves a lane of outputs, reading through it is quicker.
         repays_sort = math.prod(outputs) >= LANES and piece.elements <= self.slab_length(piece)
         can_round = request.quiet and pair_results.can_finish(request)
-        if repays_sort or not (can_round and self._suits(piece, MOST_ROWS)):
+        layout = pairs.scattered_layout_of(request, exact=False)
+        if layout is None or repays_sort or not (can_round and self._suits(piece, MOST_ROWS)):
             return super().whole(piece)
         keys = self._keys(piece)
-        values, met, doubts = self._rounded(piece, keys)
+        values, met, doubts = self._rounded(piece, layout, keys)
         if len(codes := np.flatnonzero(doubts)):
             groups = codes if self.groups is None else self.groups[codes]
             sorting = ByGroups(request, self.settings, self.axis, len(codes), groups, self.fills)
@@ -82,7 +88,29 @@ class UnsortedGroups(ByGroups):
                 return Keys(np.asarray, groups, least, end - least)
         return Keys(functools.partial(codes_of, groups=groups), None, 0, self.count)
 
-    def _rounded(self, piece: Piece, keys: Keys) -> tuple[Values, np.ndarray, np.ndarray]:
+    def _rows(self, piece: Piece, layout: pairs.Layout, keys: Keys) -> Scattered:
+        request = self.request
+        rows = Scattered(piece, request, layout, keys, self.settings.threads)
+        only_selects = piece.weights is not None and request.weight is None
+        for slab in rows.slabs(piece):
+            rows.add(without_weightless(slab, request.skipna) if only_selects else slab)
+        return rows
+
+    def _add_planes(
+        self, state: State, codes: np.ndarray, planes: np.ndarray, layout: pairs.Layout
+    ) -> None:
+        """The exact states of these groups."""
+        request, slots = self.request, slots_for(state, codes)
+        if pairs.layout_of(request) is not None:
+            table = HostTable.of_planes(request, planes)
+            state.store.merge(table, slots, threads=self.settings.threads)
+        elif len(codes):
+            rows = np.add.outer(slots, np.arange(math.prod(state.shape))).ravel()
+            state.store.add_partial(rows, pairs.as_partial(planes, layout, request))
+
+    def _rounded(
+        self, piece: Piece, layout: pairs.Layout, keys: Keys
+    ) -> tuple[Values, np.ndarray, np.ndarray]:
         """The results, the groups that have members, and those with a result in doubt."""
         outputs, threads, axis = piece.output_shape, self.settings.threads, self.axis
         shape = *outputs[:axis], self.count, *outputs[axis:]
@@ -91,14 +119,14 @@ class UnsortedGroups(ByGroups):
             for each in self.results
         ]
         met, doubts = np.empty(self.count, bool), np.empty(self.count, bool)
-        rows = Scattered(piece, self.request, keys, threads)
+        rows = self._rows(piece, layout, keys)
         step = -(-STRETCH // math.prod(outputs))
 
         def finish(start: int) -> None:
             some = slice(start, start + step)
             planes, lost, met[some] = rows.sums(some)
             unsure = np.zeros(planes.shape[1], bool)
-            found = pair_results.finish(planes, rows.layout, self.request, unsure, 1, lost)
+            found = pair_results.finish(planes, layout, self.request, unsure, 1, lost)
             for results, each in zip(values, found.values, strict=True):
                 own = np.moveaxis(results, axis, 0)[some]
                 own[...] = each.reshape(own.shape)

@@ -15,7 +15,6 @@ from mgreduce.api.arguments import Axis
 from mgreduce.api.casts import as_numpy_casts
 from mgreduce.api.inputs import as_array, is_lazy, is_masked
 from mgreduce.api.out import check_out, check_storable, rounding_dtype, store
-from mgreduce.execute import plan_cache
 from mgreduce.execute import run as execute
 from mgreduce.operators.dtypes import can_be_missing, element_dtype, result_dtype
 from mgreduce.operators.request import Output, Request
@@ -70,15 +69,6 @@ def reduce_all(
     With `masked`, outputs that have no elements are masked even if the array is not.
     """
     settings = arguments.settings(device, strategy)
-    key = None
-    if where is True and split_every is None and not out and not initial:
-        given = axis, dtype, keepdims, skipna, ddof, correction, min_count, summary, quiet, masked
-        each_axis = axis if isinstance(axis, tuple) else ()  # so that their types count too
-        call = stats, settings, *given, *each_axis
-        key = plan_cache.key_of(array, call)
-        if repeat := plan_cache.recall(key):
-            return repeat(array)
-
     ddof = arguments.degrees_of_freedom(ddof, correction)
     least = 0 if min_count is None else arguments.least_count(min_count)
     wanted = None if dtype is None else np.dtype(dtype)
@@ -97,7 +87,7 @@ def reduce_all(
         request = _with_out_and_initial(request, wanted, out, initial)
     if not summary:
         _require_elements(request.outputs[0], array, axes, where)
-    how = {"keepdims": keepdims, "split_every": split_every, "where": where, "key": key}
+    how = {"keepdims": keepdims, "split_every": split_every, "where": where}
     results = run(Reduce(request, settings), array, axes, **how)
     return [
         store(result, out[stat], stat) if stat in out else result

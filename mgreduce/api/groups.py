@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from mgreduce.aggregations.groups import Fill
+from mgreduce.aggregations.scattered_groups import FoundGroups
 from mgreduce.aggregations.unsorted_groups import UnsortedGroups
 from mgreduce.api import arguments
 from mgreduce.api.arguments import SplitEvery
 from mgreduce.api.call import run
 from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, is_masked, takes_values, unboxed
 from mgreduce.api.labels import as_groups, as_labels, coded, groups_of
+from mgreduce.api.summary import describe
 from mgreduce.api.weights import (
     common_dtype,
     same_shape,
@@ -21,8 +23,9 @@ from mgreduce.api.weights import (
     weighted_request,
     weights_for,
 )
-from mgreduce.backends.arrays import to_host
+from mgreduce.backends.arrays import on_gpu, to_host
 from mgreduce.backends.cuda.runtime import placed
+from mgreduce.backends.cuda.scatter import MOST_OUTPUTS
 from mgreduce.operators.dtypes import can_be_missing, element_dtype, missing_value, result_dtype
 from mgreduce.operators.request import Output, Request
 from mgreduce.operators.statistics import STATISTICS
@@ -68,8 +71,9 @@ def groupby(
         )
     if is_lazy(labels) and not is_lazy(array):
         labels = labels.compute()
-    groups = _groups(groups, labels, by)
-    (result,) = by_groups(
+    finds = groups is None and on_gpu(array) and on_gpu(labels) and labels.dtype.kind in "iu"
+    groups = None if finds else _groups(groups, labels, by)
+    result, *found = by_groups(
         array,
         labels[(slice(None), *(None,) * (array.ndim - axis - 1))],
         (name,),
@@ -83,7 +87,7 @@ def groupby(
         strategy=strategy,
         split_every=split_every,
     )
-    return result, groups if is_lazy(array) else placed(groups, like=labels)
+    return result, groups if is_lazy(array) else placed(found[0] if finds else groups, like=labels)
 
 
 def by_groups(
@@ -91,7 +95,7 @@ def by_groups(
     labels: Any,
     stats: Sequence[str],
     axes: tuple[int, ...],
-    groups: np.ndarray | int,
+    groups: np.ndarray | int | None,
     *,
     weights: Any = None,
     skipna: bool,
@@ -104,20 +108,24 @@ def by_groups(
     """Several statistics in one pass. With weights, `min` and `max` cannot go with the others.
 
     The labels broadcast against the array, and vary only along `axes`. The groups take the place of
-    the first of those. If `groups` is a number, the labels are codes from 0 to below it.
+    the first of those. If `groups` is a number, the labels are codes from 0 to below it. If it is
+    None, they and the array are on a GPU, and the labels that occur follow the statistics.
     """
-    settings = arguments.settings(device, strategy)
+    settings, ends = arguments.settings(device, strategy), {}
+    if groups is None and 0 < array.size < MOST_OUTPUTS * labels.size:
+        ends = describe(labels, stats=("min", "max"), device="cuda")  # while the host plans
     request = _request(stats, array, weights, skipna, arguments.degrees_of_freedom(ddof, None))
     fills = tuple(fill_for(fill_value, output, request.masked) for output in request.outputs)
     outputs = tuple(  # A sum is rounded straight to the wider dtype, so that it cannot overflow.
         output._replace(dtype=fill.dtype) if output.statistic.is_arithmetic else output
         for output, fill in zip(request.outputs, fills, strict=True)
     )
-    count, named = (groups, None) if isinstance(groups, int) else (len(groups), groups)
+    count, named = (len(groups), groups) if isinstance(groups, np.ndarray) else (groups or 0, None)
     if named is not None and not is_lazy(labels) and (is_lazy(array) or len(axes) > 1):
         labels, named = coded(labels, named), None  # Codes are smaller to send, and to repeat.
-    aggregation = UnsortedGroups(
-        replace(request, outputs=outputs), settings, axes[0], count, named, fills
+    fields = replace(request, outputs=outputs), settings, axes[0], count, named, fills
+    aggregation = (
+        FoundGroups(*fields, tuple(ends.values())) if groups is None else UnsortedGroups(*fields)
     )
     return run(aggregation, array, axes, weights=weights, labels=labels, split_every=split_every)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.aggregations.groups import HOST_LABELS, MOST_GROUPS
+from mgreduce.aggregations.groups import HOST_LABELS, MOST_GROUPS, check_count
 from mgreduce.aggregations.labels import Labels
 from mgreduce.api.inputs import as_array, is_lazy, unboxed
 from mgreduce.api.inputs.columns import ordered_categories
@@ -35,7 +35,7 @@ def as_labels(given: Any) -> Any:
 def groups_of(labels: Any, given: Any) -> np.ndarray:
     """The labels that occur: sorted, or in the order of the categories that were `given`."""
     groups = distinct(labels, core_count())
-    _check_count(len(groups))
+    check_count(len(groups))
     categories = ordered_categories(given.data if is_xarray(given) else given)
     return groups if categories is None else groups[np.argsort(codes_of(groups, categories))]
 
@@ -63,7 +63,7 @@ def coded(labels: Any, groups: np.ndarray) -> Any:
 def as_groups(given: Any, labels: np.dtype) -> np.ndarray:
     """A copy on the host. Groups that no label could equal are refused, not left empty."""
     if not is_lazy(given):
-        _check_count(operator.length_hint(given))  # before a range is written out
+        check_count(operator.length_hint(given))  # before a range is written out
     groups = as_labels(given)
     if is_lazy(groups):
         raise TypeError("groups cannot be a Dask array; compute it first")
@@ -91,8 +91,3 @@ def as_groups(given: Any, labels: np.dtype) -> np.ndarray:
     typed = np.array(values)
     check_groups(typed, labels)
     return typed if labels.kind in "mM" else groups
-
-
-def _check_count(count: int) -> None:
-    if count > MOST_GROUPS:
-        raise ValueError(f"there are {count} groups, and the limit is {MOST_GROUPS}")

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from mgreduce.api.arguments import Axis, SplitEvery
 from mgreduce.api.inputs.entry import Function, takes_values
+from mgreduce.execute.plan_cache import remembered
 
 
 def renamed(function: Any, name: str, doc: str) -> Any:
@@ -29,7 +30,7 @@ def public(signature: Function, name: str, doc: str, call: Callable[..., Any]) -
     def function(*args: Any, **kwargs: Any) -> Any:
         return call(bind(*args, **kwargs))
 
-    return cast(Function, takes_values(function))
+    return cast(Function, takes_values(remembered(function)))
 
 
 def total(

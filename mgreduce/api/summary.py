@@ -8,11 +8,13 @@ from numpy.typing import DTypeLike
 from mgreduce.api.arguments import Axis, SplitEvery
 from mgreduce.api.call import reduce_all
 from mgreduce.api.inputs import as_array, takes_values
+from mgreduce.execute.plan_cache import remembered
 from mgreduce.operators.statistics import STATISTICS, Kind
 from mgreduce.options import DEFAULT_STATS, STATS
 
 
 @takes_values
+@remembered
 def describe(
     a: Any,
     axis: Axis = None,

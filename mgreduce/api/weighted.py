@@ -22,6 +22,7 @@ from mgreduce.api.weights import (
 )
 from mgreduce.backends.arrays import on_gpu
 from mgreduce.backends.cuda import runtime
+from mgreduce.execute.plan_cache import remembered
 from mgreduce.operators.dtypes import element_dtype
 from mgreduce.operators.norms import AbsoluteSums, Largest, Length
 from mgreduce.operators.request import Output
@@ -66,6 +67,7 @@ def _average(a: Any, axis: Axis, weights: Any, returned: bool, skipna: bool, **h
 
 
 @takes_values
+@remembered
 def dot(
     a: Any,
     b: Any,
@@ -118,6 +120,7 @@ def weighted_stats(
 
 
 @takes_values
+@remembered
 def norm(
     a: Any,
     ord: float | str | None = None,

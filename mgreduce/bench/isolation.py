@@ -18,6 +18,7 @@ import psutil
 from rich.console import Console
 
 from mgreduce.backends.cpu.threads import core_count
+from mgreduce.backends.cuda import tuning, whole
 from mgreduce.bench.options import MIB, BenchOptions
 from mgreduce.bench.results import Suite
 
@@ -54,7 +55,7 @@ def compile_ahead(jobs: Sequence[IsolatedCase], options: BenchOptions) -> None:
         return
     small = options._replace(size=MIB, quick=True)
     deadline = time.monotonic() + PATIENCE_SECONDS["cuda"]
-    with _SPAWN.Pool(processes, _follow_parent) as pool:  # whose end stops its processes
+    with _SPAWN.Pool(processes, _start_compiler) as pool:  # whose end stops its processes
         for started in [pool.apply_async(job.measure, (small,)) for job in jobs]:
             started.wait(max(deadline - time.monotonic(), 0))
 
@@ -83,6 +84,12 @@ class _Child:
                 self._process.kill()
             self._pool.shutdown()
             self._pool = None
+
+
+def _start_compiler() -> None:
+    """A little data then needs the kernels that much data does."""
+    _follow_parent()
+    tuning.LEAST_FITTED = whole.LONG_BYTES = 0
 
 
 def _follow_parent() -> None:

@@ -76,12 +76,9 @@ def _speed(case: Case, dtype: str, options: BenchOptions) -> Suite:
         else:
             peers[name] = call
 
-    timings = time_calls({"ours": ours, **peers}, options)
+    timings = time_calls({"ours": ours, **peers}, options, from_idle=options.on_gpu)
     nbytes = data.array.nbytes * (2 if case.stat in calls.WEIGHTED else 1)
     row = _row(case, nbytes, timings)
-    if options.on_gpu and "target" in row:
-        idle = time_calls({"ours": ours, "peer": peers[row["against"]]}, options, from_idle=True)
-        row["idle_ratio"] = idle["peer"].seconds / idle["ours"].seconds
     suite.rows.append({**row, "dtype": dtype, "scratch_mib": scratch / MIB})
     return suite
 

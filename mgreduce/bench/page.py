@@ -39,8 +39,10 @@ def page(runs: Sequence[Run]) -> str:
     for device, noun in DEVICES.items():
         parts.append(f"## {noun}")
         for name in SUITES:
-            if run := _holder(runs, name, device):
-                parts += [f"### {name.title()} on a {noun}", *_section(runs, run, name)]
+            for many in (False, True):
+                if run := _holder(runs, name, device, many):
+                    place = "many cores" if many else f"a {noun}"
+                    parts += [f"### {name.title()} on {place}", *_section(runs, run, name)]
         if gaps := list(_gaps(runs, device)):
             parts += [f"### Not yet measured on a {noun}", *map(_markdown, gaps)]
     return "\n\n".join(parts) + "\n"
@@ -61,8 +63,8 @@ def publish(docs: Path, new: Sequence[Run]) -> None:
             plots.draw(pictured, name, docs / file)
 
 
-def _holder(runs: Sequence[Run], name: str, device: str) -> Run | None:
-    return next((run for run in runs if run.device == device and name in run.suites), None)
+def _holder(runs: Sequence[Run], name: str, device: str, many: bool = False) -> Run | None:
+    return next((r for r in runs if r.kind(name) == (device, many) and name in r.suites), None)
 
 
 def _pictured(runs: Sequence[Run], name: str) -> Run | None:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from mgreduce.backends.cuda.tuning import SECTOR_BYTES
 from mgreduce.bench.nsight import KernelMetrics
 
 # A kernel is too small to judge if it loads less than either: this many bytes, or this share of
 # the input. Its time is then that of a launch and of a few trips to memory.
+SECTOR_BYTES = 32
 SMALL_BYTES, SMALL_SHARE = 1 << 20, 0.01
 
 # The least share of each sector that must be used. Wholly scattered 16-byte loads still use half.

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -42,6 +43,12 @@ class Run:
     quick: bool
     suites: dict[str, Suite] = field(default_factory=dict)
 
+    def kind(self, suite: str) -> tuple[str, bool]:
+        """Its device, and whether that is a CPU with the sweep's targets for many cores."""
+        cores = re.search(r"(\d+) cores$", self.hardware.get("name", ""))
+        many = suite == "sweep" and cores is not None and int(cores[1]) > 2
+        return self.device, many
+
 
 def in_a_line(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}"[:400]
@@ -51,7 +58,7 @@ def updated(runs: Sequence[Run], new: Run) -> list[Run]:
     """With `new`'s suites in place of the earlier ones on its kind of device."""
     kept = []
     for run in runs:
-        stale = new.suites if run.device == new.device else {}
+        stale = [name for name in new.suites if run.kind(name) == new.kind(name)]
         suites = {name: suite for name, suite in run.suites.items() if name not in stale}
         kept.append(replace(run, suites=suites))
     return [run for run in (*kept, new) if run.suites]

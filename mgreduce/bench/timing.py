@@ -8,6 +8,7 @@ import tracemalloc
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from mgreduce.backends.cuda import reports
 from mgreduce.bench.options import BenchOptions
 
 Call = Callable[[], Any]
@@ -112,6 +113,7 @@ def borrowed_bytes(call: Call, device: str) -> int:
         import cupy
 
         pool = cupy.cuda.MemoryPool()
+        reports.keep(None)  # so that it counts
         with cupy.cuda.using_allocator(pool.malloc):
             call()
         cupy.cuda.Device().synchronize()

@@ -1,7 +1,8 @@
 """The one way in: an aggregation and its arrays to results, in memory or lazily."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -27,12 +28,11 @@ def run(
     given: Sequence[Any] | None = None,
     keepdims: bool = False,
     split_every: Any = None,
-    key: Any = None,
 ) -> Values:
     """An array for each result, of the same kind as `array`.
 
     `where`, `weights` and `labels` broadcast against it. For a Dask array, `given` are small
-    arrays, perhaps lazy, for `Aggregation.given`. With a `key`, a call in memory is remembered.
+    arrays, perhaps lazy, for `Aggregation.given`.
     """
     if is_lazy(array):
         from mgreduce.execute.plan import lazily
@@ -40,12 +40,19 @@ def run(
         operands = {"where": None if 0 in array.shape else where, "weights": weights, "by": labels}
         return lazily(aggregation, array, axes, operands, given, bool(keepdims), split_every)
     piece, restored = Piece.of(array, axes, where, weights, labels), axes if keepdims else ()
-    if key and (prepared := aggregation.prepared(piece)):
-        return plan_cache.remember(key, prepared, restored)(piece.data)
+    note = plan_cache.note_for(array, [a for a in (piece.where, piece.weights) if a is not None])
+    if note and (prepared := aggregation.prepared(piece)):
+        note.repeat = functools.partial(_with_axes, prepared, restored) if restored else prepared
+        note.values = note.repeat(piece.data)
+        return note.values
     if not on_gpu(piece.data) or aggregation.settings.device == "cpu":
         aggregation = replace(aggregation, settings=_for_host_data(aggregation, piece))
     with runtime.device_of(piece.data):
         return shaped(aggregation.whole(piece), aggregation, axes, bool(keepdims), array.ndim)
+
+
+def _with_axes(prepared: Callable[..., Values], restored: Shape, *arrays: Any) -> Values:
+    return [as_result(values, restored) for values in prepared(*arrays)]
 
 
 def _for_host_data(aggregation: Aggregation, piece: Piece) -> Settings:

@@ -8,9 +8,12 @@ import xarray as xr
 from mgreduce.api.call import reduce_all
 from mgreduce.api.inputs import as_array
 from mgreduce.api.inputs.lossless import with_nan
+from mgreduce.execute.plan_cache import remembered
 from mgreduce.operators.dtypes import has_statistic
 from mgreduce.operators.statistics import STATISTICS, Kind
 from mgreduce.xarray.base import skips
+
+_reduce_all = remembered(reduce_all)
 
 
 def statistic(
@@ -47,7 +50,7 @@ def statistic(
 
 def statistics(stats: tuple[str, ...], data: Any, axis: Any, **options: Any) -> list[Any]:
     # Cells that are always missing, such as land in a map of the sea, are no news in xarray.
-    results = reduce_all(stats, as_array(data), axis, quiet=True, **options)
+    results = _reduce_all(stats, as_array(data), axis, quiet=True, **options)
     return list(map(with_nan, results))
 
 

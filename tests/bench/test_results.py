@@ -60,6 +60,16 @@ def test_publishing_replaces_only_the_same_suites_on_the_same_device(tmp_path):
     assert (tmp_path / "speed.png").stat().st_size < 100_000
 
 
+def test_a_sweep_on_many_cores_stands_beside_one_on_two():
+    def sweep_on(cores):
+        return replace(run_of("cpu", sweep=[]), hardware={"name": f"Xeon, {cores} cores"})
+
+    runs = []
+    for cores in (2, 8, 16):
+        runs = results.updated(runs, sweep_on(cores))
+    assert runs == [sweep_on(2), sweep_on(16)]
+
+
 def test_saved_results_are_shown_and_drawn(saved, tmp_path):
     assert results.read(saved) == [every_suite()]
     shown = bench("--show", saved, "--plots", tmp_path / "new")

@@ -59,10 +59,10 @@ def test_operations_on_a_gpu(cupy, monkeypatch):
     monkeypatch.setattr(limits, "MEASURED", limits.MEASURED[:1])
     suite = operations.run(BenchOptions("cuda", 16 * KIB, quick=True))
     rows = by_case(suite)
-    # Ours is two launches, and the stand-in's sum is none.
-    assert (rows["sum"]["ratio"], rows["sum"]["idle_ratio"]) == pytest.approx((1 / 3, 1 / 3))
+    # Ours is one launch, and the stand-in's sum is none.
+    assert rows["sum"]["ratio"] == pytest.approx(1 / 2)
     assert rows["sum"]["met"] is False
-    assert rows["sum of 1,000 elements"]["ours"] == pytest.approx(3000)
+    assert rows["sum of 1,000 elements"]["ours"] == pytest.approx(2000)
     assert 0 < rows[limits.SCRATCH.case]["ours"] < 1
     assert "met" not in rows["sum, of two"]  # Half of the peers cannot judge it.
     assert "torch.sum failed, and is left out: MemoryError: no room" in suite.notes

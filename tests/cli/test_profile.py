@@ -255,7 +255,7 @@ def test_only_the_second_call_is_profiled(emulator, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=SimpleNamespace(runtime=calls)))
     monkeypatch.setenv(profiled._VARIABLE, repr(("sum", (99,), "float32", "C", {})))
     profiled.main()
-    call = ["reduce_one", "finish_one", "deviceSynchronize"]
+    call = ["reduce_proved", "wait", "deviceSynchronize"]
     assert emulator.log == [*call, "profilerStart", *call, "profilerStop"]
 
     monkeypatch.setenv(profiled._VARIABLE, repr(("sum", (9,), "float32", "C", {"axis": (0, 0)})))

@@ -17,6 +17,7 @@ from mgreduce.exact import enclosure
 from mgreduce.exact.compiled import compiled
 from tests.core.test_partials import request_for
 from tests.oracle import exact
+from tests.weighted.oracle import weighted
 
 
 def lost_beside_a_tie(dtype):
@@ -79,14 +80,29 @@ def test_what_a_weighted_sum_has_lost(monkeypatch, dtype):
     assert errors() > 0
 
 
-@pytest.mark.parametrize("stat", ["sum", "mean"])
-def test_what_a_group_has_lost(monkeypatch, stat):
-    array = left_by_cancellation("f8")
+@pytest.mark.parametrize(
+    ("stat", "cancelling"),
+    [
+        *[(stat, None) for stat in ("sum", "mean")],
+        *[(stat, "elements") for stat in ("sum", "mean")],
+        *[(stat, "weights") for stat in ("count", "mean", "var")],
+    ],
+)
+def test_what_a_group_has_lost(monkeypatch, stat, cancelling):
+    """With weights, `cancelling` names the factors that are large and of opposite signs."""
+    array, weights = left_by_cancellation("f8"), None
     labels = np.arange(array.size) % array.shape[1]
-    right = exact(stat, array, 0)
+    right = None if cancelling else exact(stat, array, 0)
+    if cancelling:
+        others = np.random.default_rng(1).uniform(1, 2, array.shape)
+        others[-1] = others[0]
+        array, weights = (array, others) if cancelling == "elements" else (others, array)
+        right = weighted("weight" if stat == "count" else stat, array, weights, (0,), "f8")
+        weights = weights.ravel()
 
     def errors():
-        return np.count_nonzero(mg.groupby(array.ravel(), labels, stat, device="cpu")[0] != right)
+        found, _ = mg.groupby(array.ravel(), labels, stat, weights=weights, device="cpu")
+        return np.count_nonzero(found != right)
 
     assert errors() == 0
     monkeypatch.setattr(enclosure, "LOSS_FACTOR", enclosure.LOSS_FACTOR / 2**10)

@@ -5,11 +5,12 @@ import re
 import numpy as np
 import pytest
 
+from mgreduce.backends.cuda import estimates, scatter
 from mgreduce.backends.cuda.layout import Variant
 from mgreduce.backends.cuda.source import KERNELS, kernel_source
 from mgreduce.exact import status
 from mgreduce.operators.dtypes import kind_of, parts_of
-from mgreduce.options import STATS
+from mgreduce.options import GROUP_STATS, STATS
 from tests.core.nvrtc import compile_source, installed
 from tests.core.test_partials import request_for
 from tests.samples import DTYPES, stats_of
@@ -51,13 +52,35 @@ def test_each_operator_alone_for_the_oldest_gpu(file, stat):
 
 @pytest.mark.parametrize("file", FILES)
 def test_misaligned_elements(file):
-    assert_compiles(file, np.float64, ("sum",), "sm_90", misaligned=True)
+    assert_compiles(file, np.float64, ("sum",), "sm_90", misaligned=True, optimize=False)
 
 
 @pytest.mark.parametrize("file", [*FILES, "redo.cu"])
 @pytest.mark.parametrize("compiler", installed())
 def test_each_cuda_release(file, compiler):
-    assert_compiles(file, np.float64, STATS, "compute_80", general=True, compiler=compiler)
+    options = {"general": True, "compiler": compiler, "optimize": False}
+    assert_compiles(file, np.float64, STATS, "compute_80", **options)
+
+
+def estimate_source(file, request, variant):
+    if file == "scatter.cu":
+        row = scatter.Row.of(request, counts=False)
+        code = scatter.source_arguments(request, variant, np.dtype("u2"), row)
+        return estimates.estimate_source(*code)
+    known = {"ONLY_STAT": 0, "ONLY_KIND": 0, "ONLY_BYTES": 0, "INITIAL": 0, "RESIDENT_BLOCKS": 2}
+    if file == "short.cu":
+        known |= {"TILE": 6, "KEPT": 2, "IN_A_LOAD": 2, "TOGETHER": 2, "SKIPS": 1}
+    lines = estimates.declarations(request, paired=estimates.is_paired(request), few=True)
+    return estimates.estimate_source(file, request.element, variant, lines, tuple(known.items()))
+
+
+@pytest.mark.parametrize("file", ["proved.cu", "short.cu", "scatter.cu"])
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "u4", "i8", "f2", "f4", "f8"])
+def test_the_kernels_that_prove_their_rounding(file, dtype):
+    request = request_for(dtype, GROUP_STATS if file == "scatter.cu" else STATS)
+    source = estimate_source(file, request, Variant(True, dtype == "i8"))
+    compiler, target = installed()[-(dtype == "f2")], "sm_75" if dtype == "f8" else "compute_90"
+    assert_source_compiles(source, target, compiler=compiler, optimize=dtype in ("f2", "f4"))
 
 
 @pytest.mark.parametrize(("file", "dtype"), [("many_outputs.cu", "c8"), ("redo.cu", "c16")])
@@ -71,7 +94,8 @@ def test_the_largest_state_fits_in_shared_memory(file, dtype):
     [
         ("table.cu", "c8", STATS),
         ("table.cu", "f4", ("min",)),
-        ("bin_sums.cu", "c8", ("sum",)),
+        ("group_sums.cu", "f8", ("var",)),
+        ("doubts.cu", "f4", ("sum",)),
         ("scan/seeds.cu", "f4", ("sum",)),
     ],
 )

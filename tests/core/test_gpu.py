@@ -91,6 +91,18 @@ def test_other_libraries_arrays_are_read_in_place(cupy, monkeypatch, library, dt
     assert borrowed_bytes(lambda: mg.mean(array), "cuda") < values.nbytes / 10
 
 
+@pytest.mark.parametrize("aside", [False, True], ids=["on our stream", "on another"])
+def test_a_tensor_is_read_after_it_is_made_and_before_it_is_changed(cupy, aside):
+    torch = pytest.importorskip("torch")
+    with torch.cuda.stream(torch.cuda.Stream() if aside else torch.cuda.default_stream()):
+        for value in (1, 2, 3):
+            tensor = torch.zeros(1 << 28, device="cuda")
+            tensor += value
+            found = mg.sum(tensor[1::2], where=tensor[::2] > 0), mg.sum(a=tensor)
+            tensor.zero_()
+            assert [each.item() for each in found] == [value << 27, value << 28]
+
+
 def test_running_out_of_memory_is_named(cupy):
     array, pool = cupy.ones((2, 1 << 20)), cupy.cuda.MemoryPool()
     pool.set_limit(1 << 20)

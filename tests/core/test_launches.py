@@ -114,7 +114,7 @@ def test_a_long_call_along_an_axis_needs_no_wait(cuda, request, flavour, stat):
     assert_same(cuda(getattr(mg, stat), array, 0), exact(stat, array, 0))
     if cuda.name == "emulator":
         redo = ["reduce_redo"] * (stat != "max")
-        assert request.getfixturevalue("emulator").log == ["reduce_many", *redo]
+        assert request.getfixturevalue("emulator").log == ["reduce_proved", *redo]
 
 
 @pytest.mark.usefixtures("long_calls")
@@ -123,17 +123,6 @@ def test_a_long_call_along_an_axis_still_warns_and_raises(cuda):
         cuda(mg.nanmean, np.array([[1, np.nan], [2, np.nan]]), 0)
     with pytest.raises(OverflowError):
         cuda(mg.sum, np.full((2, 2), 2**62), 0)
-
-
-@pytest.mark.usefixtures("long_calls")
-@pytest.mark.parametrize(("missing", "waits"), [(100, False), (9000, True)])
-def test_a_long_call_waits_only_if_its_first_elements_are_missing(cuda, request, missing, waits):
-    array = sample("f8", 10_000)
-    array[:missing] = np.nan
-    assert_same(cuda(mg.nanmean, array), exact("mean", array[missing:]))
-    if cuda.name == "emulator":
-        log = ["reduce_one", "inbox", "reduce_one", "finish_one", *["wait"] * waits]
-        assert request.getfixturevalue("emulator").log == log
 
 
 @pytest.mark.usefixtures("long_calls")

@@ -14,6 +14,7 @@ from mgreduce.aggregations.labels import Labels
 from mgreduce.aggregations.quantiles import Select
 from mgreduce.aggregations.reduction import Reduce
 from mgreduce.aggregations.scan import Scan
+from mgreduce.aggregations.scattered_groups import FoundGroups, ScatteredGroups
 from mgreduce.aggregations.unsorted_groups import UnsortedGroups
 from mgreduce.api.custom import Reduction
 from mgreduce.backends.arrays import to_host
@@ -63,6 +64,7 @@ FAMILIES = {
     "scan": (lambda how: Scan(request_for(F8, ("sum",)), how), (0,)),
     "groups": (lambda how: ByGroups(request_for(F8, ("std",)), how, *GROUPING), (0,)),
     "unsorted": (lambda how: UnsortedGroups(request_for(F8, ("std",)), how, *GROUPING), (0,)),
+    "scattered": (lambda how: ScatteredGroups(request_for(F8, ("std",)), how, *GROUPING), (0,)),
     "quantiles": (lambda how: Select(QUANTILE, how, Q, METHODS["linear"], 1 << 13), (0,)),
     "group quantiles": (
         lambda how: GroupQuantiles(QUANTILE, how, *GROUPING, Q, METHODS["linear"]),
@@ -102,7 +104,8 @@ def test_every_aggregation_is_listed():
     def below(kind):
         return {each for child in kind.__subclasses__() for each in {child, *below(child)}}
 
-    assert {type(make(Settings())) for make, _ in FAMILIES.values()} == below(Aggregation)
+    listed = {type(make(Settings())) for make, _ in FAMILIES.values()}
+    assert listed == below(Aggregation) - {FoundGroups}  # which never has a state
 
 
 @pytest.mark.parametrize("flavour", ["normal", "any bits", "special"])

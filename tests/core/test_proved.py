@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.backends.cpu import backend, proved, threads
+from mgreduce.backends.cpu import proved, threads
+from mgreduce.backends.cpu.backend import by_rows, initial_partials
 from mgreduce.backends.cpu.proved import plan, walk
 from mgreduce.backends.piece import Piece
 from mgreduce.operators.finalize import finalize
@@ -28,7 +29,7 @@ def check_plan(piece, request, threads=1):
     """Its values, masks and flags must be those of the exact path."""
     assert proved.takes(piece, request)
     ours = proved.Plan(piece, request)(piece, threads)
-    right = finalize(backend.by_rows(piece, request), request, backend.initial_partials(request))
+    right = finalize(by_rows(piece, request), request, initial_partials(request))
     about = f"{piece.data.dtype}{piece.data.shape} {piece.data.strides} over {piece.axes}"
     for output, a, b in zip(request.outputs, ours.values, right.values, strict=True):
         assert_same(np.ma.getmaskarray(a), np.ma.getmaskarray(b), f"{output.stat} of {about}")
@@ -120,10 +121,10 @@ def test_every_half_is_read_and_written(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["i8", "u8"])
-def test_integers_around_the_last_that_a_double_holds(dtype):
+def test_integers_around_the_last_that_a_double_holds(backend, dtype):
     near = [2**53 + step for step in range(-3, 4)] + [0, 1, 2**52, 2**52 + 1]
     near += [-each for each in near if dtype == "i8"]
-    check(cpu, np.array(list(itertools.product(near, repeat=2)), dtype), 1)
+    check(backend, np.array(list(itertools.product(near, repeat=2)), dtype), 1)
 
 
 @pytest.mark.parametrize(("dtype", "initial"), [("f4", -0.0), ("f4", -np.inf), ("i2", 1)])
@@ -138,7 +139,7 @@ def test_an_initial_extreme(dtype, initial, stat):
     ("dtype", "result"), [("f4", "f2"), ("f4", "f4"), ("f8", "f4"), ("f8", "f8")]
 )
 @pytest.mark.parametrize("count", [3, 4, 7, 64])
-def test_sums_and_means_on_and_beside_ties(dtype, result, count):
+def test_sums_and_means_on_and_beside_ties(backend, dtype, result, count):
     top = 2.0 ** (np.finfo(result).nmant + 1)
     nudges = [0, *(sign * 2.0**-bits for sign in (1, -1) for bits in (10, 29, 31, 50, 54, 110))]
     scales = [
@@ -150,20 +151,20 @@ def test_sums_and_means_on_and_beside_ties(dtype, result, count):
     cases = itertools.product([1, count], [1, 3, -0.5, 0], nudges, map(float, scales))
     array = np.array([np.array([top * n, half * n, nudge]) * by for n, half, nudge, by in cases])
     array = np.pad(array, [(0, 0), (0, count - 3)]).astype(dtype)
-    check(cpu, array, 1, stats=("sum", "mean"), dtype=result)
-    check(cpu, array.T.copy(), 0, stats=("sum", "mean"), dtype=result)
+    check(backend, array, 1, stats=("sum", "mean"), dtype=result)
+    check(backend, array.T.copy(), 0, stats=("sum", "mean"), dtype=result)
 
 
 @floats
-def test_spreads_on_and_beside_ties(dtype):
+def test_spreads_on_and_beside_ties(backend, dtype):
     """The `std` of a and -b, however often repeated, is their mean."""
     eps = np.finfo(dtype).eps
     ends = [(1 + k * eps, -1) for k in range(8)] + [(2, -eps * (1 + k * eps)) for k in (-1, 0, 1)]
     for repeats in (1, 2, 40):
-        check(cpu, np.tile(np.array(ends, dtype), repeats), 1, stats=("var", "std"))
+        check(backend, np.tile(np.array(ends, dtype), repeats), 1, stats=("var", "std"))
     tie, least = 2 + 2.0**-23, float(np.finfo("f8").smallest_subnormal)
     beside = np.array([(tie, k * by) for k in (-1, 0, 1) for by in (2.0**-60, least)])
-    check(cpu, beside, 1, stats=("std",), dtype="f4")
+    check(backend, beside, 1, stats=("std",), dtype="f4")
 
 
 @pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u4"])

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from mgreduce.backends.cuda.runtime import Inbox, Runtime
+from mgreduce.backends.cuda.runtime import Runtime
 from tests.emulator import build, devices
 from tests.emulator.array import EmulatedArray
 
@@ -34,17 +34,9 @@ class EmulatedRuntime(Runtime):
         self.log.append("wait")
         return super().read(address, words)
 
-    def inbox(self, size):
-        inbox = _Inbox(self.cupy.cuda, size)
-        inbox.log = self.log
-        return inbox
-
-
-class _Inbox(Inbox):
-    def close(self):
-        super().close()
-        self.log.append("inbox")
-        self._pinned = bytes(self._pinned)  # what later kernels write comes too late
+    def synchronize(self):
+        self.log.append("wait")
+        super().synchronize()
 
 
 def _pinned(size):
@@ -102,6 +94,7 @@ def _cupy(architecture, resident_blocks, log):
     )
     pool = SimpleNamespace(free_bytes=lambda: 0)
     arrays = {"ndarray": _empty, "zeros": _zeros, "get_default_memory_pool": lambda: pool}
+    arrays["arange"] = lambda stop: EmulatedArray(np.arange(stop))
     return SimpleNamespace(cuda=cuda, RawModule=module, **arrays)
 
 

@@ -1,16 +1,18 @@
 """An array that passes for CuPy's, and refuses what CuPy refuses."""
 
+import functools
+
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from tests.emulator import devices
 
 # Only what CuPy 14 is known to have. Check its source before adding a name.
-_METHODS = "all any astype max min ravel reshape squeeze sum swapaxes transpose view"
+_METHODS = "all any astype clip max min ravel reshape squeeze sum swapaxes take transpose view"
 _ATTRIBUTES = "dtype flags itemsize nbytes ndim shape size strides T real imag"
 _FUNCTIONS = (
-    "argsort broadcast_to clip concatenate diff empty_like moveaxis ndim reshape result_type "
-    "searchsorted shape sort squeeze stack sum transpose where zeros_like"
+    "argsort broadcast_to clip concatenate diff empty_like flatnonzero moveaxis ndim reshape "
+    "result_type searchsorted shape sort squeeze stack sum transpose where zeros_like"
 )
 _SINGLE = "float32", "complex64", "bfloat16"
 
@@ -73,14 +75,16 @@ class EmulatedArray(NDArrayOperatorsMixin):
 
     def __getattr__(self, name):
         if name in _METHODS.split():
-            return lambda *a, **k: _wrapped(getattr(self._as_read(name, *a), name)(*a, **k), self)
+            return functools.partial(self._call, name)
         if name in _ATTRIBUTES.split():
             return _wrapped(getattr(self.memory, name), self)
         raise AttributeError(name)
 
-    def _as_read(self, method, *arguments):
+    def _call(self, method, *arguments, **options):
         widens = method == "astype" and np.dtype(arguments[0]) != self.dtype
-        return _flushed(self.memory) if widens else self.memory
+        values = _flushed(self.memory) if widens else self.memory
+        found = getattr(values, method)(*_unwrapped(arguments), **options)
+        return _wrapped(found, self, arguments)
 
     def __len__(self):
         return len(self.memory)

@@ -53,7 +53,11 @@ template <class T> T atomicExch(T* at, T x) {
   return old;
 }
 template <class T> T atomicAdd(T* at, T x) { return atomicExch(at, *at + x); }
+inline unsigned atomicInc(unsigned* at, unsigned last) {
+  return atomicExch(at, *at >= last ? 0 : *at + 1);
+}
 template <class T> T atomicOr(T* at, T x) { return atomicExch(at, *at | x); }
+template <class T> T atomicAnd(T* at, T x) { return atomicExch(at, *at & x); }
 template <class T> T atomicMax(T* at, T x) { return atomicExch(at, *at > x ? *at : x); }
 template <class T> T atomicMin(T* at, T x) { return atomicExch(at, *at < x ? *at : x); }
 template <class T> T atomicCAS(T* at, T expected, T x) {
@@ -66,11 +70,26 @@ template <class T> void store_relaxed(T* at, T x) { give_way(), *at = x, note_pr
 
 inline void prefetch(const void*) {}
 
-inline double __dadd_ru(double a, double b) {
-  const double sum = a + b, from_b = sum - a, error = (a - (sum - from_b)) + (b - from_b);
-  return error > 0 ? __builtin_nextafter(sum, __builtin_inf()) : sum;
+// From <fenv.h>.
+extern "C" __attribute__((visibility("default"))) int fesetround(int mode);
+#ifdef __aarch64__
+constexpr int ROUND_UP = 0x400000;
+#else
+constexpr int ROUND_UP = 0x800;
+#endif
+
+inline double __fma_ru(double a, double b, double c) {
+  fesetround(ROUND_UP);
+  volatile double result = fma(a, b, c);
+  fesetround(0);
+  return result;
 }
-inline double __dadd_rd(double a, double b) { return -__dadd_ru(-a, -b); }
+inline double __fma_rd(double a, double b, double c) { return -__fma_ru(-a, b, -c); }
+inline double __dadd_ru(double a, double b) { return __fma_ru(a, 1, b); }
+inline double __dadd_rd(double a, double b) { return __fma_rd(a, 1, b); }
+inline double __dmul_ru(double a, double b) { return __fma_ru(a, b, -0.0); }
+inline double __dmul_rd(double a, double b) { return __fma_rd(a, b, 0.0); }
+inline double rsqrt(double x) { return 1 / __builtin_sqrtl(x); }
 
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
   return static_cast<unsigned __int128>(a) * b >> 64;

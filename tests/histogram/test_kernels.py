@@ -9,7 +9,7 @@ import mgreduce as mg
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cpu import histogram as cpu
 from mgreduce.backends.cuda import histogram, streaming
-from mgreduce.backends.cuda.histogram import NOT_SHARED, TIERS, histogram_source
+from mgreduce.backends.cuda.histogram import CLAIMED, TIERS, histogram_source
 from mgreduce.backends.cuda.layout import Variant
 from tests.core.nvrtc import compile_source
 from tests.core.test_compilation import HARMLESS
@@ -30,7 +30,7 @@ def test_counts_on_each_side_of_the_shared_limits(backend, bins):
     assert_both(on(backend, constant, bins, (0, 1)), of_numpy(constant, bins, (0, 1)))
 
 
-@pytest.mark.parametrize("bins", [3, 500, 1300, 2500])
+@pytest.mark.parametrize("bins", [3, 1025, 2500, 65_536])
 def test_weights_on_each_side_of_the_shared_limits(cuda, bins):
     sums, edges = on(cuda, VALUES, bins, (-3, 2), weights=WEIGHTS)
     assert_same(sums, exact_sums(VALUES, WEIGHTS, edges))
@@ -85,29 +85,26 @@ def test_the_grid_grows_before_a_counter_can_overflow(emulator, monkeypatch):
     assert grids == [(2**9,)]
 
 
-def assert_compiles(name, dtype, variant, shared, target):
-    ptx, log = compile_source(histogram_source(name, np.dtype(dtype), variant, shared), target)
+def assert_compiles(dtype, variant, shared, code_bytes, target):
+    source = histogram_source(np.dtype(dtype), variant, shared, code_bytes)
+    ptx, log = compile_source(source, target)
     assert log == ""
     assert all(HARMLESS.fullmatch(name) for name in re.findall(r"\S+\.ftz\S*", ptx))
 
 
-@pytest.mark.parametrize(("at", "weight"), list(enumerate(DTYPES[:-1])), ids=str)
-def test_nvrtc_takes_every_dtype(at, weight):
-    element, variant = (
-        np.dtype("f4") if weight.kind == "c" else weight,
-        Variant(at % 2, at % 3 == 0),
-    )
-    shared = (*TIERS, NOT_SHARED)[at % 3]
-    assert_compiles("histogram", element, variant, shared, "compute_90")
-    assert_compiles("histogram", "f4", variant._replace(weight=weight), shared, "compute_75")
-    if weight.kind in "fcV":
-        assert_compiles("exponents", weight, variant, NOT_SHARED, "compute_75")
+@pytest.mark.parametrize(
+    ("at", "dtype"), [each for each in enumerate(DTYPES[:-1]) if each[1].kind != "c"], ids=str
+)
+def test_nvrtc_takes_every_dtype(at, dtype):
+    variant, shared = Variant(at % 2, at % 3 == 0), (*TIERS, CLAIMED)[at % 3]
+    assert_compiles(dtype, variant, shared, 0, "compute_90")
+    assert_compiles(dtype, variant._replace(general=False), shared, 2 + at % 2 * 2, "compute_75")
 
 
 @pytest.mark.parametrize("target", ["sm_75", "sm_90"])
 @pytest.mark.parametrize("shared", TIERS)
 def test_shared_memory_fits(shared, target):
-    assert_compiles("histogram", "f8", Variant(False, False), shared, target)
+    assert_compiles("f8", Variant(False, False), shared, 0, target)
 
 
 @pytest.mark.gpu

@@ -6,9 +6,10 @@ import pytest
 from mgreduce.backends.cuda.layout import Variant
 from mgreduce.backends.cuda.source import kernel_source
 from mgreduce.operators.norms import AbsoluteSums, Largest, Length
+from mgreduce.operators.request import Output, Request
 from mgreduce.operators.tally import Count
 from mgreduce.operators.weighted import Weighted
-from tests.core.test_compilation import assert_source_compiles
+from tests.core.test_compilation import assert_source_compiles, estimate_source
 
 
 @pytest.mark.parametrize(
@@ -25,7 +26,8 @@ def test_weights(file, dtypes, level, grouped, target):
     element, weight = map(np.dtype, dtypes.split())
     operators = Count(element), Weighted(element, weight, level)
     variant = Variant(grouped, False, weight, grouped)
-    optimize = element.kind not in "iu"  # Only a step on floats could be narrowed to float32.
+    # Only a step on narrow floats could become float32.
+    optimize = {element.char, weight.char} & set("efF")
     assert_source_compiles(kernel_source(file, operators, variant), target, optimize=optimize)
 
 
@@ -33,4 +35,15 @@ def test_weights(file, dtypes, level, grouped, target):
 @pytest.mark.parametrize(("file", "dtype"), [("one_output.cu", "f4"), ("many_outputs.cu", "i8")])
 def test_norms(operator, file, dtype):
     operators = Count(np.dtype(dtype)), operator(np.dtype(dtype))
-    assert_source_compiles(kernel_source(file, operators, Variant(False, False)), "compute_75")
+    source = kernel_source(file, operators, Variant(False, False))
+    assert_source_compiles(source, "compute_75", optimize=dtype == "f4")
+
+
+@pytest.mark.parametrize("file", ["proved.cu", "short.cu", "scatter.cu"])
+@pytest.mark.parametrize("dtypes", ["f4 f4", "i8 f8"])
+def test_proved_weights(file, dtypes):
+    element, weight = map(np.dtype, dtypes.split())
+    operator, outputs = Weighted(element, weight, 2), (Output("std", weight),)
+    request = Request(element, outputs, weight=weight, operator=operator)
+    source = estimate_source(file, request, Variant(True, False, weight, file != "scatter.cu"))
+    assert_source_compiles(source, "compute_75", optimize=element == "f4")

@@ -13,7 +13,7 @@ from mgreduce.api.groups import by_groups
 from mgreduce.backends.cpu import scatter, threads
 from tests.core.test_proved import any_layout, ordinary
 from tests.oracle import assert_same
-from tests.samples import FLAVOURS, FLOATS, sample
+from tests.samples import FLAVOURS, FLOATS, INTEGERS, sample
 from tests.weighted import oracle
 
 STATS = "count", "sum", "mean", "var", "std", "min", "max"
@@ -30,11 +30,14 @@ def sorted_labels(monkeypatch):
 
 
 def both_ways(call):
-    """Its results and warnings must be those of the sort."""
+    """Its results, warnings and errors must be those of the sort."""
 
     def outcome():
         with warnings.catch_warnings(record=True, action="always") as caught:
-            return da.compute(*call(), scheduler="sync"), {str(each.message) for each in caught}
+            try:
+                return da.compute(*call(), scheduler="sync"), {str(each.message) for each in caught}
+            except (OverflowError, ValueError) as error:
+                return (), str(error)
 
     found, warned = outcome()
     with pytest.MonkeyPatch.context() as patch:
@@ -56,7 +59,7 @@ def test_every_flavour(dtype, flavour):
         assert_same(found, oracle.grouped(stat, array, labels, groups, 0, found.dtype), stat)
 
 
-@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i4", "u4", *FLOATS], ids=str)
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i4", "u4", "i8", "u8", *FLOATS], ids=str)
 def test_random_layouts_labels_masks_chunks_and_threads(monkeypatch, dtype):
     random = np.random.default_rng(np.dtype(dtype).num)
     monkeypatch.setattr(threads, "LEAST_SHARE", 1)
@@ -79,11 +82,17 @@ def test_random_layouts_labels_masks_chunks_and_threads(monkeypatch, dtype):
         labels = (random.integers(0, count + 2, length) * scale).astype(kind)
         groups = (random.permutation(count + 1)[:count] * scale).astype(kind)
         labels = labels[(slice(None), *(None,) * (len(shape) - axis - 1))]
-        stats = [s for s in STATS[: 7 if dtype in FLOATS else 5] if random.random() < 0.4] or [
-            "sum"
-        ]
+        stats = [stat for stat in STATS if random.random() < 0.4] or ["sum"]
         how = {"skipna": random.random() < 0.5, "ddof": random.choice([0, 1])}
         how["fill_value"] = random.choice([None, 7, 0.5])
+        both_ways(lambda: by_groups(array, labels, stats, (axis,), groups, **how))  # noqa: B023
+        if seed % 2 or seed > 8:
+            continue
+        kind, flavour = random.choice(["f8", "f4", "i8", "?"]), random.choice(FLAVOURS)
+        sizes = [random.choice([1, n, n]) for n in shape]
+        weights = any_layout(random, lambda s: sample(kind, s, flavour, seed + 1), sizes)  # noqa: B023
+        how["weights"] = np.ma.masked_equal(weights, 1) if seed == 4 else weights
+        stats = [s for s in stats if (s in STATS[5:]) == (stats[0] in STATS[5:])]
         both_ways(lambda: by_groups(array, labels, stats, (axis,), groups, **how))  # noqa: B023
 
 
@@ -99,6 +108,84 @@ def test_ordinary_data_is_not_sorted(dtype, sorted_labels):
     lazy = da.from_array(sample(dtype, (20_000,)), 5000)
     mg.groupby(lazy, random.integers(0, 300, lazy.size), "mean")[0].compute()
     assert not sorted_labels
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("flavour", FLAVOURS)
+def test_every_flavour_with_weights(flavour):
+    labels, groups = np.random.default_rng(0).integers(0, 12, 40), [4, 99, *range(5, 12)]
+    odd, plain = sample("f8", (40,), flavour), abs(sample("f8", (40,), seed=1))
+    for array, weights in ((odd, plain), (plain, odd)):
+        for stat in ("count", "sum", "nanmean", "var", "nanstd", "max", "nanmin"):
+            found, _ = mg.groupby(array, labels, stat, groups=groups, weights=weights, ddof=1)
+            right = oracle.grouped(stat, array, labels, groups, 0, found.dtype, weights, 1)
+            assert_same(found, right, stat)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
+def test_ordinary_weights_are_not_sorted(dtype, sorted_labels):
+    """Many of the groups have one member, or weigh less than `ddof`."""
+    random = np.random.default_rng(0)
+    array, weights = (1000 * random.random((2, 2000))).astype(dtype)
+    weights[::50] = 0
+    for count in (7, 1500):
+        labels = random.integers(0, count, len(array))
+        for stat in ("count", "sum", "mean"):
+            mg.groupby(array, labels, stat, weights=weights)
+        mg.groupby(array, labels, "nanstd", weights=weights + 1, ddof=300)
+    labels %= 7
+    for stat in ("sum", "mean", "max"):
+        mg.groupby(array, labels, stat, weights=weights)
+        mg.groupby(da.from_array(array, 500), labels, stat, weights=weights)[0].compute()
+    assert not sorted_labels
+
+
+@pytest.mark.parametrize("dtype", ["?", *INTEGERS, ">i8", ">u8"])
+def test_integers_of_every_size_are_not_sorted(dtype, sorted_labels):
+    native, labels = np.dtype(dtype).newbyteorder("="), np.arange(300) % 7
+    for flavour in ("few", "any bits"):
+        array = sample(native, (300,), flavour).astype(dtype)
+        array[:: 7 if flavour == "few" else 300] = 1  # a constant group
+        for stat in ("mean", "var", "min", "max"):
+            found, groups = mg.groupby(array, labels, stat)
+            assert_same(found, oracle.grouped(stat, array, labels, groups, 0, found.dtype), stat)
+    mg.groupby(da.from_array(array, 100), labels, "max")[0].compute()
+    assert not sorted_labels
+
+
+@pytest.mark.parametrize("chunks", [None, 32])
+@pytest.mark.parametrize("dtype", ["i8", "u8"])
+def test_integer_sums_up_to_the_ends_of_their_dtype(dtype, chunks, sorted_labels):
+    def total(*terms):
+        array = np.array([*terms, *[0] * 30], dtype)
+        found, _ = mg.groupby(da.from_array(array, chunks) if chunks else array, [0] * 32, "sum")
+        return int(np.asarray(found)[0])
+
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    for terms in ((2**53, 1), (most - 5000, 3), (most - 5000, least + 4), (least + 5000, 1)):
+        assert total(*terms) == sum(terms)
+    assert not sorted_labels
+    assert (total(most - 1, 1), total(least, 0)) == (most, least)
+    with pytest.raises(OverflowError):
+        total(most, 1)
+
+
+def test_the_least_scatter_of_integers_is_not_taken_for_none():
+    assert mg.groupby([2**30, 2**30 + 1, 5, 5], [0, 0, 1, 1], "var")[0].tolist() == [0.25, 0]
+
+
+def test_integers_that_all_weigh_nothing_have_no_extreme():
+    with pytest.raises(ValueError, match="too few elements"):
+        mg.groupby([1, 2, 3], [0, 0, 1], "min", weights=[1, 1, 0])
+
+
+@pytest.mark.parametrize("chunks", [None, 8])
+def test_products_whose_errors_underflow(chunks):
+    """The first product rounds to zero, and takes the sum over a tie."""
+    array, weights = np.zeros((2, 8))
+    array[:3], weights[:3] = (2.0**-600, 1, 2.0**-53), (2.0**-600, 1, 1)
+    given = da.from_array(array, chunks) if chunks else array
+    assert np.asarray(mg.groupby(given, [0] * 8, "sum", weights=weights)[0]) == 1 + 2.0**-52
 
 
 @pytest.mark.parametrize("chunks", [None, 500])

@@ -14,7 +14,7 @@ from mgreduce.api.inputs import frames, rationals, stored
 from mgreduce.api.inputs.columns import Frame, is_tabular
 from mgreduce.api.inputs.convert import as_array, as_array_or_frame
 from mgreduce.api.inputs.kinds import is_lazy, is_xarray
-from mgreduce.api.inputs.loans import reading_loans
+from mgreduce.api.inputs.loans import on_our_stream, reading_loans
 from mgreduce.api.inputs.lossless import are_real_numbers, unmasked
 from mgreduce.api.inputs.pairing import check_pairing
 from mgreduce.backends.arrays import on_gpu
@@ -42,6 +42,10 @@ def takes_values(function: Function) -> Function:
         for at, name in places:
             value = args[at] if at < len(args) else kwargs.get(name)
             if type(value) not in _ORDINARY and not on_gpu(value) and not is_lazy(value):
+                if (own := on_our_stream(value)) is not None:
+                    if at < len(args):
+                        return public(*args[:at], own, *args[at + 1 :], **kwargs)
+                    return public(*args, **kwargs | {name: own})
                 bound = signature.bind(*args, **kwargs)
                 bound.apply_defaults()
                 return _with_other_types(function, bound.arguments)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mgreduce.backends.cpu import pairs
+from mgreduce.backends.cpu import pairs, weighted_results
 from mgreduce.backends.cpu.rows import ready
 from mgreduce.backends.cpu.threads import in_threads
 from mgreduce.exact import enclosure, pair
@@ -10,7 +10,7 @@ from mgreduce.exact.compiled import compiled
 from mgreduce.exact.enclosure import TINY
 from mgreduce.exact.lanes import choose
 from mgreduce.exact.status import EMPTY_MEAN, NO_FREEDOM
-from mgreduce.operators.dtypes import missing_value
+from mgreduce.operators.dtypes import can_be_missing, missing_value
 from mgreduce.operators.finalize import Finished, masked_where_empty
 from mgreduce.operators.moments import Sums
 from mgreduce.operators.operator import Finishing, Operator
@@ -30,7 +30,9 @@ def can_finish(request: Request) -> bool:
 
 def _is_rounded_here(output: Output, request: Request) -> bool:
     kind, is_sum = output.dtype.kind, output.statistic.kind is Kind.TOTAL and not request.min_count
-    return kind == "f" or (is_sum and kind in "iu" and request.element.kind in f"bu{kind}")
+    factors = request.weight, None if output.statistic.of_weights else request.element
+    are_whole = all(each is None or each.kind in f"bu{kind}" for each in factors)
+    return kind == "f" or (is_sum and kind in "iu" and are_whole)
 
 
 def finish(
@@ -43,7 +45,8 @@ def finish(
 ) -> Finished:
     """Outputs that are marked in `doubts`, before or by this call, get no value and no status.
 
-    The pairs are exact, or else Σx and Σx² lack terms whose magnitudes add up to `lost`.
+    The pairs are exact, or else Σx and Σx² lack terms whose magnitudes add up to `lost`. With
+    weights, each pair has its `lost`, and the request is quiet.
     """
     values = [np.empty(len(doubts), output.dtype) for output in request.outputs]
     planes = ready(planes, np.dtype("f8"))
@@ -58,8 +61,13 @@ def finish(
         for output, results in zip(request.outputs, values, strict=True):
             operator = next(each for each in request.operators if output.stat in each.stats)
             given = planes, some, layout, request, output, doubts[some]
-            is_sum = isinstance(operator, Sums)
-            results[some], flags = _rounded(*given, errors) if is_sum else _picked(*given, operator)
+            if not isinstance(operator, Sums):
+                results[some], flags = _picked(*given, operator)
+            elif request.weight is None or output.statistic.kind is Kind.TOTAL:
+                results[some], flags = _rounded(*given, errors)
+            else:
+                own = planes[:, some], errors, output, request.ddof, doubts[some]
+                results[some], flags = weighted_results.rounded(*own), 0
             status |= flags
         return status
 
@@ -85,6 +93,8 @@ def _picked(
     operator: Operator,
 ) -> tuple[np.ndarray, int]:
     """A count or an extreme."""
+    if output.statistic.refuses_empty and not (can_be_missing(output.dtype) or request.masked):
+        doubts |= planes[0, some] == 0  # The exact path raises the error.
     counts = np.where(doubts, 1, abs(planes[0, some]))  # Their elements may all lie elsewhere.
     asked = Finishing(output.stat, output.dtype, counts, request.ddof, request.skipna)
     return operator.finish(pairs.state_of(planes[:, some], layout, operator), asked)
@@ -104,15 +114,33 @@ def _rounded(
     missing = counts < 0 if kind is Kind.TOTAL else counts <= 0
     if kind is Kind.SPREAD:
         how = float(request.ddof), output.statistic.units is not Units.SQUARE, spacing
-        _round_spreads(planes, some.start, errors, layout.pairs == 2, *how, found)
+        kinds = layout.pairs == 2, request.element.kind in "biu"
+        _round_spreads(planes, some.start, errors, *kinds, *how, found)
         status = NO_FREEDOM if (missing & ~doubts & (-counts <= request.ddof)).any() else 0
     else:
+        if output.statistic.of_weights:  # Σw is the second pair, and NaN only if a weight is.
+            planes, errors, missing = planes[2:], errors[1:], np.zeros_like(missing)
         _round_sums(planes, some.start, errors[0], kind is Kind.MEAN, spacing, found)
         status = EMPTY_MEAN if kind is Kind.MEAN and ((counts == 0) & ~doubts).any() else 0
-    doubts |= np.isnan(found) & ~missing
     if output.dtype.kind != "f":
-        return np.where(doubts, 0, found), status
+        return _integers(found, planes[1:3, some], errors[0], output.dtype, doubts), status
+    doubts |= np.isnan(found) & ~missing
     return np.where(missing, np.nan, found), status
+
+
+def _integers(
+    found: np.ndarray, sums: np.ndarray, errors: np.ndarray, dtype: np.dtype, doubts: np.ndarray
+) -> np.ndarray:
+    """Sums that were not `found`, as no double holds them, are added up from their exact pairs."""
+    large = np.isnan(found)
+    values = np.where(large | doubts, 0, found).astype(dtype)
+    doubts |= large & (errors != 0)
+    if len(at := np.flatnonzero(large & ~doubts)):
+        exact = pair.two_sum(*sums[:, at])
+        doubts[at] = abs(exact[0]) >= float(np.iinfo(dtype).max)
+        high, low = np.where(doubts[at], 0, exact)
+        values[at] = high.astype(dtype) + low.astype(np.int64).astype(dtype)  # which may wrap
+    return values
 
 
 @compiled
@@ -138,6 +166,7 @@ def _round_spreads(
     first: int,
     errors: np.ndarray,
     of_singles: bool,
+    of_integers: bool,
     ddof: float,
     root: bool,
     spacing: enclosure.Spacing,
@@ -161,5 +190,6 @@ def _round_spreads(
         whole = pair.times(squares, (count, 0.0))
         scatter = pair.minus(whole, pair.times(total, total))[0] + whole[0] * slack
         constant = of_singles & (scatter * count < squares[0] * 2.0**-49)
+        constant |= of_integers & (scatter < 0.5)  # Theirs is a whole number.
         constant |= ((squares[0] == 0) & (doubt == 0)) | ((count == 1) & (doubt == doubt))
         found[c] = choose(constant & (count > ddof), 0.0, enclosure.decided(bounds, spacing))

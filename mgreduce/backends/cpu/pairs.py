@@ -6,6 +6,9 @@ The states are planes of float64, with a column for each output, and zeros are a
 - a head and a tail for each of Σx, Σx² and, for float64, the rounding errors of those squares;
 - the bits of the two ranks of `Extremes`, which leave out NaN.
 
+With weights, which only `scatter.py` adds, the pairs are Σwx, Σw and Σwx², up to the request's
+level. An exact state has no Σwx², and ends with a pair for the rounding errors of the products.
+
 An output that a pair cannot hold exactly is left as it was, and reported to the caller.
 """
 
@@ -27,6 +30,7 @@ from mgreduce.operators.operator import Operator, State
 from mgreduce.operators.partial import Partial
 from mgreduce.operators.request import Request
 from mgreduce.operators.tally import Count
+from mgreduce.operators.weighted import Weighted
 
 TILE = bands.WIDTH  # outputs whose states are worked on together, in the first cache
 _SIGN, _ONES = np.uint64(1 << 63), np.uint64(2**64 - 1)
@@ -35,7 +39,7 @@ _SIGN, _ONES = np.uint64(1 << 63), np.uint64(2**64 - 1)
 class Layout(NamedTuple):
     """The planes that a request needs."""
 
-    dtype: np.dtype  # float32 or float64, which holds every element exactly
+    dtype: np.dtype  # float32 or float64, which holds every element of a table exactly
     pairs: int
     ranked: bool
 
@@ -44,12 +48,23 @@ class Layout(NamedTuple):
 
 
 def layout_of(request: Request) -> Layout | None:
-    """None if pairs cannot hold the request's states."""
-    element, kinds = request.element, set(map(type, request.operators))
-    whole = element.kind in "biu" and element.itemsize <= 4 and Extremes not in kinds
-    if not kinds <= {Count, Extremes, Sums, Moments} or not (whole or kind_of(element) == "f"):
+    """For a table. None if pairs cannot hold the request's states."""
+    element, layout = request.element, scattered_layout_of(request, exact=True)
+    if layout is None or request.weight is not None:
         return None
-    double = element.itemsize >= (4 if whole else 8)
+    return None if element.kind in "biu" and (element.itemsize > 4 or layout.ranked) else layout
+
+
+def scattered_layout_of(request: Request, exact: bool) -> Layout | None:
+    """For `scatter.py`, which takes any real numbers. If `exact`, the planes become a state."""
+    element, operator, kinds = request.element, request.operator, set(map(type, request.operators))
+    if kind_of(element) not in "biuf" or not kinds <= {Count, Extremes, Sums, Moments, Weighted}:
+        return None
+    if isinstance(operator, Weighted):
+        if kind_of(operator.weight) not in "biuf" or (exact and operator.level > 1):
+            return None
+        return Layout(np.dtype("f8"), operator.level + 1 + exact, False)
+    double = element.itemsize >= (4 if element.kind in "biu" else 8)
     pairs = 2 + double if Moments in kinds else int(Sums in kinds)
     return Layout(np.dtype("f8" if double else "f4"), pairs, Extremes in kinds)
 
@@ -72,6 +87,9 @@ def state_of(planes: np.ndarray, layout: Layout, operator: Operator) -> State:
     if isinstance(operator, Count):
         return (abs(planes[0]).astype(np.uint64)[:, None],)
     has_nan = planes[0] < 0
+    if isinstance(operator, Weighted):
+        special = np.outer(has_nan, np.array([HAS_NAN, 0, 0], np.uint8))
+        return special, *map(_as_limbs, (planes[[1, 2, -2, -1]], planes[3:5]), operator.windows)
     if isinstance(operator, Sums):
         ends = 3, 1 + 2 * layout.pairs
         terms = (planes[start:end] for start, end in zip((1, 3), ends, strict=True))

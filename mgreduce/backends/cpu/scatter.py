@@ -2,27 +2,38 @@
 
 A row is a tally; then, for each pair of a `pairs.Layout`, a head, a tail and the magnitudes of what
 the tail has lost; and then the two ranks. A row that has lost nothing is an exact state.
+
+An element is read as a double. Its `second`, if any, is its weight or an integer's upper half.
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mgreduce.backends.cpu import pairs
-from mgreduce.backends.cpu.bands import LEAST_SQUARED
 from mgreduce.backends.cpu.matrices import LEAST_WIDTH
+from mgreduce.backends.cpu.scatter_terms import (
+    BLOCK,
+    BLOCK_SIZE,
+    MARKS,
+    ONE,
+    SECONDS,
+    add_powers,
+    add_products,
+    add_rests,
+)
 from mgreduce.backends.cpu.threads import in_threads, ranges, repaid
 from mgreduce.backends.piece import Piece, new_bytes
 from mgreduce.exact import lanes
-from mgreduce.exact.compiled import borrowing, compiled, fma, inlined
-from mgreduce.exact.enclosure import TINY
+from mgreduce.exact.compiled import borrowing, compiled
 from mgreduce.exact.lanes import LANES, choose, form_of
 from mgreduce.exact.pair import two_sum
 from mgreduce.operators.request import Request
+from mgreduce.operators.weighted import Weighted
 
-BLOCK = 256  # labels that are read at a time, for all outputs
 AHEAD = 2 * BLOCK  # elements that are prefetched
 SLAB_ELEMENTS = 1 << 22  # for each thread, between which Ctrl-C is seen
 LABELS_FOR_A_ROW = 4  # in a slab at least, since finding its keys takes time for each group
@@ -31,6 +42,7 @@ OWN_TABLE_BYTES = 8 << 20  # Threads share the rows of a larger table, and each 
 # Above a tally's count: that the row has members even if that is zero, and that one kept is NaN.
 _MET, _NAN = 1 << 61, 1 << 62
 _ADDED, _IS_NAN, _LEFT_OUT = 0.0, 1.0, 2.0
+_UNWEIGHTED = -1  # in place of a `Weighted` level
 
 
 class Keys(NamedTuple):
@@ -52,55 +64,65 @@ class Sums(NamedTuple):
     """Of some groups, with a column for each of a group's outputs in turn."""
 
     planes: np.ndarray  # as in `pairs`
-    lost: np.ndarray  # by Σx and by Σx², in magnitude; NaN after an infinity
+    lost: np.ndarray  # by Σx and Σx², or by each weighted sum, in magnitude; NaN after an infinity
     met: np.ndarray  # for each group
 
 
 def suits(piece: Piece, request: Request) -> bool:
     """Labels on a slow axis stand for long rows, which are quicker to gather."""
-    arrays = piece.data, piece.where, piece.hidden, piece.labels
+    arrays = piece.data, piece.where, piece.hidden, piece.weights, piece.labels
     return (
         all(each is None or isinstance(each, np.ndarray) for each in arrays)
-        and piece.weights is None
         and piece.data.size > 0
         and piece.data.dtype.newbyteorder("=") == request.element
-        and pairs.layout_of(request) is not None
+        and (request.weight is None or piece.weights.dtype.newbyteorder("=") == request.weight)
         and (piece.reduces_fastest_axis or math.prod(piece.output_shape) < LEAST_WIDTH)
     )
 
 
 class Scattered:
-    """The rows of a piece that `suits`."""
+    """The rows for a piece that `suits`, to which its `slabs` are added."""
 
-    def __init__(self, piece: Piece, request: Request, keys: Keys, threads: int) -> None:
-        self.layout = cast(pairs.Layout, pairs.layout_of(request))
-        self._skipna, self._keys = request.skipna, keys
-        outputs, threads = math.prod(piece.output_shape), repaid(threads, piece.data.size)
-        shape = outputs, keys.span, 1 + 3 * self.layout.pairs + 2 * self.layout.ranked
-        tables = threads if 8 * math.prod(shape) <= OWN_TABLE_BYTES else 1
+    def __init__(
+        self, piece: Piece, request: Request, layout: pairs.Layout, keys: Keys, threads: int
+    ) -> None:
+        self._request, self._layout, self._keys = request, layout, keys
+        self._threads = repaid(threads, piece.data.size)
+        shape = math.prod(piece.output_shape), keys.span, 1 + 3 * layout.pairs + 2 * layout.ranked
+        tables = self._threads if 8 * math.prod(shape) <= OWN_TABLE_BYTES else 1
         self._tables = new_bytes(8 * tables * math.prod(shape), np.zeros).view(np.float64)
         self._tables = self._tables.reshape(tables, *shape)
-        step = max(threads * SLAB_ELEMENTS // outputs, LABELS_FOR_A_ROW * keys.span)
-        for box in piece.boxes(piece.axes, step):
-            self._add(piece.cut(box), threads)
+
+    def slabs(self, piece: Piece) -> Iterator[Piece]:
+        _, outputs, span, _ = self._tables.shape
+        step = max(self._threads * SLAB_ELEMENTS // outputs, LABELS_FOR_A_ROW * span)
+        return map(piece.cut, piece.boxes(piece.axes, step))
 
     def sums(self, groups: slice) -> Sums:
         rows = self._keys.rows(groups)
         columns = len(rows) * self._tables.shape[1]
-        found = Sums(self.layout.zeros(columns), np.zeros((2, columns)), np.empty(len(rows), bool))
-        _gather(self._tables, rows, self.layout.pairs, *found)
+        lost = np.zeros((2 if self._request.weight is None else 3, columns))
+        found = Sums(self._layout.zeros(columns), lost, np.empty(len(rows), bool))
+        _gather(self._tables, rows, self._layout.pairs, *found)
         return found
 
-    def _add(self, piece: Piece, threads: int) -> None:
-        def as_matrix(array: np.ndarray) -> np.ndarray:
+    def add(self, piece: Piece) -> None:
+        """It has weights only if the request does."""
+
+        def as_matrix(array: np.ndarray | None) -> Any:
+            if array is None:
+                return None
             return np.moveaxis(array, piece.axes[0], -1).reshape(-1, piece.elements)
 
-        keys, values, keep = self._keys.of(piece.labels), as_matrix(piece.data), piece.keep()
-        keep = None if keep is None else as_matrix(keep)
-        sources = tuple(
-            (0, 0, 0, 0) if each is None else (each.ctypes.data, *each.strides, form_of(each.dtype))
-            for each in (keys[None], values, keep)
-        )
+        request, threads, element = self._request, self._threads, self._request.element
+        values, seconds, keep = map(as_matrix, (piece.data, piece.weights, piece.keep()))
+        needs_halves = element.kind in "biu" and (element.itemsize == 8 or self._layout.ranked)
+        if needs_halves and seconds is None:
+            values, seconds = _halves(values)
+        keys = self._keys.of(piece.labels)[None]
+        sources = *map(_source, (keys, values, keep)), None if seconds is None else _source(seconds)
+        level = request.operator.level if isinstance(request.operator, Weighted) else _UNWEIGHTED
+        sign = np.uint64(0 if element == np.uint64 else 1 << 63)
         elements, rows = (0, piece.elements), (0, self._keys.span)
         if len(self._tables) == threads:
             shares = [(at, some, rows) for at, some in enumerate(ranges(piece.elements, threads))]
@@ -110,8 +132,8 @@ class Scattered:
         def add(share: tuple[int, Any, Any]) -> None:
             table = self._tables[share[0]]
             flat, own = table.reshape(-1), (self._keys.least, *share[2])
-            how = share[1], own, self.layout.pairs, self._skipna
-            scratch = np.empty(2 * BLOCK), np.empty((2, BLOCK), np.uint64)
+            how = share[1], own, self._layout.pairs, level, sign, request.skipna
+            scratch = np.zeros(BLOCK_SIZE), np.empty((2, BLOCK), np.uint64)
             _scatter((flat, flat.view(np.uint64)), table.shape, *sources, *how, *scratch)
 
         in_threads(add, shares, threads)
@@ -121,7 +143,22 @@ Source = tuple[int, int, int, int]  # a matrix's address, its two strides and it
 
 # A whole number that is added to 2**52 shows in its last bits, which is quicker than a conversion.
 _SHIFT, _SHIFTED = 2.0**52, np.float64(2.0**52).view(np.uint64)
-_ONE, _TWO = np.uint64(1), np.uint64(2)  # Unsigned indices spare the test for negative ones.
+
+
+def _source(matrix: np.ndarray | None) -> Any:
+    if matrix is None:
+        return 0, 0, 0, 0
+    return matrix.ctypes.data, *matrix.strides, form_of(matrix.dtype)
+
+
+def _halves(integers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Views that doubles can hold. An integer is the first, plus 2**32 times the second."""
+    dtype = integers.dtype
+    if dtype.itemsize < 8:
+        return integers, np.broadcast_to(0.0, integers.shape)
+    both = integers[..., None].view(f"{dtype.byteorder}u4")
+    lower = int(dtype.isnative == (sys.byteorder == "big"))
+    return both[..., lower], both[..., 1 - lower].view(f"{dtype.byteorder}{dtype.kind}4")
 
 
 @borrowing
@@ -158,34 +195,22 @@ def _read_values(
     return odd != 0
 
 
-@inlined
-def _absorb(numbers: np.ndarray, at: Any, term: float, usually_rounds: bool) -> bool:
-    """Returns whether the head rounded."""
-    numbers[at], error = two_sum(numbers[at], term)
-    if usually_rounds or error != 0:
-        numbers[at + _ONE], lost = two_sum(numbers[at + _ONE], error)
-        numbers[at + _TWO] += abs(lost)
-    return error != 0
-
-
 @borrowing
-def _add_terms(numbers: Any, first: Any, places: Any, terms: Any, sums: int, rounds: bool) -> bool:
-    """A loop for each sum. Takes and returns whether Σx rounds too often for a branch."""
-    rounded = 0
-    if sums and rounds:
-        for k in range(len(places)):
-            rounded += _absorb(numbers, first + places[k] + _ONE, terms[k], np.True_)
-    elif sums:
-        for k in range(len(places)):
-            rounded += _absorb(numbers, first + places[k] + _ONE, terms[k], np.False_)
-    for k in range(len(places) if sums > 1 else 0):
-        _absorb(numbers, first + places[k] + np.uint64(4), terms[k] * terms[k], np.True_)
-    for k in range(len(places) if sums > 2 else 0):
-        x, at = terms[k], first + places[k] + np.uint64(7)
-        _absorb(numbers, at, fma(x, x, -(x * x)), np.True_)
-        if abs(x) < LEAST_SQUARED and x != 0:  # That error may have underflowed.
-            numbers[at + _TWO] += TINY
-    return 16 * rounded > len(places)
+def _read_seconds(
+    seconds: Source, output: int, start: int, length: int, skipna: bool, block: Any
+) -> bool:
+    """Adds to what `_read_values` has read. An element that is NaN and kept keeps its weight."""
+    odd, last_kept = 0, _ADDED if skipna else _IS_NAN
+    for k in range(0, length, LANES):
+        here = seconds[0] + output * seconds[1] + (start + k) * seconds[2]
+        lanes.prefetch(here + AHEAD * seconds[2])
+        second = lanes.load(here, seconds[2], min(length - k, LANES) - 1, seconds[3])
+        x, mark = lanes.read(block, k, BLOCK, (second, second))
+        mark = choose((mark == _ADDED) & (second != second), _IS_NAN, mark)
+        x, second = choose(mark == _ADDED, x, 0.0), choose(mark <= last_kept, second, 0.0)
+        lanes.write(block, k, BLOCK, (x, mark, second))
+        odd |= lanes.as_bits(mark != _ADDED)
+    return odd != 0
 
 
 @compiled
@@ -195,14 +220,20 @@ def _scatter(
     keys: Source,
     values: Source,
     keep: Source,
+    seconds: Source | None,
     elements: tuple[int, int],
     rows: tuple[int, int, int],
     sums: int,
+    level: int,
+    sign: Any,
     skipna: bool,
     block: np.ndarray,
     indices: np.ndarray,
 ) -> None:
-    """Add those of these elements whose keys have these rows. The table is flat, in two dtypes."""
+    """Add those of these elements whose keys have these rows. The table is flat, in two dtypes.
+
+    `sign` turns an integer into its rank. Without `seconds`, Numba compiles nothing for them.
+    """
     (numbers, words), (outputs, span, width) = table, shape
     places, chosen, rounds = indices[0], indices[1], sums > 0
     for start in range(elements[0], elements[1], BLOCK):
@@ -216,21 +247,37 @@ def _scatter(
 
         for output in range(outputs if any_is_ours else 0):
             any_is_odd = _read_values(values, keep, output, start, length, block)
+            if seconds is not None:
+                any_is_odd = _read_seconds(seconds, output, start, length, skipna, block)
+                for k in range(0 if all_are else taken):
+                    block[SECONDS + k] = block[chosen[k] + np.uint64(SECONDS)]
             for k in range(0 if all_are else taken):
-                block[k], block[BLOCK + k] = block[chosen[k]], block[chosen[k] + np.uint64(BLOCK)]
+                block[k], block[MARKS + k] = block[chosen[k]], block[chosen[k] + np.uint64(MARKS)]
             first = np.uint64(output * span * width) - _SHIFTED
             for k in range(taken):  # So short a loop has many rows on their way to the cache.
-                words[first + places[k]] += _ONE
+                words[first + places[k]] += ONE
             for k in range(taken if any_is_odd else 0):
-                at, mark = first + places[k], block[BLOCK + k]
+                at, mark = first + places[k], block[MARKS + k]
                 is_nan = (mark == _IS_NAN) & (not skipna)
                 is_left_out = (mark != _ADDED) & (not is_nan)
                 words[at] = words[at] - np.uint64(is_left_out) | np.uint64(_MET | _NAN * is_nan)
-            rounds = _add_terms(numbers, first, places[:taken], block, sums, rounds)
             for k in range(taken if width > 1 + 3 * sums else 0):
-                at, rank = first + places[k] + np.uint64(width - 2), pairs.rank_of(block[k])
-                if block[BLOCK + k] == _ADDED:
-                    words[at], words[at + _ONE] = max(words[at], ~rank), max(words[at + _ONE], rank)
+                if seconds is None:
+                    rank = pairs.rank_of(block[k])
+                else:
+                    whole = (np.int64(block[SECONDS + k]) << 32) + np.int64(block[k])
+                    rank = np.uint64(whole) ^ sign
+                if block[MARKS + k] == _ADDED:
+                    at = first + places[k] + np.uint64(width - 2)
+                    words[at], words[at + ONE] = max(words[at], ~rank), max(words[at + ONE], rank)
+            some = places[:taken]
+            if seconds is not None:
+                if level != _UNWEIGHTED:
+                    rounds = add_products(numbers, first, some, block, sums, level, rounds)
+                    continue
+                if sums:
+                    add_rests(numbers, first, some, block, sums)
+            rounds = add_powers(numbers, first, some, block, sums, rounds)
 
 
 @compiled
@@ -255,7 +302,8 @@ def _gather(
                     tail, first = two_sum(planes[2 + 2 * k, column], theirs[2 + 3 * k])
                     tail, second = two_sum(tail, error)
                     planes[1 + 2 * k, column], planes[2 + 2 * k, column] = head, tail
-                    lost[min(k, 1), column] += theirs[3 + 3 * k] + abs(first) + abs(second)
+                    more = theirs[3 + 3 * k] + abs(first) + abs(second)
+                    lost[min(k, len(lost) - 1), column] += more
                 for k in range(1 + 2 * sums, len(planes)):
                     rank = np.uint64(words[own, output, row, k + sums])
                     ranks[k, column] = max(ranks[k, column], rank)

@@ -1,4 +1,4 @@
-"""Launching kernels/histogram.cu and kernels/exponents.cu."""
+"""Launching kernels/histogram.cu."""
 
 import struct
 from typing import Any, NamedTuple
@@ -13,12 +13,9 @@ from mgreduce.backends.cuda.layout import Variant, layout_of
 from mgreduce.backends.cuda.outputs import by_value
 from mgreduce.backends.cuda.runtime import Runtime
 from mgreduce.backends.cuda.source import source_of
-from mgreduce.backends.cuda.table import GpuTable
 from mgreduce.backends.cuda.tuning import BLOCK, TILE, WARP, power_below
-from mgreduce.backends.cuda.views import View, views
+from mgreduce.backends.cuda.views import View, view_of, views
 from mgreduce.backends.piece import Piece
-from mgreduce.operators.dtypes import parts_of
-from mgreduce.operators.histogram import Window
 from mgreduce.operators.request import Request
 
 # Elements for each block, with room for one more step within its 32-bit counters.
@@ -30,78 +27,60 @@ class Shared(NamedTuple):
 
     ends: int
     words: int
+    claims: bool = False  # whether it has slots for only some of the bins
 
 
 # The first that fits is used. The first has a copy of 256 counters for each lane, and still leaves
 # a multiprocessor the L1 cache that its loads in flight need. The second is all that a block gets.
 TIERS = Shared(1024, 264 * WARP), Shared(0, 12280)
-NOT_SHARED = Shared(0, 0)
+CLAIMED = Shared(0, 12280, claims=True)
 
 
 def count(piece: Piece, request: Request, bins: Bins, counts: Any, threads: int) -> None:
     """Add to the counts of the whole histogram, without waiting."""
-    gpu, words = runtime.current(), len(bins.starts) + 1
+    gpu, size = runtime.current(), len(bins.starts)
+    shared = next((t for t in TIERS if size < t.words and not 0 < t.ends < size), CLAIMED)
+    copies = min(power_below(shared.words // (size + 1)), WARP)
+    number = power_below(shared.words // 2) if shared.claims else copies
+    _table, packed = _uploaded(gpu, bins)
     totals = gpu.address(counts) + 8 * bins.first
-    _add(gpu, piece, request, bins, Window(0, 0), words, totals, threads)
+    for view in views(gpu, piece, request, threads):
+        _launch(gpu, request.element, view, shared, 0, packed, number, totals)
 
 
-def weigh(
-    piece: Piece, request: Request, bins: Bins, window: Window, table: GpuTable, threads: int
-) -> None:
-    """Add the weights to a table of sums, which has a row for each bin of the whole histogram."""
-    gpu, count = runtime.current(), len(bins.starts)
-    words = count * parts_of(table.request.element) * (1 + window.digits)
-    sums = gpu.allocate(4 * words, zeroed=4 * words)
-    _add(gpu, piece, request, bins, window, words, sums.address, threads)
-    arguments = sums.address, count, *window
-    table.add_rows("bin_sums.cu", "add_bin_sums", count, *arguments, first=bins.first)
+def codes_of(values: Any, element: np.dtype, bins: Bins, none: int) -> Any:
+    """The bin of each element of a vector on this GPU, or else `none`, which is greater."""
+    gpu, shared = runtime.current(), TIERS[len(bins.starts) > TIERS[0].ends]
+    codes = gpu.empty(values.shape, np.dtype(np.uint16 if none < 1 << 16 else np.uint32))
+    view = view_of(gpu, Piece.of(values, (0,)), Request(element, ()))
+    view = view._replace(geometry=view.geometry._replace(extent=values.shape))
+    _table, packed = _uploaded(gpu, bins)
+    _launch(gpu, element, view, shared, codes.itemsize, packed, none, gpu.address(codes))
+    return codes
 
 
-def exponent_fields(piece: Piece, dtype: np.dtype) -> tuple[int, int]:
-    """The least and the greatest, as float64, among the parts that are finite and not zero."""
-    gpu = runtime.current()
-    found = gpu.allocate(8, zeroed=8)
-    for view in views(gpu, piece, Request(dtype, ())):
-        _launch(gpu, "exponents", dtype, view, NOT_SHARED, found.address)
-    below_top, greatest = gpu.read(found.address, 1).view(np.uint32).tolist()
-    return 2047 - below_top, greatest
-
-
-def _add(
-    gpu: Runtime,
-    piece: Piece,
-    request: Request,
-    bins: Bins,
-    window: Window,
-    shared_words: int,
-    totals: int,
-    threads: int,
-) -> None:
-    """To the totals at that address. One copy of a block's own takes `shared_words`."""
+def _uploaded(gpu: Runtime, bins: Bins) -> tuple[Any, np.ndarray]:
+    """The ends, which must last until the launch, and `struct Bins`."""
     ends = bins.ends()
-    fitting = (t for t in TIERS if shared_words <= t.words and not 0 < t.ends < len(ends))
-    shared = next(fitting, NOT_SHARED)
-    copies = min(power_below(shared.words // shared_words), WARP)
     table, keys = gpu.upload(ends), (int(bins.starts[0]) % 2**64, int(ends[-1]))
     fields = gpu.address(table), *keys, *(bins.line or Line(0, 0)), bins.first, len(ends)
-    arguments = by_value(struct.pack("3Q2d2i", *fields)), copies, *window, totals
-    for view in views(gpu, piece, request, threads):
-        _launch(gpu, "histogram", request.element, view, shared, *arguments)
+    return table, by_value(struct.pack("3Q2d2i", *fields))
 
 
 def _launch(
-    gpu: Runtime, name: str, element: np.dtype, view: View, shared: Shared, *arguments: Any
+    gpu: Runtime, element: np.dtype, view: View, shared: Shared, code_bytes: int, *arguments: Any
 ) -> None:
-    launch, resident = kernel(gpu, name, histogram_source, name, element, view.variant, shared)
+    code = histogram_source, element, view.variant, shared, code_bytes
+    launch, resident = kernel(gpu, "histogram", *code)
     layout = layout_of(view.geometry, BLOCK, True)
     blocks = max(resident, -(-layout.tiles * TILE // MOST_IN_A_BLOCK))
     grid = (min(blocks, -(-layout.tiles // BLOCK)),)
     launch(grid, (BLOCK,), (view.input(layout, False), layout.struct, *arguments))
 
 
-def histogram_source(name: str, element: np.dtype, variant: Variant, shared: Shared) -> str:
-    """`name` is "histogram" or "exponents". Blocks are as many as leave a tile its registers."""
-    key = working_dtype(element).itemsize
-    blocks = 2 if variant.weight is not None else 3 if key == 8 or variant.general else 4
-    sizes = {"SHARED_ENDS": shared.ends, "SHARED_WORDS": shared.words, "RESIDENT_BLOCKS": blocks}
-    return source_of(element, variant, f'#include "{name}.cu"', **sizes)
+def histogram_source(element: np.dtype, variant: Variant, shared: Shared, code_bytes: int) -> str:
+    """Blocks are as many as leave a tile its registers."""
+    blocks = 3 if working_dtype(element).itemsize == 8 or variant.general else 4
+    sizes = {"SHARED_ENDS": shared.ends, "SHARED_WORDS": shared.words, "CLAIMS": shared.claims}
+    sizes |= {"CODE_BYTES": code_bytes, "RESIDENT_BLOCKS": blocks}
+    return source_of(element, variant, '#include "histogram.cu"', **sizes)

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from mgreduce.backends.cuda.outputs import by_value
-from mgreduce.backends.cuda.tuning import TILE, WARP, Walk, power_above
+from mgreduce.backends.cuda.tuning import SHORT, TILE, WARP, Walk, power_above
 from mgreduce.operators.dtypes import parts_of
 
 MAX_DIMENSIONS = 48  # each but three has two elements or more
 PACK_BYTES = 16
-_DIMENSION = struct.Struct("6q")
+_HEAD, _DIMENSION = struct.Struct("q6q4iq"), struct.Struct("6q")
 
 
 class Weights(NamedTuple):
@@ -82,6 +82,18 @@ class Layout(NamedTuple):
     struct: np.ndarray
     tiles: int
     shifts: Shifts
+    dimensions: int  # in use
+
+    def trimmed(self, room: int) -> bytes:
+        """For kernels that have this for MAX_DIMENSIONS."""
+        return self.struct.tobytes()[: _HEAD.size + room * _DIMENSION.size]
+
+
+class ShortLayout(NamedTuple):
+    layout: Layout
+    length: int  # of an output
+    kept: int  # dimensions
+    in_a_load: int  # elements
 
 
 def c_weights(shape: tuple[int, ...]) -> list[int]:
@@ -102,50 +114,95 @@ def variant_of(geometry: Geometry, alignment: int) -> Variant:
 
 
 @functools.lru_cache(maxsize=512)
-def walk_of(geometry: Geometry) -> Walk:
+def walk_of(geometry: Geometry, tile: int = TILE) -> Walk:
     """What the choice of teams depends on."""
-    kept, axis, others, packed, _, _ = _dimensions(geometry, c_order=False)
+    kept, axis, others, *_ = _dimensions(geometry, False, tile)
     return Walk(
-        tiles=-(-axis.size // TILE) * math.prod(other.size for other in others),
-        along_rows=min(each.distance for each in (axis, *others)) < kept[0].distance,
+        length=axis.size,
+        itemsize=geometry.itemsize,
+        tiles=-(-axis.size // tile) * math.prod(other.size for other in others),
+        along_rows=axis.distance < kept[0].distance,
         adjacent_outputs=kept[0].size,
-        load_bytes=PACK_BYTES if packed else geometry.itemsize,
     )
 
 
 @functools.lru_cache(maxsize=512)
-def layout_of(geometry: Geometry, team: int, c_order: bool) -> Layout:
+def layout_of(geometry: Geometry, team: int, c_order: bool, tile: int = TILE) -> Layout:
     """For `team` threads to an output. Outputs are numbered in C order, or else as in memory."""
-    kept, axis, others, packed, packed_weights, shifts = _dimensions(geometry, c_order)
-    lanes = min(team, WARP, power_above(-(-axis.size // TILE)))
-    span = lanes * TILE
-    groups = Dimension(-(-axis.size // span), position=span)
+    kept, axis, others, packed, packed_weights, shifts = _dimensions(geometry, c_order, tile)
     closer = sum(other.distance < axis.distance for other in others)
+    # Where outputs lie between, an output's neighbouring elements are along the closer axes.
+    apart = closer and kept[0].distance < axis.distance
+    lanes = 1 if apart else min(team, WARP, power_above(-(-axis.size // tile)))
+    span = lanes * tile
+    groups = Dimension(-(-axis.size // span), position=span)
     reduced = [*others[:closer], groups, *others[closer:]] if others and groups.size > 1 else others
     if len(kept) + len(reduced) > MAX_DIMENSIONS:
         raise ValueError(f"an array of shape {geometry.shape} has too many axes for the GPU")
 
     tiles = lanes * groups.size * math.prod(other.size for other in others)
     flags = lanes.bit_length() - 1, packed, len(kept), len(reduced), packed_weights
-    head = struct.pack("q6q4iq", tiles, *axis, *flags)
-    body = b"".join(_DIMENSION.pack(*dimension) for dimension in kept + reduced)
-    packed_struct = by_value(head + body.ljust(MAX_DIMENSIONS * _DIMENSION.size, b"\0"))
-    return Layout(packed_struct, tiles, shifts)
+    return Layout(
+        _packed(_HEAD.pack(tiles, *axis, *flags), kept + reduced),
+        tiles,
+        shifts,
+        len(kept + reduced),
+    )
 
 
-def _dimensions(geometry: Geometry, c_order: bool) -> Dimensions:
+@functools.lru_cache(maxsize=512)
+def short_layout_of(geometry: Geometry) -> ShortLayout | None:
+    """For kernels/short.cu, if that suits. It numbers the outputs as `layout_of` does."""
+    shape, axes = geometry.shape, geometry.axes
+    lengths = tuple(shape[axis] for axis in axes)
+    kept, length = _dimensions(geometry, False).kept, math.prod(lengths)
+    whole = geometry.extent in (None, lengths)
+    if not whole or length > SHORT or len(kept) + length > MAX_DIMENSIONS:
+        return None
+    if geometry.grouped:  # Rounded up, since each size is compiled by itself.
+        along = Dimension(1, *(each[axes[0]] for each in _steps(geometry)))
+        layout = Layout(_packed(bytes(_HEAD.size), [*kept, along]), 1, Shifts(), len(kept) + 1)
+        return ShortLayout(layout, 2 if length <= 2 else -(-length // 4) * 4, len(kept), 1)
+    steps = np.array([[each[axis] for each in _steps(geometry)] for axis in axes], np.int64)
+    offsets = np.indices(lengths).reshape(len(axes), length).T @ steps.reshape(-1, 3)
+    in_a_load, size = 1, geometry.itemsize
+    if (offsets[:, 0] == size * np.arange(length)).all():
+        starts = geometry.misalignment, *(each.data for each in kept)
+        in_a_load = max(math.gcd(PACK_BYTES, length * size, *starts) // size, 1)
+    elements = [Dimension(1, *each) for each in offsets.tolist()]
+    layout = Layout(_packed(bytes(_HEAD.size), kept + elements), 1, Shifts(), len(kept) + length)
+    return ShortLayout(layout, length, len(kept), in_a_load)
+
+
+@functools.lru_cache(maxsize=512)
+def forward_layout_of(geometry: Geometry) -> Layout:
+    """For kernels/scatter.cu, whose one reduced axis must be walked as its labels are."""
+    (axis,), kept = geometry.axes, _dimensions(geometry, True).kept
+    along = Dimension(geometry.shape[axis], *(each[axis] for each in _steps(geometry)))
+    return Layout(
+        _packed(_HEAD.pack(0, *along, 0, 0, len(kept), 0, 0), kept), 0, Shifts(), len(kept)
+    )
+
+
+def _packed(head: bytes, dimensions: list[Dimension]) -> np.ndarray:
+    body = b"".join(_DIMENSION.pack(*dimension) for dimension in dimensions)
+    return by_value(head + body.ljust(MAX_DIMENSIONS * _DIMENSION.size, b"\0"))
+
+
+def _steps(geometry: Geometry) -> tuple[tuple[int, ...], ...]:
+    """The strides of the data, the mask and the weights."""
+    unused, weights = (0,) * len(geometry.shape), geometry.weights
+    return geometry.strides, geometry.mask_strides or unused, weights.strides if weights else unused
+
+
+def _dimensions(geometry: Geometry, c_order: bool, tile: int = TILE) -> Dimensions:
     shape, axes = geometry.shape, geometry.axes
     kept_axes = tuple(axis for axis in range(len(shape)) if axis not in axes)
     rows = geometry.rows or c_weights(tuple(shape[axis] for axis in kept_axes))
     places = {axis: step or 0 for axis, step in zip(kept_axes, rows, strict=True)}
     if geometry.extent is not None:
         places.update(zip(axes, c_weights(geometry.extent), strict=True))
-    unused, weights = (0,) * len(shape), geometry.weights
-    steps = (
-        geometry.strides,
-        geometry.mask_strides or unused,
-        weights.strides if weights else unused,
-    )
+    steps, weights = _steps(geometry), geometry.weights
     groups = axes[0] - 1 if geometry.grouped or None in rows else None
     kept, reduced = (
         [
@@ -181,6 +238,7 @@ def _dimensions(geometry: Geometry, c_order: bool) -> Dimensions:
         return dense and not any(start % PACK_BYTES for start in starts)
 
     packed = loads_packs("data", geometry.itemsize, geometry.misalignment)
+    packed &= tile * geometry.itemsize >= PACK_BYTES
     alike = weights and loads_packs("weight", weights.dtype.itemsize, weights.misalignment)
     return Dimensions(kept, axis, reduced, packed, packed and bool(alike), shifts)
 

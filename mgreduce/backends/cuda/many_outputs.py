@@ -1,9 +1,10 @@
-"""Launching kernels/many_outputs.cu, and kernels/redo.cu for the outputs that it loses."""
+"""Launching kernels/many_outputs.cu, and doubts.cu and redo.cu for outputs that were lost."""
 
 import struct
 
 import numpy as np
 
+from mgreduce.backends.cuda import reports
 from mgreduce.backends.cuda.kernels import kernel
 from mgreduce.backends.cuda.layout import layout_of, walk_of
 from mgreduce.backends.cuda.one_output import total_words
@@ -24,40 +25,43 @@ _NO_TABLE = by_value(bytes(40))
 
 def add_to_table(gpu: Runtime, view: View, request: Request, table: np.ndarray) -> Buffer:
     """Add each output to its row. Returns the report of those that need `redo_into_table`."""
-    report = new_report(gpu, view.outputs)
-    _launch(gpu, view, request, range(view.outputs), table, report, NO_OUTPUTS)
+    report = reports.new(gpu, view.outputs)
+    _launch(gpu, view, request, range(view.outputs), table, report.address, NO_OUTPUTS)
     return report
 
 
 def redo_into_table(
     gpu: Runtime, view: View, request: Request, table: np.ndarray, report: Buffer
 ) -> None:
-    _redo(gpu, view, request, range(view.outputs), table, report, NO_OUTPUTS)
+    _redo(gpu, view, request, range(view.outputs), table, report.address, NO_OUTPUTS)
 
 
-def finish(gpu: Runtime, view: View, request: Request, outputs: np.ndarray, *, wait: bool) -> int:
-    """Round into the outputs. Returns their status flags if it is to `wait`, and otherwise 0."""
-    flags, every = 0, range(view.outputs)
-    for some in (every[start : start + MOST_REPORTED] for start in every[::MOST_REPORTED]):
-        report = new_report(gpu, len(some))
-        _launch(gpu, view, request, some, _NO_TABLE, report, outputs)
-        status, lost = read_report(gpu, report) if wait else (0, request.accumulators)
-        if lost:
-            _redo(gpu, view, request, some, _NO_TABLE, report, outputs)
-            status = read_report(gpu, report)[0] if wait else 0
-        flags |= status
-    return flags
+def finish(
+    gpu: Runtime, view: View, request: Request, some: range, report: int, outputs: np.ndarray
+) -> None:
+    """Round `some` of the outputs, but for those that it reports."""
+    _launch(gpu, view, request, some, _NO_TABLE, report, outputs)
 
 
-def new_report(gpu: Runtime, outputs: int) -> Buffer:
-    """A `struct Report` of kernels/report.cuh."""
-    size = 8 + 4 * -(-outputs // 32)
-    return gpu.allocate(size, zeroed=size)
+def finish_doubts(
+    gpu: Runtime, view: View, request: Request, some: range, report: int, outputs: np.ndarray
+) -> None:
+    """Round reported outputs from windows, if there are too many to list."""
+    code = kernel_source, "doubts.cu", request.operators, view.variant
+    reduce, resident = kernel(gpu, "reduce_doubts", *code)
+    across, size, _ = choose_teams(walk_of(view.geometry), len(some), resident)
+    layout, words = layout_of(view.geometry, size, False), -(-len(some) // 32)
+    words_each = min(-(-words // resident), BLOCK)
+    source = view.input(layout, request.skipna), layout.struct, pack_teams(across, size)
+    arguments = *source, some.start, len(some), words_each, report, outputs
+    reduce((min(-(-words // words_each), resident * WAVES),), (BLOCK,), arguments)
 
 
-def read_report(gpu: Runtime, report: Buffer) -> list[int]:
-    """The status, and whether any output was lost."""
-    return gpu.read(report.address, 1).view(np.uint32).tolist()
+def finish_lost(
+    gpu: Runtime, view: View, request: Request, some: range, report: int, outputs: np.ndarray
+) -> None:
+    """Round all reported outputs from full accumulators."""
+    _redo(gpu, view, request, some, _NO_TABLE, report, outputs)
 
 
 def _launch(
@@ -66,7 +70,7 @@ def _launch(
     request: Request,
     some: range,
     table: np.ndarray,
-    report: Buffer,
+    report: int,
     outputs: np.ndarray,
 ) -> None:
     """Reduce `some` of the outputs, which are numbered in memory order."""
@@ -76,7 +80,7 @@ def _launch(
     layout = layout_of(view.geometry, size, False)
     states = gpu.allocate(8 * request.words * count * shares) if shares > 1 else None
 
-    delivery = by_value(table.tobytes() + struct.pack("Q", report.address))
+    delivery = by_value(table.tobytes() + struct.pack("Q", report))
     source = view.input(layout, request.skipna), layout.struct, pack_teams(across, size)
     arguments = *source, some.start, count, states.address if states else 0, delivery, outputs
     reduce((-(-count * size // BLOCK), shares), (BLOCK,), arguments)
@@ -93,7 +97,7 @@ def _redo(
     request: Request,
     some: range,
     table: np.ndarray,
-    report: Buffer,
+    report: int,
     outputs: np.ndarray,
 ) -> None:
     code = kernel_source, "redo.cu", request.operators, view.variant
@@ -106,4 +110,4 @@ def _redo(
     size = 8 * total_words(request) * rows if table is _NO_TABLE else 0
     totals = gpu.allocate(size, zeroed=size if blocks > 1 else 0)
     source = view.input(layout, request.skipna), layout.struct, some.start, count
-    redo((blocks, rows), (BLOCK,), (*source, table, report.address, totals.address, outputs))
+    redo((blocks, rows), (BLOCK,), (*source, table, report, totals.address, outputs))

@@ -8,7 +8,7 @@ import numpy as np
 from mgreduce.backends.cuda import tuning
 from mgreduce.backends.cuda.kernels import Kernel, kernel
 from mgreduce.backends.cuda.layout import Geometry, Layout, layout_of
-from mgreduce.backends.cuda.runtime import Inbox, Runtime
+from mgreduce.backends.cuda.runtime import Runtime
 from mgreduce.backends.cuda.source import kernel_source
 from mgreduce.backends.cuda.tuning import BLOCK, TILE, WARP
 from mgreduce.backends.cuda.views import View
@@ -45,15 +45,6 @@ def _launch(
 def total_words(request: Request) -> int:
     """The size of a `struct Total` of kernels/total.cuh, with its lock and its limbs."""
     return request.words + 1 + request.accumulators * LIMBS
-
-
-def count_first_step(gpu: Runtime, view: View, request: Request) -> Inbox:
-    """Start on a few thousand of the elements. The inbox gets how many were kept."""
-    inbox, layout = gpu.inbox(8 * total_words(request)), layout_of(view.geometry, BLOCK, True)
-    arguments = view.input(layout, request.skipna), layout.struct, 1, 0, inbox.address
-    _kernel(gpu, "reduce_one", request, view).launch((1,), (BLOCK,), arguments)
-    inbox.close()
-    return inbox
 
 
 def add(gpu: Runtime, view: View, request: Request, strategy: str, total: int) -> None:

@@ -2,7 +2,8 @@
 
 import functools
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,12 @@ _TICKS = np.dtype(np.int64)  # CuPy has no times.
 
 def by_value(packed: bytes) -> np.ndarray:
     """A struct as a kernel argument. CuPy passes a NumPy array of one element by value."""
-    return np.ndarray(1, f"V{len(packed)}", packed)
+    return np.frombuffer(packed, _opaque(len(packed)))
+
+
+@functools.cache
+def _opaque(size: int) -> np.dtype:
+    return np.dtype(f"V{size}")
 
 
 @functools.cache
@@ -30,25 +36,42 @@ def pack_teams(across: int, size: int) -> np.ndarray:
 
 
 class Results:
-    """New arrays for a request's outputs, and their `struct Outputs` of kernels/output.cuh."""
+    """Arrays for a request's outputs, and their `struct Outputs` of kernels/output.cuh."""
 
     __slots__ = ("_initials", "struct", "values")
 
     def __init__(
-        self, gpu: Runtime, request: Request, shape: Shape, initials: Sequence[Partial | None]
+        self,
+        gpu: Runtime,
+        request: Request,
+        shape: Shape,
+        initials: Sequence[Partial | None],
+        values: list[Any] | None = None,
     ) -> None:
-        packed = _HEAD.pack(request.ddof, request.min_count, request.skipna, len(request.outputs))
-        self.values, self._initials = [], []  # The states must last until the launch.
-        for (stat, dtype, _), initial in zip(request.outputs, initials, strict=True):
-            self.values.append(values := gpu.empty(shape, _TICKS if dtype.kind in "mM" else dtype))
-            self._initials.append(state := initial and gpu.upload(initial.encoded()))
-            seed = 0 if initial is None else gpu.address(state)
-            packed += _OUTPUT.pack(gpu.address(values), seed, *_format(stat, dtype))
-        self.struct = by_value(packed.ljust(_SIZE, b"\0"))
+        self.values = values or [gpu.empty(shape, dtype) for dtype in stored_dtypes(request)]
+        # The states must last until the launch.
+        self._initials = [each and gpu.upload(each.encoded()) for each in initials]
+        seeds = [0 if each is None else gpu.address(each) for each in self._initials]
+        addresses = zip(map(gpu.address, self.values), seeds, strict=True)
+        self.struct = by_value(packed_outputs(request, addresses))
+
+
+def stored_dtypes(request: Request) -> list[np.dtype]:
+    return [_TICKS if each.dtype.kind in "mM" else each.dtype for each in request.outputs]
+
+
+def packed_outputs(
+    request: Request, addresses: Iterable[tuple[int, int]], room: int = MAX_OUTPUTS
+) -> bytes:
+    """With the addresses of each output's values and initial state."""
+    packed = _HEAD.pack(request.ddof, request.min_count, request.skipna, len(request.outputs))
+    for (stat, dtype, _), own in zip(request.outputs, addresses, strict=True):
+        packed += _OUTPUT.pack(*own, *format_of(stat, dtype))
+    return packed.ljust(_HEAD.size + room * _OUTPUT.size, b"\0")
 
 
 @functools.cache
-def _format(stat: str, dtype: np.dtype) -> tuple[int, int, int, int]:
+def format_of(stat: str, dtype: np.dtype) -> tuple[int, int, int, int]:
     parts = parts_of(dtype)
     kind = "f" if parts == 2 else kind_of(dtype)
     code = STATS.index(stat) if stat in STATS else -1

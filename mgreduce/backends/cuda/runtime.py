@@ -87,6 +87,14 @@ class Runtime:
         stream.synchronize()
         return host
 
+    def stream(self) -> Any:
+        """What tells the current one from the others of its GPU."""
+        return self.cupy.cuda.get_current_stream().ptr
+
+    @stage("wait and copy to the host")
+    def synchronize(self) -> None:
+        self.cupy.cuda.get_current_stream().synchronize()
+
     def address(self, array: Any) -> int:
         return int(array.data.ptr)
 
@@ -148,9 +156,6 @@ class Runtime:
         """Make the current stream wait. The host does not."""
         self.cupy.cuda.get_current_stream().wait_event(event)
 
-    def inbox(self, size: int) -> "Inbox":
-        return Inbox(self.cupy.cuda, size)
-
 
 class OnDevice:
     """Makes a GPU current, and names the cause if its memory runs out."""
@@ -168,27 +173,6 @@ class OnDevice:
         if isinstance(error, self._cuda.memory.OutOfMemoryError):
             advice = "free some of it, use smaller chunks, or use device 'cpu'"
             raise MemoryError(f"the GPU is out of memory; {advice} ({error})") from None
-
-
-class Inbox:
-    """Pinned memory that a kernel writes, so that the host can read it while later kernels run."""
-
-    def __init__(self, cuda: Any, size: int) -> None:
-        self._pinned, self._written = (
-            cuda.alloc_pinned_memory(size),
-            cuda.Event(disable_timing=True),
-        )
-        self.address = int(self._pinned.ptr)
-
-    def close(self) -> None:
-        """The work queued so far is all that writes it."""
-        self._written.record()
-
-    @stage("wait and copy to the host")
-    def first_word(self) -> int:
-        """Must be called before the inbox is dropped, since its memory goes back to a pool."""
-        self._written.synchronize()
-        return int(np.frombuffer(self._pinned, np.uint64, 1)[0])
 
 
 @functools.cache

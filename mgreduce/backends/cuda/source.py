@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -48,20 +49,24 @@ def stored_type(dtype: np.dtype) -> str:
 @functools.cache
 def kernel_source(file: str, operators: tuple[Operator, ...], variant: Variant) -> str:
     """For a file that works on the operators' `State`."""
-    types = [operator.cuda_type for operator in reversed(operators)]
-    state = functools.reduce(lambda rest, first: f"Join<{first}, {rest}>", types)
     size = 8 * sum(operator.words for operator in operators)
     weighted, plain = variant.weight is not None, file == "one_output.cu" and not variant.general
     return source_of(
         operators[0].element,
         variant,
         *(operator.cuda_source for operator in operators),
-        f"using State = {state};",
+        state_of([operator.cuda_type for operator in operators]),
         f'static_assert(sizeof(State) == {size}, "operators/ declares another layout");',
         *(["#pragma nv_diag_suppress 177"] * file.startswith("scan/")),  # of unused constants
         f'#include "{file}"',
         RESIDENT_BLOCKS=tuning.resident_blocks(operators, weighted=weighted, plain=plain),
     )
+
+
+def state_of(types: Sequence[str]) -> str:
+    """The line that joins these operators as `State`."""
+    joined = functools.reduce(lambda rest, first: f"Join<{first}, {rest}>", reversed(types))
+    return f"using State = {joined};"
 
 
 def source_of(element: np.dtype, variant: Variant, *lines: str, **constants: int) -> str:
@@ -77,6 +82,8 @@ def source_of(element: np.dtype, variant: Variant, *lines: str, **constants: int
         "GROUPED": variant.grouped,
         "MAX_DIMENSIONS": MAX_DIMENSIONS,
         "MAX_OUTPUTS": MAX_OUTPUTS,
+        "MOST_LISTED": tuning.MOST_LISTED,
+        "MOST_MEETINGS": tuning.MOST_MEETINGS,
         "ORIGIN": grid.ORIGIN,
         "LIMBS": grid.LIMBS,
         "SUM_DIGITS": grid.SUM_DIGITS,

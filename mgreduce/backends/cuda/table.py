@@ -12,7 +12,7 @@ import numpy as np
 
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cpu.table import HostTable
-from mgreduce.backends.cuda import many_outputs, one_output, runtime
+from mgreduce.backends.cuda import many_outputs, one_output, reports, runtime
 from mgreduce.backends.cuda.kernels import kernel
 from mgreduce.backends.cuda.layout import Variant
 from mgreduce.backends.cuda.outputs import Results, by_value
@@ -117,9 +117,9 @@ class GpuTable:
             first = sum(step * (side.start or 0) for step, side in sides if step)
             own = [gpu.upload(slots[side]) for step, side in sides if step is None]  # type: ignore[index]
             view = view_of(gpu, slab, request, steps)
-            reports = many_outputs.add_to_table(gpu, view, request, self.struct(first, *own))
+            report = many_outputs.add_to_table(gpu, view, request, self.struct(first, *own))
             if request.accumulators:
-                self._unsettled.append((piece.cut(box), first, steps, [reports, *own]))
+                self._unsettled.append((piece.cut(box), first, steps, [report, *own]))
                 self._bytes += slab.nbytes
             if self._bytes >= UNSETTLED_BYTES:
                 self.settle()
@@ -135,12 +135,10 @@ class GpuTable:
             "table.cu", "merge_rows", count, other.struct(first), count, rows_each, slots=own
         )
 
-    def add_rows(
-        self, file: str, name: str, count: int, *arguments: Any, first: int = 0, slots: Any = ()
-    ) -> None:
+    def add_rows(self, file: str, name: str, count: int, *arguments: Any, slots: Any = ()) -> None:
         """Run a kernel that calls `add_to_row` with a thread for each of `count` rows."""
         for claiming in (1, 0) if count else ():
-            self.launch(file, name, count, self.struct(first, *slots), *arguments, claiming)
+            self.launch(file, name, count, self.struct(0, *slots), *arguments, claiming)
             if claiming:
                 self._make_room()
         self._carry()
@@ -149,10 +147,10 @@ class GpuTable:
         """Wait for the GPU, and complete what was added. Only then may the table be read."""
         gpu, request = self._gpu, self.request
         if self._make_room():
-            for piece, first, steps, (reports, *slots) in self._unsettled:
+            for piece, first, steps, (report, *slots) in self._unsettled:
                 for _, slab in slabs(gpu, piece, request, (), 1):
                     view, table = view_of(gpu, slab, request, steps), self.struct(first, *slots)
-                    many_outputs.redo_into_table(gpu, view, request, table, reports)
+                    many_outputs.redo_into_table(gpu, view, request, table, report)
             gpu.clear(gpu.address(self._claims) + 4, 4)
         self._carry()
         self._unsettled, self._bytes, self._elements = [], 0, 0
@@ -170,14 +168,14 @@ class GpuTable:
         gpu, rows, masks = self._gpu, self.rows, request.masked and not resident
         results = Results(gpu, request, (rows,), initials)
         counts = gpu.empty((rows * masks,), np.dtype(np.int64))
-        report, table = many_outputs.new_report(gpu, rows), self.struct()
+        report, table = reports.new(gpu, rows), self.struct()
         if rows:
             where = report.address, gpu.address(counts) if masks else 0
             self.launch("table.cu", "finish_rows", rows, table, rows, *where, results.struct)
             lost, resident_blocks = self._kernel("table.cu", "finish_lost_rows")
             grid = (min(rows, resident_blocks * BLOCK // WARP),)
             lost(grid, (WARP,), (table, rows, report.address, results.struct))
-        status, values = many_outputs.read_report(gpu, report)[0], results.values
+        status, values = reports.read(gpu, report.address)[0], results.values
         if not resident:
             values = [
                 to_host(a).view(o.dtype) for a, o in zip(values, request.outputs, strict=True)

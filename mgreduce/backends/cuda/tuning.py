@@ -5,14 +5,25 @@ import math
 from typing import NamedTuple
 
 from mgreduce.operators.operator import Operator
+from mgreduce.operators.request import Request
 
 WARP = 32
 BLOCK = 256
 TILE = 16
-SECTOR_BYTES = 32
 
 # Before a total's limbs must carry. They take 2**31 additions; 512 elements make fewer than 16.
 MOST_ELEMENTS = 1 << 36
+
+# Lost outputs that a report lists. For more, doubts.cu is quicker than redo.cu.
+MOST_LISTED = 1024
+
+# From this many elements, a kernel that proves its rounding is compiled for its one statistic,
+# and for the length of short outputs.
+LEAST_FITTED = 1 << 22
+SHORT = 32  # Up to this many, one thread holds all of an output's elements.
+# The last of the blocks that share outputs merges their states, if a thread has at most this many.
+SHARES_EACH = 8
+MOST_MEETINGS = 1024  # such sets of blocks in a launch
 
 # For `recursive`: bounds its scratch memory, and how many partials one block then merges.
 MOST_PARTIALS = 2048
@@ -69,6 +80,32 @@ def choose_strategy(operators: tuple[Operator, ...], size: int) -> str:
     return next(strategy for limit, strategy in table if size <= limit)
 
 
+def short_shape(request: Request, length: int) -> tuple[int, int]:
+    """For short.cu: the outputs that a thread takes together, and its `resident_blocks`."""
+    together = min(max(64 // _held_bytes(request, length), 1), 4)
+    return together, proved_blocks(request, together * length, False)
+
+
+def proved_tile(walk: "Walk") -> int:
+    """Narrow elements need more of them on their way, where the ragged end is a small part."""
+    return 2 * TILE if walk.itemsize < 4 and walk.along_rows and walk.length >= 1 << 13 else TILE
+
+
+def proved_blocks(request: Request, tile: int, general: bool) -> int:
+    """As `resident_blocks`, for proved.cu."""
+    held = _held_bytes(request, tile)
+    heavy = len(request.operators) > 2 or request.accumulators > 1
+    if held <= 64:
+        return 3 if general or len(request.operators) > 2 else 4
+    return 3 if held <= 128 and not (general and heavy) else 2
+
+
+def _held_bytes(request: Request, count: int) -> int:
+    """What so many elements and their weights take of a thread's registers."""
+    factors = request.element, request.weight
+    return count * sum(max(each.itemsize, 4) for each in factors if each is not None)
+
+
 def power_above(count: int) -> int:
     return 1 << max(count - 1, 0).bit_length()
 
@@ -78,10 +115,11 @@ def power_below(count: int) -> int:
 
 
 class Walk(NamedTuple):
+    length: int  # of the axis along which tiles run
+    itemsize: int
     tiles: int  # in each output
     along_rows: bool  # whether an output's elements lie closer together than outputs do
     adjacent_outputs: int
-    load_bytes: int
 
 
 class Teams(NamedTuple):
@@ -95,8 +133,9 @@ def choose_teams(walk: Walk, outputs: int, resident: int) -> Teams:
     """Teams whose loads coalesce, and only as large as it takes to fill the GPU."""
     busy = power_below(walk.tiles // TILES_EACH)
     if walk.along_rows:
-        across, size = 1, max(SECTOR_BYTES // walk.load_bytes, busy)
-        size = min(size, WARP)
+        # More threads load a row in fewer requests, and have more to merge.
+        across, row_bytes = 1, walk.length * max(walk.itemsize, 2)
+        size = min(power_below(math.isqrt(row_bytes // 30)), WARP)
     else:
         across = min(power_above(walk.adjacent_outputs), WARP)
         size = WARP // across

@@ -1,73 +1,159 @@
 """An array on a GPU straight to finished values, with no table in between.
 
-One output gets a full accumulator. Many get a window each, and the few that outgrow theirs are
-done again with full accumulators.
+Real numbers have their rounding proved. Otherwise one output gets a full accumulator, and many get
+a window each. Outputs that stay in doubt, or outgrow their windows, are done again.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from mgreduce.backends.cuda import many_outputs, one_output, runtime
+from mgreduce.backends.cuda import (
+    estimates,
+    many_outputs,
+    one_output,
+    proved,
+    reports,
+    runtime,
+    tuning,
+)
 from mgreduce.backends.cuda.layout import PACK_BYTES
-from mgreduce.backends.cuda.outputs import Results
+from mgreduce.backends.cuda.outputs import Results, by_value, stored_dtypes
+from mgreduce.backends.cuda.tuning import BLOCK
 from mgreduce.backends.cuda.views import View, view_of
 from mgreduce.backends.piece import Piece
 from mgreduce.operators.finalize import may_complain
-from mgreduce.operators.partial import Partial
+from mgreduce.operators.partial import Partial, Shape
 from mgreduce.operators.request import Request
 
 # From this size a kernel outlasts the host's work on a call, so not waiting is worth a launch more.
 LONG_BYTES = 1 << 29
 
 
-class Prepared:
-    """Reduces a piece that is on the GPU and not empty, or any array with the same `signature`."""
+def prepare(
+    piece: Piece, request: Request, strategy: str, initials: Sequence[Partial | None]
+) -> "Exact":
+    """For a piece that is on a GPU and not empty, or any arrays with the same `signature`s."""
+    proves = estimates.takes(request) and (strategy == "auto" or math.prod(piece.output_shape) > 1)
+    return (Proved if proves else Exact)(piece, request, strategy, initials)
+
+
+class Exact:
+    """Called with the data, and with its `where` or else its weights.
+
+    Any that is not given is the piece's, which must still exist. It returns the values and the
+    status flags, and waits for the GPU only where it must, or that is quicker.
+    """
 
     def __init__(
         self, piece: Piece, request: Request, strategy: str, initials: Sequence[Partial | None]
     ) -> None:
         self._gpu = gpu = runtime.current()
-        self._request, self._strategy, self._shape = request, strategy, piece.output_shape
-        self._view, self._initials = view_of(gpu, piece, request)._replace(piece=None), initials
-        self._long = piece.elements * self._view.outputs * request.element.itemsize >= LONG_BYTES
+        self._request, self._strategy, self._initials = request, strategy, initials
+        self._device = gpu.device(piece.data)
+        self._shape, self._order, steps = _in_memory_order(piece)
+        self._view = view = view_of(gpu, piece, request, steps)._replace(piece=None)
         certain = not request.skipna and piece.where is None and piece.groups is None
-        self._wait = may_complain(request, piece.elements if certain else 0)
-        # Whether it is enough to see that some of the elements are kept.
-        self._glance = self._wait and self._long and not may_complain(request, piece.elements)
-        self._total_bytes = 8 * one_output.total_words(request)
+        self._complains = may_complain(request, piece.elements if certain else 0)
+        is_long = piece.elements * view.outputs * request.element.itemsize >= LONG_BYTES
+        # Having waited, it need not compile and launch the redo in vain.
+        self._waits = self._complains or (request.accumulators > 0 and not is_long)
+        every, most = range(view.outputs), many_outputs.MOST_REPORTED
+        self._runs = [every[start : start + most] for start in every[::most]]
 
-    def __call__(self, data: Any) -> tuple[list[Any], int]:
-        """Values and status flags. It waits for the GPU only where it must, or that is quicker."""
+    def __call__(self, data: Any, operand: Any = None) -> tuple[list[Any], int]:
         gpu, view = self._gpu, self._view
-        with gpu.device_of(data):
-            view = View(view.geometry, gpu.address(data), *view[2:])
-            return self._one(view) if view.outputs == 1 else self._many(view)
+        addresses = gpu.address(data), view.mask, view.weights
+        if operand is not None:
+            own = gpu.address(operand)
+            addresses = (addresses[0], own, view.weights) if view.mask else (addresses[0], 0, own)
+        with gpu.on_device(self._device):
+            values, flags = self._reduce(*addresses)
+        return [each.transpose(self._order) for each in values] if self._order else values, flags
+
+    def _reduce(self, data: int, mask: int, weights: int) -> tuple[list[Any], int]:
+        gpu, request, flags = self._gpu, self._request, 0
+        view = self._view._replace(data=data, mask=mask, weights=weights)
+        if view.outputs == 1:
+            return self._one(view)
+        results = Results(gpu, request, self._shape, self._initials)
+        for some in self._runs:
+            report = reports.new(gpu, len(some))
+            many_outputs.finish(gpu, view, request, some, report.address, results.struct)
+            flags |= self._redo(view, some, report.address, results, in_windows=False)
+        return results.values, flags
 
     def _one(self, view: View) -> tuple[list[Any], int]:
-        gpu, request, wait, size = self._gpu, self._request, self._wait, self._total_bytes
-        kept = one_output.count_first_step(gpu, view, request) if self._glance else None
-        try:
-            total = gpu.allocate(size + 8, zeroed=size + 8)  # with the status after it
-            # First, so that the GPU is busy while the host does the rest.
-            one_output.add(gpu, view, request, self._strategy, total.address)
-            results = Results(gpu, request, self._shape, self._initials)
-            one_output.finish(
-                gpu, view, request, total.address, results.struct, total.address + size
-            )
-        finally:
-            if kept:
-                wait = may_complain(request, kept.first_word())
-        return results.values, int(gpu.read(total.address + size, 1)[0]) if wait else 0
+        gpu, request, size = self._gpu, self._request, 8 * one_output.total_words(self._request)
+        total = gpu.allocate(size + 8, zeroed=size + 8)  # with the status after it
+        # First, so that the GPU is busy while the host does the rest.
+        one_output.add(gpu, view, request, self._strategy, total.address)
+        results, status = Results(gpu, request, self._shape, self._initials), total.address + size
+        one_output.finish(gpu, view, request, total.address, results.struct, status)
+        return results.values, int(gpu.read(status, 1)[0]) if self._complains else 0
 
-    def _many(self, view: View) -> tuple[list[Any], int]:
-        gpu, request = self._gpu, self._request
-        results = Results(gpu, request, self._shape, self._initials)
-        # Having waited, it need not compile and launch redo.cu in vain.
-        wait = self._wait or (request.accumulators > 0 and not self._long)
-        return results.values, many_outputs.finish(gpu, view, request, results.struct, wait=wait)
+    def _redo(
+        self, view: View, some: range, report: int, results: Results, *, in_windows: bool
+    ) -> int:
+        """Of the outputs that were lost. Returns the status, if the call waits."""
+        gpu, request, waits = self._gpu, self._request, self._waits
+        most_lost = len(some) if request.accumulators else 0
+        status, lost = reports.read(gpu, report) if waits else (0, most_lost)
+        if in_windows and lost > tuning.MOST_LISTED:
+            many_outputs.finish_doubts(gpu, view, request, some, report, results.struct)
+        if lost:
+            many_outputs.finish_lost(gpu, view, request, some, report, results.struct)
+        return reports.read(gpu, report)[0] if lost and waits else status
+
+
+class Proved(Exact):
+    def __init__(
+        self, piece: Piece, request: Request, strategy: str, initials: Sequence[Partial | None]
+    ) -> None:
+        # An extreme, which is never redone, takes its `initial` as one more element.
+        super().__init__(piece, request, strategy, [None] * len(initials))
+        gpu, view, self._dtypes = self._gpu, self._view, stored_dtypes(request)
+        self._fixed = view.groups, view.members, view.first_index, estimates.initial_bits(request)
+        form = gpu, self._device, view.geometry, view.variant, request
+        with gpu.on_device(self._device):
+            self._launches = [(some, proved.launches(*form, some)) for some in self._runs]
+
+    def _reduce(self, data: int, mask: int, weights: int) -> tuple[list[Any], int]:
+        gpu, request, waits, flags = self._gpu, self._request, self._waits, 0
+        values = [gpu.empty(self._shape, dtype) for dtype in self._dtypes]
+        for some, (steps, shifts, scratch, form) in self._launches:
+            report = reports.take(gpu, self._device, len(some))
+            shares = gpu.allocate(scratch) if scratch else None
+            starts = data + shifts[0], mask + shifts[1], weights + shifts[2]
+            ends = report.address, report.alarm if waits else 0, shares.address if shares else 0
+            places = by_value(form.pack(*starts, *self._fixed, *ends, *map(gpu.address, values)))
+            for launch, grid, plan in steps:
+                launch(grid, (BLOCK,), (plan, places))
+            if report.is_touched() if waits else request.accumulators:
+                view = self._view._replace(data=data, mask=mask, weights=weights)
+                results = Results(gpu, request, self._shape, self._initials, values)
+                flags |= self._redo(view, some, report.address, results, in_windows=True)
+                report.clear(len(some))
+            reports.keep(report)
+        return values, flags
+
+
+def _in_memory_order(piece: Piece) -> tuple[Shape, Shape, Shape | None]:
+    """Results lie as the input does, so that writes coalesce as reads do.
+
+    Returns their shape in memory; and, unless that is their own, its transpose and their steps.
+    """
+    kept = piece.kept_axes
+    order = tuple(piece.by_stride(kept))
+    long_axes = [axis for axis in order if piece.data.shape[axis] > 1]
+    if piece.groups or long_axes == sorted(long_axes):
+        return piece.output_shape, (), None
+    shape, back = tuple(piece.data.shape[axis] for axis in order), tuple(map(order.index, kept))
+    return shape, back, tuple(math.prod(shape[at + 1 :]) for at in back)
 
 
 def signature(data: Any) -> tuple[Any, ...]:
-    """All that a `Prepared` assumes of an array on the GPU."""
+    """All that `prepare` assumes of an array on a GPU."""
     gpu = runtime.current()
-    return gpu, data.dtype, data.shape, data.strides, gpu.address(data) % PACK_BYTES
+    place = data.device.id, gpu.address(data) % PACK_BYTES
+    return gpu, data.dtype, data.shape, data.strides, place

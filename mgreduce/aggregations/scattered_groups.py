@@ -1,0 +1,179 @@
+"""Groups of an array on a GPU, whose elements are added where they lie.
+
+Nothing of the size of the groups is on the host, unless they were given there.
+"""
+
+import functools
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mgreduce.aggregations.contract import State, Values
+from mgreduce.aggregations.groups import (
+    GAPS,
+    MOST_GROUPS,
+    MOST_ROWS,
+    ByGroups,
+    along,
+    check_count,
+    slots_for,
+    without_weightless,
+)
+from mgreduce.backends.arrays import to_host
+from mgreduce.backends.cuda import runtime, scatter
+from mgreduce.backends.labels import codes_of, distinct
+from mgreduce.backends.piece import Piece
+from mgreduce.operators.finalize import FLOATING_POINT, report
+
+FEW_KEYS = 1 << 16  # So many rows cost little, however few the labels are.
+
+
+@dataclass(frozen=True, eq=False)
+class ScatteredGroups(ByGroups):
+    def add(self, state: State, piece: Piece) -> None:
+        """A state takes the groups whose sums lost nothing."""
+        only_sums = not any(output.statistic.side for output in self.request.outputs)
+        if not (self.count and only_sums and self._scatters(piece, self.count)):
+            return super().add(state, piece)
+        piece = piece._replace(labels=self._codes(piece))
+        found = scatter.Scatter(piece, self.request, piece.labels, counts=True)
+        lossy = found.add_to(state.store, self.count, functools.partial(slots_for, state))
+        if len(lossy):
+            sorting, keys = self._sorting(self.count), range(self.count)
+            wanted = runtime.current().upload(np.isin(np.arange(self.count), lossy))
+            for some in self._elements_of(piece, keys, wanted):
+                sorting.add(state, some)
+        return None
+
+    def whole(self, piece: Piece) -> Values:
+        if not (self.count and self._scatters(piece, self.count)):
+            return super().whole(_with_few_labels_on_host(piece))
+        gpu, keys, rows = runtime.current(), self._range_of_groups(piece), None
+        if keys is None or self.groups is None:
+            keys, piece = range(self.count), piece._replace(labels=self._codes(piece))
+        else:
+            rows = self.groups.astype(np.int64) - _wrapped(keys.start)
+            piece = piece._replace(labels=gpu.upload(piece.labels))
+        values, met = self._completed(piece, keys, self._scatter(piece).finished(keys))
+        if met is None and (rows is None or np.array_equal(rows, np.arange(len(keys)))):
+            return values
+        rows = np.arange(self.count) if rows is None else rows
+        codes = np.arange(self.count) if met is None else np.flatnonzero(to_host(met)[rows])
+        some = [each.take(gpu.upload(rows[codes]), self.axis) for each in values]
+        return self.scattered([(codes, some)], piece.output_shape, True)
+
+    def _scatters(self, piece: Piece, keys: int) -> bool:
+        return (
+            self._stays_on_gpu(piece)
+            and piece.elements > 0
+            and keys <= min(max(MOST_ROWS * piece.elements, FEW_KEYS), MOST_GROUPS)
+            and scatter.suits(piece, self.request, keys)
+        )
+
+    def _range_of_groups(self, piece: Piece) -> range | None:
+        """If the labels can serve as keys within it."""
+        labels, groups = piece.labels, self.groups
+        if groups is None or np.ma.isMaskedArray(labels) or not labels.dtype.isnative:
+            return None
+        if not {labels.dtype.kind, groups.dtype.kind} <= set("iu"):
+            return None
+        keys, limits = range(int(groups.min()), int(groups.max()) + 1), np.iinfo(labels.dtype)
+        held = limits.min <= keys[0] and keys[-1] <= limits.max
+        # A label in a gap gets a result too, which must not be one that can raise.
+        gaps = GAPS if all(each.dtype.kind == "f" for each in self.request.outputs) else 1
+        dense = _size(keys) <= gaps * self.count
+        return keys if held and dense and self._scatters(piece, _size(keys)) else None
+
+    def _codes(self, piece: Piece) -> Any:
+        """On the GPU. They are found a slab at a time, since that takes several copies."""
+        gpu, labels, step = runtime.current(), piece.labels, self.slab_length(piece)
+        if self.groups is None:
+            return gpu.upload(labels)
+        codes = gpu.empty(labels.shape, np.dtype(np.uint32))
+        for start in range(0, len(labels), step):
+            some = codes_of(labels[start : start + step], self.groups)
+            codes[start : start + step] = gpu.upload(some)
+        return codes
+
+    def _scatter(self, piece: Piece) -> scatter.Scatter:
+        """Its labels are keys."""
+        labels = piece.labels
+        if piece.weights is not None and self.request.weight is None:
+            piece = without_weightless(piece, self.request.skipna)
+        return scatter.Scatter(piece, self.request, labels)
+
+    def _completed(self, piece: Piece, keys: range, found: scatter.Scattered) -> tuple[Values, Any]:
+        """The results of the keys that labels equal, and which those are: None if all."""
+        report(found.status & ~FLOATING_POINT, self.request, piece.elements)
+        pairs = zip(found.values, self.results, strict=True)
+        values = [each.astype(result.dtype, copy=False) for each, result in pairs]
+        if found.any_in_doubt:
+            self._redo(piece, keys, (found.marks == scatter.IN_DOUBT).any(axis=0), values)
+        return values, found.marks[0] != scatter.UNMET if found.any_unmet else None
+
+    def _redo(self, piece: Piece, keys: range, doubts: Any, values: Values) -> None:
+        rows = np.flatnonzero(doubts)
+
+        def pieces() -> Iterator[Piece]:
+            for some in self._elements_of(piece, keys, doubts):
+                yield some._replace(labels=np.searchsorted(rows, some.labels))
+
+        for results, found in zip(values, self._sorting(len(rows)).over(pieces, True), strict=True):
+            results[along(self.axis, rows, results.ndim)] = found
+
+    def _sorting(self, count: int) -> ByGroups:
+        """For labels that are codes."""
+        return ByGroups(self.request, self.settings, self.axis, count, None, self.fills)
+
+    def _elements_of(self, piece: Piece, keys: range, wanted: Any) -> Iterator[Piece]:
+        """Copies of the elements whose keys are wanted, with those keys' places as labels."""
+        for slab in self.slabs(piece):
+            own = slab.labels.astype(np.int64) - _wrapped(keys.start)
+            at = np.flatnonzero(wanted[own.clip(0, len(keys) - 1)] & (own >= 0) & (own < len(keys)))
+            some = slab.mapped(operator.methodcaller("take", at, self.axis))
+            yield some._replace(labels=own[at])
+
+
+@dataclass(frozen=True, eq=False)
+class FoundGroups(ScatteredGroups):
+    """For integer labels on a GPU. The groups are those that occur, and come after the results."""
+
+    ends: tuple[Any, ...]  # the least and the greatest, perhaps on their way; none to sort anyway
+
+    def whole(self, piece: Piece) -> Values:
+        labels, gpu = piece.labels, runtime.current()
+        # Before the ends are waited for.
+        prepared = self.ends and self._scatters(piece, 0) and self._scatter(piece)
+        least, greatest = (int(to_host(end)) for end in self.ends) if prepared else (0, 0)
+        keys = range(least, greatest + 1)
+        if not (prepared and self._scatters(piece, _size(keys))):
+            piece = _with_few_labels_on_host(piece)
+            groups = distinct(piece.labels)
+            check_count(len(groups))
+            known = self.request, self.settings, self.axis, len(groups), groups, self.fills
+            return [*ScatteredGroups(*known).whole(piece), gpu.upload(groups)]
+        values, met = self._completed(piece, keys, prepared.finished(keys))
+        rows = gpu.cupy.arange(len(keys)) if met is None else np.flatnonzero(met)
+        if met is not None:
+            values = [each.take(rows, self.axis) for each in values]
+        if keys.start:
+            rows += _wrapped(keys.start)
+        return [*values, rows.astype(labels.dtype, copy=False)]
+
+
+def _with_few_labels_on_host(piece: Piece) -> Piece:
+    """The host sorts those in less time than a GPU takes to start."""
+    return piece._replace(labels=to_host(piece.labels)) if piece.elements <= FEW_KEYS else piece
+
+
+def _size(keys: range) -> int:
+    """`len` raises for the range of all int64."""
+    return keys.stop - keys.start
+
+
+def _wrapped(whole: int) -> int:
+    """As an int64, with which subtraction gives the same bits."""
+    return (whole + 2**63) % 2**64 - 2**63
