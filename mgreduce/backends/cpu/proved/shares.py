@@ -184,6 +184,10 @@ def _block_reader(family: Family) -> Any:
                 count, state = unmasked(job, way, _SINGLES, _PLAIN, _YES, _NO)
             elif not weighs and usual == -DOUBLES:
                 count, state = unmasked(job, way, _DOUBLES, _PAIRED, _YES, _NO)
+            elif not weighs and usual == -HALVES:
+                count, state = unmasked(job, way, _HALVES, _PLAIN, _YES, _NO)
+            elif not weighs and usual == -BFLOATS:
+                count, state = unmasked(job, way, _BFLOATS, _PLAIN, _YES, _NO)
             else:
                 unsigned = job.of_magnitudes
                 count, state = unmasked(job, way, loading, job.manner, job.skipna, unsigned)
