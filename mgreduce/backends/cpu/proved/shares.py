@@ -184,9 +184,9 @@ def _block_reader(family: Family) -> Any:
                 count, state = unmasked(job, way, _SINGLES, _PLAIN, _YES, _NO)
             elif not weighs and usual == -DOUBLES:
                 count, state = unmasked(job, way, _DOUBLES, _PAIRED, _YES, _NO)
-            elif not weighs and usual == -HALVES:
+            elif adds and usual == -HALVES:  # With these two, LLVM makes a slower `std`.
                 count, state = unmasked(job, way, _HALVES, _PLAIN, _YES, _NO)
-            elif not weighs and usual == -BFLOATS:
+            elif adds and usual == -BFLOATS:
                 count, state = unmasked(job, way, _BFLOATS, _PLAIN, _YES, _NO)
             else:
                 unsigned = job.of_magnitudes
