@@ -20,10 +20,18 @@ struct InRows {
   INLINE u64* operator()(int k) const { return rows.word(row, k); }
 };
 
+// A block's rows have no second heads. This is the place of any other word before FIRST_LOST.
+constexpr int OWN_WORDS = FIRST_HEAD + 2 * TOTALS;
+INLINE int own_word(int k) {
+  return k < FIRST_HEAD   ? k
+         : k < FIRST_TAIL ? FIRST_HEAD + (k - FIRST_HEAD) / HEADS
+                          : k - HALVED * TOTALS;
+}
+
 struct InBlock {
   static constexpr bool IS_SHARED = true;
   u64* first;
-  INLINE u64* operator()(int k) const { return first + k * SLOTS; }
+  INLINE u64* operator()(int k) const { return first + own_word(k) * SLOTS; }
 };
 
 // TILE neighbours, 16 bytes at a time where they allow it. Past the end it reads the last again.
@@ -49,9 +57,9 @@ template <class T> INLINE void fetch(T (&into)[TILE], const char* at, i64 step, 
 extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
     scatter(const Input input, const __grid_constant__ Layout layout, const Keys keys, i64 stretch,
             i64 copies, const Rows rows) {
-  __shared__ u64 own[FIRST_LOST * SLOTS];
+  __shared__ u64 own[OWN_WORDS * SLOTS];
   __shared__ u32 owner[SLOTS];
-  for (int k = threadIdx.x; k < FIRST_LOST * SLOTS; k += BLOCK) own[k] = 0;
+  for (int k = threadIdx.x; k < OWN_WORDS * SLOTS; k += BLOCK) own[k] = 0;
   for (int k = threadIdx.x; k < SLOTS; k += BLOCK) owner[k] = 0;
   __syncthreads();
 
@@ -59,22 +67,27 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
   constexpr u32 NO_KEY = ~0u, LONG_RUN = 4;
   State run = {};
   u32 run_key = NO_KEY, run_length = 0;
-  const auto end_run = [&] {
-    if (run_key == NO_KEY) return;
-    const u32 slot =
-        copies ? run_key * u32(copies) + (threadIdx.x & u32(copies - 1)) : run_key % SLOTS;
+  // Whole warps call this, for the lanes whose run `ends`.
+  const auto end_run = [&](bool ends) {
+    ends &= run_key != NO_KEY;
+    const u32 copy = threadIdx.x & u32(copies - 1);
+    const u32 slot = copies ? run_key * u32(copies) + copy : run_key % SLOTS;
     // Sorted labels would only use up the slots.
-    const bool owned = copies || (run_length < LONG_RUN && claims(owner + slot, run_key));
+    const bool owned = ends && (copies || (run_length < LONG_RUN && claims(owner + slot, run_key)));
     const i64 row = first_row + run_key;
+    bool met = false;
+    if constexpr (HALVED)
+      if (!copies && __any_sync(ALL_LANES, ends && !owned))
+        met = add_halves(run, rows, ends && !owned ? row : -1);
     if (owned) add_to_row(run, InBlock{own + slot}, rows, row);
-    else add_to_row(run, InRows{rows, row}, rows, row);
+    else if (ends) add_to_row(run, InRows{rows, row}, rows, row, met);
   };
 
   const Offsets origin = locate_output(layout, blockIdx.y), step = layout.axis.step;
   const char *const data = input.data + origin.data, *const weights = input.weights + origin.weight;
   const i64 start = (i64(blockIdx.x) * WARPS + warp_id()) * stretch;
   const i64 end = smaller(start + stretch, layout.axis.size);
-  ROLLED for (i64 at = start + lane_id() * TILE; at < end; at += WARP * TILE) {
+  ROLLED for (i64 at = start + lane_id() * TILE; at - lane_id() * TILE < end; at += WARP * TILE) {
     const int room = smaller(end - at, i64(TILE));
     Fetched<Stored> fetched;
     Label labels[TILE];
@@ -88,14 +101,16 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
     const Tile<Stored> tile(fetched, input.skip_missing);
     UNROLL for (int j = 0; j < TILE; ++j) {
       const u64 key = u64(widen(promote(labels[j]))) - keys.least;
-      if (j >= room || key >= keys.span) continue;
-      if (key != run_key) end_run(), run = {}, run_key = key, run_length = 0;
+      const bool counts = j < room && key < keys.span, starts = counts && key != run_key;
+      end_run(starts);
+      if (starts) run = {}, run_key = key, run_length = 0;
+      if (!counts) continue;
       ++run_length;
       if (tile.keeps(j))
         run.add(Single<Stored>{{tile.value[j]}, {WEIGHTED ? tile.weight[WEIGHTED * j] : 0}}, run);
     }
   }
-  end_run();
+  end_run(true);
   __syncthreads();
 
   const int each = larger(int(copies), 1), used = copies ? keys.span : SLOTS;
@@ -104,8 +119,10 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
     bool met = false;
     ROLLED for (int copy = 0; copy < each; ++copy) {
       Reader reader = {};
+      const u64* const first = own + at * each + ((copy + at) & (each - 1));
       UNROLL for (int k = 0; k < FIRST_LOST; ++k)
-        reader.word[k] = own[k * SLOTS + at * each + ((copy + at) & (each - 1))];
+        if (k < FIRST_HEAD || k >= FIRST_TAIL || (k - FIRST_HEAD) % HEADS == 0)
+          reader.word[k] = first[own_word(k) * SLOTS];
       State state = {};
       reader.read(state), total.merge(state), met |= reader.is_met();
     }
@@ -150,13 +167,15 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
   if (key >= span) return;
   Reader reader;
   UNROLL for (int k = 0; k < WORDS; ++k) reader.word[k] = *rows.word(row, k);
-  u64* const own = terms + row * (1 + 2 * TOTALS);
+  u64* const own = terms + row * (1 + (HEADS + 1) * TOTALS);
   bool exact = !(reader.word[FLAGS] & ~MET);
   own[0] = reader.word[0];
   UNROLL for (int k = 0; k < TOTALS; ++k) {
-    own[1 + 2 * k] = reader.word[FIRST_HEAD + k], own[2 + 2 * k] = reader.word[FIRST_TAIL + k];
-    const double sum = bit_cast<double>(own[1 + 2 * k]) + bit_cast<double>(own[2 + 2 * k]);
-    exact &= sum - sum == 0 && !reader.word[FIRST_LOST + k];
+    exact &= !reader.word[FIRST_LOST + k];
+    UNROLL for (int j = 0; j <= HEADS; ++j) {
+      const u64 bits = reader.word[j < HEADS ? FIRST_HEAD + HEADS * k + j : FIRST_TAIL + k];
+      own[1 + (HEADS + 1) * k + j] = bits, exact &= Unpacked(bit_cast<double>(bits)).finite;
+    }
   }
   marks[row] = !reader.is_met() ? UNMET : exact ? SETTLED : IN_DOUBT;
 }

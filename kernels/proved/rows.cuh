@@ -3,14 +3,21 @@
 // A term goes to a head. The atomic returns what the head was, which gives the addition's error
 // exactly, and that goes to a tail in the same way. Of what the tail cannot take, only the greatest
 // on each side is kept.
+//
+// Long terms would nearly always need both atomics. If HALVED, their lower bits go to a second
+// head, so that neither often rounds.
 #pragma once
 #include "operators/tally.cuh"
 #include "proved/extreme.cuh"
 #include "proved/sums.cuh"
+#include "warp.cuh"
 
-// The words of a row: COUNTED (0 or 1) counts, KEYS extremes, and three words for each of TOTALS.
-constexpr int FIRST_KEY = COUNTED, FIRST_HEAD = FIRST_KEY + KEYS, FIRST_TAIL = FIRST_HEAD + TOTALS,
-              FIRST_LOST = FIRST_TAIL + TOTALS, FLAGS = FIRST_LOST + TOTALS, WORDS = FLAGS + 1;
+// The words of a row: COUNTED (0 or 1) counts and KEYS extremes; then the heads, tails and losses
+// of TOTALS sums.
+constexpr int HEADS = 1 + HALVED, FIRST_KEY = COUNTED, FIRST_HEAD = FIRST_KEY + KEYS,
+              FIRST_TAIL = FIRST_HEAD + HEADS * TOTALS, FIRST_LOST = FIRST_TAIL + TOTALS,
+              FLAGS = FIRST_LOST + TOTALS, WORDS = FLAGS + 1;
+constexpr int BUSY = FIRST_TAIL;
 
 // Beside the Special flags: the group has a member, though all its words may be zero.
 constexpr u32 MET = 8;
@@ -52,9 +59,11 @@ template <class Near> struct Adder {
   template <int TERMS> INLINE bool add(const ProvedSums<TERMS, true>& state) const {
     bool nonzero = false;
     UNROLL for (int k = 0; k < TOTALS; ++k) {
-      const Pair head = exchange(FIRST_HEAD + k, state.total[k].head);
       Interval tail = state.total[k].tail;
-      tail.add(head.low), nonzero |= head.high != 0;
+      if (state.total[k].head != 0) {
+        const Pair head = exchange(FIRST_HEAD + HEADS * k, state.total[k].head);
+        tail.add(head.low), nonzero |= head.high != 0;
+      }
       if (tail.is_zero()) continue;
       const double lost = exchange(FIRST_TAIL + k, tail.low).low;
       const double above = __dadd_ru(lost, __dadd_ru(tail.high, -tail.low));
@@ -82,10 +91,46 @@ template <class Near> struct Adder {
   }
 };
 
+// With `met`, the row is known not to be all zeros.
 template <class Near, class State>
-INLINE void add_to_row(const State& state, Near near, const Rows& rows, i64 row) {
+INLINE void add_to_row(const State& state, Near near, const Rows& rows, i64 row, bool met = false) {
   const Adder<Near> adder = {near, rows, row};
-  if (!adder.add(state)) adder.flag(MET);
+  if (!adder.add(state) && !met) adder.flag(MET);
+}
+
+// Moves a state's heads to a row's two, unless `row` is negative, and leaves their errors in its
+// tails. Returns whether it left one that is not zero.
+//
+// Whole warps call it. A lane's neighbour adds the lower half in the same instruction, since the
+// two atomics then travel as one.
+template <int TERMS>
+INLINE bool add_halves(ProvedSums<TERMS, true>& state, const Rows& rows, i64 row) {
+  bool nonzero = false;
+  UNROLL for (int k = 0; k < TOTALS; ++k) {
+    Enclosure& total = state.total[k];
+    const double upper = bit_cast<double>(bit_cast<u64>(total.head) >> 27 << 27);
+    const double lower = total.head - upper, theirs = shuffle_xor(lower, 1);
+    const i64 their_row = shuffle_xor(row, 1);
+    double before[2] = {};
+    UNROLL for (int turn = 0; turn < 2; ++turn) {
+      const bool own = lane_id() % 2 == turn;
+      const i64 to = own ? row : their_row;
+      if (to < 0) continue;
+      double* const heads = reinterpret_cast<double*>(rows.word(to, FIRST_HEAD + HEADS * k));
+      before[turn] = atomicAdd(heads + !own, own ? upper : theirs);
+    }
+    const Pair first = Pair::sum(lane_id() % 2 ? before[1] : before[0], upper);
+    const Pair second = Pair::sum(shuffle_xor(lane_id() % 2 ? before[0] : before[1], 1), lower);
+    if (row < 0) continue;
+    total.head = 0, total.tail.add(first.low), total.tail.add(second.low);
+    nonzero |= first.high != 0;
+  }
+  return nonzero;
+}
+
+template <class First, class Rest>
+INLINE bool add_halves(Join<First, Rest>& state, const Rows& rows, i64 row) {
+  return add_halves(state.rest, rows, row);  // The sums come last.
 }
 
 // Makes a state from a row's words, after at most so many `additions`.
@@ -113,9 +158,10 @@ struct Reader {
     UNROLL for (int k = 0; k < TOTALS; ++k) {
       const u64 lost = word[FIRST_LOST + k];
       const double tail = bit_cast<double>(word[FIRST_TAIL + k]);
-      state.total[k] = {bit_cast<double>(word[FIRST_HEAD + k]),
+      state.total[k] = {bit_cast<double>(word[FIRST_HEAD + HEADS * k]),
                         {__fma_rd(-additions, bit_cast<double>(lost >> 32 << 32), tail),
                          __fma_ru(additions, bit_cast<double>(lost << 32), tail)}};
+      if constexpr (HALVED) state.total[k].add(bit_cast<double>(word[FIRST_HEAD + HEADS * k + 1]));
     }
     state.special = word[FLAGS] & ~MET;
   }

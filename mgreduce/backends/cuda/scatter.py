@@ -47,7 +47,7 @@ class Row(NamedTuple):
     counted: int
     keys: int
     totals: int
-    busy: int
+    halved: int
 
     @classmethod
     def of(cls, request: Request, counts: bool) -> "Row":
@@ -55,22 +55,22 @@ class Row(NamedTuple):
         counted = int(counts or any(each.kind is not Kind.TOTAL for each in statistics))
         keys, terms = len({each.side for each in statistics} - {0}), estimates.terms_of(request)
         totals = terms.bit_count()
-        rarely_rounds = request.element.itemsize <= 4 and terms == estimates.VALUES
-        uses_tails = request.weight is not None or not rarely_rounds
-        return cls(counted, keys, totals, counted + keys + totals * (1 + uses_tails))
+        is_plain = terms == estimates.VALUES and request.weight is None
+        rarely_rounds = not terms or (is_plain and request.element.itemsize <= 4)
+        return cls(counted, keys, totals, int(not rarely_rounds))
 
     @property
-    def shared(self) -> int:
-        return self.counted + self.keys + 2 * self.totals
+    def busy(self) -> int:
+        return self.counted + self.keys + (1 + self.halved) * self.totals
 
     @property
     def words(self) -> int:
-        return self.shared + self.totals + 1
+        return self.busy + 2 * self.totals + 1
 
     @property
     def slots(self) -> int:
         """Rows that a block has, each with its owner."""
-        return SHARED_BYTES // (8 * self.shared + 4)
+        return SHARED_BYTES // (8 * (self.counted + self.keys + 2 * self.totals) + 4)
 
 
 def suits(piece: Piece, request: Request, keys: int) -> bool:
@@ -116,7 +116,8 @@ class Scatter:
         gpu, outputs, sums = self._gpu, self._view.outputs, self._row.totals
         _memory, rows = self._rows(range(span))
         marks = gpu.empty((outputs, span), np.dtype(np.uint8))
-        terms = gpu.allocate(8 * (1 + 2 * sums) * outputs * span)
+        each = 2 + self._row.halved
+        terms = gpu.allocate(8 * (1 + each * sums) * outputs * span)
         arguments = rows, span, gpu.address(marks), terms.address
         self._kernel("list_scattered").launch((-(-span // BLOCK), outputs), (BLOCK,), arguments)
         worst = to_host(marks).max(axis=0)
@@ -126,7 +127,7 @@ class Scatter:
                 gpu.upload(slots_for(exact)),
                 len(exact) * outputs,
             )
-            sizes = terms.address, sums, gpu.address(chosen), span, outputs, count
+            sizes = terms.address, sums, each, gpu.address(chosen), span, outputs, count
             table.add_rows("group_sums.cu", "add_group_sums", count, *sizes, slots=[slots])
         return np.flatnonzero(worst == IN_DOUBT)
 
@@ -156,6 +157,6 @@ def source_arguments(
     request: Request, variant: Variant, label: np.dtype, row: Row
 ) -> tuple[Any, ...]:
     lines = f"using Label = {stored_type(label)};", *estimates.declarations(request, paired=True)
-    sizes = dict(zip(("COUNTED", "KEYS", "TOTALS", "BUSY"), row, strict=True))
+    sizes = dict(zip(("COUNTED", "KEYS", "TOTALS", "HALVED"), row, strict=True))
     sizes |= {"TILE": NEIGHBOURS, "SLOTS": row.slots, "RESIDENT_BLOCKS": 4 if row.totals < 2 else 2}
     return "scatter.cu", request.element, variant, lines, tuple(sizes.items())
