@@ -128,6 +128,8 @@ INLINE bool add_halves(ProvedSums<TERMS, true>& state, const Rows& rows, i64 row
   return nonzero;
 }
 
+INLINE bool add_halves(Count&, const Rows&, i64) { return false; }
+
 template <class First, class Rest>
 INLINE bool add_halves(Join<First, Rest>& state, const Rows& rows, i64 row) {
   return add_halves(state.rest, rows, row);  // The sums come last.

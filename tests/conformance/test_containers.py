@@ -7,6 +7,7 @@ import tracemalloc
 import types
 from decimal import Decimal
 from fractions import Fraction
+from unittest import mock
 
 import dask.array as da
 import h5py
@@ -16,6 +17,7 @@ import pytest
 import zarr
 
 import mgreduce as mg
+from tests.emulator import EmulatedArray
 from tests.oracle import assert_same
 
 BIG = 2**60
@@ -160,9 +162,10 @@ def test_a_lazy_result_outlives_the_file_of_its_weights(tmp_path):
 def test_a_call_waits_for_another_librarys_gpu_array(monkeypatch):
     steps = []
     stream = types.SimpleNamespace(synchronize=lambda: steps.append("waited"))
-    ours = type("Ours", (), {"__cuda_array_interface__": {}, "get": None, "shape": ()})()
-    gpu = types.SimpleNamespace(
+    ours = EmulatedArray(np.zeros(()))
+    gpu = mock.Mock(
         from_foreign=lambda _: ours,
+        address=lambda _: 0,
         device_of=lambda _: contextlib.nullcontext(),
         cupy=types.SimpleNamespace(cuda=types.SimpleNamespace(get_current_stream=lambda: stream)),
     )

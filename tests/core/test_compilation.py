@@ -83,6 +83,12 @@ def test_the_kernels_that_prove_their_rounding(file, dtype):
     assert_source_compiles(source, target, compiler=compiler, optimize=dtype in ("f2", "f4"))
 
 
+@pytest.mark.parametrize("stat", ["count", "min"])
+def test_groups_that_have_no_sums(stat):
+    source = estimate_source("scatter.cu", request_for("f4", [stat]), Variant(False, False))
+    assert_source_compiles(source, "compute_75", optimize=False)
+
+
 @pytest.mark.parametrize(("file", "dtype"), [("many_outputs.cu", "c8"), ("redo.cu", "c16")])
 def test_the_largest_state_fits_in_shared_memory(file, dtype):
     """The limit is checked when machine code is built. Doubles add the table of scatter.cuh."""

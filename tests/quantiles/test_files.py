@@ -58,10 +58,14 @@ def scratch_bytes(tmp_path, monkeypatch):
     """Gives the size of the open files in TMPDIR."""
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
+    def size_of(name):
+        try:
+            return os.stat(name).st_size if os.readlink(name).startswith(str(tmp_path)) else 0
+        except FileNotFoundError:  # It is not open, or another thread has just closed it.
+            return 0
+
     def total():
-        names = [f"/proc/self/fd/{number}" for number in range(4 * psutil.Process().num_fds())]
-        own = [name for name in names if os.path.realpath(name).startswith(str(tmp_path))]
-        return sum(os.stat(name).st_size for name in own)
+        return sum(size_of(f"/proc/self/fd/{n}") for n in range(4 * psutil.Process().num_fds()))
 
     return total
 
