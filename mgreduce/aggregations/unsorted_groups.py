@@ -27,6 +27,7 @@ from mgreduce.exact.lanes import LANES
 
 STRETCH = 1 << 15  # results that are rounded at a time, so that they stay in a cache
 MOST_ROWS_FOR_A_STATE = 1 / 4  # for each label, since its rows are copied twice more
+WIDE_GAPS = 32  # in place of GAPS, while the keys are no more than the labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,8 +84,9 @@ class UnsortedGroups(ScatteredGroups):
             return Keys(np.asarray, None, 0, self.count)
         if type(labels) is np.ndarray and labels.dtype.kind in "iu" and groups.dtype.kind in "iu":
             least, end = int(groups.min()), int(groups.max()) + 1
+            most_keys = max(GAPS * self.count, min(WIDE_GAPS * self.count, piece.elements))
             fit_doubles = max(-least, end) < 2**52
-            if fit_doubles and end - least <= GAPS * self.count:
+            if fit_doubles and end - least <= most_keys:
                 return Keys(np.asarray, groups, least, end - least)
         return Keys(functools.partial(codes_of, groups=groups), None, 0, self.count)
 

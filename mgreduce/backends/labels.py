@@ -73,7 +73,7 @@ def codes_of(labels: Any, groups: np.ndarray) -> Any:
         order, ordered = order[possible], ordered[possible].astype(labels.dtype)
     if not len(order) or not len(labels):
         return np.full(len(labels), count)
-    if whole and (span := _small_span(labels, 4 * count)):
+    if whole and (span := _small_span(labels, max(4 * count, len(labels)))):
         # Several times faster than a search.
         table, met = np.full(len(span), count), (ordered >= span[0]) & (ordered <= span[-1])
         table[_within(ordered[met], span)] = order[met]

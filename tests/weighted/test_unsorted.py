@@ -203,3 +203,12 @@ def test_labels_around_the_last_that_a_double_holds(dtype, first):
     labels = np.array([first + step for step in (0, 1, 2, 3, 1, 2, 3, 3)], dtype)
     assert mg.groupby(np.ones(8), labels, "sum")[0].tolist() == [1, 2, 2, 3]
     assert mg.groupby(np.ones(8), labels, "sum", groups=labels[:2])[0].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("step", [9, 90])
+def test_labels_with_gaps_need_no_search(monkeypatch, step):
+    labels = np.random.default_rng(0).integers(0, 1000, 100_000) * step
+    array = sample("f4", labels.shape)
+    right = mg.groupby(array, labels // step, "sum")[0]
+    monkeypatch.setattr(np, "searchsorted", None)
+    assert_same(mg.groupby(array, labels, "sum")[0], right)

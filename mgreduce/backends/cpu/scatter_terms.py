@@ -13,6 +13,7 @@ from mgreduce.exact import lanes
 from mgreduce.exact.compiled import borrowing, fma, inlined
 from mgreduce.exact.enclosure import TINY
 from mgreduce.exact.lanes import LANES, choose
+from mgreduce.exact.lossy_sums import joined, product
 from mgreduce.exact.pair import two_sum
 
 BLOCK = 256  # labels that are read at a time, for all outputs
@@ -21,24 +22,6 @@ MARKS, SECONDS, _HEADS, _TAILS, _LOST, BLOCK_SIZE = range(BLOCK, 7 * BLOCK, BLOC
 
 ONE, TWO = np.uint64(1), np.uint64(2)  # Unsigned indices spare the test for negative ones.
 _FIRST_SUM, _SECOND_SUM, _THIRD_SUM = np.uint64(1), np.uint64(4), np.uint64(7)
-_LEAST_PRODUCT = 2.0**-900  # The rounding error of a lesser one may underflow.
-
-Sum = tuple[Any, Any, Any]  # a head, a tail, and the magnitudes of what the tail has lost
-
-
-@inlined
-def _product(a: Any, b: Any) -> Sum:
-    head = a * b
-    underflows = (abs(head) < _LEAST_PRODUCT) & (a != 0.0) & (b != 0.0)
-    return head, fma(a, b, -head), choose(underflows, TINY, 0.0)
-
-
-@inlined
-def _joined(a: Sum, b: Sum) -> Sum:
-    head, error = two_sum(a[0], b[0])
-    low, first = two_sum(error, b[1])
-    tail, second = two_sum(a[1], low)
-    return head, tail, a[2] + (b[2] + abs(first) + abs(second))
 
 
 @inlined
@@ -75,7 +58,7 @@ def _add_sums(numbers: Any, at: Any, places: Any, block: Any) -> None:
     for k in range(len(places)):
         own = at + places[k]
         before = numbers[own], numbers[own + ONE], numbers[own + TWO]
-        after = _joined(before, (heads[k], tails[k], lost[k]))
+        after = joined(before, (heads[k], tails[k], lost[k]))
         numbers[own], numbers[own + ONE], numbers[own + TWO] = after
 
 
@@ -107,7 +90,7 @@ def add_rests(numbers: Any, first: Any, places: Any, block: Any, sums: int) -> N
     if any_rest and sums > 1:
         for k in range(0, len(places), LANES):
             x, rest = _read(block, k), _read(block, SECONDS + k)
-            head, tail, lost = _product(x + x, rest)
+            head, tail, lost = product(x + x, rest)
             # The tail and the rest's square are whole numbers under 2**23, so this is exact.
             lanes.write(block, _HEADS + k, BLOCK, (head, fma(rest, rest, tail), lost))
         _add_sums(numbers, first + _THIRD_SUM, places, block)
@@ -123,7 +106,7 @@ def add_products(
     """
     inexact, keeps_errors = 0, sums > level + 1
     for k in range(0, len(places), LANES):
-        head, tail, lost = _product(_read(block, k), _read(block, SECONDS + k))
+        head, tail, lost = product(_read(block, k), _read(block, SECONDS + k))
         if keeps_errors:
             tail = choose(lost == 0.0, tail, np.nan)
         lanes.write(block, _HEADS + k, BLOCK, (head, tail, lost))
@@ -141,7 +124,7 @@ def add_products(
         for k in range(0, len(places), LANES):
             x = _read(block, k)
             head, tail, lost = lanes.read(block, _HEADS + k, BLOCK, (x, x, x))
-            head, tail, more = _joined(_product(head, x), _product(tail, x))
+            head, tail, more = joined(product(head, x), product(tail, x))
             lanes.write(block, _HEADS + k, BLOCK, (head, tail, fma(lost, abs(x) + 1.0, more)))
         _add_sums(numbers, first + _THIRD_SUM, places, block)
     return rounds

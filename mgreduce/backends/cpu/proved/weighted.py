@@ -19,11 +19,10 @@ from mgreduce.backends.cpu.proved.family import (
 )
 from mgreduce.exact import enclosure
 from mgreduce.exact.compiled import fma, inlined
-from mgreduce.exact.enclosure import TINY, Enclosure
+from mgreduce.exact.enclosure import Enclosure
 from mgreduce.exact.lanes import Lanes, choose, repeated
+from mgreduce.exact.lossy_sums import joined, product
 from mgreduce.exact.pair import two_sum
-
-_LEAST_PRODUCT = 2.0**-900  # The rounding error of a lesser one may underflow.
 
 
 @inlined
@@ -38,27 +37,6 @@ def _plus_term(total: State, term: Lanes, manner: int) -> State:
     if manner != PLAIN:
         tail, error = two_sum(tail, error)
     return head, tail, total[2] + abs(error)
-
-
-@inlined
-def _plus_pair(total: State, high: Lanes, low: Lanes, lost: Lanes) -> State:
-    head, error = two_sum(total[0], high)
-    low, first = two_sum(error, low)
-    tail, second = two_sum(total[1], low)
-    return head, tail, total[2] + (lost + abs(first) + abs(second))
-
-
-@inlined
-def _product(a: Lanes, b: Lanes) -> State:
-    """As a sum is kept."""
-    high = a * b
-    underflows = (abs(high) < _LEAST_PRODUCT) & (a != 0.0) & (b != 0.0)
-    return high, fma(a, b, -high), choose(underflows, TINY, 0.0)
-
-
-@inlined
-def _joined(a: State, b: State) -> State:
-    return _plus_pair(a, b[0], b[1], b[2])
 
 
 @inlined
@@ -88,13 +66,13 @@ def _add_dot(state: State, x: Lanes, pivot: Lanes, w: Lanes, manner: int, job: A
     if manner == PLAIN:  # The product is exact.
         total = _plus_term(state[1:4], x * w, manner)
     else:
-        total = _joined(state[1:4], _product(x, w))
+        total = joined(state[1:4], product(x, w))
     return choose((x != x) | (w != w), np.nan, state[0]), total[0], total[1], total[2]
 
 
 @inlined
 def _merged_dots(a: State, b: State, paired: bool) -> State:
-    total = _joined(a[1:4], b[1:4])
+    total = joined(a[1:4], b[1:4])
     return a[0] + b[0], total[0], total[1], total[2]
 
 
@@ -115,7 +93,7 @@ def _add_average(state: State, x: Lanes, pivot: Lanes, w: Lanes, manner: int, jo
 
 @inlined
 def _merged_averages(a: State, b: State, paired: bool) -> State:
-    return _merged_dots(a[:4], b[:4], paired) + _joined(a[4:7], b[4:7])
+    return _merged_dots(a[:4], b[:4], paired) + joined(a[4:7], b[4:7])
 
 
 @inlined
@@ -140,15 +118,15 @@ def _no_scatter() -> State:
 
 @inlined
 def _add_scatter(state: State, x: Lanes, pivot: Lanes, w: Lanes, manner: int, job: Any) -> State:
-    high, low, lost = _product(x, w)
-    cubes = _joined(_joined(state[7:], _product(high, x)), _product(low, x))
+    high, low, lost = product(x, w)
+    cubes = joined(joined(state[7:], product(high, x)), product(low, x))
     cubes = cubes[0], cubes[1], fma(lost, abs(x) + 1.0, cubes[2])
     return _add_average(state[:7], x, pivot, w, manner, job) + cubes
 
 
 @inlined
 def _merged_scatters(a: State, b: State, paired: bool) -> State:
-    return _merged_averages(a[:7], b[:7], paired) + _joined(a[7:], b[7:])
+    return _merged_averages(a[:7], b[:7], paired) + joined(a[7:], b[7:])
 
 
 @inlined
