@@ -79,7 +79,7 @@ def _key_of(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tup
     Types count, since `axis=True` is not `axis=1`, and so do bits, since -0.0 equals 0.0.
     """
     defaults = dask.config.config.get("mgreduce")
-    key, arrays = [function, defaults and repr(defaults), len(args), *kwargs], []
+    key, arrays = [function, repr(defaults), len(args), *kwargs], []
     for value in (*args, *kwargs.values()):
         kind = type(value)
         if kind in _PLAIN:

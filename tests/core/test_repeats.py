@@ -2,6 +2,7 @@
 
 import weakref
 
+import dask
 import numpy as np
 import pytest
 
@@ -69,3 +70,9 @@ def test_the_array_is_not_kept_alive(step):
     alive = weakref.ref(array)
     del array
     assert alive() is None
+
+
+@pytest.mark.parametrize("section", [{}, None, {"threads": None}])
+def test_a_configuration_that_sets_nothing(section):
+    with dask.config.set({"mgreduce": section}):
+        assert_same([mg.sum(np.ones(2)), mg.sum(np.full(2, 2.0))], [2.0, 4.0])
