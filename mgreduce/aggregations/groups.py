@@ -22,6 +22,7 @@ from mgreduce.backends.piece import Groups, Piece
 from mgreduce.backends.settings import Device
 from mgreduce.operators.dtypes import kind_of
 from mgreduce.operators.partial import Shape
+from mgreduce.operators.request import Request
 
 # Labels sorted at a time, which bounds scratch memory and keeps a CPU's reads within its caches.
 HOST_LABELS = 1 << 20
@@ -149,8 +150,7 @@ class ByGroups(Aggregation):
         place = runtime.current().upload if resident else to_host
         members, sizes = self.members(piece)
         members, bounds = place(members), np.stack([np.cumsum(sizes) - sizes, sizes], axis=1)
-        if piece.weights is not None and self.request.weight is None:
-            piece = without_weightless(piece, self.request.skipna)
+        piece = without_weightless(piece, self.request)
 
         left = np.flatnonzero(sizes)
         while len(left):
@@ -183,11 +183,13 @@ def _repeated(array: Any, axis: int, count: int) -> Any:
     return np.broadcast_to(array[(*(slice(None),) * axis, None)], shape)
 
 
-def without_weightless(piece: Piece, skipna: bool) -> Piece:
-    """For the extremes, weights only say which elements count."""
+def without_weightless(piece: Piece, request: Request) -> Piece:
+    """For the extremes, weights only say which elements count. Other pieces stay as they are."""
+    if piece.weights is None or request.weight is not None:
+        return piece
     weights = without_repeats(piece.weights)
     keep = _nonzero(weights)
-    if skipna:
+    if request.skipna:
         keep &= weights == weights
     if piece.where is not None:
         keep = keep & without_repeats(piece.where)

@@ -133,11 +133,10 @@ class Reduce(Aggregation):
             return self._prepared_proof(piece) if is_small else None
         if elements > tuning.MOST_ELEMENTS if resident else not cpu.is_small(piece, request):
             return None
-        initials = cpu.initial_partials(request)
         if resident:
-            launch = whole.prepare(piece, request, self.settings.strategy, initials)
+            launch = whole.prepare(piece, request, self.settings.strategy)
         else:
-            partial_of = cpu.prepare(piece, request)
+            partial_of, initials = cpu.prepare(piece, request), cpu.initial_partials(request)
 
         @stage("launch")
         def reduce_on_gpu(data: Any, operand: Any = None) -> Values:

@@ -39,7 +39,7 @@ class ScatteredGroups(ByGroups):
         if not (self.count and only_sums and self._scatters(piece, self.count)):
             return super().add(state, piece)
         piece = piece._replace(labels=self._codes(piece))
-        found = scatter.Scatter(piece, self.request, piece.labels, counts=True)
+        found = scatter.Scatter(piece, self.request, counts=True)
         lossy = found.add_to(state.store, self.count, functools.partial(slots_for, state))
         if len(lossy):
             sorting, keys = self._sorting(self.count), range(self.count)
@@ -100,10 +100,7 @@ class ScatteredGroups(ByGroups):
 
     def _scatter(self, piece: Piece) -> scatter.Scatter:
         """Its labels are keys."""
-        labels = piece.labels
-        if piece.weights is not None and self.request.weight is None:
-            piece = without_weightless(piece, self.request.skipna)
-        return scatter.Scatter(piece, self.request, labels)
+        return scatter.Scatter(without_weightless(piece, self.request), self.request)
 
     def _completed(self, piece: Piece, keys: range, found: scatter.Scattered) -> tuple[Values, Any]:
         """The results of the keys that labels equal, and which those are: None if all."""

@@ -93,9 +93,8 @@ class UnsortedGroups(ScatteredGroups):
     def _rows(self, piece: Piece, layout: pairs.Layout, keys: Keys) -> Scattered:
         request = self.request
         rows = Scattered(piece, request, layout, keys, self.settings.threads)
-        only_selects = piece.weights is not None and request.weight is None
         for slab in rows.slabs(piece):
-            rows.add(without_weightless(slab, request.skipna) if only_selects else slab)
+            rows.add(without_weightless(slab, request))
         return rows
 
     def _add_planes(

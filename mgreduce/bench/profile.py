@@ -5,9 +5,10 @@ from typing import Any
 
 from mgreduce.bench.nsight import KernelMetrics
 
+SECTOR_BYTES = 32
+
 # A kernel is too small to judge if it loads less than either: this many bytes, or this share of
 # the input. Its time is then that of a launch and of a few trips to memory.
-SECTOR_BYTES = 32
 SMALL_BYTES, SMALL_SHARE = 1 << 20, 0.01
 
 # The least share of each sector that must be used. Wholly scattered 16-byte loads still use half.

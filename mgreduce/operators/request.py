@@ -60,6 +60,11 @@ class Request:
     def accumulators(self) -> int:
         return sum(operator.accumulators for operator in self.operators)
 
+    @property
+    def factors(self) -> list[np.dtype]:
+        """The dtypes of the elements and of any weights."""
+        return [self.element] if self.weight is None else [self.element, self.weight]
+
     def masks(self, output: Output) -> bool:
         return self.masked and not output.statistic.never_masked
 

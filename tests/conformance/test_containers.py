@@ -161,13 +161,12 @@ def test_a_lazy_result_outlives_the_file_of_its_weights(tmp_path):
 
 def test_a_call_waits_for_another_librarys_gpu_array(monkeypatch):
     steps = []
-    stream = types.SimpleNamespace(synchronize=lambda: steps.append("waited"))
     ours = EmulatedArray(np.zeros(()))
     gpu = mock.Mock(
         from_foreign=lambda _: ours,
         address=lambda _: 0,
         device_of=lambda _: contextlib.nullcontext(),
-        cupy=types.SimpleNamespace(cuda=types.SimpleNamespace(get_current_stream=lambda: stream)),
+        synchronize=lambda: steps.append("waited"),
     )
     monkeypatch.setattr("mgreduce.backends.cuda.runtime.current", lambda: gpu)
     monkeypatch.setattr("mgreduce.api.reductions.reduce_one", lambda *_, **__: steps.append("ran"))

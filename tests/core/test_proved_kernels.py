@@ -49,7 +49,7 @@ def check_proof(cuda, piece, request):
     """Its values and flags must be those of the exact path."""
     assert estimates.takes(request)
     initials, resident = initial_partials(request), piece.mapped(cuda.put)
-    prepared = whole.prepare(resident, request, "auto", initials)
+    prepared = whole.prepare(resident, request, "auto")
     prepared._waits = True
     values, status = prepared(resident.data)
     right = finalize(by_rows(piece, request), request, initials)

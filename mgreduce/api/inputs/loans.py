@@ -49,4 +49,4 @@ def reading_loans() -> Iterator[None]:
         for array in arrays:
             gpu = runtime.current()
             with gpu.device_of(array):
-                gpu.cupy.cuda.get_current_stream().synchronize()
+                gpu.synchronize()

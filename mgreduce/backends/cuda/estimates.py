@@ -34,7 +34,7 @@ MORE_WORDS = 2
 
 def takes(request: Request) -> bool:
     return (
-        all(kind_of(each) in "biuf" for each in _factors(request))
+        all(kind_of(each) in "biuf" for each in request.factors)
         and all(type(each) in _KNOWN for each in request.operators)
         and all(_is_known(output, request) for output in request.outputs)
     )
@@ -48,7 +48,7 @@ def terms_of(request: Request) -> int:
 def is_paired(request: Request) -> bool:
     """Whether sums need more digits than a double has."""
     results = [each.dtype for each in request.outputs if each.statistic.is_arithmetic]
-    wide = any(each.itemsize > (4 if kind_of(each) == "f" else 2) for each in _factors(request))
+    wide = any(each.itemsize > (4 if kind_of(each) == "f" else 2) for each in request.factors)
     return wide or any(each.kind != "f" or each.itemsize > 4 for each in results)
 
 
@@ -91,15 +91,11 @@ def estimate_source(
     return source_of(element, variant, *lines, f'#include "{file}"', **dict(constants))
 
 
-def _factors(request: Request) -> list[np.dtype]:
-    return [request.element] if request.weight is None else [request.element, request.weight]
-
-
 def _is_known(output: Output, request: Request) -> bool:
     statistic, dtype, initial = output.statistic, output.dtype, output.initial
     if initial is not None:
         return statistic.kind is Kind.EXTREME and initial == initial and len(request.outputs) == 1
     if not statistic.is_arithmetic or statistic.identity == 1 or dtype.kind == "f":
         return dtype.kind != "c"
-    whole = all(each.kind in "biu" for each in _factors(request))
+    whole = all(each.kind in "biu" for each in request.factors)
     return whole and statistic.kind is Kind.TOTAL and dtype.kind in "iu"

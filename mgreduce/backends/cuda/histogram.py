@@ -13,13 +13,10 @@ from mgreduce.backends.cuda.layout import Variant, layout_of
 from mgreduce.backends.cuda.outputs import by_value
 from mgreduce.backends.cuda.runtime import Runtime
 from mgreduce.backends.cuda.source import source_of
-from mgreduce.backends.cuda.tuning import BLOCK, TILE, WARP, power_below
+from mgreduce.backends.cuda.tuning import BLOCK, MOST_IN_A_BLOCK, TILE, WARP, power_below
 from mgreduce.backends.cuda.views import View, view_of, views
 from mgreduce.backends.piece import Piece
 from mgreduce.operators.request import Request
-
-# Elements for each block, with room for one more step within its 32-bit counters.
-MOST_IN_A_BLOCK = 1 << 31
 
 
 class Shared(NamedTuple):

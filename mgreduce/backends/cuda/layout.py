@@ -3,6 +3,7 @@
 import functools
 import math
 import struct
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -116,7 +117,7 @@ def variant_of(geometry: Geometry, alignment: int) -> Variant:
 @functools.lru_cache(maxsize=512)
 def walk_of(geometry: Geometry, tile: int = TILE) -> Walk:
     """What the choice of teams depends on."""
-    kept, axis, others, *_ = _dimensions(geometry, False, tile)
+    kept, axis, others, *_ = _dimensions(geometry, False)
     return Walk(
         length=axis.size,
         itemsize=geometry.itemsize,
@@ -129,7 +130,7 @@ def walk_of(geometry: Geometry, tile: int = TILE) -> Walk:
 @functools.lru_cache(maxsize=512)
 def layout_of(geometry: Geometry, team: int, c_order: bool, tile: int = TILE) -> Layout:
     """For `team` threads to an output. Outputs are numbered in C order, or else as in memory."""
-    kept, axis, others, packed, packed_weights, shifts = _dimensions(geometry, c_order, tile)
+    kept, axis, others, packed, packed_weights, shifts = _dimensions(geometry, c_order)
     closer = sum(other.distance < axis.distance for other in others)
     # Where outputs lie between, an output's neighbouring elements are along the closer axes.
     apart = closer and kept[0].distance < axis.distance
@@ -142,12 +143,7 @@ def layout_of(geometry: Geometry, team: int, c_order: bool, tile: int = TILE) ->
 
     tiles = lanes * groups.size * math.prod(other.size for other in others)
     flags = lanes.bit_length() - 1, packed, len(kept), len(reduced), packed_weights
-    return Layout(
-        _packed(_HEAD.pack(tiles, *axis, *flags), kept + reduced),
-        tiles,
-        shifts,
-        len(kept + reduced),
-    )
+    return _layout(kept + reduced, shifts, tiles, axis, flags)
 
 
 @functools.lru_cache(maxsize=512)
@@ -160,33 +156,39 @@ def short_layout_of(geometry: Geometry) -> ShortLayout | None:
     if not whole or length > SHORT or len(kept) + length > MAX_DIMENSIONS:
         return None
     if geometry.grouped:  # Rounded up, since each size is compiled by itself.
-        along = Dimension(1, *(each[axes[0]] for each in _steps(geometry)))
-        layout = Layout(_packed(bytes(_HEAD.size), [*kept, along]), 1, Shifts(), len(kept) + 1)
+        layout = _layout([*kept, _along(geometry, axes[0])._replace(size=1)], Shifts())
         return ShortLayout(layout, 2 if length <= 2 else -(-length // 4) * 4, len(kept), 1)
-    steps = np.array([[each[axis] for each in _steps(geometry)] for axis in axes], np.int64)
+    steps = np.array([_along(geometry, axis)[1:4] for axis in axes], np.int64)
     offsets = np.indices(lengths).reshape(len(axes), length).T @ steps.reshape(-1, 3)
     in_a_load, size = 1, geometry.itemsize
     if (offsets[:, 0] == size * np.arange(length)).all():
         starts = geometry.misalignment, *(each.data for each in kept)
         in_a_load = max(math.gcd(PACK_BYTES, length * size, *starts) // size, 1)
     elements = [Dimension(1, *each) for each in offsets.tolist()]
-    layout = Layout(_packed(bytes(_HEAD.size), kept + elements), 1, Shifts(), len(kept) + length)
-    return ShortLayout(layout, length, len(kept), in_a_load)
+    return ShortLayout(_layout(kept + elements, Shifts()), length, len(kept), in_a_load)
 
 
 @functools.lru_cache(maxsize=512)
 def forward_layout_of(geometry: Geometry) -> Layout:
     """For kernels/scatter.cu, whose one reduced axis must be walked as its labels are."""
     (axis,), kept = geometry.axes, _dimensions(geometry, True).kept
-    along = Dimension(geometry.shape[axis], *(each[axis] for each in _steps(geometry)))
-    return Layout(
-        _packed(_HEAD.pack(0, *along, 0, 0, len(kept), 0, 0), kept), 0, Shifts(), len(kept)
-    )
+    return _layout(kept, Shifts(), 0, _along(geometry, axis), (0, 0, len(kept), 0, 0))
 
 
-def _packed(head: bytes, dimensions: list[Dimension]) -> np.ndarray:
+def _layout(
+    dimensions: list[Dimension],
+    shifts: Shifts,
+    tiles: int = 0,
+    axis: Sequence[int] = (0,) * 6,
+    flags: Sequence[int] = (0,) * 5,
+) -> Layout:
     body = b"".join(_DIMENSION.pack(*dimension) for dimension in dimensions)
-    return by_value(head + body.ljust(MAX_DIMENSIONS * _DIMENSION.size, b"\0"))
+    packed = _HEAD.pack(tiles, *axis, *flags) + body.ljust(MAX_DIMENSIONS * _DIMENSION.size, b"\0")
+    return Layout(by_value(packed), tiles, shifts, len(dimensions))
+
+
+def _along(geometry: Geometry, axis: int) -> Dimension:
+    return Dimension(geometry.shape[axis], *(each[axis] for each in _steps(geometry)))
 
 
 def _steps(geometry: Geometry) -> tuple[tuple[int, ...], ...]:
@@ -195,7 +197,7 @@ def _steps(geometry: Geometry) -> tuple[tuple[int, ...], ...]:
     return geometry.strides, geometry.mask_strides or unused, weights.strides if weights else unused
 
 
-def _dimensions(geometry: Geometry, c_order: bool, tile: int = TILE) -> Dimensions:
+def _dimensions(geometry: Geometry, c_order: bool) -> Dimensions:
     shape, axes = geometry.shape, geometry.axes
     kept_axes = tuple(axis for axis in range(len(shape)) if axis not in axes)
     rows = geometry.rows or c_weights(tuple(shape[axis] for axis in kept_axes))
@@ -238,7 +240,6 @@ def _dimensions(geometry: Geometry, c_order: bool, tile: int = TILE) -> Dimensio
         return dense and not any(start % PACK_BYTES for start in starts)
 
     packed = loads_packs("data", geometry.itemsize, geometry.misalignment)
-    packed &= tile * geometry.itemsize >= PACK_BYTES
     alike = weights and loads_packs("weight", weights.dtype.itemsize, weights.misalignment)
     return Dimensions(kept, axis, reduced, packed, packed and bool(alike), shifts)
 

@@ -12,6 +12,7 @@ from mgreduce.backends.cuda.kernels import Kernel, kernel
 from mgreduce.backends.cuda.layout import (
     Geometry,
     Layout,
+    ShortLayout,
     Variant,
     layout_of,
     short_layout_of,
@@ -49,104 +50,80 @@ def launches(
     gpu: Runtime, device: int, geometry: Geometry, variant: Variant, request: Request, some: range
 ) -> Launches:
     """For `some` of the outputs, on this GPU, which is the current one."""
-    only = request.outputs[0]
     fitted = math.prod(geometry.shape) >= tuning.LEAST_FITTED
-    form = format_of(*only[:2])[:3] if fitted and len(request.outputs) == 1 else (0, 0, 0)
-    known = dict(zip(("ONLY_STAT", "ONLY_KIND", "ONLY_BYTES"), form, strict=True))
-    known["INITIAL"] = only.initial is not None
-    known["MAX_OUTPUTS"] = 1 if len(request.outputs) == 1 else MAX_OUTPUTS
-    is_short = fitted and some.stop < 1 << 32 and short_layout_of(geometry)
-    if not is_short:
-        known["TILE"] = tuning.proved_tile(walk_of(geometry)) if fitted else tuning.TILE
-    steps, layout, scratch = (_short if is_short else _in_teams)(
-        gpu, geometry, variant, request, some, known
-    )
-    room = known["MAX_OUTPUTS"] - len(request.outputs)
-    return Launches(
-        steps, layout.shifts, scratch, struct.Struct(f"10q{len(request.outputs)}q{8 * room}x")
-    )
+    planner = _Planner(gpu, geometry, request, some, fitted)
+    if fitted and some.stop < 1 << 32 and (short := short_layout_of(geometry)):
+        return planner.short(short, variant._replace(general=geometry.mask_strides is not None))
+    tile = tuning.proved_tile(walk_of(geometry)) if fitted else tuning.TILE
+    return planner.in_teams(tile, variant)
 
 
-def _short(
-    gpu: Runtime,
-    geometry: Geometry,
-    variant: Variant,
-    request: Request,
-    some: range,
-    known: Constants,
-) -> tuple[tuple[Launch, ...], Layout, int]:
-    short = short_layout_of(geometry)
-    assert short is not None
-    together, blocks = tuning.short_shape(request, short.length)
-    known = known | {
-        "TILE": short.length,
-        "KEPT": short.kept,
-        "IN_A_LOAD": short.in_a_load,
-        "TOGETHER": together,
-        "SKIPS": request.skipna,
-        "RESIDENT_BLOCKS": blocks,
-        "MAX_DIMENSIONS": _room_for(short.layout),
-    }
-    variant = variant._replace(general=geometry.mask_strides is not None)
-    reduce = _kernel(gpu, "reduce_short", "short.cu", request, variant, known).launch
-    plan = _plan(request, short.layout, known, pack_teams(1, 1), some, 1, meet=False)
-    return (Launch(reduce, (-(-len(some) // (BLOCK * together)),), plan),), short.layout, 0
+class _Planner:
+    def __init__(
+        self, gpu: Runtime, geometry: Geometry, request: Request, some: range, fitted: bool
+    ) -> None:
+        self._gpu, self._geometry, self._request, self._some = gpu, geometry, request, some
+        only, alone = request.outputs[0], len(request.outputs) == 1
+        form = format_of(*only[:2])[:3] if fitted and alone else (0, 0, 0)
+        self._known = dict(zip(("ONLY_STAT", "ONLY_KIND", "ONLY_BYTES"), form, strict=True))
+        self._known["INITIAL"] = only.initial is not None
+        self._known["MAX_OUTPUTS"] = self._room = 1 if alone else MAX_OUTPUTS
 
+    def short(self, short: ShortLayout, variant: Variant) -> Launches:
+        together, blocks = tuning.short_shape(self._request, short.length)
+        known = {
+            "TILE": short.length,
+            "KEPT": short.kept,
+            "IN_A_LOAD": short.in_a_load,
+            "TOGETHER": together,
+            "SKIPS": self._request.skipna,
+            "RESIDENT_BLOCKS": blocks,
+            "MAX_DIMENSIONS": (dimensions := _room_for(short.layout)),
+        }
+        reduce = self._kernel("reduce_short", "short.cu", variant, known).launch
+        plan = self._plan(short.layout.trimmed(dimensions), pack_teams(1, 1), 1, meet=False)
+        grid = (-(-len(self._some) // (BLOCK * together)),)
+        return self._launches([Launch(reduce, grid, plan)], short.layout, 0)
 
-def _in_teams(
-    gpu: Runtime,
-    geometry: Geometry,
-    variant: Variant,
-    request: Request,
-    some: range,
-    known: Constants,
-) -> tuple[tuple[Launch, ...], Layout, int]:
-    count, tile = len(some), known["TILE"]
-    known = known | {
-        "RESIDENT_BLOCKS": tuning.proved_blocks(request, tile, variant.general),
-        "MAX_DIMENSIONS": _room_for(layout_of(geometry, 1, False, tile)),  # A team of 1 needs most.
-    }
-    code = "proved.cu", request, variant, known
-    reduce, resident = _kernel(gpu, "reduce_proved", *code)
-    across, size, shares = tuning.choose_teams(walk_of(geometry, tile), count, resident)
-    layout, grid = layout_of(geometry, size, False, tile), (-(-count * size // BLOCK), shares)
-    meet = shares <= size * tuning.SHARES_EACH and grid[0] <= tuning.MOST_MEETINGS
-    plan = _plan(request, layout, known, pack_teams(across, size), some, shares, meet=meet)
-    steps = [Launch(reduce, grid, plan)]
-    if shares > 1 and not meet:
-        size = min(power_below(shares), BLOCK)
-        plan = _plan(request, layout, known, pack_teams(1, size), some, shares, meet=False)
-        merge = _kernel(gpu, "merge_proved", *code).launch
-        steps.append(Launch(merge, (-(-count * size // BLOCK),), plan))
-    states = count * shares if shares > 1 else 0
-    return tuple(steps), layout, 8 * (request.words + estimates.MORE_WORDS) * states
+    def in_teams(self, tile: int, variant: Variant) -> Launches:
+        geometry, count = self._geometry, len(self._some)
+        dimensions = _room_for(layout_of(geometry, 1, False, tile))  # A team of 1 needs most.
+        blocks = tuning.proved_blocks(self._request, tile, variant.general)
+        known = {"TILE": tile, "RESIDENT_BLOCKS": blocks, "MAX_DIMENSIONS": dimensions}
+        reduce, resident = self._kernel("reduce_proved", "proved.cu", variant, known)
+        across, size, shares = tuning.choose_teams(walk_of(geometry, tile), count, resident)
+        layout, grid = layout_of(geometry, size, False, tile), (-(-count * size // BLOCK), shares)
+        packed = layout.trimmed(dimensions)
+        meet = shares <= size * tuning.SHARES_EACH and grid[0] <= tuning.MOST_MEETINGS
+        plan = self._plan(packed, pack_teams(across, size), shares, meet=meet)
+        steps = [Launch(reduce, grid, plan)]
+        if shares > 1 and not meet:
+            size = min(power_below(shares), BLOCK)
+            plan = self._plan(packed, pack_teams(1, size), shares, meet=False)
+            merge = self._kernel("merge_proved", "proved.cu", variant, known).launch
+            steps.append(Launch(merge, (-(-count * size // BLOCK),), plan))
+        return self._launches(steps, layout, count * shares if shares > 1 else 0)
+
+    def _kernel(self, name: str, file: str, variant: Variant, known: Constants) -> Kernel:
+        request = self._request
+        leaves_out = request.skipna or variant.general or variant.grouped
+        few = known["TILE"] == 2 or (known["TILE"] <= 8 and leaves_out)
+        lines = estimates.declarations(request, paired=estimates.is_paired(request), few=few)
+        code = file, request.element, variant, lines, tuple((self._known | known).items())
+        return kernel(self._gpu, name, estimates.estimate_source, *code)
+
+    def _plan(self, layout: bytes, teams: np.ndarray, shares: int, *, meet: bool) -> np.ndarray:
+        request, some = self._request, self._some
+        head = teams.tobytes() + struct.pack("4q", some.start, len(some), shares, meet)
+        outputs = packed_outputs(request, [(0, 0)] * len(request.outputs), self._room)
+        return by_value(head + outputs + layout)
+
+    def _launches(self, steps: list[Launch], layout: Layout, states: int) -> Launches:
+        results, words = len(self._request.outputs), self._request.words + estimates.MORE_WORDS
+        places = struct.Struct(f"10q{results}q{8 * (self._room - results)}x")
+        return Launches(tuple(steps), layout.shifts, 8 * words * states, places)
 
 
 def _room_for(layout: Layout) -> int:
     """Shorter arguments make a launch quicker."""
     return -(-layout.dimensions // 8) * 8
-
-
-def _plan(
-    request: Request,
-    layout: Layout,
-    known: Constants,
-    teams: np.ndarray,
-    some: range,
-    shares: int,
-    *,
-    meet: bool,
-) -> np.ndarray:
-    head = teams.tobytes() + struct.pack("4q", some.start, len(some), shares, meet)
-    outputs = packed_outputs(request, [(0, 0)] * len(request.outputs), known["MAX_OUTPUTS"])
-    return by_value(head + outputs + layout.trimmed(known["MAX_DIMENSIONS"]))
-
-
-def _kernel(
-    gpu: Runtime, name: str, file: str, request: Request, variant: Variant, known: Constants
-) -> Kernel:
-    leaves_out = request.skipna or variant.general or variant.grouped
-    few = known["TILE"] == 2 or (known["TILE"] <= 8 and leaves_out)
-    lines = estimates.declarations(request, paired=estimates.is_paired(request), few=few)
-    code = file, request.element, variant, lines, tuple(known.items())
-    return kernel(gpu, name, estimates.estimate_source, *code)

@@ -15,7 +15,7 @@ from mgreduce.backends.cuda.outputs import Results, by_value
 from mgreduce.backends.cuda.runtime import Buffer
 from mgreduce.backends.cuda.source import stored_type
 from mgreduce.backends.cuda.table import GpuTable
-from mgreduce.backends.cuda.tuning import BLOCK, WARP, power_below
+from mgreduce.backends.cuda.tuning import BLOCK, MOST_IN_A_BLOCK, WARP, power_below
 from mgreduce.backends.cuda.views import view_of
 from mgreduce.backends.piece import Piece
 from mgreduce.operators.request import Request
@@ -27,7 +27,6 @@ UNMET, SETTLED, IN_DOUBT = range(3)
 MOST_OUTPUTS = 8  # for each label. One sort serves more.
 NEIGHBOURS = 8  # that a thread takes at a time
 SHARED_BYTES = 48 << 10
-MOST_IN_A_BLOCK = 1 << 31
 LEAST_IN_A_BLOCK = 1 << 13  # repays clearing its own rows
 SMALL_BYTES = 1 << 26
 SUMMARY_BYTES = 256  # so that the rows after it are aligned
@@ -83,13 +82,13 @@ def suits(piece: Piece, request: Request, keys: int) -> bool:
 
 
 class Scatter:
-    """Of a piece on the current GPU, by labels that are there too. A table needs the `counts`."""
+    """Of a piece on the current GPU, whose labels are there too. A table needs the `counts`."""
 
-    def __init__(self, piece: Piece, request: Request, labels: Any, counts: bool = False) -> None:
+    def __init__(self, piece: Piece, request: Request, counts: bool = False) -> None:
         self._gpu = gpu = runtime.current()
-        self._request, self._labels, self._row = request, labels, Row.of(request, counts)
+        self._request, self._row = request, Row.of(request, counts)
         self._piece, self._view = piece, view_of(gpu, piece, request)
-        self._code = source_arguments(request, self._view.variant, labels.dtype, self._row)
+        self._code = source_arguments(request, self._view.variant, piece.labels.dtype, self._row)
         self._scatter = self._kernel("scatter")
         layout = forward_layout_of(self._view.geometry)
         self._source = self._view.input(layout, request.skipna), layout.struct
@@ -122,11 +121,8 @@ class Scatter:
         self._kernel("list_scattered").launch((-(-span // BLOCK), outputs), (BLOCK,), arguments)
         worst = to_host(marks).max(axis=0)
         if len(exact := np.flatnonzero(worst == SETTLED)):
-            chosen, slots, count = (
-                gpu.upload(exact),
-                gpu.upload(slots_for(exact)),
-                len(exact) * outputs,
-            )
+            chosen, slots = gpu.upload(exact), gpu.upload(slots_for(exact))
+            count = len(exact) * outputs
             sizes = terms.address, sums, each, gpu.address(chosen), span, outputs, count
             table.add_rows("group_sums.cu", "add_group_sums", count, *sizes, slots=[slots])
         return np.flatnonzero(worst == IN_DOUBT)
@@ -147,7 +143,7 @@ class Scatter:
         blocks = max(blocks, -(-length // MOST_IN_A_BLOCK))
         stretch = -(-length // (blocks * BLOCK * NEIGHBOURS)) * WARP * NEIGHBOURS
         copies = min(power_below(self._row.slots // span), BLOCK) if span <= self._row.slots else 0
-        labels = gpu.address(self._labels), *self._labels.strides
+        labels = gpu.address(self._piece.labels), *self._piece.labels.strides
         keyed = by_value(struct.pack("Qq2Q", *labels, keys.start % 2**64, span))
         launch((blocks, outputs), (BLOCK,), (*self._source, keyed, stretch, copies, rows))
         return memory, rows

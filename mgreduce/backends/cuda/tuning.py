@@ -13,6 +13,8 @@ TILE = 16
 
 # Before a total's limbs must carry. They take 2**31 additions; 512 elements make fewer than 16.
 MOST_ELEMENTS = 1 << 36
+# Elements for each block, with room for one more step within its 32-bit counters.
+MOST_IN_A_BLOCK = 1 << 31
 
 # Lost outputs that a report lists. For more, doubts.cu is quicker than redo.cu.
 MOST_LISTED = 1024
@@ -102,8 +104,7 @@ def proved_blocks(request: Request, tile: int, general: bool) -> int:
 
 def _held_bytes(request: Request, count: int) -> int:
     """What so many elements and their weights take of a thread's registers."""
-    factors = request.element, request.weight
-    return count * sum(max(each.itemsize, 4) for each in factors if each is not None)
+    return count * sum(max(each.itemsize, 4) for each in request.factors)
 
 
 def power_above(count: int) -> int:

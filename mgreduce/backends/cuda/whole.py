@@ -4,10 +4,11 @@ Real numbers have their rounding proved. Otherwise one output gets a full accumu
 a window each. Outputs that stay in doubt, or outgrow their windows, are done again.
 """
 
+import functools
 import math
-from collections.abc import Sequence
 from typing import Any
 
+from mgreduce.backends.cpu.backend import initial_partials
 from mgreduce.backends.cuda import (
     estimates,
     many_outputs,
@@ -30,12 +31,10 @@ from mgreduce.operators.request import Request
 LONG_BYTES = 1 << 29
 
 
-def prepare(
-    piece: Piece, request: Request, strategy: str, initials: Sequence[Partial | None]
-) -> "Exact":
+def prepare(piece: Piece, request: Request, strategy: str) -> "Exact":
     """For a piece that is on a GPU and not empty, or any arrays with the same `signature`s."""
     proves = estimates.takes(request) and (strategy == "auto" or math.prod(piece.output_shape) > 1)
-    return (Proved if proves else Exact)(piece, request, strategy, initials)
+    return (Proved if proves else Exact)(piece, request, strategy)
 
 
 class Exact:
@@ -45,11 +44,9 @@ class Exact:
     status flags, and waits for the GPU only where it must, or that is quicker.
     """
 
-    def __init__(
-        self, piece: Piece, request: Request, strategy: str, initials: Sequence[Partial | None]
-    ) -> None:
+    def __init__(self, piece: Piece, request: Request, strategy: str) -> None:
         self._gpu = gpu = runtime.current()
-        self._request, self._strategy, self._initials = request, strategy, initials
+        self._request, self._strategy = request, strategy
         self._device = gpu.device(piece.data)
         self._shape, self._order, steps = _in_memory_order(piece)
         self._view = view = view_of(gpu, piece, request, steps)._replace(piece=None)
@@ -70,6 +67,10 @@ class Exact:
         with gpu.on_device(self._device):
             values, flags = self._reduce(*addresses)
         return [each.transpose(self._order) for each in values] if self._order else values, flags
+
+    @functools.cached_property
+    def _initials(self) -> list[Partial | None]:
+        return initial_partials(self._request)
 
     def _reduce(self, data: int, mask: int, weights: int) -> tuple[list[Any], int]:
         gpu, request, flags = self._gpu, self._request, 0
@@ -107,11 +108,8 @@ class Exact:
 
 
 class Proved(Exact):
-    def __init__(
-        self, piece: Piece, request: Request, strategy: str, initials: Sequence[Partial | None]
-    ) -> None:
-        # An extreme, which is never redone, takes its `initial` as one more element.
-        super().__init__(piece, request, strategy, [None] * len(initials))
+    def __init__(self, piece: Piece, request: Request, strategy: str) -> None:
+        super().__init__(piece, request, strategy)
         gpu, view, self._dtypes = self._gpu, self._view, stored_dtypes(request)
         self._fixed = view.groups, view.members, view.first_index, estimates.initial_bits(request)
         form = gpu, self._device, view.geometry, view.variant, request
@@ -131,7 +129,8 @@ class Proved(Exact):
                 launch(grid, (BLOCK,), (plan, places))
             if report.is_touched() if waits else request.accumulators:
                 view = self._view._replace(data=data, mask=mask, weights=weights)
-                results = Results(gpu, request, self._shape, self._initials, values)
+                # An extreme, which is never redone, took its `initial` as one more element.
+                results = Results(gpu, request, self._shape, [None] * len(values), values)
                 flags |= self._redo(view, some, report.address, results, in_windows=True)
                 report.clear(len(some))
             reports.keep(report)

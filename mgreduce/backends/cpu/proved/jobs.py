@@ -54,11 +54,11 @@ def takes(piece: Piece, request: Request) -> bool:
             piece.groups is None
             or math.prod(piece.output_shape) >= LANES * len(piece.groups.bounds)
         )
-        and [each.newbyteorder("=") for each in stored_dtypes(piece)] == _factors(request)
+        and [each.newbyteorder("=") for each in stored_dtypes(piece)] == request.factors
         and (piece.where is None or piece.where.dtype == bool)
         and (piece.extent == piece.reduced_shape or not request.indexed)
         and (request.operator is None or isinstance(request.operator, (Weighted, *_NORMS)))
-        and all(kind_of(each) in "biuf" for each in _factors(request))
+        and all(kind_of(each) in "biuf" for each in request.factors)
         and all(_is_known(output, request) for output in request.outputs)
     )
 
@@ -90,10 +90,6 @@ def passes(request: Request, walk: Walk) -> list[Pass]:
     return [one(*key, places) for key, places in wanted.items()]
 
 
-def _factors(request: Request) -> list[np.dtype]:
-    return [request.element] if request.weight is None else [request.element, request.weight]
-
-
 def _is_known(output: Output, request: Request) -> bool:
     statistic, dtype = output.statistic, output.dtype
     if request.min_count and (dtype.kind != "f" or statistic.kind is not Kind.TOTAL):
@@ -105,7 +101,7 @@ def _is_known(output: Output, request: Request) -> bool:
     if statistic.identity == 1:
         return dtype.kind == kind_of(request.element) == "f"
     if statistic.kind is Kind.TOTAL and dtype.kind in "iu":
-        return all(each.kind in f"bu{dtype.kind}" for each in _factors(request))
+        return all(each.kind in f"bu{dtype.kind}" for each in request.factors)
     if statistic.kind is Kind.SPREAD and request.weight is not None and not request.quiet:
         return False  # Its warning depends on the sum of the weights.
     return not statistic.is_arithmetic or dtype.kind == "f"
@@ -131,7 +127,7 @@ def _digits(dtype: np.dtype) -> int:
 
 
 def _manner(request: Request, family: Family, outputs: list[Output]) -> int:
-    element, factors = request.element, _factors(request)
+    element, factors = request.element, request.factors
     rounded = [_digits(each.dtype) for each in outputs if each.statistic.is_arithmetic]
     whole = all(each.kind in "biu" for each in factors)
     if family.weighs:
@@ -159,7 +155,7 @@ def _usual(request: Request, walk: Walk, sign: int, manner: int) -> int:
 def _job(request: Request, walk: Walk, family: Family, sign: int, manner: int) -> tuple[Any, ...]:
     """A record of `shares.JOB`."""
     element, initial, paired = request.element, request.outputs[0].initial, manner == PAIRED
-    whole = all(each.kind in "biu" for each in _factors(request))
+    whole = all(each.kind in "biu" for each in request.factors)
     is_norm = type(request.operator) in _NORMS
     neutral = math.inf * sign if sign and not is_norm else float(family is FACTORS)
     bound = unweighted.spread_error if family is SPREADS else unweighted.relative_error
