@@ -91,7 +91,7 @@ def command(
     The exit status is 1 if a case fails or gives a wrong answer, but not if it misses a target.
     """
     from mgreduce.bench import results
-    from mgreduce.files.replace import replacing
+    from mgreduce.replace import replacing
 
     _prepare(output, plots)
     if output and not overwrite and is_foreign(output, _holds_results):

@@ -59,7 +59,7 @@ def _address_in(path: Path) -> str | None:
 
 @contextlib.contextmanager
 def _published(address: str, path: Path | None) -> Iterator[None]:
-    from mgreduce.files.replace import replacing
+    from mgreduce.replace import replacing
 
     if path is None:
         yield

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from mgreduce.files import authorship, picture, writers
 from mgreduce.files.errors import require
-from mgreduce.files.replace import replacing
 from mgreduce.files.results import BinCounts, Result
 from mgreduce.files.source import Source, is_url
+from mgreduce.replace import replacing
 
 PICTURES = (".png", ".svg", ".pdf")
 

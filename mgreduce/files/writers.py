@@ -16,9 +16,9 @@ import numpy as np
 
 from mgreduce import __version__
 from mgreduce.files import authorship
-from mgreduce.files.replace import uninterrupted
 from mgreduce.files.results import Grid, Result, unused
 from mgreduce.operators.statistics import STATISTICS
+from mgreduce.replace import uninterrupted
 
 _COORDINATE_ATTRS = ("units", "calendar", "standard_name", "long_name", "axis", "positive")
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
