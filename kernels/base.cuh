@@ -17,6 +17,16 @@ using i64 = long long;
 constexpr int WARP = 32, WARPS = BLOCK / WARP;
 static_assert(WARPS && (BLOCK & (BLOCK - 1)) == 0, "blocks halve down to one warp");
 
+template <bool CONDITION, class Yes, class No> struct Choice {
+  using Type = Yes;
+};
+template <class Yes, class No> struct Choice<false, Yes, No> {
+  using Type = No;
+};
+
+// The unsigned integer in which a thread holds the bits of a T.
+template <class T> using BitsOf = typename Choice<sizeof(T) == 8, u64, u32>::Type;
+
 template <class To, class From> INLINE To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From), "a bit cast keeps the size");
   To to;

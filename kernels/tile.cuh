@@ -99,6 +99,16 @@ struct Cursor {
   }
 };
 
+// What one load of 16 aligned bytes gives.
+template <class T> struct alignas(16) Pack {
+  static constexpr int SIZE = 16 / sizeof(T);
+  T element[SIZE];
+
+  static INLINE Pack read(const char* at) {
+    return bit_cast<Pack>(__ldcs(reinterpret_cast<const uint4*>(at)));
+  }
+};
+
 // All of a short output's elements, as they were loaded.
 template <class Stored> struct Fetched {
   Stored value[TILE];
@@ -110,7 +120,7 @@ template <class Stored> struct Fetched {
 template <class Stored> struct Tile {
   using Value = decltype(promote(Stored()));
   using Weight = decltype(promote(StoredWeight()));
-  static constexpr int PACK = 16 / sizeof(Stored);
+  static constexpr int PACK = Pack<Stored>::SIZE;
 
   Value value[TILE];                   // zero where an element is left out
   Weight weight[WEIGHTED ? TILE : 1];  // likewise
@@ -165,10 +175,6 @@ template <class Stored> struct Tile {
   i64 first_index, index_step;
   int between_packs, within_pack;
 
-  template <class T> struct alignas(16) Pack {
-    T element[PACK];
-  };
-
   INLINE int distance(int j) const { return j / PACK * between_packs + j % PACK * within_pack; }
 
   static INLINE int within_reach(i64 room) { return smaller(larger(room, 0ll), i64(TILE * WARP)); }
@@ -189,7 +195,7 @@ template <class Stored> struct Tile {
   template <class T, class Promoted> INLINE void load_packs(Promoted* into, const char* data) {
     UNROLL for (int j = 0; j + PACK <= TILE; j += PACK) {
       const char* const at = data + i64(j / PACK * int(sizeof(T))) * between_packs;
-      const auto pack = bit_cast<Pack<T>>(__ldcs(reinterpret_cast<const uint4*>(at)));
+      const Pack<T> pack = Pack<T>::read(at);
       UNROLL for (int k = 0; k < PACK; ++k) into[j + k] = promote(pack.element[k]);
     }
   }

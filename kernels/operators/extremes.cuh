@@ -2,27 +2,6 @@
 #pragma once
 #include "operator.cuh"
 
-// Integers that are ordered as the values are. With TIE_ZEROS, -0.0 equals +0.0; else it is less.
-template <bool TIE_ZEROS, class T> INLINE auto order_of(T x) {
-  if constexpr (!IS_FLOAT<T> && sizeof(T) == 4) {
-    return x;
-  } else if constexpr (!IS_FLOAT<T>) {
-    return widen(x);
-  } else if constexpr (sizeof(T) == 4) {
-    const int bits = bit_cast<int>(x), sign = bits >> 31;
-    return (bits ^ (sign & 0x7fffffff)) - (TIE_ZEROS ? sign : 0);
-  } else {
-    const i64 bits = bit_cast<i64>(x), sign = bits >> 63;
-    return (bits ^ (sign & i64(~SIGN))) - (TIE_ZEROS ? sign : 0);
-  }
-}
-
-// The inverse of order_of, which gives +0.0 for tied zeros.
-template <bool TIE_ZEROS, class T, class Order> INLINE T from_order(Order order) {
-  if constexpr (IS_FLOAT<T>) return bit_cast<T>(order_of<TIE_ZEROS>(bit_cast<T>(order)));
-  else return bit_cast<T>(order);
-}
-
 // The order of the widened value, unsigned, so that zero is the least.
 template <bool TIE_ZEROS, class T> INLINE u64 key_of(T x) {
   const auto order = order_of<TIE_ZEROS>(widen(x));

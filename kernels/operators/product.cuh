@@ -14,11 +14,16 @@ template <class Value> struct Product : Operator {
   template <class T, class Scratch> INLINE void add(const T& tile, Scratch&) {
     if (!tile.kept) return;
     if (!flags) flags = STARTED, fraction[0].high = 1;
-    if (!multiply_moderate(tile)) {
+    // With ones for what is left out. Both ways read this copy, so that the tile frees its
+    // registers.
+    T filled = tile;
+    if constexpr (IS_FLOAT<Value> && PARTS<Value> == 1)
+      UNROLL for (int j = 0; j < TILE; ++j) filled.value[j] = tile.keeps(j) ? tile.value[j] : 1;
+    if (!multiply_moderate(filled)) {
       // These lie between 2^-52 and 8, so 16 of them stay within the range of a double.
       UNROLL for (int j = 0; j < TILE; ++j) {
         if (j == 16) normalize();
-        if (tile.keeps(j)) multiply(factor(tile.value[j]));
+        if (tile.keeps(j)) multiply(factor(filled.value[j]));
       }
     }
     normalize();
@@ -52,8 +57,8 @@ template <class Value> struct Product : Operator {
       Value x[(TILE + 3) / 4 * 4];
       u32 most = 0;
       UNROLL for (int j = 0; j < (TILE + 3) / 4 * 4; ++j) {
-        x[j] = j < TILE && tile.keeps(j) ? tile.value[j % TILE] : Value(1);
-        most = larger(most, 2 * leading_bits(x[j]) - ((BIAS - MODERATE) << FIELD));
+        x[j] = j < TILE ? tile.value[j % TILE] : Value(1);
+        most = larger(most, 2 * opaque(leading_bits(x[j])) - ((BIAS - MODERATE) << FIELD));
       }
       if (most >= 2 * MODERATE << FIELD) return false;
       // The product of two floats fits a double, and that of two doubles a Pair.

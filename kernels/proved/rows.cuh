@@ -74,6 +74,7 @@ template <class Near> struct Adder {
     return nonzero;
   }
 
+  // Unlike `raise` of a status, it reads through the cache, since every element may come here.
   INLINE void flag(u32 flags) const {
     u32* const word = reinterpret_cast<u32*>(rows.word(row, FLAGS));
     if (flags & ~*word) atomicOr(word, flags);

@@ -6,13 +6,6 @@
 // values.
 enum Terms { VALUES = 1, SIZES = 2, WEIGHTS = 4, SQUARES = 8 };
 
-template <bool CONDITION, class Yes, class No> struct Choice {
-  using Type = Yes;
-};
-template <class Yes, class No> struct Choice<false, Yes, No> {
-  using Type = No;
-};
-
 // An integer that no double holds becomes NaN, which leaves its output in doubt.
 template <class T> INLINE double as_double(T x) {
   if constexpr (IS_FLOAT<T>) return widen(x);

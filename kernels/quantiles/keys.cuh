@@ -3,14 +3,7 @@
 #pragma once
 #include "tile.cuh"
 
-template <int BYTES> struct Unsigned {
-  using Type = u32;
-};
-template <> struct Unsigned<8> {
-  using Type = u64;
-};
-
-using Key = Unsigned<sizeof(Stored)>::Type;
+using Key = BitsOf<Stored>;
 constexpr int KEY_BITS = 8 * sizeof(Stored);
 
 // The lowest `bits` bits, of which there is at least one.

@@ -79,7 +79,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 2)
   __syncthreads();
 
   // Load. Elements that do not count get keys that sort last.
-  const Offsets origin = locate_output(layout, smaller(teams.output(blockIdx.x), wanted.outputs - 1));
+  const Offsets origin =
+      locate_output(layout, smaller(teams.output(blockIdx.x), wanted.outputs - 1));
   const Cursor cursor(input, layout, origin, teams.member(), Tile<Stored>::PACK);
   const Tile<Stored> tile(input, layout, cursor);
   Key key[TILE];
