@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.2.0"
 
 _NAMES = {
+    "accumulators.accumulator": "Accumulator",
     "api.custom": "Reduction",
     "api.groups": "groupby",
     "api.histogram": "histogram",
@@ -23,6 +24,7 @@ _NAMES = {
 _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
 
 if TYPE_CHECKING:
+    from mgreduce.accumulators.accumulator import Accumulator as Accumulator
     from mgreduce.api.custom import Reduction as Reduction
     from mgreduce.api.groups import groupby as groupby
     from mgreduce.api.histogram import histogram as histogram

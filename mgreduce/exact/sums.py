@@ -1,5 +1,6 @@
 """An exact sum for each of many outputs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from mgreduce.exact import accumulator
 from mgreduce.exact.accumulator import add_stored, new_accumulator, new_pool, store
 from mgreduce.exact.compiled import compiled
+from mgreduce.exact.grid import DIGIT, LIMBS
 
 # Values that are flagged, not added. As `enum Special` in kernels/elements.cuh.
 HAS_NAN, HAS_PLUS_INFINITY, HAS_MINUS_INFINITY = 1, 2, 4
@@ -74,6 +76,69 @@ class ExactSums:
         rows, pool = self.rows.copy(), self.pool.copy()
         return ExactSums(rows, _add(*other.arrays, rows, pool, np.arange(len(rows))))
 
+    def __neg__(self) -> "ExactSums":
+        own = self.take(
+            np.arange(len(self))
+        )  # Each lowest digit is then not zero, so none carries.
+        rows, pool, spilled = own.rows, own.pool, own.rows[:, 0] == accumulator.SPILLED
+        short = (rows[:, 1] != 0) & ~spilled
+        rows[short, 1:] = ~rows[short, 1:]
+        rows[short, 1] += 1
+        pool[accumulator.POOL_HEADER :] = ~pool[accumulator.POOL_HEADER :]
+        pool[_offsets(rows[spilled])] += 1
+        return own
+
+    @classmethod
+    def from_digits(
+        cls, firsts: np.ndarray, sizes: np.ndarray, digits: np.ndarray, width: int
+    ) -> "ExactSums":
+        """The inverse of `as_digits`, for rows of `width` digits. All must lie on the grid."""
+        rows, starts = np.zeros((len(sizes), 1 + width), np.uint32), np.cumsum(sizes) - sizes
+        long = np.flatnonzero(sizes > width)
+        if len(digits):
+            signs = (digits[starts + sizes - 1] >> 31) * np.uint32(DIGIT) * (sizes > 0)
+            rows[:, 0], rows[:, 1:] = firsts, signs[:, None]
+            shown = np.arange(width) < np.where(sizes > width, 0, sizes)[:, None]
+            rows[:, 1:][shown] = digits[np.repeat(sizes <= width, sizes)] if len(long) else digits
+        offsets = accumulator.POOL_HEADER + np.cumsum(sizes[long]) - sizes[long]
+        rows[long, 0] = accumulator.SPILLED
+        rows[long, 1:5] = np.stack([firsts[long], sizes[long], offsets & DIGIT, offsets >> 32], 1)
+        used = accumulator.POOL_HEADER + int(sizes[long].sum())
+        header = np.array([used & DIGIT, used >> 32], np.uint32)
+        return cls(rows, np.concatenate([header, digits[_spans(starts[long], sizes[long])]]))
+
+    @classmethod
+    def from_integers(cls, values: Sequence[int], width: int) -> "ExactSums":
+        """From multiples of the grid's lowest bit."""
+        packed = b"".join(each.to_bytes(4 * LIMBS, "little", signed=True) for each in values)
+        limbs = np.frombuffer(packed, "<u4").reshape(-1, LIMBS).astype(np.int64)
+        limbs[:, -1] = limbs[:, -1].astype(np.int32)
+        return cls.from_limbs(limbs, width)
+
+    def as_integers(self) -> list[int]:
+        firsts, sizes, digits = self.as_digits()
+        each = np.split(digits.astype("<u4"), np.cumsum(sizes)[:-1])
+        return [
+            int.from_bytes(own.tobytes(), "little", signed=True) << 32 * first
+            for first, own in zip(firsts.tolist(), each, strict=True)
+        ]
+
+    def as_digits(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each sum's first limb and its number of digits, and all the digits: as few as can be."""
+        rows, pool = self.take(np.arange(len(self))).arrays
+        window, long = rows[:, 1:], np.flatnonzero(rows[:, 0] == accumulator.SPILLED)
+        firsts, sizes = rows[:, 0].astype(np.int64), (window[:, 0] != 0).astype(np.int64)
+        for k in range(1, window.shape[1]):
+            sizes[window[:, k].view(np.int32) != window[:, k - 1].view(np.int32) >> 31] = k + 1
+        sizes[long] = 0
+        digits = window[np.arange(window.shape[1]) < sizes[:, None]]
+        if len(long):
+            places, lengths = np.cumsum(sizes)[long], rows[long, 2].astype(np.int64)
+            spilled = pool[_spans(_offsets(rows[long]), lengths)]
+            digits = np.insert(digits, np.repeat(places, lengths), spilled)
+            firsts[long], sizes[long] = rows[long, 1], lengths
+        return firsts, sizes, digits
+
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -86,6 +151,15 @@ class ExactSums:
     @property
     def nbytes(self) -> int:
         return self.rows.nbytes + self.pool.nbytes
+
+
+def _offsets(spilled: np.ndarray) -> np.ndarray:
+    return spilled[:, 3].astype(np.int64) | spilled[:, 4].astype(np.int64) << 32
+
+
+def _spans(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The indices within these stretches."""
+    return np.arange(sizes.sum()) + np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
 
 
 @compiled

@@ -42,8 +42,12 @@ def lazily(
     given: Sequence[Any] | None,
     keepdims: bool,
     split_every: Any,
+    unfinished: bool = False,
 ) -> list[Any]:
-    """A Dask array for each result. `operands` are None or broadcast, by their names in errors."""
+    """A Dask array for each result. `operands` are None or broadcast, by their names in errors.
+
+    If `unfinished`, there is one array, of objects: for each region, its states by block.
+    """
     client = ready_client()
     is_stored = bool(client and not aggregation.rounds and Graph([array]).futures)
     source = rechunk.suited(aggregation, array, axes, is_stored, client is not None)
@@ -58,8 +62,11 @@ def lazily(
         aggregation, given = aggregation.given(*inputs), None
     layout = Layout(aggregation, batcher, source, axes, keepdims)
     plan = _Plan(graph, layout, split_every, waits)
-    graph.token = tokenize([getattr(a, "name", a) for a in (*arrays, *inputs)], plan)
+    graph.token = tokenize([getattr(a, "name", a) for a in (*arrays, *inputs)], plan, unfinished)
 
+    if unfinished:
+        last, name = plan.states(), f"{layout.prefix('states')}-{graph.token}"
+        return [graph.array(name, last, ((1,) * len(last),), np.empty(0, object))]
     if aggregation.scans:
         last = plan.scanned()
     elif given is None:
@@ -131,6 +138,12 @@ class _Plan:
         return [
             self._last(batches, known[at], names, at not in self._in_passes)
             for at, batches in enumerate(layout.batches)
+        ]
+
+    def states(self) -> list[Task]:
+        names = self._graph.again(self._repeated, self._earlier)
+        return [
+            self._merged(tasks.hand_over, each, [], names, False) for each in self._layout.batches
         ]
 
     def _last(self, batches: Batches, known: list[TaskRef], names: Any, finishes: bool) -> Task:

@@ -37,11 +37,23 @@ def finish(call: Call, count: int, *arguments: Any) -> dict[Block, Any]:
     found = merge(call, count, *arguments)
     for block, state in found.items():
         if isinstance(state, State):
-            if state.seen != call.elements and not math.isnan(call.elements):
-                raise RuntimeError(f"the reduction met {state.seen} of {call.elements} elements")
+            _check_seen(call, state)
             aggregation = call.aggregation_for(block, arguments[count:])
             found[block] = aggregation.finished(state, call.resident)
     return found
+
+
+def hand_over(call: Call, count: int, *arguments: Any) -> np.ndarray:
+    """As `merge`, as a chunk of one object."""
+    found = merge(call, count, *arguments)
+    for state in found.values():
+        _check_seen(call, state)
+    return np.array([found], object)
+
+
+def _check_seen(call: Call, state: State) -> None:
+    if state.seen != call.elements and not math.isnan(call.elements):
+        raise RuntimeError(f"the reduction met {state.seen} of {call.elements} elements")
 
 
 def carry(call: Call, steps: Sequence[tuple[Block, Block]], *arguments: Any) -> dict[Block, Any]:

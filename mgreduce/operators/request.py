@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mgreduce.operators.dtypes import can_be_missing
 from mgreduce.operators.extremes import ArgExtremes, Extremes
 from mgreduce.operators.moments import Moments, Sums
 from mgreduce.operators.operator import Operator
 from mgreduce.operators.product import Product
+from mgreduce.operators.specials import Specials
 from mgreduce.operators.statistics import STATISTICS, Statistic
 from mgreduce.operators.tally import Count, Nonzero
 
@@ -39,12 +41,17 @@ class Request:
     quiet: bool = False  # whether outputs with too few elements pass without a warning
     weight: np.dtype | None = None  # of the weights, in native byte order
     operator: Operator | None = None  # in place of those that the statistics would choose
+    counts_specials: bool = False  # whether sums can be taken back, NaN and infinities included
 
     @functools.cached_property
     def operators(self) -> tuple[Operator, ...]:
-        if self.operator is not None:
-            return Count(self.element), self.operator
-        return _operators(self.element, tuple(output.stat for output in self.outputs))
+        if self.operator is None:
+            *others, last = _operators(self.element, tuple(output.stat for output in self.outputs))
+        else:
+            others, last = [Count(self.element)], self.operator
+        if self.counts_specials and last.accumulators and any(map(can_be_missing, self.factors)):
+            others.append(Specials(self.element, self.weight is not None))
+        return *others, last
 
     @functools.cached_property
     def indexed(self) -> bool:

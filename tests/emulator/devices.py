@@ -82,6 +82,10 @@ class Event:
         with _lock:
             self.work = queue.awaited | {queue: queue.queued}
 
+    @property
+    def done(self):
+        return all(at <= queue.finished for queue, at in self.work.items())
+
     def synchronize(self):
         with _lock:
             for queue, at in self.work.items():

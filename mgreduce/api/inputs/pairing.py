@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from mgreduce.api.inputs.kinds import has, is_a, is_xarray
 
 
-class _Axis(NamedTuple):
+class LabelledAxis(NamedTuple):
     size: int
     name: Any = None
     labels: Any = None  # a pandas Index, or a list of the names of columns
@@ -19,7 +19,7 @@ class _Axis(NamedTuple):
 
 def check_pairing(operands: Mapping[str, Any], shape: tuple[Any, ...], axis: Any) -> None:
     """`operands` are the data, of this shape, and what goes with it, by their arguments' names."""
-    labelled = {role: axes for role, value in operands.items() if (axes := _axes(value))}
+    labelled = {role: axes for role, value in operands.items() if (axes := labelled_axes(value))}
     if len(labelled) < 2:
         return
     placed = {role: dict(_placed(role, axes, shape, axis)) for role, axes in labelled.items()}
@@ -33,27 +33,29 @@ def check_pairing(operands: Mapping[str, Any], shape: tuple[Any, ...], axis: Any
 
 
 def is_labelled(value: Any) -> bool:
-    return bool(_axes(value))
+    return bool(labelled_axes(value))
 
 
-def _axes(value: Any) -> list[_Axis]:
+def labelled_axes(value: Any) -> list[LabelledAxis]:
     if is_a(value, "pandas", "Series", "DataFrame"):
-        return [_Axis(len(index), labels=index) for index in value.axes]
+        return [LabelledAxis(len(index), labels=index) for index in value.axes]
     if is_xarray(value):
         indexes = getattr(value, "indexes", {})
         return [
-            _Axis(size, None if re.fullmatch(r"dim_\d+", str(name)) else name, indexes.get(name))
+            LabelledAxis(
+                size, None if re.fullmatch(r"dim_\d+", str(name)) else name, indexes.get(name)
+            )
             for name, size in zip(value.dims, value.shape, strict=True)
         ]
     if has(value, "column_names") or is_a(value, "polars", "DataFrame"):
         names = value.column_names if has(value, "column_names") else value.columns
-        return [_Axis(len(value)), _Axis(len(names), labels=names)]
+        return [LabelledAxis(len(value)), LabelledAxis(len(names), labels=names)]
     return []
 
 
 def _placed(
-    role: str, axes: list[_Axis], shape: tuple[Any, ...], axis: Any
-) -> Iterator[tuple[int, _Axis]]:
+    role: str, axes: list[LabelledAxis], shape: tuple[Any, ...], axis: Any
+) -> Iterator[tuple[int, LabelledAxis]]:
     """Each of an operand's axes, with the axis of the data that it meets."""
     sizes, places = tuple(each.size for each in axes), tuple(range(len(shape)))[-len(axes) :]
     if role in ("by", "weights") and axis is not None and sizes != shape:
@@ -62,7 +64,7 @@ def _placed(
     return zip(places, axes, strict=False)
 
 
-def _difference(ours: _Axis, theirs: _Axis) -> str | None:
+def _difference(ours: LabelledAxis, theirs: LabelledAxis) -> str | None:
     if ours.size != theirs.size:  # One is broadcast, or else the shapes are refused.
         return None
     if None not in (ours.name, theirs.name) and ours.name != theirs.name:

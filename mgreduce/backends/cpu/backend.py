@@ -30,6 +30,7 @@ from mgreduce.operators.operator import Operator, State
 from mgreduce.operators.partial import Partial, merge_all
 from mgreduce.operators.product import Product
 from mgreduce.operators.request import Output, Request
+from mgreduce.operators.specials import Specials
 from mgreduce.operators.statistics import Kind
 from mgreduce.operators.tally import Count, Nonzero
 from mgreduce.operators.weighted import Weighted
@@ -37,6 +38,7 @@ from mgreduce.operators.weighted import Weighted
 LOOPS: dict[type[Operator], Callable[[Any, Rows], State]] = {
     Count: tally.count,
     Nonzero: tally.nonzero,
+    Specials: tally.specials,
     Extremes: extremes.extremes,
     ArgExtremes: extremes.extremes,
     Product: product.product,
@@ -140,7 +142,7 @@ def _copied_elements(piece: Piece, threads: int) -> int:
 
 
 def _in_place_elements(piece: Piece, request: Request) -> int:
-    _, *loops = (type(operator) for operator in request.operators)  # the first is the count
+    loops = [type(each) for each in request.operators if type(each) not in (Count, Specials)]
     once = not request.skipna and loops in ([Sums], [Moments], [Extremes], [ArgExtremes])
     return IN_PLACE_BYTES * (READ_ONCE if once else 1) // piece.data.itemsize
 
@@ -188,9 +190,17 @@ def by_rows(piece: Piece, request: Request) -> Partial:
 
 
 def _states(operators: tuple[Operator, ...], rows: Rows) -> tuple[State, ...]:
-    if rows.skip_nan and isinstance(last := operators[-1], Sums):
-        # Sums flag NaN at no cost. If they meet none, the other loops need not look for it.
-        special, *sums = LOOPS[type(last)](last, rows)
+    *others, last = operators
+    if not isinstance(last, Sums):
+        return tuple([LOOPS[type(operator)](operator, rows) for operator in operators])
+    special, *sums = LOOPS[type(last)](last, rows)
+    if rows.skip_nan:  # Sums flag NaN at no cost. If they meet none, the others need not look.
         rows = rows._replace(skip_nan=bool((special & HAS_NAN).any()))
-        return (*_states(operators[:-1], rows), (special & ~np.uint8(HAS_NAN), *sums))
-    return tuple([LOOPS[type(operator)](operator, rows) for operator in operators])
+        special = special & ~np.uint8(HAS_NAN)
+    states = [
+        each.empty(len(special))
+        if type(each) is Specials and not special.any()
+        else LOOPS[type(each)](each, rows)
+        for each in others
+    ]
+    return *states, (special, *sums)

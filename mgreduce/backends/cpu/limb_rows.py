@@ -18,6 +18,7 @@ class LimbRows:
         self._operators, self.rows = operators, rows
         self._all: Partial | None = None
         self._listed: list[Listed] = []  # never changed in place, so tables may share them
+        self._is_shared = False  # whether `_all` is another table's too
 
     @property
     def is_dense(self) -> bool:
@@ -28,6 +29,12 @@ class LimbRows:
         listed = sum(rows.nbytes + part.nbytes for rows, part in self._listed)
         return listed + (0 if self._all is None else self._all.nbytes)
 
+    def copied(self) -> "LimbRows":
+        """This one is not changed afterwards."""
+        twin = LimbRows(self._operators, self.rows)
+        twin._all, twin._listed, twin._is_shared = self._all, [*self._listed], self.is_dense
+        return twin
+
     def grow(self, rows: int) -> None:
         self.rows = rows
         if self._all is not None and rows > (room := self._all.shape[0]):
@@ -37,6 +44,9 @@ class LimbRows:
     def add(self, rows: np.ndarray, part: Partial, *, may_keep: bool = False) -> None:
         """`may_keep` promises that nothing will change the arguments."""
         if self._all is not None:
+            if self._is_shared:
+                every = np.arange(self._all.shape[0])
+                self._all, self._is_shared = self._all.take(every, every.shape), False
             self._all = self._all.merged_at(rows, part)
             return
         self._listed.append((rows, part))

@@ -29,6 +29,7 @@ from mgreduce.operators.moments import Moments, Sums
 from mgreduce.operators.operator import Operator, State
 from mgreduce.operators.partial import Partial
 from mgreduce.operators.request import Request
+from mgreduce.operators.specials import Specials
 from mgreduce.operators.tally import Count
 from mgreduce.operators.weighted import Weighted
 
@@ -58,6 +59,8 @@ def layout_of(request: Request) -> Layout | None:
 def scattered_layout_of(request: Request, exact: bool) -> Layout | None:
     """For `scatter.py`, which takes any real numbers. If `exact`, the planes become a state."""
     element, operator, kinds = request.element, request.operator, set(map(type, request.operators))
+    if request.skipna:  # Pairs then hold no special value. Otherwise they only flag NaN.
+        kinds.discard(Specials)
     if kind_of(element) not in "biuf" or not kinds <= {Count, Extremes, Sums, Moments, Weighted}:
         return None
     if isinstance(operator, Weighted):
@@ -86,6 +89,8 @@ def as_partial(planes: np.ndarray, layout: Layout, request: Request) -> Partial:
 def state_of(planes: np.ndarray, layout: Layout, operator: Operator) -> State:
     if isinstance(operator, Count):
         return (abs(planes[0]).astype(np.uint64)[:, None],)
+    if isinstance(operator, Specials):
+        return operator.empty(planes.shape[1])
     has_nan = planes[0] < 0
     if isinstance(operator, Weighted):
         special = np.outer(has_nan, np.array([HAS_NAN, 0, 0], np.uint8))

@@ -55,6 +55,13 @@ class HostTable:
         held = self._planes, self._limbs, self._folded
         return sum(each.nbytes for each in held if each is not None)
 
+    def copied(self) -> "HostTable":
+        """This one is not changed afterwards."""
+        twin = HostTable(self.request, self.rows)
+        twin._planes = None if self._planes is None else self._planes.copy()
+        twin._limbs = self._limbs.copied()
+        return twin
+
     def grow(self, rows: int) -> None:
         self.rows, self._folded = rows, None
         self._limbs.grow(rows)

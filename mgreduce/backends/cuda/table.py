@@ -16,10 +16,11 @@ from mgreduce.backends.cuda import many_outputs, one_output, reports, runtime
 from mgreduce.backends.cuda.kernels import kernel
 from mgreduce.backends.cuda.layout import Variant
 from mgreduce.backends.cuda.outputs import Results, by_value
+from mgreduce.backends.cuda.runtime import Buffer
 from mgreduce.backends.cuda.source import kernel_source
 from mgreduce.backends.cuda.streaming import slabs
 from mgreduce.backends.cuda.tuning import BLOCK, MOST_ELEMENTS, WARP
-from mgreduce.backends.cuda.views import view_of, views
+from mgreduce.backends.cuda.views import Rows, View, view_of, views
 from mgreduce.backends.piece import Piece
 from mgreduce.backends.settings import Device, Settings
 from mgreduce.operators.finalize import Finished, masked_where_empty
@@ -65,6 +66,16 @@ class PackedTable(NamedTuple):
         return table
 
 
+class Unsettled(NamedTuple):
+    """A piece that was added, but for any outputs that its report calls lost."""
+
+    piece: Piece
+    first: int
+    steps: Rows
+    report: Buffer
+    slots: list[Any]
+
+
 class GpuTable:
     """A row for each output. Its GPU must be the current one while it is used.
 
@@ -74,7 +85,7 @@ class GpuTable:
     def __init__(self, request: Request, rows: int, packed: PackedTable | None = None) -> None:
         self._gpu = gpu = runtime.current()
         self.request, self.rows, self.device = request, rows, gpu.device()
-        self._unsettled: list[tuple[Piece, int, Any, list[Any]]] = []
+        self._unsettled: list[Unsettled] = []
         self._bytes = self._elements = 0  # added since it was last settled
         if packed is None:
             self._states = gpu.zeros((rows, request.words), _WORD)
@@ -119,10 +130,13 @@ class GpuTable:
             view = view_of(gpu, slab, request, steps)
             report = many_outputs.add_to_table(gpu, view, request, self.struct(first, *own))
             if request.accumulators:
-                self._unsettled.append((piece.cut(box), first, steps, [report, *own]))
-                self._bytes += slab.nbytes
-            if self._bytes >= UNSETTLED_BYTES:
-                self.settle()
+                self._keep(Unsettled(piece.cut(box), first, steps, report, own), view)
+
+    def claim_all(self) -> None:
+        """Give each row of a new table its total."""
+        self._claimed, self._totals = self.rows, self._room(self._totals, self.rows)
+        self._tickets[...] = self._gpu.cupy.arange(self.rows) + 1
+        self._claims[0] = self.rows
 
     def merge(
         self, other: Any, slots: np.ndarray | None = None, first: int = 0, threads: int = 1
@@ -147,7 +161,7 @@ class GpuTable:
         """Wait for the GPU, and complete what was added. Only then may the table be read."""
         gpu, request = self._gpu, self.request
         if self._make_room():
-            for piece, first, steps, (report, *slots) in self._unsettled:
+            for piece, first, steps, report, slots in self._unsettled:
                 for _, slab in slabs(gpu, piece, request, (), 1):
                     view, table = view_of(gpu, slab, request, steps), self.struct(first, *slots)
                     many_outputs.redo_into_table(gpu, view, request, table, report)
@@ -199,11 +213,16 @@ class GpuTable:
         variant = Variant(False, False, self.request.weight)
         return kernel(self._gpu, name, kernel_source, file, self.request.operators, variant)
 
+    def _keep(self, added: Unsettled, view: View) -> None:
+        self._unsettled.append(added)
+        self._bytes += added.piece.nbytes
+        if self._bytes >= UNSETTLED_BYTES:
+            self.settle()
+
     def _add_to_only_row(self, piece: Piece, settings: Settings) -> None:
         """All blocks share it, so it has a total from the start."""
         if not self._claimed:
-            self._claimed, self._totals = 1, self._room(self._totals, 1)
-            self._claims[0] = self._tickets[0] = 1
+            self.claim_all()
         gpu, request = self._gpu, self.request
         for view in views(gpu, piece, request, settings.threads):
             one_output.add(gpu, view, request, settings.strategy, gpu.address(self._totals))

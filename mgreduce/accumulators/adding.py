@@ -1,0 +1,121 @@
+"""A batch into contents: in memory, or through a Dask graph that hands its states over."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mgreduce.accumulators.batches import Batch
+from mgreduce.accumulators.contents import Contents, copied, recoded
+from mgreduce.accumulators.groups import NO_GROUPS, Groups, storable
+from mgreduce.aggregations.contract import State
+from mgreduce.aggregations.groups import slots_for
+from mgreduce.api.inputs import is_lazy, is_masked
+from mgreduce.api.labels import coded, tally
+from mgreduce.backends.arrays import on_gpu
+from mgreduce.backends.cpu.threads import core_count
+from mgreduce.backends.cuda import runtime
+from mgreduce.backends.cuda.running_table import RunningTable
+from mgreduce.backends.labels import codes_of, distinct, members_of
+from mgreduce.backends.piece import Piece
+from mgreduce.backends.settings import Settings
+from mgreduce.operators.request import Request
+
+
+def with_batch(contents: Contents, batch: Batch, settings: Settings) -> Contents:
+    """For one in memory. It is added to a copy of the table on its own device."""
+    form, groups, codes = batch.form, contents.groups, None
+    if batch.labels is not None:
+        groups, codes = _coded(groups or NO_GROUPS, batch)
+    piece = Piece.of(batch.array, batch.axes, None, batch.weights, codes)
+    device, total, tables = settings.device_for(piece.data), Contents(form, groups), []
+    if device is None or not on_gpu(piece.data):
+        settings = settings._replace(threads=core_count())
+    with runtime.on_device(device):
+        for at, request in enumerate(form.requests):
+            parts = contents.tables[at] if contents.tables else {}
+            aggregation = total.aggregation(
+                request, settings, device is not None and not on_gpu(codes)
+            )
+            if device in parts:
+                state = copied(parts[device])
+            else:
+                state = aggregation.start(form.begun.shape, None)
+                if device is not None:
+                    state.store = RunningTable(request, state.store.rows)
+            aggregation.add(state, piece)
+            tables.append(parts | {device: state})
+    return Contents(form, groups, tuple(tables), contents.seen + piece.elements)
+
+
+def _coded(known: Groups, batch: Batch) -> tuple[Groups, Any]:
+    """The groups with this batch's, and the code of each of its labels."""
+    with runtime.device_of(batch.labels):
+        labels = batch.labels.ravel()
+        found = distinct(labels, core_count())
+        places = codes_of(labels, found)
+        if on_gpu(places):
+            sizes = members_of(places, len(found))[1]
+        else:
+            sizes = np.bincount(places, minlength=len(found))[: len(found)]
+        repeats = int(batch.elements) // max(len(labels), 1)
+        groups, codes = known.joined(Groups(storable(found), sizes * repeats))
+        table = runtime.placed(np.append(codes, len(groups.labels)).astype(np.uint32), like=places)
+        return groups, table[places].reshape(batch.labels.shape)
+
+
+class Graph:
+    """The lazy arrays for a Dask batch, and the contents that their values make."""
+
+    def __init__(
+        self, batch: Batch, fixed: Groups | None, settings: Settings, compute: Any
+    ) -> None:
+        from mgreduce.execute.plan import lazily
+
+        self._batch, self._empty, codes = batch, Contents(batch.form), None
+        if batch.labels is not None:
+            found, sizes = tally(
+                batch.labels.ravel() if not is_lazy(batch.labels) else batch.labels
+            )
+            found, sizes = compute([found, sizes]) if is_lazy(found) else (found, sizes)
+            own = Groups(storable(found), sizes)
+            kept = slice(None) if fixed is None else fixed.joined(own)[1] < len(fixed.labels)
+            self._empty = Contents(batch.form, own.taken(np.arange(len(found))[kept]))
+            self._fixed, self._positions = fixed, batch.labels.size
+            codes = coded(batch.labels, found[kept])
+        operands = {"where": None, "weights": batch.weights, "by": codes}
+        self.arrays = []
+        for request in batch.form.requests:
+            masked = replace(request, masked=is_masked(batch.array))
+            aggregation = self._empty.aggregation(masked, settings)
+            how = None, False, None
+            self.arrays += lazily(aggregation, batch.array, batch.axes, operands, *how, True)
+
+    def contents(self, computed: Sequence[np.ndarray]) -> Contents:
+        by_block = [{k: v for region in each for k, v in region.items()} for each in computed]
+        seen, groups = next(iter(by_block[0].values())).seen, self._empty.groups
+        states = list(map(self._assembled, self._batch.form.requests, by_block))
+        if groups is not None:
+            if self._positions > 0:  # NaN if it is unknown, and then no label is repeated
+                groups = replace(groups, sizes=groups.sizes * (seen // self._positions))
+            if self._fixed is not None:
+                groups, codes = self._fixed.joined(groups)
+                states = [recoded(state, codes) for state in states]
+        return Contents(self._batch.form, groups, tuple({None: state} for state in states), seen)
+
+    def _assembled(self, request: Request, blocks: dict[Any, State]) -> State:
+        """One state on the host, from those of the blocks of outputs."""
+        if len(blocks) == 1:
+            return self._empty.on_host(request, blocks.values())
+        array, axes, shape = self._batch.array, self._batch.axes, self._batch.form.begun.shape
+        total, rows = self._empty.on_host(request, []), np.arange(math.prod(shape)).reshape(shape)
+        edges = [[0, *itertools.accumulate(sizes)] for sizes in array.chunks]
+        for block, state in blocks.items():
+            box = [slice(*edges[a][at : at + 2]) for a, at in enumerate(block) if a not in axes]
+            firsts = 0 if self._empty.groups is None else slots_for(total, state.notes)
+            own = np.add.outer(firsts, rows[tuple(box)]).ravel()
+            total.store.add_partial(own, state.store.on(None).partial())
+        return total
