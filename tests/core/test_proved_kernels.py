@@ -229,3 +229,16 @@ def test_blocks_that_share_outputs_are_merged(cuda, monkeypatch, shape, each):
     for seed in (0, 1):  # The second call finds the counts of arrivals as the first left them.
         piece = Piece.of(sample("f4", shape, seed=seed), (int(np.argmax(shape)),))
         check_proof(cuda, piece, request_for("f4"))
+
+
+@pytest.mark.parametrize(
+    ("cuda", "dtype"), [*everywhere(("f8",)), *only_on_a_gpu(("f4",))], indirect=["cuda"]
+)
+@pytest.mark.parametrize("skipna", [False, True])
+def test_extremes_among_zeros_infinities_and_gaps(cuda, dtype, skipna):
+    random = np.random.default_rng(0)
+    values = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, -np.nan, 1, -1], dtype)
+    pairs = np.array(np.meshgrid(values, values)).reshape(2, -1, 1)
+    array = np.where(random.random((64, 19)) < 0.15, *pairs)
+    array[:, -1] = np.where(np.isnan(array).all(axis=1), 0, array[:, -1])
+    check_proof(cuda, Piece.of(array, (1,)), request_for(dtype, skipna=skipna))
