@@ -2,16 +2,10 @@
 //
 // A thread first joins neighbours that have one label. A block has SLOTS rows of its own: several
 // copies of all of them if the groups are few, and otherwise those that are claimed.
+#include "labels.cuh"
 #include "proved/rows.cuh"
 #include "slots.cuh"
 #include "warp.cuh"
-
-// Keys are labels less `least`. Those below `span` have a row for each output.
-struct Keys {
-  const char* labels;
-  i64 step;
-  u64 least, span;
-};
 
 struct InRows {
   static constexpr bool IS_SHARED = false;
@@ -36,14 +30,11 @@ struct InBlock {
 
 // TILE neighbours, 16 bytes at a time where they allow it. Past the end it reads the last again.
 template <class T> INLINE void fetch(T (&into)[TILE], const char* at, i64 step, int room) {
-  constexpr int PACK = 16 / sizeof(T);
-  struct alignas(16) Pack {
-    T element[PACK];
-  };
+  constexpr int PACK = Pack<T>::SIZE;
   const bool packed = step == sizeof(T) && reinterpret_cast<u64>(at) % 16 == 0;
   if (TILE % PACK == 0 && packed && room == TILE) {
     UNROLL for (int j = 0; j + PACK <= TILE; j += PACK) {
-      const Pack pack = bit_cast<Pack>(__ldcs(reinterpret_cast<const uint4*>(at) + j / PACK));
+      const Pack<T> pack = Pack<T>::read(at + j * sizeof(T));
       UNROLL for (int k = 0; k < PACK; ++k) into[j + k] = pack.element[k];
     }
   } else {
@@ -64,7 +55,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
   __syncthreads();
 
   const i64 first_row = blockIdx.y * keys.span;
-  constexpr u32 NO_KEY = ~0u, LONG_RUN = 4;
+  constexpr u32 LONG_RUN = 4;
   State run = {};
   u32 run_key = NO_KEY, run_length = 0;
   // Whole warps call this, for the lanes whose run `ends`.
@@ -100,7 +91,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
             room);
     const Tile<Stored> tile(fetched, input.skip_missing);
     UNROLL for (int j = 0; j < TILE; ++j) {
-      const u64 key = u64(widen(promote(labels[j]))) - keys.least;
+      const u64 key = keys.of(labels[j]);
       const bool counts = j < room && key < keys.span, starts = counts && key != run_key;
       end_run(starts);
       if (starts) run = {}, run_key = key, run_length = 0;

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from mgreduce.aggregations import groups
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cuda import proved, runtime
 from mgreduce.backends.cuda.probe import gpu_available
@@ -98,6 +99,7 @@ def _no_gpu_has_started(monkeypatch):
 def _no_launch_is_planned():
     """Tests change the limits that plans depend on."""
     proved.launches.cache_clear()
+    groups._prepared.clear()
 
 
 @pytest.fixture

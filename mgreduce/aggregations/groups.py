@@ -6,7 +6,7 @@ list. Groups of like size are taken together, so that none waits for a much larg
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,7 +16,9 @@ from mgreduce.aggregations.contract import Aggregation, Result, State, Values
 from mgreduce.aggregations.reduction import Reduce, finished_table, new_table
 from mgreduce.backends.arrays import on_gpu, to_host, without_repeats
 from mgreduce.backends.cpu.table import takes_thin
+from mgreduce.backends.cuda import members as cuda_members
 from mgreduce.backends.cuda import runtime
+from mgreduce.backends.cuda.whole import signature
 from mgreduce.backends.labels import codes_of, members_of
 from mgreduce.backends.piece import Groups, Piece
 from mgreduce.backends.settings import Device
@@ -38,6 +40,9 @@ GAPS = 4  # Integer labels are their own keys if their range is at most this man
 
 # Groups are taken together if their sizes are within this factor.
 LIKE_SIZES = 4
+
+MOST_PREPARED = 256
+_prepared: dict[Any, Callable[..., Values]] = {}
 
 
 class Fill(NamedTuple):
@@ -75,8 +80,9 @@ class ByGroups(Aggregation):
 
     def add(self, state: State, piece: Piece) -> None:
         for slab in self.slabs(piece):
-            for codes, some in self._by_size(slab):
-                state.store.add(some, self.settings, slots_for(state, codes))
+            kept = without_weightless(slab, self.request)
+            for codes, groups in self._by_size(slab):
+                state.store.add(self._picked(kept, groups), self.settings, slots_for(state, codes))
 
     def merge(self, state: State, other: State) -> None:
         state.store.merge(other.store, slots_for(state, other.notes), threads=self.settings.threads)
@@ -90,8 +96,8 @@ class ByGroups(Aggregation):
     def whole(self, piece: Piece) -> Values:
         if piece.elements > self.slab_length(piece):
             return super().whole(piece)
-        reduce = Reduce(self.request, self.settings)
-        parts = [(codes, reduce.whole(some)) for codes, some in self._by_size(piece)]
+        piece = without_weightless(piece, self.request)
+        parts = [(codes, self._reduced(piece, groups)) for codes, groups in self._by_size(piece)]
         return self.scattered(parts, piece.output_shape, on_gpu(piece.data))
 
     def slabs(self, piece: Piece) -> Iterator[Piece]:
@@ -99,13 +105,36 @@ class ByGroups(Aggregation):
         for start in range(0, piece.elements, step):
             yield piece.cut(along(self.axis, slice(start, start + step), piece.data.ndim))
 
-    def members(self, piece: Piece) -> tuple[Any, np.ndarray]:
-        """The positions of each group in turn, and how many each has."""
+    def members(self, piece: Piece, keys: range | None = None) -> tuple[Any, np.ndarray]:
+        """The positions of each group in turn, or of each of `keys`, and how many each has."""
         labels = piece.labels
         if on_gpu(labels):
             labels = runtime.placed(labels, like=self._stays_on_gpu(piece) and piece.data)
-        codes = labels if self.groups is None else codes_of(labels, self.groups)
-        return members_of(codes, self.count)
+        if keys is None:
+            keys = range(self.count)
+            labels = labels if self.groups is None else codes_of(labels, self.groups)
+        elif not on_gpu(labels):
+            own = np.subtract(labels, wrapped(keys.start), dtype=np.int64, casting="unsafe")
+            labels = np.minimum(own.view(np.uint64), len(keys)).view(np.int64)  # below them too
+        if on_gpu(labels):
+            return cuda_members.members_of(labels, keys)
+        return members_of(labels, len(keys))
+
+    def range_of_groups(self, labels: Any, gaps: int) -> range | None:
+        """If the labels can serve as keys within it, and it has at most `gaps` for each group."""
+        groups = self.groups
+        if groups is None or np.ma.isMaskedArray(labels) or not labels.dtype.isnative:
+            return None
+        if not (self.count and labels.dtype.kind in "iu" and groups.dtype.kind in "iu"):
+            return None
+        least, greatest, limits = int(groups.min()), int(groups.max()), _limits(labels.dtype)
+        held = least in limits and greatest in limits
+        return range(least, greatest + 1) if held and greatest - least < gaps * self.count else None
+
+    def rows_among(self, keys: range) -> np.ndarray:
+        """Each group's place in its `range_of_groups`."""
+        assert self.groups is not None
+        return self.groups.astype(np.int64) - wrapped(keys.start)
 
     def scattered(
         self, parts: Sequence[tuple[np.ndarray, Values]], outputs: Shape, resident: bool
@@ -142,25 +171,44 @@ class ByGroups(Aggregation):
         least = GPU_LABELS if self._stays_on_gpu(piece) else HOST_LABELS
         return min(max(least, LABELS_FOR_A_GROUP * self.count), MOST_LABELS)
 
-    def _by_size(self, piece: Piece) -> Iterator[tuple[np.ndarray, Piece]]:
-        """The codes of some groups, in order, and a piece with an output for each of those."""
+    def _by_size(self, piece: Piece) -> Iterator[tuple[np.ndarray, Groups]]:
+        """The codes of some groups, in order, and their members."""
         if not piece.elements:
             return
-        axis, resident = self.axis, self._stays_on_gpu(piece)
+        resident = self._stays_on_gpu(piece)
         place = runtime.current().upload if resident else to_host
-        members, sizes = self.members(piece)
-        members, bounds = place(members), np.stack([np.cumsum(sizes) - sizes, sizes], axis=1)
-        piece = without_weightless(piece, self.request)
+        keys = self.range_of_groups(piece.labels, GAPS)
+        members, sizes = self.members(piece, keys)
+        rows = slice(None) if keys is None else self.rows_among(keys)
+        members, bounds = place(members), np.empty((self.count, 2), np.uint32 if resident else int)
+        starts, sizes = (sizes.cumsum() - sizes)[rows], sizes[rows]
+        bounds[:, 0], bounds[:, 1] = starts, sizes
 
-        left = np.flatnonzero(sizes)
-        while len(left):
-            longest = int(sizes[left].max())
-            alike = sizes[left] * LIKE_SIZES >= longest
-            chosen, left = left[alike], left[~alike]
-            own = place(bounds[chosen].astype(np.uint32)) if resident else bounds[chosen]
-            repeated = piece.mapped(functools.partial(_repeated, axis=axis, count=len(chosen)))
-            groups = Groups(own, members, longest)
-            yield chosen, repeated._replace(axes=(axis + 1,), extent=(longest,), groups=groups)
+        while longest := int(sizes.max(initial=0)):
+            (chosen,) = (sizes >= -(-longest // LIKE_SIZES)).nonzero()
+            yield chosen, Groups(place(bounds.take(chosen, 0)), members, longest)
+            sizes[chosen] = 0
+
+    def _picked(self, piece: Piece, groups: Groups) -> Piece:
+        """With an output for each of the groups."""
+        axis, count = self.axis, len(groups.bounds)
+        repeated = piece.mapped(functools.partial(_repeated, axis=axis, count=count))
+        return repeated._replace(axes=(axis + 1,), extent=(groups.longest,), groups=groups)
+
+    def _reduced(self, piece: Piece, groups: Groups) -> Values:
+        """Launches are remembered by their form, as those of a plain call are."""
+        reduce, data = Reduce(self.request, self.settings), piece.data
+        if not (self._stays_on_gpu(piece) and piece.where is None and piece.weights is None):
+            return reduce.whole(self._picked(piece, groups))
+        sizes = self.axis, len(groups.bounds), groups.longest
+        form = self.request, self.settings, signature(data), sizes
+        if (prepared := _prepared.get(form)) is None:
+            if (prepared := reduce.prepared(self._picked(piece, groups))) is None:
+                return reduce.whole(self._picked(piece, groups))
+            if len(_prepared) >= MOST_PREPARED:
+                _prepared.clear()
+            _prepared[form] = prepared
+        return prepared(data, groups)
 
 
 def check_count(count: int) -> None:
@@ -176,6 +224,16 @@ def slots_for(state: State, codes: np.ndarray) -> np.ndarray:
     order, outputs = np.argsort(state.notes, kind="stable"), math.prod(state.shape)
     state.store.grow(len(order) * outputs)
     return order[state.notes.searchsorted(codes, sorter=order)] * outputs
+
+
+def wrapped(whole: int) -> int:
+    """As an int64, with which subtraction gives the same bits."""
+    return (whole + 2**63) % 2**64 - 2**63
+
+
+@functools.cache
+def _limits(dtype: np.dtype) -> range:
+    return range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
 
 
 def _repeated(array: Any, axis: int, count: int) -> Any:

@@ -15,20 +15,23 @@ from mgreduce.aggregations.contract import State, Values
 from mgreduce.aggregations.groups import (
     GAPS,
     MOST_GROUPS,
+    MOST_LABELS,
     MOST_ROWS,
     ByGroups,
     along,
     check_count,
     slots_for,
     without_weightless,
+    wrapped,
 )
-from mgreduce.backends.arrays import to_host
-from mgreduce.backends.cuda import runtime, scatter
+from mgreduce.backends.arrays import on_gpu, to_host
+from mgreduce.backends.cuda import members, runtime, scatter
 from mgreduce.backends.labels import codes_of, distinct
 from mgreduce.backends.piece import Piece
 from mgreduce.operators.finalize import FLOATING_POINT, report
 
 FEW_KEYS = 1 << 16  # So many rows cost little, however few the labels are.
+FEW_LABELS = 1 << 13  # The host sorts so many in less time than it takes to have a GPU do so.
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +55,10 @@ class ScatteredGroups(ByGroups):
         if not (self.count and self._scatters(piece, self.count)):
             return super().whole(_with_few_labels_on_host(piece))
         gpu, keys, rows = runtime.current(), self._range_of_groups(piece), None
-        if keys is None or self.groups is None:
+        if keys is None:
             keys, piece = range(self.count), piece._replace(labels=self._codes(piece))
         else:
-            rows = self.groups.astype(np.int64) - _wrapped(keys.start)
+            rows = self.rows_among(keys)
             piece = piece._replace(labels=gpu.upload(piece.labels))
         values, met = self._completed(piece, keys, self._scatter(piece).finished(keys))
         if met is None and (rows is None or np.array_equal(rows, np.arange(len(keys)))):
@@ -69,23 +72,15 @@ class ScatteredGroups(ByGroups):
         return (
             self._stays_on_gpu(piece)
             and piece.elements > 0
-            and keys <= min(max(MOST_ROWS * piece.elements, FEW_KEYS), MOST_GROUPS)
+            and keys <= _most_keys(piece)
             and scatter.suits(piece, self.request, keys)
         )
 
     def _range_of_groups(self, piece: Piece) -> range | None:
-        """If the labels can serve as keys within it."""
-        labels, groups = piece.labels, self.groups
-        if groups is None or np.ma.isMaskedArray(labels) or not labels.dtype.isnative:
-            return None
-        if not {labels.dtype.kind, groups.dtype.kind} <= set("iu"):
-            return None
-        keys, limits = range(int(groups.min()), int(groups.max()) + 1), np.iinfo(labels.dtype)
-        held = limits.min <= keys[0] and keys[-1] <= limits.max
         # A label in a gap gets a result too, which must not be one that can raise.
         gaps = GAPS if all(each.dtype.kind == "f" for each in self.request.outputs) else 1
-        dense = _size(keys) <= gaps * self.count
-        return keys if held and dense and self._scatters(piece, _size(keys)) else None
+        keys = self.range_of_groups(piece.labels, gaps)
+        return keys if keys and self._scatters(piece, len(keys)) else None
 
     def _codes(self, piece: Piece) -> Any:
         """On the GPU. They are found a slab at a time, since that takes several copies."""
@@ -128,7 +123,7 @@ class ScatteredGroups(ByGroups):
     def _elements_of(self, piece: Piece, keys: range, wanted: Any) -> Iterator[Piece]:
         """Copies of the elements whose keys are wanted, with those keys' places as labels."""
         for slab in self.slabs(piece):
-            own = slab.labels.astype(np.int64) - _wrapped(keys.start)
+            own = slab.labels.astype(np.int64) - wrapped(keys.start)
             at = np.flatnonzero(wanted[own.clip(0, len(keys) - 1)] & (own >= 0) & (own < len(keys)))
             some = slab.mapped(operator.methodcaller("take", at, self.axis))
             yield some._replace(labels=own[at])
@@ -144,11 +139,11 @@ class FoundGroups(ScatteredGroups):
         labels, gpu = piece.labels, runtime.current()
         # Before the ends are waited for.
         prepared = self.ends and self._scatters(piece, 0) and self._scatter(piece)
-        least, greatest = (int(to_host(end)) for end in self.ends) if prepared else (0, 0)
-        keys = range(least, greatest + 1)
-        if not (prepared and self._scatters(piece, _size(keys))):
+        ends = [int(to_host(end)) for end in self.ends]
+        keys = range(ends[0], ends[1] + 1) if ends else None
+        if not (prepared and keys and self._scatters(piece, _size(keys))):
             piece = _with_few_labels_on_host(piece)
-            groups = distinct(piece.labels)
+            groups = _occurring(piece, keys)
             check_count(len(groups))
             known = self.request, self.settings, self.axis, len(groups), groups, self.fills
             return [*ScatteredGroups(*known).whole(piece), gpu.upload(groups)]
@@ -157,20 +152,29 @@ class FoundGroups(ScatteredGroups):
         if met is not None:
             values = [each.take(rows, self.axis) for each in values]
         if keys.start:
-            rows += _wrapped(keys.start)
+            rows += wrapped(keys.start)
         return [*values, rows.astype(labels.dtype, copy=False)]
 
 
 def _with_few_labels_on_host(piece: Piece) -> Piece:
-    """The host sorts those in less time than a GPU takes to start."""
-    return piece._replace(labels=to_host(piece.labels)) if piece.elements <= FEW_KEYS else piece
+    return piece._replace(labels=to_host(piece.labels)) if piece.elements <= FEW_LABELS else piece
+
+
+def _most_keys(piece: Piece) -> int:
+    return min(max(MOST_ROWS * piece.elements, FEW_KEYS), MOST_GROUPS)
+
+
+def _occurring(piece: Piece, keys: range | None) -> np.ndarray:
+    """As `distinct`, but with no sort where the labels' range is known and small."""
+    labels = piece.labels
+    if not (
+        keys and _size(keys) <= _most_keys(piece) and on_gpu(labels) and len(labels) <= MOST_LABELS
+    ):
+        return distinct(labels)
+    (rows,) = members.sizes_of(labels, keys).nonzero()
+    return (rows + wrapped(keys.start)).astype(labels.dtype)
 
 
 def _size(keys: range) -> int:
     """`len` raises for the range of all int64."""
     return keys.stop - keys.start
-
-
-def _wrapped(whole: int) -> int:
-    """As an int64, with which subtraction gives the same bits."""
-    return (whole + 2**63) % 2**64 - 2**63

@@ -1,5 +1,6 @@
 """A statistic for each label along an axis."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mgreduce.aggregations.groups import Fill
-from mgreduce.aggregations.scattered_groups import FoundGroups
+from mgreduce.aggregations.scattered_groups import FEW_LABELS, FoundGroups, ScatteredGroups
 from mgreduce.aggregations.unsorted_groups import UnsortedGroups
 from mgreduce.api import arguments
 from mgreduce.api.arguments import SplitEvery
@@ -112,21 +113,22 @@ def by_groups(
     None, they and the array are on a GPU, and the labels that occur follow the statistics.
     """
     settings, ends = arguments.settings(device, strategy), {}
-    if groups is None and 0 < array.size < MOST_OUTPUTS * labels.size:
+    if groups is None and (0 < array.size < MOST_OUTPUTS * labels.size or labels.size > FEW_LABELS):
         ends = describe(labels, stats=("min", "max"), device="cuda")  # while the host plans
-    request = _request(stats, array, weights, skipna, arguments.degrees_of_freedom(ddof, None))
-    fills = tuple(fill_for(fill_value, output, request.masked) for output in request.outputs)
-    outputs = tuple(  # A sum is rounded straight to the wider dtype, so that it cannot overflow.
-        output._replace(dtype=fill.dtype) if output.statistic.is_arithmetic else output
-        for output, fill in zip(request.outputs, fills, strict=True)
-    )
+    ddof = arguments.degrees_of_freedom(ddof, None)
+    if weights is None and fill_value is None:
+        request, fills = _plain(tuple(stats), array.dtype, is_masked(array), skipna, ddof)
+    else:
+        request, fills = _filled(_request(stats, array, weights, skipna, ddof), fill_value)
     count, named = (len(groups), groups) if isinstance(groups, np.ndarray) else (groups or 0, None)
     if named is not None and not is_lazy(labels) and (is_lazy(array) or len(axes) > 1):
         labels, named = coded(labels, named), None  # Codes are smaller to send, and to repeat.
-    fields = replace(request, outputs=outputs), settings, axes[0], count, named, fills
-    aggregation = (
-        FoundGroups(*fields, tuple(ends.values())) if groups is None else UnsortedGroups(*fields)
-    )
+    fields = request, settings, axes[0], count, named, fills
+    if groups is None:
+        aggregation: ScatteredGroups = FoundGroups(*fields, tuple(ends.values()))
+    else:
+        is_resident = on_gpu(array) and settings.device != "cpu"
+        aggregation = (ScatteredGroups if is_resident else UnsortedGroups)(*fields)
     return run(aggregation, array, axes, weights=weights, labels=labels, split_every=split_every)
 
 
@@ -146,8 +148,31 @@ def _request(stats: Sequence[str], array: Any, weights: Any, skipna: bool, ddof:
     if weights is not None:
         common_dtype(weights)
         masked |= is_masked(weights) and not holds_gpu_data(array)
+    return _unweighted(stats, element, masked, skipna, ddof)
+
+
+def _unweighted(
+    stats: Sequence[str], element: np.dtype, masked: bool, skipna: bool, ddof: float
+) -> Request:
     outputs = tuple(Output(stat, result_dtype(stat, element)) for stat in stats)
     return Request(element, outputs, skipna, ddof, masked=masked, quiet=True)
+
+
+def _filled(request: Request, fill_value: Any) -> tuple[Request, tuple[Fill, ...]]:
+    fills = tuple(fill_for(fill_value, output, request.masked) for output in request.outputs)
+    outputs = tuple(  # A sum is rounded straight to the wider dtype, so that it cannot overflow.
+        output._replace(dtype=fill.dtype) if output.statistic.is_arithmetic else output
+        for output, fill in zip(request.outputs, fills, strict=True)
+    )
+    return replace(request, outputs=outputs), fills
+
+
+@functools.lru_cache(maxsize=256)
+def _plain(
+    stats: tuple[str, ...], stored: np.dtype, masked: bool, skipna: bool, ddof: float
+) -> tuple[Request, tuple[Fill, ...]]:
+    """With no weights or `fill_value`. It is cached with what back ends derive from it."""
+    return _filled(_unweighted(stats, element_dtype(stored), masked, skipna, ddof), None)
 
 
 def fill_for(given: Any, output: Output, masked: bool) -> Fill:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from mgreduce.backends.cuda.layout import Variant
+from mgreduce.backends.cuda.members import members_source
 from mgreduce.backends.cuda.source import kernel_source
 from mgreduce.operators.norms import AbsoluteSums, Largest, Length
 from mgreduce.operators.request import Output, Request
@@ -47,3 +48,8 @@ def test_proved_weights(file, dtypes):
     request = Request(element, outputs, weight=weight, operator=operator)
     source = estimate_source(file, request, Variant(True, False, weight, file != "scatter.cu"))
     assert_source_compiles(source, "compute_75", optimize=element == "f4")
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i8"])
+def test_the_sort_of_labels(dtype):
+    assert_source_compiles(members_source(np.dtype(dtype)), "sm_75")

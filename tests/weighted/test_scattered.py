@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
+from mgreduce.aggregations.groups import ByGroups
 from mgreduce.api.groups import by_groups
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cuda import scatter
@@ -13,9 +14,22 @@ from tests.core.test_proved_kernels import everywhere, only_on_a_gpu
 from tests.oracle import assert_same
 from tests.samples import FLAVOURS, sample
 from tests.weighted import oracle
-from tests.weighted.test_unsorted import STATS, sorted_labels  # noqa: F401
+from tests.weighted.test_unsorted import STATS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+@pytest.fixture
+def sorted_labels(monkeypatch):
+    """How many each sort had, on the host or on a GPU."""
+    found, sort = [], ByGroups.members
+
+    def noted(self, piece, *keys):
+        found.append(len(piece.labels))
+        return sort(self, piece, *keys)
+
+    monkeypatch.setattr(ByGroups, "members", noted)
+    return found
 
 
 def arranged(random, count, length, how):
@@ -58,7 +72,7 @@ def test_random_layouts_labels_and_flavours(cuda, dtype, weight):
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("how", ["uniform", "skewed", "sorted"])
 @pytest.mark.parametrize("count", [2, 700, 9000, 10**6])
-def test_ordinary_sums_are_not_sorted(cuda, monkeypatch, sorted_labels, dtype, how, count):  # noqa: F811
+def test_ordinary_sums_are_not_sorted(cuda, monkeypatch, sorted_labels, dtype, how, count):
     monkeypatch.setattr("mgreduce.aggregations.scattered_groups.distinct", None)
     random, length = np.random.default_rng(count), 2_000_001 if cuda.name == "gpu" else 9001
     arrays = ordinary(random, dtype, length)
@@ -90,7 +104,7 @@ def test_a_group_occurs_though_its_sum_is_zero_or_all_is_left_out(cuda):
         assert_same(found, np.array([0, 0, 0, 2.0, 0][: some - 1]))
 
 
-def test_only_the_members_of_groups_in_doubt_are_sorted(cuda, sorted_labels):  # noqa: F811
+def test_only_the_members_of_groups_in_doubt_are_sorted(cuda, sorted_labels):
     array, labels = np.ones(1000), np.arange(1000) % 10 - 7
     array[[3, 13, 23, 33, 43]] = 1e308, 1e308, 0.5, -1e308, -1e308
     array[53:1000:10] = np.tile([2.0**200, 2.0**100, 1, -(2.0**200), -(2.0**100)], 19)
@@ -99,7 +113,7 @@ def test_only_the_members_of_groups_in_doubt_are_sorted(cuda, sorted_labels):  #
     assert sorted_labels == [100]
 
 
-def test_many_outputs_share_one_sort(cuda, sorted_labels):  # noqa: F811
+def test_many_outputs_share_one_sort(cuda, sorted_labels):
     array, labels = sample("f4", (scatter.MOST_OUTPUTS, 50)), np.arange(50) % 3
     found, groups = map(to_host, mg.groupby(cuda.put(array), cuda.put(labels), "sum"))
     assert_same(found, oracle.grouped("sum", array, labels, groups, 1, found.dtype))
@@ -111,7 +125,7 @@ def test_many_outputs_share_one_sort(cuda, sorted_labels):  # noqa: F811
     [*everywhere(("f8", None)), *only_on_a_gpu(("f4", None), ("i8", None), ("f4", "f8"))],
     indirect=["cuda"],
 )
-def test_chunks_keep_the_groups_that_lost_nothing(cuda, sorted_labels, dtype, weight):  # noqa: F811
+def test_chunks_keep_the_groups_that_lost_nothing(cuda, sorted_labels, dtype, weight):
     labels, stats = np.random.default_rng(0).integers(0, 21, 300), STATS[:5]
     for flavour in FLAVOURS:
         array, weights = sample(dtype, (2, 300), flavour), weight and abs(sample(weight, 300))

@@ -11,6 +11,7 @@ from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cuda import estimates, runtime
 from mgreduce.backends.cuda.kernels import Kernel, kernel
 from mgreduce.backends.cuda.layout import Variant, forward_layout_of
+from mgreduce.backends.cuda.members import packed_keys
 from mgreduce.backends.cuda.outputs import Results, by_value
 from mgreduce.backends.cuda.runtime import Buffer
 from mgreduce.backends.cuda.source import stored_type
@@ -143,8 +144,7 @@ class Scatter:
         blocks = max(blocks, -(-length // MOST_IN_A_BLOCK))
         stretch = -(-length // (blocks * BLOCK * NEIGHBOURS)) * WARP * NEIGHBOURS
         copies = min(power_below(self._row.slots // span), BLOCK) if span <= self._row.slots else 0
-        labels = gpu.address(self._piece.labels), *self._piece.labels.strides
-        keyed = by_value(struct.pack("Qq2Q", *labels, keys.start % 2**64, span))
+        keyed = packed_keys(self._piece.labels, keys)
         launch((blocks, outputs), (BLOCK,), (*self._source, keyed, stretch, copies, rows))
         return memory, rows
 

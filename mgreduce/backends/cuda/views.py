@@ -25,6 +25,7 @@ from mgreduce.operators.dtypes import parts_of
 from mgreduce.operators.request import Request
 
 Rows = tuple[int | None, ...] | None  # as `Geometry.rows`
+Addresses = tuple[int, int, int, int, int]  # a view's, from `data` to `members`
 
 
 class View(NamedTuple):
@@ -38,6 +39,10 @@ class View(NamedTuple):
     variant: Variant
     outputs: int
     piece: Piece | None  # keeps that memory
+
+    def at(self, addresses: Addresses) -> "View":
+        """Of other arrays of the same form."""
+        return View(self.geometry, *addresses, self.first_index, self.variant, self.outputs, None)
 
     def input(self, layout: Layout, skipna: bool) -> np.ndarray:
         """`struct Input` of kernels/tile.cuh."""

@@ -21,8 +21,8 @@ from mgreduce.backends.cuda import (
 from mgreduce.backends.cuda.layout import PACK_BYTES
 from mgreduce.backends.cuda.outputs import Results, by_value, stored_dtypes
 from mgreduce.backends.cuda.tuning import BLOCK
-from mgreduce.backends.cuda.views import View, view_of
-from mgreduce.backends.piece import Piece
+from mgreduce.backends.cuda.views import Addresses, View, view_of
+from mgreduce.backends.piece import Groups, Piece
 from mgreduce.operators.finalize import may_complain
 from mgreduce.operators.partial import Partial, Shape
 from mgreduce.operators.request import Request
@@ -38,7 +38,7 @@ def prepare(piece: Piece, request: Request, strategy: str) -> "Exact":
 
 
 class Exact:
-    """Called with the data, and with its `where` or else its weights.
+    """Called with the data, and with one of its `where`, its weights and its groups.
 
     Any that is not given is the piece's, which must still exist. It returns the values and the
     status flags, and waits for the GPU only where it must, or that is quicker.
@@ -60,21 +60,21 @@ class Exact:
 
     def __call__(self, data: Any, operand: Any = None) -> tuple[list[Any], int]:
         gpu, view = self._gpu, self._view
-        addresses = gpu.address(data), view.mask, view.weights
-        if operand is not None:
-            own = gpu.address(operand)
-            addresses = (addresses[0], own, view.weights) if view.mask else (addresses[0], 0, own)
+        mask, weights, groups, members = view.mask, view.weights, view.groups, view.members
+        if type(operand) is Groups:
+            groups, members = gpu.address(operand.bounds), gpu.address(operand.members)
+        elif operand is not None:
+            mask, weights = (gpu.address(operand), weights) if mask else (0, gpu.address(operand))
         with gpu.on_device(self._device):
-            values, flags = self._reduce(*addresses)
+            values, flags = self._reduce((gpu.address(data), mask, weights, groups, members))
         return [each.transpose(self._order) for each in values] if self._order else values, flags
 
     @functools.cached_property
     def _initials(self) -> list[Partial | None]:
         return initial_partials(self._request)
 
-    def _reduce(self, data: int, mask: int, weights: int) -> tuple[list[Any], int]:
-        gpu, request, flags = self._gpu, self._request, 0
-        view = self._view._replace(data=data, mask=mask, weights=weights)
+    def _reduce(self, addresses: Addresses) -> tuple[list[Any], int]:
+        gpu, request, flags, view = self._gpu, self._request, 0, self._view.at(addresses)
         if view.outputs == 1:
             return self._one(view)
         results = Results(gpu, request, self._shape, self._initials)
@@ -111,24 +111,25 @@ class Proved(Exact):
     def __init__(self, piece: Piece, request: Request, strategy: str) -> None:
         super().__init__(piece, request, strategy)
         gpu, view, self._dtypes = self._gpu, self._view, stored_dtypes(request)
-        self._fixed = view.groups, view.members, view.first_index, estimates.initial_bits(request)
+        self._fixed = view.first_index, estimates.initial_bits(request)
         form = gpu, self._device, view.geometry, view.variant, request
         with gpu.on_device(self._device):
             self._launches = [(some, proved.launches(*form, some)) for some in self._runs]
 
-    def _reduce(self, data: int, mask: int, weights: int) -> tuple[list[Any], int]:
+    def _reduce(self, addresses: Addresses) -> tuple[list[Any], int]:
         gpu, request, waits, flags = self._gpu, self._request, self._waits, 0
+        data, mask, weights, groups, members = addresses
         values = [gpu.empty(self._shape, dtype) for dtype in self._dtypes]
         for some, (steps, shifts, scratch, form) in self._launches:
             report = reports.take(gpu, self._device, len(some))
             shares = gpu.allocate(scratch) if scratch else None
-            starts = data + shifts[0], mask + shifts[1], weights + shifts[2]
+            starts = data + shifts[0], mask + shifts[1], weights + shifts[2], groups, members
             ends = report.address, report.alarm if waits else 0, shares.address if shares else 0
             places = by_value(form.pack(*starts, *self._fixed, *ends, *map(gpu.address, values)))
             for launch, grid, plan in steps:
                 launch(grid, (BLOCK,), (plan, places))
             if report.is_touched() if waits else request.accumulators:
-                view = self._view._replace(data=data, mask=mask, weights=weights)
+                view = self._view.at(addresses)
                 # An extreme, which is never redone, took its `initial` as one more element.
                 results = Results(gpu, request, self._shape, [None] * len(values), values)
                 flags |= self._redo(view, some, report.address, results, in_windows=True)
