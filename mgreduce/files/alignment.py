@@ -285,7 +285,8 @@ class Alignment:
     def _copies(self) -> list[list[int]]:
         """The members of an ensemble share their times too, but not all of their values."""
         data = [self._in_all(n) for n, first in self._files[0].variables.items() if not first.skip]
-        return duplicates.identical(list(zip(*filter(None, data), strict=True)))
+        compared = [each for each in data if each and duplicates.are_comparable(each)]
+        return duplicates.identical(list(zip(*compared, strict=True)))
 
 
 def _leaf(name: str) -> str:

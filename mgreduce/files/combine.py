@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import dask.array as da
 import numpy as np
@@ -16,19 +16,24 @@ from mgreduce.files.errors import CalendarError, FileError, require
 from mgreduce.files.model import Dataset, Variable
 
 
-def combine(datasets: Sequence[Dataset]) -> Dataset:
+def combine(datasets: Sequence[Dataset], known: Coordinates | None = None) -> Dataset:
     if len(datasets) == 1:
         return datasets[0]
     notes = tuple(dict.fromkeys(note for dataset in datasets for note in dataset.notes))
-    name = f"{datasets[0].name} and {len(datasets) - 1} more"
-    return Dataset(name, _JoinedVariables(datasets), notes=notes, files=tuple(datasets))
+    name = f"{datasets[0].name} and {_count(datasets) - 1} more"
+    variables = _JoinedVariables(datasets, known or Coordinates())
+    return Dataset(name, variables, notes=notes, files=tuple(datasets))
+
+
+def _count(files: Iterable[Dataset]) -> int:
+    return sum(file.stands_for for file in files)
 
 
 class _JoinedVariables(Mapping[str, Variable]):
     """Joins each variable when it is first wanted, since that may take reading its values."""
 
-    def __init__(self, files: Sequence[Dataset]) -> None:
-        self._files, self._coordinates = files, Coordinates()
+    def __init__(self, files: Sequence[Dataset], coordinates: Coordinates) -> None:
+        self._files, self._coordinates = files, coordinates
         self._alignments: dict[tuple[int, ...], Alignment] = {}
         self._variables: dict[str, Variable | None] = {
             name: None for file in files for name in file.variables
@@ -57,7 +62,8 @@ class _JoinedVariables(Mapping[str, Variable]):
             variable = Variable(name, parts[0].variable.dims, skip=skip, problem=error)
         if len(parts) < len(self._files):
             absent = next(file.name for file in self._files if name not in file.variables)
-            note = f"in {len(parts)} of {len(self._files)} files; not in {absent}"
+            holders = _count(part.dataset for part in parts)
+            note = f"in {holders} of {_count(self._files)} files; not in {absent}"
             variable = dataclasses.replace(variable, notes=(*variable.notes, note))
         return variable
 
@@ -92,6 +98,7 @@ def joined(parts: list[Part], join: Join) -> Variable:
         skip=first.skip if all(part.variable.skip for part in parts) else None,
         notes=tuple(dict.fromkeys(notes)),
         joined=dims[axis or 0],
+        trace=None,
     )
 
 

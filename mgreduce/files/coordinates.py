@@ -40,6 +40,7 @@ class Labels:
     slack: float = 0  # How far from a value rounding may have put its equal.
     as_float: bool = False
     clock: tuple[float, float] | None = None  # Its epoch and its unit, in seconds.
+    is_traced: bool = False  # Whether a state has kept only its summary.
     _verdicts: dict["Labels", bool] = dataclasses.field(default_factory=dict, init=False)
 
     def values(self) -> np.ndarray:
@@ -64,6 +65,8 @@ class Labels:
             return False
         if (self.summary.digest, self.clock) == (other.summary.digest, other.clock):
             return True
+        if self.is_traced or other.is_traced:
+            return False
         if len(self.ends) != len(other.ends) or not _match(self.ends, other.ends, slack).all():
             return False
         ours, theirs = self.values(), other.values()
@@ -97,6 +100,8 @@ class Coordinates:
         def read() -> np.ndarray:
             return _plain(self.values(coordinate))
 
+        if coordinate.trace and coordinate.trace.summary:
+            return Labels("", coordinate.trace.summary, read, is_traced=True)
         if id(coordinate) not in self._summaries:
             self._summaries[id(coordinate)] = summary_of(read())
         return Labels("", self._summaries[id(coordinate)], read)
@@ -117,6 +122,8 @@ class Coordinates:
         return _comparable(coordinates, [Labels("", summary_of(e), e.view) for e in ends])
 
     def _ends(self, coordinate: Variable) -> np.ndarray:
+        if (trace := coordinate.trace) and trace.summary:
+            return trace.summary.ends[: 2 * trace.is_near]
         parts = map(np.ma.compressed, self._parts(coordinate))
         ends = (ends_of(part[part == part]) for part in parts)
         return np.concatenate([np.zeros(0, coordinate.dtype), *ends])
@@ -257,6 +264,15 @@ def _in_seconds(labels: Labels, clock: tuple[float, float]) -> Labels:
     largest = np.abs(labels.ends * step + start).max(initial=0) + abs(start)
     slack = labels.slack * step + 2 * math.ulp(largest)
     return dataclasses.replace(labels, scale="seconds", slack=slack, clock=clock)
+
+
+def clock_of(coordinate: Variable) -> tuple[str, float, float] | None:
+    """A scale that starts in 1970, and the epoch and the unit of its dates on that, in seconds."""
+    unit = coordinate.units.split(" since ")[0]
+    attrs = {**coordinate.attrs, "units": f"{unit} since 1970-01-01"}
+    clocks = _clocks([dataclasses.replace(coordinate, attrs=attrs), coordinate])
+    by_month = unit.strip().lower().removesuffix("s") in ("month", "year")
+    return ("seconds" + " of 360_day" * by_month, *clocks[1]) if clocks else None
 
 
 def _clocks(coordinates: Sequence[Variable]) -> list[tuple[float, float]] | None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import dask
@@ -10,6 +10,7 @@ import numpy as np
 from dask.tokenize import tokenize
 
 from mgreduce.files.model import Variable
+from mgreduce.files.value_digests import digests_of
 
 _FIRST_LOOK = 1 << 12  # Elements. Most variables that differ do so within these.
 _LONGEST_LOOK = 1 << 22
@@ -26,11 +27,23 @@ def identical(files: Sequence[Sequence[Variable]]) -> list[list[int]]:
 
 def are_identical(variables: Sequence[Variable]) -> bool:
     distinct = list({id(variable): variable for variable in variables}.values())
+    if len(distinct) == 1 or not are_comparable(distinct):  # A state keeps no digest of a series.
+        return len(distinct) == 1
     groups = identical([[variable] for variable in distinct])
-    return len(distinct) == 1 or list(map(len, groups)) == [len(distinct)]
+    return list(map(len, groups)) == [len(distinct)]
+
+
+def are_comparable(variables: Iterable[Variable]) -> bool:
+    """Whether that can be done without opening a file that a state has counted."""
+    return all(variable.trace is None or variable.trace.digests for variable in variables)
 
 
 def _same_values(group: list[int], variables: Sequence[Variable]) -> list[list[int]]:
+    members = [variables[n] for n in group]
+    if any(each.trace for each in members) and are_comparable(members):
+        are_floats = all(each.dtype.kind == "f" for each in members)
+        is_narrowed = are_floats and any(each.dtype.itemsize < 8 for each in members)
+        return _split([group], lambda n: digests_of(variables[n])[is_narrowed])
     arrays = {n: variables[n].array() for n in group}
     types = [array.dtype for array in arrays.values()]
     # Values that one file keeps in float32 and another in float64 are still the same.

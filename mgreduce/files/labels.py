@@ -18,6 +18,8 @@ from mgreduce.files.model import Dataset, Variable
 from mgreduce.files.results import as_text
 from mgreduce.files.written_dates import Spelling
 
+DATE_EXAMPLE = "_DateExample"  # An attribute of our own: the date that showed how all are written.
+
 
 @dataclasses.dataclass(frozen=True)
 class By:
@@ -25,6 +27,8 @@ class By:
     field: str | None  # Of its dates.
     missing: frozenset[str]
     date_format: str | None
+    date_example: str = ""  # From the files that a state has counted.
+    as_text: bool = False  # Whether even numbers are read as the words that they are written in.
 
     @classmethod
     def parsed(cls, text: str, dataset: Dataset, missing: Sequence[str], form: str | None) -> "By":
@@ -47,11 +51,13 @@ class By:
         """Text comes as objects, with None for a missing label."""
         parts = companions.in_each_file(dataset, variable, companions.by_name(self.name), self.name)
         # Numbers in one file must match the same labels in another, where they are among words.
-        is_text = any(part.variable.problem or part.variable.is_code for part in parts)
+        is_text = self.as_text or any(p.variable.problem or p.variable.is_code for p in parts)
         read = {id(part): self._read(part, variable, is_text) for part in parts}
+        spelling = Spelling(self.date_format, self.date_example)
         if self.field:
-            words = (part.variable for part in read.values() if part.variable.dtype.kind == "O")
-            spelling = Spelling(self.date_format) if self.date_format else Spelling.of(words)
+            if not (self.date_format or self.date_example):
+                columns = (part.variable for part in read.values())
+                spelling = Spelling.of(c for c in columns if c.dtype.kind == "O" and not c.trace)
             for key, part in read.items():
                 found = dates.field_of(part.dataset.name, part.variable, self.field, spelling)
                 read[key] = Part(part.dataset, found)
@@ -60,7 +66,10 @@ class By:
         orders = sorted((part.variable.categories for part in parts), key=len, reverse=True)
         listed = np.array([word for order in orders for word in order], object)
         categories = dict.fromkeys(filter(None, _cleaned(self.missing, listed)))
-        return dataclasses.replace(labels, categories=() if self.field else tuple(categories))
+        attrs = {**labels.attrs, DATE_EXAMPLE: spelling.example}
+        return dataclasses.replace(
+            labels, attrs=attrs, categories=() if self.field else tuple(categories)
+        )
 
     def _read(self, part: Part, labelled: Variable, is_text: bool) -> Part:
         file, variable = part.dataset.name, part.variable

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
@@ -10,12 +10,13 @@ import numpy as np
 
 from mgreduce.files.chunking import Chunking
 from mgreduce.files.errors import FileError
+from mgreduce.files.summaries import Summary
 
 UNNAMED = "data"  # The variable of a format that stores one array and no name.
 ROWS = "row"  # The dimension of a table.
 
 
-def _compute(tasks: list[Any]) -> Sequence[Any]:
+def compute_here(tasks: list[Any]) -> Sequence[Any]:
     return dask.compute(*tasks)
 
 
@@ -32,9 +33,23 @@ class Options:
     encoding: str | None = None
     # Text alone needs these two when it is opened, for it is cut up and surveyed then.
     chunk_bytes: int | None = None
-    compute: Callable[[list[Any]], Sequence[Any]] = _compute
+    compute: Callable[[list[Any]], Sequence[Any]] = compute_here
     valid_range: bool = True
     one_variable: bool = False  # Whether no other is wanted, with which it could share its reads.
+
+
+class Digests(NamedTuple):
+    exact: str
+    narrowed: str  # Of the values after rounding to float32, if they are floats.
+
+
+@dataclasses.dataclass(frozen=True)
+class Trace:
+    """What a state has kept of a counted file's variable, in place of its values."""
+
+    summary: Summary | None = None
+    digests: Digests | None = None
+    is_near: bool = False  # Whether its file's times are still to be compared with another's.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +68,7 @@ class Variable:
     is_code: bool = False  # Whether its numbers have leading zeros, which a label must keep.
     categories: tuple[str, ...] = ()  # Its words, if they have an order of their own.
     joined: str | None = None  # The dimension along which it continues from file to file.
+    trace: Trace | None = None
 
     @property
     def units(self) -> str:
@@ -74,7 +90,8 @@ class Variable:
             like = meta.ravel()[:0].reshape((0,) * len(self.dims)) if self.dims else meta
             return self.array(chunking).map_blocks(function, dtype=meta.dtype, meta=like)
 
-        return Variable(self.name, self.dims, self.shape, meta.dtype, build=build)
+        trace = self.trace and Trace()
+        return Variable(self.name, self.dims, self.shape, meta.dtype, build=build, trace=trace)
 
     def values(self) -> np.ndarray:
         """Read it here and now: for coordinates, which are small."""
@@ -88,6 +105,7 @@ class Dataset:
     growing: frozenset[str] = frozenset()  # Unlimited dimensions, along which files continue.
     notes: tuple[str, ...] = ()
     files: tuple["Dataset", ...] = ()  # What it is made of, if there are several.
+    stands_for: int = 1  # A counted file may stand for others that have the same variables.
 
     def near(self, variable: Variable, name: str) -> Iterator[Variable]:
         """The variables of this name in another's group and in those above, nearest first."""

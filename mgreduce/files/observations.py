@@ -18,7 +18,7 @@ from mgreduce.files import duplicates
 from mgreduce.files.coordinates import Coordinates, calendar_of, is_time, ranks, touching
 from mgreduce.files.model import Dataset, Variable
 
-_MOST_IN_A_PLACE = 1 << 12  # Elements of a variable that may say where the rows are from.
+MOST_IN_A_PLACE = 1 << 12  # Elements of a variable that may say where the rows are from.
 _CELLS_AT_ONCE = 1 << 22
 
 
@@ -92,7 +92,7 @@ class Observations:
         fixed = {  # As text, 0.1 is the same in float32 and float64.
             (name, each.units, *map(str, np.ravel(each.values())))
             for name, each in self._variables[file].items()
-            if self._dim not in each.dims and 0 < math.prod(each.shape) <= _MOST_IN_A_PLACE
+            if self._dim not in each.dims and 0 < math.prod(each.shape) <= MOST_IN_A_PLACE
             if "sample_dimension" not in each.attrs
         }
         return calendar_of(self._times[file]), frozenset(fixed)

@@ -47,28 +47,9 @@ class Destination:
                 f"{name}: the output's name must end in {', '.join(_FORMATS)}, "
                 f"or for a picture of a histogram, {', '.join(PICTURES)}"
             )
-        output._protect(inputs)
-        output._check_folder()
+        check_place(name, output.path, inputs)
         output._check_replaceable()
         return output
-
-    def _protect(self, inputs: Sequence[Source]) -> None:
-        for source in inputs:
-            # The last link of a chained URL, as in zip://a.csv::data.zip, may be a local file.
-            path = source.path.rpartition("::")[2] if source.is_url else source.path
-            theirs = Path(path.removeprefix("file://").removeprefix("local://")).resolve()
-            overlaps = theirs.is_relative_to(self.path) or self.path.is_relative_to(theirs)
-            if overlaps or (self.path.exists() and theirs.exists() and self.path.samefile(theirs)):
-                raise ValueError(
-                    f"{self.name}: writing it would change the input {source.name}; "
-                    "choose another name"
-                )
-
-    def _check_folder(self) -> None:
-        if not self.path.parent.is_dir():
-            raise FileNotFoundError(errno.ENOENT, "its folder does not exist", self.name)
-        if not os.access(self.path.parent, os.W_OK):
-            raise PermissionError(errno.EACCES, "its folder is not writable", self.name)
 
     def _check_replaceable(self) -> None:
         if not self.path.exists():
@@ -99,3 +80,23 @@ class Destination:
             raise OSError(error.errno, error.strerror or str(error), self.name) from error
         except (ValueError, TypeError) as error:
             raise ValueError(f"{self.name}: {error}") from error
+
+
+def check_place(name: str, path: Path, inputs: Sequence[Source]) -> None:
+    """Raises unless `path`, which has no links, can be written without changing an input."""
+    ours, exists = os.path.join(path, ""), path.exists()
+    for source in inputs:
+        theirs = source.path
+        if source.is_url:  # The last link of a chain, as in zip://a.csv::data.zip, may be local.
+            last = theirs.rpartition("::")[2]
+            theirs = os.path.realpath(last.removeprefix("file://").removeprefix("local://"))
+        folder = os.path.join(theirs, "")
+        overlaps = folder.startswith(ours) or ours.startswith(folder)
+        if overlaps or (exists and os.path.exists(theirs) and os.path.samefile(path, theirs)):
+            raise ValueError(
+                f"{name}: writing it would change the input {source.name}; choose another name"
+            )
+    if not path.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "its folder does not exist", name)
+    if not os.access(path.parent, os.W_OK):
+        raise PermissionError(errno.EACCES, "its folder is not writable", name)

@@ -67,6 +67,16 @@ def entries(url: str) -> list[dict[str, Any]]:
     return _call(url, lambda filesystem, path: filesystem.ls(path, detail=True))
 
 
+def versions_under(url: str) -> dict[str, Version]:
+    """Of the files at any depth, by their names within the folder."""
+
+    def attempt(filesystem: Any, path: str) -> dict[str, Version]:
+        found, root = filesystem.find(path, detail=True), f"{path.rstrip('/')}/"
+        return {name.removeprefix(root): Version.of_info(each) for name, each in found.items()}
+
+    return _call(url, attempt)
+
+
 def glob(url: str) -> list[str]:
     _, chained, rest = url.partition("::")
 

@@ -14,6 +14,7 @@ from mgreduce.files.model import Dataset, Variable
 
 COSLAT = "coslat"
 
+_SOURCE = "_Source"  # An attribute of our own.
 _NORTH = re.compile(r"degrees?_?(north|N)")
 
 
@@ -33,6 +34,11 @@ def weights_for(dataset: Dataset, variable: Variable, name: str) -> Variable:
     return companions.as_one(dataset, variable, parts)
 
 
+def source_name(weights: Variable) -> str:
+    """Of the variable that they are read from."""
+    return weights.attrs.get(_SOURCE, weights.name)
+
+
 def _cosine_of_latitude(file: Dataset, variable: Variable) -> Variable | None:
     if (latitude := _latitude(file, variable)) is None:
         return None
@@ -40,7 +46,8 @@ def _cosine_of_latitude(file: Dataset, variable: Variable) -> Variable | None:
         return latitude
     is_radians = latitude.units.lower().startswith("rad")
     cosine = functools.partial(_cosine, f"{file.name}: {latitude.name!r}", is_radians)
-    return dataclasses.replace(latitude.mapped(cosine, np.zeros(())), name=f"cos({latitude.name})")
+    found, attrs = latitude.mapped(cosine, np.zeros(())), {_SOURCE: latitude.name}
+    return dataclasses.replace(found, name=f"cos({latitude.name})", attrs=attrs)
 
 
 def _latitude(file: Dataset, variable: Variable) -> Variable | None:

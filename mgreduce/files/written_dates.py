@@ -43,6 +43,12 @@ class Spelling:
                 return cls(example=word)
         return cls()
 
+    @property
+    def overturns_points(self) -> bool:
+        """Whether it puts the month first in 05.01.2024, which is otherwise read day first."""
+        shown = _YEAR_LAST.match(self.example)
+        return bool(shown and shown[2] == "." and int(shown[1]) <= 12)
+
     def field(self, where: str, field: str, cells: np.ndarray) -> np.ndarray:
         words = cells.tolist()
         found = dict.fromkeys(words, -1)

@@ -1,0 +1,108 @@
+"""Which files have been counted already, under whatever name."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Sequence
+
+from mgreduce.files.errors import FileError
+from mgreduce.files.ledger.entries import Entry
+from mgreduce.files.ledger.identity import Compute, Identity, with_digests
+from mgreduce.files.source import Source
+
+NewFile = tuple[Source, Identity]
+
+
+class Recognition:
+    """Sorts the files that are named, and updates the entries of moved or touched ones."""
+
+    def __init__(self, entries: Sequence[Entry], sources: Sequence[Source]) -> None:
+        self.is_updated = False
+        self._by_path: dict[str, list[Entry]] = defaultdict(list)
+        self._by_inode: dict[int, list[Entry]] = defaultdict(list)
+        self._by_time: dict[int, list[Entry]] = defaultdict(list)
+        for entry in entries:
+            self._by_path[entry.identity.path].append(entry)
+            if entry.identity.is_local:
+                self._by_inode[entry.identity.inode].append(entry)
+                self._by_time[entry.identity.written].append(entry)
+        self.unfamiliar: list[NewFile] = []  # Each file once, whatever its names.
+        named: dict[object, list[Identity]] = defaultdict(list)
+        for source in sources:
+            if not (source.is_url or source.is_folder) and self._has(source.path, source.stamp):
+                continue
+            own = Identity.of(source)
+            others = named[own.inode or (own.path, own.query)]
+            is_again = any(not own.is_local or own.is_linked_to(other) for other in others)
+            if not is_again and not self._has(own.path, own.stamp, own.query):
+                self.unfamiliar.append((source, own))
+                others.append(own)
+
+    def _has(self, path: str, stamp: str, query: str = "") -> bool:
+        counted = (entry.identity for entry in self._by_path.get(path, ()))
+        return any((each.stamp, each.query) == (stamp, query) for each in counted)
+
+    def new_files(self, compute: Compute) -> list[NewFile]:
+        """Reads those that may be counted files, to compare their bytes."""
+        files = list(self.unfamiliar)
+        suspects = [n for n, (_, own) in enumerate(files) if self._same(own) or self._moved(own)]
+        found = with_digests([files[n] for n in suspects], compute)
+        for n, own in zip(suspects, found, strict=True):
+            files[n] = files[n][0], own
+        # Moves come first, since a new file may have taken the old name.
+        files = [(source, own) for source, own in files if not self._follow_move(own)]
+        return [(source, own) for source, own in files if not self._is_counted(source, own)]
+
+    def _same(self, own: Identity) -> list[Entry]:
+        linked = (e for e in self._by_inode.get(own.inode, ()) if e.identity.is_linked_to(own))
+        return [e for e in self._by_path.get(own.path, ()) if e.identity.path == own.path] or [
+            *linked
+        ]
+
+    def _moved(self, own: Identity) -> list[Entry]:
+        return [e for e in self._by_time.get(own.written, ()) if e.identity.may_have_become(own)]
+
+    def _follow_move(self, own: Identity) -> bool:
+        for entry in self._moved(own):
+            if entry.identity.digest == own.digest:
+                self._update(entry, own)
+                return True
+        return False
+
+    def _is_counted(self, source: Source, own: Identity) -> bool:
+        for entry in (entries := self._same(own)):
+            if own.is_local and entry.identity.digest == own.digest:
+                self._update(entry, own)
+                return True
+        if any(entry.identity.query == own.query for entry in entries):
+            raise FileError(
+                f"{source.name}: it has changed since it was counted, and a state cannot take its "
+                "old values back; leave it out, or start a new state"
+            )
+        if any(entry.identity.stamp == own.stamp for entry in entries):
+            raise FileError(
+                f"{source.name}: it has the address and the version of a counted file, but another "
+                "query, so it may count twice; leave it out"
+            )
+        return False
+
+    def _update(self, entry: Entry, own: Identity) -> None:
+        if entry.identity.is_linked_to(own):  # Its first name stays, or two would take turns.
+            own = dataclasses.replace(own, path=entry.identity.path)
+        self.is_updated |= entry.identity != own
+        entry.identity = own
+
+
+def counted_in_both(ours: Sequence[Entry], theirs: Sequence[Entry]) -> Identity | None:
+    known = defaultdict(list)
+    for entry in ours:
+        for key in filter(None, (entry.identity.path, entry.identity.digest)):
+            known[key].append(entry.identity)
+    for own in (entry.identity for entry in theirs):
+        for other in known.get(own.path, ()):
+            # Each host may keep its own shard under one name.
+            is_shard = own.host != other.host and own.inode != other.inode
+            if own.query == other.query and not (is_shard and own.digest != other.digest):
+                return own
+        if any(o.may_have_become(own) or o.is_linked_to(own) for o in known.get(own.digest, ())):
+            return own
+    return None
