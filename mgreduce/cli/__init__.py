@@ -15,6 +15,7 @@ from mgreduce.cli.signals import as_interrupts
 # Each is the `command` of the module of that name.
 COMMANDS = {
     "reduce": "Print or save exact statistics of files.",
+    "merge": "Join saved states, and print or save their statistics.",
     "demo": "Compare answers and times with dask.array's, on generated data.",
     "doctor": "Check the installation and say how to fix what is missing.",
     "cluster": "Start a Dask cluster on this machine.",

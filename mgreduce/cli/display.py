@@ -26,6 +26,10 @@ def speed(variables: Sequence[Variable], seconds: float, place: str) -> str:
     return f"{format_bytes(nbytes)} in {seconds:.2f} s ({rate}/s) on {place}"
 
 
+def files(count: int) -> str:
+    return f"{count:,} file{'s' * (count != 1)}"
+
+
 def show(results: Sequence[Result]) -> None:
     if results:
         _show_table(Grid(results))

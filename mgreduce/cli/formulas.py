@@ -33,7 +33,7 @@ def plain(operands: Operands, stats: Sequence[str], query: Query) -> Values:
 def weighted(operands: Operands, stats: Sequence[str], query: Query) -> Values:
     """As for groups, the count is the sum of the weights, and extremes need a nonzero weight."""
     array, axes, weights, how = operands.values, operands.axes, operands.weights, query.settings
-    where = _mapped(_is_present, weights)
+    where = present(weights)
     values = {USED: describe(array, axes, stats="count", where=where, **how)["count"]}
     if extremes := [stat for stat in stats if STATISTICS[stat].side]:
         where = _mapped(_has_weight, weights)
@@ -57,7 +57,7 @@ def grouped(operands: Operands, stats: Sequence[str], query: Query) -> Values:
         values = together(array, list(dict.fromkeys([*stats, "count"])), None)
         return {USED: values["count"], **values}
     return {
-        USED: together(array, ["count"], _mapped(_is_present, weights))["count"],
+        USED: together(array, ["count"], present(weights))["count"],
         **together(array, [stat for stat in stats if not STATISTICS[stat].side], weights),
         **together(_maskable(array), [stat for stat in stats if STATISTICS[stat].side], weights),
     }
@@ -72,7 +72,7 @@ def percentiles(operands: Operands, stats: Sequence[str], query: Query) -> Value
 
 def span(operands: Operands, query: Query) -> Values:
     """The least and the greatest of the values that have a weight, even one of zero."""
-    where = True if operands.weights is None else _mapped(_is_present, operands.weights)
+    where = True if operands.weights is None else present(operands.weights)
     stats = ("count", "min", "max")
     values = describe(_maskable(operands.values), stats=stats, where=where, **query.settings)
     return {USED: values.pop("count"), **values}
@@ -82,6 +82,10 @@ def read_once(operands: Operands) -> Operands:
     """For a formula of several reductions, each of which would read the files for itself."""
     values = operands.values
     return dataclasses.replace(operands, values=values.map_blocks(_as_it_is, meta=values._meta))
+
+
+def present(weights: Any) -> da.Array:
+    return _mapped(_is_present, weights)
 
 
 def _maskable(array: da.Array) -> da.Array:

@@ -21,11 +21,19 @@ PLAIN_BYTES, WEIGHTED_BYTES, OTHER_BYTES = 1e9, 0.03e9, 0.3e9
 
 
 def on_every_gpu(
-    tasks: Sequence[Task], query: Query, stack: contextlib.ExitStack, remarks: list[str]
+    tasks: Sequence[Task],
+    query: Query,
+    stack: contextlib.ExitStack,
+    remarks: list[str],
+    share: float = 1,
 ) -> Session | None:
-    """A worker for each GPU, for as long as the stack lasts, if the job repays starting them."""
+    """A worker for each GPU, for as long as the stack lasts, if the job repays starting them.
+
+    The tasks are this `share` of the job.
+    """
     device = query.device or dask.config.get("mgreduce.device", None)
-    if device == "cpu" or sum(_cpu_seconds(task, query) for task in tasks) < START_SECONDS:
+    seconds = sum(_cpu_seconds(task, query) for task in tasks) / share
+    if device == "cpu" or seconds < START_SECONDS:
         return None
     if not probe.gpu_available() or not importlib.util.find_spec("dask_cuda"):
         return None

@@ -21,23 +21,21 @@ class FoundGroups:
     labels: Variable
     found: np.ndarray
     sizes: np.ndarray
-    codes: da.Array  # Each label's place among those found; their number, if it is missing.
+    total: int  # How many labels there are, with the missing ones.
+    # Each label's place among those found; their number, if it is missing. A state has none.
+    codes: da.Array | None = None
 
     @classmethod
     def of(cls, labels: Variable, chunks: str | None, session: Session) -> "FoundGroups":
         array = labels.array(Chunking(chunks))
         found, sizes = session.compute(tally(array, MOST_GROUPS))
-        if not len(found):
-            raise ValueError(f"{labels.name}: every label is missing, so there are no groups")
-        if labels.categories:
-            order = np.argsort(codes_of(found, np.array(labels.categories, object)), kind="stable")
-            found, sizes = found[order], sizes[order]
-        return cls(labels, found, sizes, coded(array, found))
+        order = order_of(labels, found)
+        return cls(labels, found[order], sizes[order], array.size, coded(array, found[order]))
 
     @property
     def notes(self) -> list[str]:
-        absent = self.codes.size - int(self.sizes.sum())
-        notes = [f"{absent:,} of {self.codes.size:,} labels are missing, and their values left out"]
+        absent = self.total - int(self.sizes.sum())
+        notes = [f"{absent:,} of {self.total:,} labels are missing, and their values left out"]
         notes *= bool(absent)
         if self.found.dtype.kind == "O" and (pair := _near_twins(self.found)):
             notes.append(f"labels such as {pair[0]!r} and {pair[1]!r} are separate groups")
@@ -51,6 +49,15 @@ class FoundGroups:
         if names and len(set(words)) == len(words) and names.keys() >= set(found.tolist()):
             found, attrs = np.array([names[value] for value in found.tolist()], object), {}
         return Coordinate((dim,), found, attrs)
+
+
+def order_of(labels: Variable, found: np.ndarray) -> np.ndarray | slice:
+    """Of the groups in results. `found` is sorted."""
+    if not len(found):
+        raise ValueError(f"{labels.name}: every label is missing, so there are no groups")
+    if not labels.categories:
+        return slice(None)
+    return np.argsort(codes_of(found, np.array(labels.categories, object)), kind="stable")
 
 
 def _near_twins(words: np.ndarray) -> tuple[str, str] | None:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from mgreduce.cli import bars, display, histograms, json_output, statistics
@@ -35,17 +36,24 @@ def run(query: Query) -> None:
         answer: Any = histograms.answer if query.histogram else statistics.answer
         found = answer(tasks, query, session, remarks)
         seconds = time.perf_counter() - started
-    deliver = _deliver_histograms if query.histogram else _deliver_results
+    deliver = _deliver_histograms if query.histogram else deliver_results
     deliver(found, output, query.as_json)
-    if query.as_json:
+    speed = display.speed([task.variable for task in tasks], seconds, session.description)
+    deliver_remarks(remarks, output, query.as_json, [speed])
+
+
+def deliver_remarks(
+    remarks: Sequence[str], output: Destination | None, as_json: bool, last: Sequence[str]
+) -> None:
+    """`last` is only for those who read the table."""
+    if as_json:
         for remark in remarks:
             report("note", remark)
     else:
-        speed = display.speed([task.variable for task in tasks], seconds, session.description)
-        display.show_remarks([*remarks, *[f"saved {query.output}"] * bool(output), speed])
+        display.show_remarks([*remarks, *([f"saved {output.name}"] if output else []), *last])
 
 
-def _deliver_results(results: list[Result], output: Destination | None, as_json: bool) -> None:
+def deliver_results(results: list[Result], output: Destination | None, as_json: bool) -> None:
     if output:
         output.write(results)
     if as_json:

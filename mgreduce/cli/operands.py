@@ -31,7 +31,7 @@ class Operands:
         values, weights, codes, count = task.variable.array(chunking), None, None, None
         if task.weights:
             weights = broadcastable(task.weights.array(chunking), task.weights.dims, dims)
-        if groups:
+        if groups and groups.codes is not None:
             codes, count = broadcastable(groups.codes, groups.labels.dims, dims), len(groups.found)
         return cls(values, task.axes, weights, codes, count)
 

@@ -40,6 +40,7 @@ class Query:
     as_json: bool
     output: str | None
     overwrite: bool
+    state: str | None
     chunks: str | None
     workers: int | None
     security: bool
@@ -87,11 +88,12 @@ class Task:
         return math.prod(self.variable.shape[axis] for axis in self.axes)
 
 
-def plan(query: Query, dataset: Dataset) -> tuple[list[Task], list[str]]:
+def plan(query: Query, dataset: Dataset, date_example: str = "") -> tuple[list[Task], list[str]]:
     """The tasks, and remarks on what was skipped and on how the files were read."""
     by = None
     if query.by is not None:
         by = By.parsed(query.by, dataset, query.reading.missing, query.date_format)
+        by = dataclasses.replace(by, date_example=date_example)
     skipped: Skipped = defaultdict(list)
     wanted = _wanted(query, by, dataset, skipped)
     _check_dims(query, dataset, wanted)

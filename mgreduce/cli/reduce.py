@@ -21,6 +21,7 @@ from mgreduce.cli.flags import (
     security_option,
     workers_option,
 )
+from mgreduce.operators.statistics import STATISTICS, Kind
 from mgreduce.options import DEFAULT_STATS, DEVICES, GROUP_STATS, STATS, STRATEGIES
 
 EXAMPLES = """\b
@@ -34,6 +35,7 @@ Examples:
   mgreduce reduce table.csv --histogram
   mgreduce reduce sst.nc --histogram --bins 60 --range 270,305 -o sst.png
   mgreduce reduce 'years/*.nc' --dim time -o climate.nc
+  mgreduce reduce 'days/*.nc' --dim time --state climate.state -o climate.nc
   mgreduce reduce s3://bucket/cube.zarr --scheduler tcp://head:8786
   mgreduce reduce export.txt --decimal , --missing=-999 --skip-rows 2
 """
@@ -92,6 +94,12 @@ Examples:
     help="Save as .nc, .zarr, .npy or .csv; a histogram also as .png, .svg or .pdf.",
 )
 @overwrite_option
+@click.option(
+    "--state",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="Keep the exact sums here, read only the files that it has not counted, and report all.",
+)
 @click.option("--chunks", metavar="SIZE", help="Bytes to read at a time, such as 64MiB.")
 @workers_option("Start a local cluster of N workers.")
 @security_option
@@ -132,11 +140,15 @@ def command(**flags: Any) -> None:
     is_picture = (flags["output"] or "").lower().endswith(PICTURES)
     flags["histogram"] |= bool(flags["bins"] or flags["limits"] or is_picture)
     _check_together(flags)
-    with _quick_imports():
-        from mgreduce.cli import job
+    with quick_imports():
         from mgreduce.cli.query import Query
 
-    job.run(Query.of(flags))
+        if flags["state"] is None:
+            from mgreduce.cli.job import run
+        else:
+            from mgreduce.cli.states.updating import run
+
+    run(Query.of(flags))
 
 
 def _check_together(flags: dict[str, Any]) -> None:
@@ -149,6 +161,8 @@ def _check_together(flags: dict[str, Any]) -> None:
     for name, flag in {"stats": "--stat", "dims": "--dim", "axes": "--axis", "by": "--by"}.items():
         if flags["histogram"] and flags[name]:
             raise click.UsageError(f"a histogram counts all of a variable, so it takes no {flag}.")
+    if flags["state"] is not None:
+        _check_accumulable(flags)
     choices = ", ".join(GROUP_STATS)
     for stat in flags["stats"]:
         if flags["weights"] is not None and stat not in GROUP_STATS:
@@ -157,8 +171,17 @@ def _check_together(flags: dict[str, Any]) -> None:
             raise click.UsageError(f"groups have no {stat}; --by takes {choices}, median, pNN.")
 
 
+def _check_accumulable(flags: dict[str, Any]) -> None:
+    if flags["histogram"]:
+        raise click.UsageError("a histogram cannot be kept in a state; leave out --state.")
+    for stat in flags["stats"]:
+        if percent_of(stat) is not None or STATISTICS[stat].kind is Kind.POSITION:
+            cause = "positions" if percent_of(stat) is None else "values"
+            raise click.UsageError(f"{stat} needs all the {cause}, which --state does not keep.")
+
+
 @contextlib.contextmanager
-def _quick_imports() -> Iterator[None]:
+def quick_imports() -> Iterator[None]:
     """Imports are most of a short run. Spare them the garbage collector, and parts of SciPy."""
     if "dask" in sys.modules:  # Called from within another program, whose memory this is not.
         yield

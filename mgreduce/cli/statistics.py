@@ -31,7 +31,7 @@ def answer(tasks: list[Task], query: Query, session: Session, remarks: list[str]
         # NumPy's warnings of empty slices say nothing that the column of missing values does not.
         warnings.simplefilter("ignore", RuntimeWarning)
         pairs = list(zip(tasks, work.despite_overflow(tasks, remarks), strict=True))
-    return [work.result(*pair) for pair in pairs]
+    return [result_of(t, values, groups.get(id(t.labels)), t.length) for t, values in pairs]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,25 +41,14 @@ class _Work:
     groups: dict[int, FoundGroups]  # By the id of their labels.
 
     def despite_overflow(self, tasks: list[Task], remarks: list[str]) -> list[Values]:
-        """The values, without a default sum that overflows, as of ids. Halving finds whose."""
+        """The values, without a default sum that overflows. Halving finds whose."""
         try:
             return self._together(tasks)
         except OverflowError as error:
-            task, middle = tasks[0], len(tasks) // 2
-            kept = tuple(stat for stat in task.needed if STATISTICS[stat].kind is not Kind.TOTAL)
-            if not middle and (self.query.stats or kept == task.stats):
-                cause = str(error).partition(";")[0]  # The rest is advice for Python.
-                raise OverflowError(
-                    f"{task.variable.name}: {cause}; "
-                    "leave it out of --stat, or choose another --var"
-                ) from error
-        if middle:
-            halves = (tasks[:middle], tasks[middle:])
-            return [values for half in halves for values in self.despite_overflow(half, remarks)]
-        remarks.append(
-            f"{task.variable.name}: its sum is left out, since it does not fit in 64 bits"
-        )
-        return self.despite_overflow([dataclasses.replace(task, stats=kept)], remarks)
+            if len(tasks) == 1:
+                tasks = [without_sum(tasks[0], self.query, error, remarks)]
+        halves = filter(None, (tasks[: len(tasks) // 2], tasks[len(tasks) // 2 :]))
+        return [values for half in halves for values in self.despite_overflow(half, remarks)]
 
     def _together(self, tasks: list[Task]) -> list[Values]:
         """Compute all, like columns as the rows of one array, or a wide table would swamp Dask."""
@@ -106,18 +95,32 @@ class _Work:
         formula = formulas.grouped if task.labels else ungrouped
         return values | formula(operands, task.needed, self.query)
 
-    def result(self, task: Task, values: Values) -> Result:
-        variable, by, members = task.variable, None, np.asarray(task.length)
-        dims = [dim for axis, dim in enumerate(variable.dims) if axis not in task.axes]
-        coordinates = coordinates_of(task.dataset, variable, dims)
-        if (groups := self.groups.get(id(task.labels))) and task.by:
-            by, place = unused(task.by.dim, {*dims, *coordinates}), task.axes[0]
-            sizes = groups.sizes.reshape(-1, *(1,) * len(dims[place:]))
-            members = sizes * (task.length // groups.codes.size)
-            dims.insert(place, by)
-            coordinates[by] = groups.coordinate(by)
-        stats = {stat: np.asanyarray(values[stat]) for stat in task.stats if stat in values}
-        missing = np.asarray(members - np.ma.filled(values[USED], 0).astype(np.int64))
-        return Result(
-            variable, tuple(dims), task.reduced, stats, missing, coordinates, by, task.weights
-        )
+
+def result_of(task: Task, values: Values, groups: FoundGroups | None, length: int) -> Result:
+    """`length` elements have gone into each output, or into all of its groups."""
+    variable, by, members = task.variable, None, np.asarray(length)
+    dims = [dim for axis, dim in enumerate(variable.dims) if axis not in task.axes]
+    coordinates = coordinates_of(task.dataset, variable, dims)
+    if groups and task.by:
+        by, place = unused(task.by.dim, {*dims, *coordinates}), task.axes[0]
+        sizes = groups.sizes.reshape(-1, *(1,) * len(dims[place:]))
+        members = sizes * (length // groups.total)
+        dims.insert(place, by)
+        coordinates[by] = groups.coordinate(by)
+    stats = {stat: np.asanyarray(values[stat]) for stat in task.stats if stat in values}
+    missing = np.asarray(members - np.ma.filled(values[USED], 0).astype(np.int64))
+    return Result(
+        variable, tuple(dims), task.reduced, stats, missing, coordinates, by, task.weights
+    )
+
+
+def without_sum(task: Task, query: Query, error: OverflowError, remarks: list[str]) -> Task:
+    """Leave out a default sum that overflows, as of ids. One that was asked for is an error."""
+    name = task.variable.name
+    kept = tuple(stat for stat in task.needed if STATISTICS[stat].kind is not Kind.TOTAL)
+    if query.stats or kept == task.stats:
+        cause = str(error).partition(";")[0]  # The rest is advice for Python.
+        advice = "leave it out of --stat, or choose another --var"
+        raise OverflowError(f"{name}: {cause}; {advice}") from error
+    remarks.append(f"{name}: its sum is left out, since it does not fit in 64 bits")
+    return dataclasses.replace(task, stats=kept)

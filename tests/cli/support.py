@@ -19,6 +19,10 @@ def invoke(*arguments):
     return CliRunner().invoke(main, ["reduce", *map(str, arguments)])
 
 
+def merge(*arguments):
+    return CliRunner().invoke(main, ["merge", *map(str, arguments)])
+
+
 def printed(*arguments):
     result = invoke(*arguments)
     assert result.exit_code == 0, result.stderr
@@ -35,8 +39,8 @@ def table(text):
     return "t.csv"
 
 
-def refusal(*arguments):
-    result = invoke(*arguments)
+def refusal(*arguments, command=invoke):
+    result = command(*arguments)
     assert (result.exit_code > 0, result.stdout) == (True, "")
     [line] = result.stderr.splitlines()
     assert line.startswith("mgreduce: error: ")

@@ -1,0 +1,1 @@
+"""The states of `mgreduce reduce --state` and `mgreduce merge`. docs/states.md describes them."""

@@ -1,0 +1,120 @@
+"""A state gives what one pass over all the files gives, however they came to it."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.cli import series
+from tests.cli.support import PLACES, invoke, merge
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+# The files, the flags, and how many files the first run needs.
+CASES = [
+    (series.days, "", 1),
+    (series.days, "--dim time --ddof 1", 1),
+    (series.days, "--by time.month --dim time --weights coslat", 1),
+    (series.days, "--by basin --weights area --stat mean,min", 1),
+    (series.days, "--var sst --by lon --axis 0", 1),
+    (series.changing_area, "--var area", 1),
+    (series.widening, "--var sst --dim time,lon", 1),
+    (series.late_variable, "--dim time --stat count,mean", 1),
+    (series.own_epochs, "--by time --dim time --stat sum", 1),
+    (series.own_epochs, "--var time", 1),
+    (series.snapshots, "", 1),
+    (series.snapshots, "--by time.season --dim time", 2),
+    (series.members, "--var sst --dim file", 2),
+    (series.tiles, "--dim lat --weights coslat", 1),
+    (series.observations, "", 1),
+    (series.packed, "--dim time", 1),
+    (series.classic, "--dim time --weights w", 1),
+    (series.stores, "--dim time --stat any,all,count_nonzero,var", 1),
+    (series.arrays, "--axis 0", 1),
+    (series.sales, "", 1),
+    (series.sales, "--by shop", 1),
+    (series.sales, "--by shop --weights n", 1),
+    (series.sales, "--var tip --weights n", 1),
+    (series.codes, "--by k", 1),
+    (series.written_dates, "--by on.month", 1),
+    (series.parts, "--by size", 1),
+    (series.parts, "--var at", 1),
+]
+
+
+def outcome(result, saved):
+    """The exact values, and a table with the coordinates and the counts of gaps."""
+    assert result.exit_code == 0, result.stderr
+    return json.loads(result.stdout), Path(saved).read_bytes()
+
+
+def reduced(*arguments, saved="out.csv"):
+    return outcome(invoke(*arguments, "--json", "-o", saved), saved)
+
+
+def remove(name):
+    shutil.rmtree(name) if Path(name).is_dir() else Path(name).unlink()
+
+
+@pytest.mark.parametrize(
+    ("write", "flags", "first"), CASES, ids=[f"{c[0].__name__} {c[1]}" for c in CASES]
+)
+def test_file_by_file_and_merged_with_each_deleted_once_counted(write, flags, first):
+    files, flags = write(), flags.split()
+    expected = reduced(*files, *flags)
+    halves = [files[: len(files) // 2], files[len(files) // 2 :]]
+    if write is not series.own_epochs and write is not series.written_dates:
+        for n, half in enumerate(halves):
+            reduced(*half, *flags, "--state", f"{n}.state")
+    for some in [files[:first], *([name] for name in files[first:])]:
+        found = reduced(*some, *flags, "--state", "all.state")
+        for name in some:
+            remove(name)
+    assert found == expected
+    if Path("0.state").exists():
+        assert (
+            outcome(merge("0.state", "1.state", "--json", "-o", "out.csv"), "out.csv") == expected
+        )
+
+
+def test_labels_that_stay_numbers():
+    files = series.codes()[:3]
+    for name in files:
+        found = reduced(name, "--by", "k", "--state", "s")
+    assert found == reduced(*files, "--by", "k")
+    assert list(found[0]["v"]["sum"]) == ["1.0", "1.5", "2.0", "10.0"]
+
+
+def test_a_saved_map_has_the_same_types_coordinates_and_attributes():
+    xr = pytest.importorskip("xarray")
+    files, flags = series.days(3), ["--by", "time.season", "--dim", "time", "--weights", "area"]
+    reduced(*files, *flags, saved="once.nc")
+    for name in files:
+        reduced(name, *flags, "--state", "s", saved="kept.nc")
+    once, kept = xr.load_dataset("once.nc"), xr.load_dataset("kept.nc")
+    xr.testing.assert_identical(kept, once)
+    assert {**kept.dtypes, **kept.coords.dtypes} == {**once.dtypes, **once.coords.dtypes}
+
+
+def test_the_table_and_its_notes_count_all_the_files():
+    files = series.late_variable()
+    invoke(*files[:-1], "--by", "basin", "--state", "s")
+    *kept, tally, _ = invoke(*files, "--by", "basin", "--state", "s").stdout.splitlines()
+    once = invoke(*files, "--by", "basin").stdout.splitlines()[:-1]
+    assert [line.replace(f"{Path.cwd()}/", "") for line in kept] == once
+    assert tally == "s has counted 6 files, 1 of them now"
+
+
+@pytest.mark.parametrize("place", PLACES[1:])
+def test_a_state_goes_from_a_gpu_to_threads(place):
+    files, flags = series.days(), ["--by", "time.month", "--dim", "time"]
+    reduced(*files[:2], *flags, "--state", "s", *place)
+    assert reduced(*files, *flags, "--state", "s") == reduced(*files, *flags)
+
+
+def test_on_a_cluster(scheduler):
+    files, flags = series.days(3), ["--by", "time.month", "--dim", "time", "--weights", "area"]
+    for name in files:
+        found = reduced(name, *flags, "--state", "s", "--scheduler", scheduler, "--chunks", "8B")
+    assert found == reduced(*files, *flags)
