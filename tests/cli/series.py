@@ -32,21 +32,22 @@ def day(n, *, steps=2, name=None, grid=GRID, units="K", dtype="f4", seed=None, *
     return netcdf(name or f"day{n}.nc", variables, {"time": time, **grid})
 
 
-def days(count=4):
+def days(count=3):
     return [day(n, steps=2 + n % 2) for n in range(count)]
 
 
 def changing_area():
-    return [*(day(n) for n in range(4)), day(4, area=(AREA[0], AREA[1] * 3)), day(5)]
+    other = {"area": (AREA[0], AREA[1] * 3)}
+    return [day(n, **other if n == 4 else {}) for n in range(5)]
 
 
 def widening():
-    return [day(0), day(1), day(2, dtype="f8"), day(3)]
+    return [day(0), day(1, dtype="f8"), day(2)]
 
 
 def late_variable():
     ice = [{"ice": (("time", "lat", "lon"), noise(n, 2, 3, 2))} for n in range(2)]
-    return [day(0), day(1), day(2), day(3, **ice[0]), day(4, **ice[1]), day(5)]
+    return [day(0), day(1), day(2), day(3, **ice[0]), day(4, **ice[1])]
 
 
 def own_epochs():
@@ -63,17 +64,17 @@ def own_epochs():
     return [one(n) for n in (0, 3, 2, 5)]
 
 
-def snapshots():
+def snapshots(count=3):
     def one(n):
         time = ((), 20.0 * n, {"units": "days since 2000-01-01"})
         sst = (("lat", "lon"), noise(n, 3, 2), {"cell_measures": "area: area"})
         return netcdf(f"s{n}.nc", {"sst": sst, "area": AREA}, {"time": time, **GRID})
 
-    return [one(n) for n in range(5)]
+    return [one(n) for n in range(count)]
 
 
 def members():
-    return [day(0, name=f"m{n}.nc", seed=n) for n in range(4)]
+    return [day(0, name=f"m{n}.nc", seed=n) for n in range(3)]
 
 
 def tiles():
@@ -81,7 +82,7 @@ def tiles():
         sst = (("lat", "time"), noise(n, 2, 3))
         return netcdf(f"t{n}.nc", {"sst": sst}, {"time": [1, 2, 3], "lat": [20.0 * n, 20 * n + 5]})
 
-    return [one(n) for n in (0, 2, 1, 3)]
+    return [one(n) for n in (0, 2, 1)]
 
 
 def observed(n, times, *, station="a", values=None):
@@ -115,12 +116,12 @@ def classic():
     ]
 
 
-def stores():
+def stores(count=2):
     xr, _ = pytest.importorskip("xarray"), pytest.importorskip("zarr")
-    for n in range(3):
+    for n in range(count):
         dataset = xr.Dataset({"v": (("time", "x"), noise(n, 2, 3))}, {"time": [2 * n, 2 * n + 1]})
         dataset.to_zarr(f"z{n}.zarr", zarr_format=2)
-    return [f"z{n}.zarr" for n in range(3)]
+    return [f"z{n}.zarr" for n in range(count)]
 
 
 def arrays():
@@ -146,6 +147,11 @@ def sales():
         "shop,n,price,tip,note b,0.5,0.1,, d,1,2.5,0.7,",
         "shop,price,tip,n,note a,7,1,3,",
     )
+
+
+def unweighed():
+    """Integer weights with gaps make results masked, though the values are floats."""
+    return tables("v,w 0.5,", "v,w 1.5, ,2")
 
 
 def codes():

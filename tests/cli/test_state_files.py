@@ -18,6 +18,7 @@ from mgreduce.files import formats
 from tests.cli import series
 from tests.cli.series import day, observed
 from tests.cli.support import as_json, invoke, refusal
+from tests.files.support import serving
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -60,7 +61,7 @@ def small_rounds(monkeypatch):
 
 
 def test_only_new_files_are_read_and_an_idle_run_saves_nothing(opened):
-    as_json(*series.days(3), *STATE)
+    as_json(*series.days(2), *STATE)
     opened.clear()
     day(3)
     found, saved = as_json("day*.nc", *STATE), os.stat("s")
@@ -120,7 +121,7 @@ def test_a_changed_file_is_refused_even_with_its_old_size_and_time():
 
 
 def test_a_store_changes_with_any_chunk():
-    first, *_ = series.stores()
+    [first] = series.stores(1)
     found = as_json(first, *STATE)
     os.rename(first, "moved.zarr")
     assert as_json("moved.zarr", *STATE) == found
@@ -128,25 +129,22 @@ def test_a_store_changes_with_any_chunk():
     assert "has changed since it was counted" in refused("moved.zarr", *STATE)
 
 
-@pytest.mark.parametrize(
-    ("how", "cause"),
-    [
-        ({"n": 3, "seed": 9}, "its time 60.0 days since 2000-01-01 is also in"),
-        ({"grid": {**series.GRID, "lon": [10.0, 21.0]}}, "other coordinates along 'lon'"),
-        ({"units": "degC"}, "has units 'degC', but 'K' in"),
-        ({"dtype": "c8"}, "complex64 is not a wider real dtype"),
-    ],
-)
-def test_a_file_that_does_not_continue_the_deleted_ones(how, cause):
+def test_files_that_do_not_continue_the_deleted_ones():
     flags = ["--var", "sst", "--stat", "mean", *STATE]
-    as_json(*(files := series.days(5)), *flags)
+    as_json(*(files := series.days(4)), *flags)
     for name in files:
         os.remove(name)
-    assert cause in refused(day(**{"n": 9, "name": "new.nc", **how}), *flags)
+    for cause, how in {
+        "its time 60.0 days since 2000-01-01 is also in": {"n": 3, "seed": 9},
+        "other coordinates along 'lon'": {"grid": {**series.GRID, "lon": [10.0, 21.0]}},
+        "has units 'degC', but 'K' in": {"units": "degC"},
+        "complex64 is not a wider real dtype": {"dtype": "c8"},
+    }.items():
+        assert cause in refused(day(**{"n": 9, "name": "new.nc", **how}), *flags)
 
 
 def test_an_overlap_is_found_in_other_units_and_in_scalar_times():
-    as_json(*(files := series.snapshots()), *STATE)
+    as_json(*(files := series.snapshots(4)), *STATE)
     xr = pytest.importorskip("xarray")
     again = xr.load_dataset(files[3], decode_times=False)
     again["time"] = ((), 24.0, {"units": "hours since 2000-02-29"})
@@ -180,18 +178,15 @@ def test_observations_of_the_same_times_are_compared_row_by_row():
     as_json(observed(3, [20, 21]), *STATE)
 
 
-@pytest.mark.parametrize(
-    "flags",
-    [
+def test_other_flags():
+    [name] = series.tables("k,v 1,2")
+    as_json(name, *STATE, "--chunks", "1MiB")
+    for flags in [
         *("--var v", "--stat mean", "--dim row", "--axis 0", "--by k", "--weights k", "--ddof 1"),
         *("--missing 7", "--no-valid-range", "--delimiter ,", "--decimal .", "--header"),
         *("--skip-rows 0", "--skip-footer 0", "--encoding utf-8"),
-    ],
-)
-def test_other_flags(flags):
-    [name] = series.tables("k,v 1,2")
-    as_json(name, *STATE, "--chunks", "1MiB")
-    assert f"and this run has {flags};" in refused(name, *flags.split(), *STATE)
+    ]:
+        assert f"and this run has {flags};" in refused(name, *flags.split(), *STATE)
 
 
 def test_the_order_of_a_list_may_change():
@@ -241,7 +236,7 @@ def test_damaged_and_newer_states():
 
 
 def test_flags_that_come_to_mean_other_dimensions():
-    first, second, *_ = series.snapshots()
+    first, second = series.snapshots(2)
     flags = ["--var", "sst", "--axis", "0", *STATE]
     as_json(first, *flags)
     assert "has reduced it over lat" in refused(second, *flags)
@@ -278,7 +273,7 @@ def test_a_second_run_is_refused_under_any_name():
 
 
 def test_rounds_wait_for_a_variable_that_only_later_files_have(small_rounds):
-    flags = [*series.late_variable(), "--var", "ice"]
+    flags = [*series.tables("u 1", "u 2", "u,v 1,2", "v 4", "v 0.5"), "--var", "v"]
     assert as_json(*flags, *STATE) == as_json(*flags)
 
 
@@ -301,3 +296,48 @@ def test_a_killed_run_resumes_to_the_same_bits_and_leaves_nothing(opened):
     found = as_json(*files, *STATE)
     assert (opened, sorted(os.listdir())) == (files[3:], ["in", "s"])
     assert found == as_json(*files)
+
+
+def test_a_variable_that_one_file_could_not_give_is_read_once_two_have_it():
+    xr, files = pytest.importorskip("xarray"), series.snapshots(4)
+    for name in files[2:]:
+        dataset = xr.load_dataset(name, decode_times=False)
+        dataset.assign(ice=dataset.sst / 3).to_netcdf(name, engine="h5netcdf")
+    as_json(*files[:3], "--dim", "time", *STATE)
+    assert as_json(*files, "--dim", "time", *STATE) == as_json(*files, "--dim", "time")
+
+
+def test_urls_are_known_without_their_secrets():
+    npy("a.npy", 1)
+    with serving(Path.cwd()) as server:
+        assert total(f"{server.url}/a.npy?X-Amz-Signature=hush1&day=1") == 1
+        assert total(f"{server.url}/a.npy?day=1&X-Amz-Signature=hush2") == 1
+        assert total(f"{server.url.replace('//', '//me:hush3@')}/a.npy?day=1") == 1
+        flags = ["--stat", "sum", *STATE]
+        assert "another query" in refused(f"{server.url}/a.npy?day=2", *flags)
+        npy("a.npy", 2)
+        assert "has changed" in refused(f"{server.url}/a.npy?day=1", *flags)
+        assert total(f"{server.url}/a.npy?day=2") == 3
+    assert b"hush" not in Path("s").read_bytes()
+
+
+def test_a_member_of_an_archive_counts_once_from_any_folder(monkeypatch):
+    pytest.importorskip("fsspec")
+    npy("in/a.npy", 1)
+    shutil.make_archive("all", "zip", "in")
+    assert total("zip://a.npy::all.zip") == 1
+    monkeypatch.chdir("in")
+    assert total("zip://*.npy::../all.zip", state="../s") == 1
+
+
+def test_a_store_at_a_url_changes_with_any_chunk():
+    memory = pytest.importorskip("fsspec").filesystem("memory")
+    memory.put(series.stores(1)[0], "/states/z.zarr", recursive=True)
+    try:
+        assert as_json("memory://states/z.zarr", *STATE) == as_json(
+            "memory://states/z.zarr", *STATE
+        )
+        memory.rm("/states/z.zarr/v/0.0")
+        assert "has changed" in refused("memory://states/z.zarr", *STATE)
+    finally:
+        memory.rm("/states", recursive=True)

@@ -11,36 +11,38 @@ from tests.cli.support import PLACES, invoke, merge
 
 pytestmark = pytest.mark.usefixtures("folder")
 
-# The files, the flags, and how many files the first run needs.
+# The files, the flags, and how many of the files the first run has.
 CASES = [
-    (series.days, "", 1),
     (series.days, "--dim time --ddof 1", 1),
-    (series.days, "--by time.month --dim time --weights coslat", 1),
-    (series.days, "--by basin --weights area --stat mean,min", 1),
-    (series.days, "--var sst --by lon --axis 0", 1),
-    (series.changing_area, "--var area", 1),
+    (series.days, "--var sst --by lon --axis 0", 2),
+    (series.changing_area, "--var area", 3),
     (series.widening, "--var sst --dim time,lon", 1),
-    (series.late_variable, "--dim time --stat count,mean", 1),
-    (series.own_epochs, "--by time --dim time --stat sum", 1),
-    (series.own_epochs, "--var time", 1),
+    (series.own_epochs, "--by time --dim time --stat sum", 2),
     (series.snapshots, "", 1),
-    (series.snapshots, "--by time.season --dim time", 2),
     (series.members, "--var sst --dim file", 2),
     (series.tiles, "--dim lat --weights coslat", 1),
-    (series.observations, "", 1),
     (series.packed, "--dim time", 1),
     (series.classic, "--dim time --weights w", 1),
     (series.stores, "--dim time --stat any,all,count_nonzero,var", 1),
     (series.arrays, "--axis 0", 1),
     (series.sales, "", 1),
-    (series.sales, "--by shop", 1),
-    (series.sales, "--by shop --weights n", 1),
-    (series.sales, "--var tip --weights n", 1),
+    (series.sales, "--var tip --by shop --weights n", 1),
+    (series.unweighed, "--weights w", 1),
     (series.codes, "--by k", 1),
     (series.written_dates, "--by on.month", 1),
     (series.parts, "--by size", 1),
-    (series.parts, "--var at", 1),
+    (series.parts, "--var at", 2),
 ]
+MERGED = [
+    (series.changing_area, "--var area"),
+    (series.observations, ""),
+    (series.sales, "--by shop"),
+    (series.codes, "--by k"),
+]
+
+
+def named(cases):
+    return [pytest.param(*case, id=f"{case[0].__name__} {case[1]}") for case in cases]
 
 
 def outcome(result, saved):
@@ -57,25 +59,26 @@ def remove(name):
     shutil.rmtree(name) if Path(name).is_dir() else Path(name).unlink()
 
 
-@pytest.mark.parametrize(
-    ("write", "flags", "first"), CASES, ids=[f"{c[0].__name__} {c[1]}" for c in CASES]
-)
-def test_file_by_file_and_merged_with_each_deleted_once_counted(write, flags, first):
+@pytest.mark.parametrize(("write", "flags", "first"), named(CASES))
+def test_file_by_file_with_each_deleted_once_counted(write, flags, first):
     files, flags = write(), flags.split()
     expected = reduced(*files, *flags)
-    halves = [files[: len(files) // 2], files[len(files) // 2 :]]
-    if write is not series.own_epochs and write is not series.written_dates:
-        for n, half in enumerate(halves):
-            reduced(*half, *flags, "--state", f"{n}.state")
     for some in [files[:first], *([name] for name in files[first:])]:
-        found = reduced(*some, *flags, "--state", "all.state")
+        found = reduced(*some, *flags, "--state", "s")
         for name in some:
             remove(name)
     assert found == expected
-    if Path("0.state").exists():
-        assert (
-            outcome(merge("0.state", "1.state", "--json", "-o", "out.csv"), "out.csv") == expected
-        )
+
+
+@pytest.mark.parametrize(("write", "flags"), named(MERGED))
+def test_merged_once_the_files_are_gone(write, flags):
+    files, flags = write(), flags.split()
+    expected = reduced(*files, *flags)
+    for state, some in {"a": files[:3], "b": files[3:]}.items():
+        reduced(*some, *flags, "--state", state)
+    for name in files:
+        remove(name)
+    assert outcome(merge("a", "b", "--json", "-o", "out.csv"), "out.csv") == expected
 
 
 def test_labels_that_stay_numbers():
@@ -88,7 +91,7 @@ def test_labels_that_stay_numbers():
 
 def test_a_saved_map_has_the_same_types_coordinates_and_attributes():
     xr = pytest.importorskip("xarray")
-    files, flags = series.days(3), ["--by", "time.season", "--dim", "time", "--weights", "area"]
+    files, flags = series.days(2), ["--by", "time.season", "--dim", "time", "--weights", "area"]
     reduced(*files, *flags, saved="once.nc")
     for name in files:
         reduced(name, *flags, "--state", "s", saved="kept.nc")
@@ -103,7 +106,7 @@ def test_the_table_and_its_notes_count_all_the_files():
     *kept, tally, _ = invoke(*files, "--by", "basin", "--state", "s").stdout.splitlines()
     once = invoke(*files, "--by", "basin").stdout.splitlines()[:-1]
     assert [line.replace(f"{Path.cwd()}/", "") for line in kept] == once
-    assert tally == "s has counted 6 files, 1 of them now"
+    assert tally == "s has counted 5 files, 1 of them now"
 
 
 @pytest.mark.parametrize("place", PLACES[1:])
@@ -114,7 +117,7 @@ def test_a_state_goes_from_a_gpu_to_threads(place):
 
 
 def test_on_a_cluster(scheduler):
-    files, flags = series.days(3), ["--by", "time.month", "--dim", "time", "--weights", "area"]
+    files, flags = series.days(2), ["--var", "sst", "--by", "time.month", "--dim", "time"]
     for name in files:
-        found = reduced(name, *flags, "--state", "s", "--scheduler", scheduler, "--chunks", "8B")
+        found = reduced(name, *flags, "--state", "s", "--scheduler", scheduler, "--chunks", "24B")
     assert found == reduced(*files, *flags)

@@ -15,7 +15,6 @@ from mgreduce.cli.states.state import KIND, State
 from mgreduce.files.combine import combine
 from mgreduce.files.ledger.entries import Ledger
 from mgreduce.files.ledger.recognition import counted_in_both
-from mgreduce.files.ledger.spans import touched
 from mgreduce.files.locate import locate
 from mgreduce.files.output import PICTURES, Destination
 from mgreduce.files.results import Result
@@ -85,9 +84,9 @@ def _joined(ours: State, theirs: State, name: str) -> State:
         )
     if twice := counted_in_both(ours.ledger.entries, theirs.ledger.entries):
         raise ValueError(f"{name}: it has counted {twice.path}, and so has a state before it")
-    first, second = ([entry.spans for entry in each.ledger.entries] for each in (ours, theirs))
-    near = touched(first, second) | {len(first) + n for n in touched(second, first)}
     ledger, query = Ledger(ours.ledger.entries), query_of(ours.question)
+    near = ours.ledger.near_to(theirs.ledger)
+    near |= {len(ledger.entries) + n for n in theirs.ledger.near_to(ours.ledger)}
     for entry in theirs.ledger.entries:
         ledger.add(entry)
     state = State(ours.question, ledger, theirs.accounts | ours.accounts)

@@ -101,8 +101,9 @@ class Rounds:
         outlines = [outliner.of(each) if isinstance(each, Dataset) else None for each in opened]
         identities = with_digests(files, self.session.compute)  # Last, since it checks versions.
         self._note(files, identities, opened)
-        for identity, outline in zip(identities, outlines, strict=True):
-            state.ledger.add(Entry.of(identity, *outline) if outline else Entry(identity))
+        for (source, _), identity, outline in zip(files, identities, outlines, strict=True):
+            entry = Entry.of(identity, *outline) if outline else Entry(identity)
+            state.ledger.add(dataclasses.replace(entry, named=source))
         self.read += [part.variable for part in counting.parts]
         return True
 

@@ -14,7 +14,7 @@ from mgreduce.cli.states.question import Question, query_of
 from mgreduce.files.combine import combine
 from mgreduce.files.labels import DATE_EXAMPLE
 from mgreduce.files.ledger.entries import Ledger
-from mgreduce.files.model import Dataset
+from mgreduce.files.model import Dataset, Options
 from mgreduce.files.results import Result
 from mgreduce.files.written_dates import Spelling
 
@@ -103,7 +103,7 @@ class State:
             query_of(header["flags"])
             accounts = {each["name"]: _account(each, blobs) for each in header["accounts"]}
             ledger = Ledger.from_record(json.loads(bytes(blobs[0])))
-            if not accounts or not ledger.stand_ins(query_of({}).reading):
+            if not accounts or not ledger.stand_ins(Options()):
                 raise ValueError("it has counted nothing")
             return cls(header["flags"], ledger, accounts, header["date_example"])
 

@@ -71,7 +71,7 @@ def _located(query: Query, state: State) -> Iterator[Source]:
         except FileNotFoundError as error:
             local = os.path.expanduser(name.removeprefix("file://"))
             path = address_of(name) if is_url(local) else os.path.realpath(local)
-            is_about_it = os.path.basename(str(error.filename)) in name or is_url(local)
+            is_about_it = error.filename == local or is_url(local)  # and not a broken link in it
             patterns = (path.replace("**/", "*"), f"{path}/*")
             if not is_about_it or not (
                 path in paths or any(fnmatch.filter(paths, each) for each in patterns)

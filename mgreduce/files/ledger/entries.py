@@ -11,8 +11,9 @@ from mgreduce.files.ledger.arrays import Record
 from mgreduce.files.ledger.identity import Identity
 from mgreduce.files.ledger.outlines import Outline
 from mgreduce.files.ledger.spans import Spans, span_of, touched
-from mgreduce.files.ledger.stand_ins import stand_in
+from mgreduce.files.ledger.stand_ins import Original, stand_in
 from mgreduce.files.model import Dataset, Options
+from mgreduce.files.source import Source
 
 
 @dataclasses.dataclass
@@ -22,6 +23,7 @@ class Entry:
     spans: Spans = dataclasses.field(default_factory=dict)
     outline: Outline | None = None  # Kept if it is a sample, or has spans.
     is_sample: bool = False
+    named: Source | None = None  # As this run has it, with any password. It is never stored.
 
     @classmethod
     def of(cls, identity: Identity, outline: Outline, spans: Spans) -> "Entry":
@@ -64,8 +66,14 @@ class Ledger:
         ours = [entry.spans for entry in self.entries]
         names = {name for spans in ours for name in spans}
         found = ((name, file.variables.get(name)) for file in files for name in names)
-        spans = [(name, span_of(each, known)) for name, each in found if each and each.build]
+        readable = ((n, v) for n, v in found if v and v.build and (not v.trace or v.trace.summary))
+        spans = [(name, span_of(each, known)) for name, each in readable]
         return touched(ours, [{name: span} for name, span in spans if span])
+
+    def near_to(self, other: "Ledger") -> set[int]:
+        """The other may lack spans of a coordinate, if its own files are not joined along that."""
+        spans = ([entry.spans for entry in each.entries] for each in (self, other))
+        return touched(*spans) | self.near(other.stand_ins(Options()), Coordinates())
 
     def stand_ins(self, options: Options, near: Collection[int] = ()) -> list[Dataset]:
         shown = {
@@ -76,7 +84,7 @@ class Ledger:
         unshown = collections.Counter(e.names for n, e in enumerate(self.entries) if n not in shown)
         return [
             dataclasses.replace(
-                stand_in(entry.identity, outline, options, n in near),
+                stand_in(Original(entry.identity, options, entry.named), outline, n in near),
                 stands_for=1 + unshown.pop(entry.names, 0),
             )
             for n, (entry, outline) in shown.items()

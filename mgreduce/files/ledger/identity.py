@@ -139,7 +139,10 @@ def _of_url(source: Source) -> Identity:
 
 
 def address_of(url: str) -> str:
-    """Without its user, its password and its query."""
+    """Without its user, its password and its query. A local archive gets its real path."""
+    chain, link, last = url.rpartition("::")
+    if link and not remote.is_url(last := last.removeprefix("file://")):
+        url = chain + link + os.path.realpath(os.path.expanduser(last))
     return redacted_url(url).replace("***@", "").replace("?***", "").rstrip("/")
 
 

@@ -61,22 +61,26 @@ class Outliner:
     compute: Compute
 
     def of(self, file: Dataset) -> tuple[Outline, dict[str, Span]]:
-        series = self._series(file)
-        steps = {name for name, each in file.variables.items() if _is_step(each, series)}
-        has_places = any(
-            file.variables[name].dims not in ((), (name.rpartition("/")[2],)) for name in steps
-        )
-        records = []
+        series, is_compared = self._series(file), _has_named_dims(file)
+        steps = {name: each for name, each in file.variables.items() if _is_step(each, series)}
+        has_places = any(each.dims and not _is_own_coordinate(each) for each in steps.values())
+        records, spans = [], {}
         for name, variable in file.variables.items():
             record = _described(variable)
-            if variable.build and not (variable.problem and variable.text is None):
-                record |= self._contents(file, variable, series, has_places)
+            if variable.build and self._is_held(variable, series, has_places):
+                values = self.known.values(variable).reshape(variable.shape)
+                has_masks = values.dtype.kind in "biu"
+                record["values"] = encoded(values if has_masks else np.ma.getdata(values))
+            elif variable.build:
+                record |= self._traced(variable, name in steps, is_compared)
             if name in steps or series.intersection(variable.dims):
                 record["varies"] = True
+            if name in steps and self._counts_rows(variable):
+                record["counts_rows"] = True
+            elif name in steps and (span := span_of(variable, self.known)):
+                spans[name] = span
             records.append(record)
-        spans = {name: span_of(file.variables[name], self.known) for name in sorted(steps)}
-        outline = Outline(sorted(file.growing), sorted(series), records)
-        return outline, {name: span for name, span in spans.items() if span}
+        return Outline(sorted(file.growing), sorted(series), records), spans
 
     def _series(self, file: Dataset) -> set[str]:
         """A guess, while there is only one file."""
@@ -85,19 +89,19 @@ class Outliner:
         unnamed = () if _has_named_dims(file) else default_dims(1)
         return set(filter(None, joined)) or {*file.growing, *timed, *unnamed}
 
-    def _contents(
-        self, file: Dataset, variable: Variable, series: set[str], has_places: bool
-    ) -> Record:
-        name, is_along = variable.name, bool(series.intersection(variable.dims))
+    def _is_held(self, variable: Variable, series: set[str], has_places: bool) -> bool:
+        if variable.name in self.grid or _is_own_coordinate(variable):
+            return True
         is_place = has_places and math.prod(variable.shape) <= MOST_IN_A_PLACE
         is_scalar_time = not variable.dims and is_time(variable)
         is_column = len(variable.dims) == 1 and variable.shape[0] > _LONGEST_SHARED
-        is_shared = name in self.shared and not is_column
-        is_fixed = variable.is_coordinate or is_place or is_scalar_time or is_shared
-        if (is_fixed and not is_along) or name in self.grid or _is_own_coordinate(variable):
-            return {"values": encoded(self.known.values(variable).reshape(variable.shape))}
+        is_shared = variable.name in self.shared and not is_column
+        is_needed = variable.is_coordinate or is_place or is_scalar_time or is_shared
+        return is_needed and series.isdisjoint(variable.dims)
+
+    def _traced(self, variable: Variable, is_step: bool, is_compared: bool) -> Record:
         record: Record = {}
-        if _is_step(variable, series) or (variable.is_coordinate and len(variable.dims) == 1):
+        if is_step or (variable.is_coordinate and len(variable.dims) == 1):
             summary = self.known.labels([variable])[0].summary
             record["summary"] = {
                 "ends": encoded(summary.ends),
@@ -107,13 +111,15 @@ class Outliner:
                 "largest": summary.largest,
                 "step": summary.step if math.isfinite(summary.step) else None,
             }
-        if name in self.wanted and _has_named_dims(file):
-            joined = self.dataset.variables[name]
+        if is_compared and variable.name in self.wanted:
+            joined = self.dataset.variables[variable.name]
             if joined.build and joined.joined in (None, FILES):  # The next file may repeat it.
-                record["digests"] = list(
-                    digests_of(variable if joined.joined else joined, self.compute)
-                )
+                own = variable if joined.joined else joined
+                record["digests"] = list(digests_of(own, self.compute))
         return record
+
+    def _counts_rows(self, step: Variable) -> bool:
+        return not is_time(step) and self.known.labels([step])[0].counts_rows
 
 
 def _described(variable: Variable) -> Record:

@@ -33,13 +33,14 @@ class Recognition:
             own = Identity.of(source)
             others = named[own.inode or (own.path, own.query)]
             is_again = any(not own.is_local or own.is_linked_to(other) for other in others)
-            if not is_again and not self._has(own.path, own.stamp, own.query):
+            if counted := [each for each in self._same(own) if _is_alike(each.identity, own)]:
+                counted[0].named = source
+            elif not is_again:
                 self.unfamiliar.append((source, own))
                 others.append(own)
 
-    def _has(self, path: str, stamp: str, query: str = "") -> bool:
-        counted = (entry.identity for entry in self._by_path.get(path, ()))
-        return any((each.stamp, each.query) == (stamp, query) for each in counted)
+    def _has(self, path: str, stamp: str) -> bool:
+        return any(entry.identity.stamp == stamp for entry in self._by_path.get(path, ()))
 
     def new_files(self, compute: Compute) -> list[NewFile]:
         """Reads those that may be counted files, to compare their bytes."""
@@ -53,9 +54,10 @@ class Recognition:
         return [(source, own) for source, own in files if not self._is_counted(source, own)]
 
     def _same(self, own: Identity) -> list[Entry]:
-        linked = (e for e in self._by_inode.get(own.inode, ()) if e.identity.is_linked_to(own))
-        return [e for e in self._by_path.get(own.path, ()) if e.identity.path == own.path] or [
-            *linked
+        """The entries of its path, or else of another name for it."""
+        named = [e for e in self._by_path.get(own.path, ()) if e.identity.path == own.path]
+        return named or [
+            e for e in self._by_inode.get(own.inode, ()) if e.identity.is_linked_to(own)
         ]
 
     def _moved(self, own: Identity) -> list[Entry]:
@@ -90,6 +92,10 @@ class Recognition:
             own = dataclasses.replace(own, path=entry.identity.path)
         self.is_updated |= entry.identity != own
         entry.identity = own
+
+
+def _is_alike(ours: Identity, theirs: Identity) -> bool:
+    return (ours.stamp, ours.query) == (theirs.stamp, theirs.query)
 
 
 def counted_in_both(ours: Sequence[Entry], theirs: Sequence[Entry]) -> Identity | None:

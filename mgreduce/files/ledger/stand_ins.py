@@ -18,17 +18,17 @@ from mgreduce.files.ledger.identity import Identity
 from mgreduce.files.ledger.outlines import Outline
 from mgreduce.files.locate import locate
 from mgreduce.files.model import Dataset, Digests, Options, Trace, Variable
+from mgreduce.files.source import Source
 from mgreduce.files.summaries import Summary
 
 
-def stand_in(identity: Identity, outline: Outline, options: Options, is_near: bool) -> Dataset:
+def stand_in(original: "Original", outline: Outline, is_near: bool) -> Dataset:
     """`is_near` says whether its times may be those of a file that it has not been checked with."""
-    original = _Original(identity, options)
     variables = {each["name"]: _variable(each, original, is_near) for each in outline.variables}
-    return Dataset(identity.path, variables, frozenset(outline.growing))
+    return Dataset(original.identity.path, variables, frozenset(outline.growing))
 
 
-def _variable(record: Record, original: "_Original", is_near: bool) -> Variable:
+def _variable(record: Record, original: "Original", is_near: bool) -> Variable:
     name, shape, dtype = record["name"], tuple(record["shape"]), np.dtype(record["dtype"])
     build: Any = functools.partial(original.array, name, shape, dtype)
     trace = None
@@ -75,11 +75,12 @@ def _held(values: np.ndarray, chunking: Chunking) -> da.Array:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Original:
+class Original:
     """The counted file, which is opened only for what its outline cannot settle."""
 
     identity: Identity
     options: Options
+    named: Source | None  # A URL is fetched only if the user names it, not because a state does.
 
     def array(self, name: str, shape: tuple[int, ...], dtype: np.dtype, _: Chunking) -> da.Array:
         key, meta = f"counted-{uuid.uuid4().hex}", np.zeros((0,) * len(shape), dtype)
@@ -89,8 +90,8 @@ class _Original:
     def _values(self, name: str) -> np.ndarray:
         counted = self.identity
         with contextlib.suppress(OSError):
-            source = locate(counted.path)[0]
-            if Identity.of(source).stamp == counted.stamp:
+            source = locate(counted.path)[0] if counted.is_local else self.named
+            if source and Identity.of(source).stamp == counted.stamp:
                 return formats.read(source, self.options).variables[name].values()
         raise FileError(
             f"{counted.path}: its {name!r} must be read again, since its times overlap another "
