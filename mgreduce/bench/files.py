@@ -14,7 +14,7 @@ import dask.array as da
 import numpy as np
 from dask.system import CPU_COUNT
 
-from mgreduce.bench import streaming
+from mgreduce.bench import daily, streaming
 from mgreduce.bench.options import GIB, MIB, BenchOptions, in_bytes
 from mgreduce.bench.readings import PERIOD, Readings
 from mgreduce.bench.results import Suite
@@ -87,6 +87,7 @@ def run(options: BenchOptions) -> Suite:
             continue
         with suite.attempt(kind.suffix):
             suite.rows.extend(_measure(kind, size, 1 if options.quick else 3))
+    suite.absorb(daily.run(options))
     suite.absorb(streaming.run(options))
     return suite
 
