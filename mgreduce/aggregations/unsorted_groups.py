@@ -17,11 +17,11 @@ from mgreduce.aggregations.groups import (
     without_weightless,
 )
 from mgreduce.aggregations.scattered_groups import ScatteredGroups
-from mgreduce.backends.cpu import pair_results, pairs, proved, scatter
+from mgreduce.backends.cpu import pair_results, pairs, proved, scatter, scatter_sums
 from mgreduce.backends.cpu.scatter import Keys, Scattered
 from mgreduce.backends.cpu.table import HostTable
 from mgreduce.backends.cpu.threads import in_threads
-from mgreduce.backends.labels import codes_of
+from mgreduce.backends.labels import codes_of, extreme
 from mgreduce.backends.piece import Piece
 from mgreduce.exact.lanes import LANES
 
@@ -83,7 +83,8 @@ class UnsortedGroups(ScatteredGroups):
         if groups is None:
             return Keys(np.asarray, None, 0, self.count)
         if type(labels) is np.ndarray and labels.dtype.kind in "iu" and groups.dtype.kind in "iu":
-            least, end = int(groups.min()), int(groups.max()) + 1
+            threads = self.settings.threads
+            least, end = extreme(np.min, groups, threads), extreme(np.max, groups, threads) + 1
             most_keys = max(GAPS * self.count, min(WIDE_GAPS * self.count, piece.elements))
             fit_doubles = max(-least, end) < 2**52
             if fit_doubles and end - least <= most_keys:
@@ -121,6 +122,11 @@ class UnsortedGroups(ScatteredGroups):
         ]
         met, doubts = np.empty(self.count, bool), np.empty(self.count, bool)
         rows = self._rows(piece, layout, keys)
+        if math.prod(outputs) == 1 and scatter_sums.finishes(self.request):
+            targets, step = (values[0].reshape(-1), met, doubts), 8 * STRETCH
+            stretches = [slice(start, start + step) for start in range(0, self.count, step)]
+            in_threads(lambda some: rows.finish_sums(some, *targets), stretches, threads)
+            return values, met, doubts
         step = -(-STRETCH // math.prod(outputs))
 
         def finish(start: int) -> None:

@@ -1,17 +1,20 @@
 """From labels to the members of each group. Labels on a GPU are worked on there, by CuPy."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from mgreduce.backends.arrays import on_gpu, to_host
-from mgreduce.backends.cpu.threads import in_threads, repaid
+from mgreduce.backends.cpu.threads import in_threads, ranges, repaid
 from mgreduce.backends.cuda import runtime
 from mgreduce.exact.compiled import compiled
 
 _FAMILIES = "biuf", "U", "S", "M", "m"
 _SMALL_RANGE = 1 << 16
-_SLAB = 1 << 17  # labels that stay in a cache
+_SLAB = 1 << 18  # labels that stay in a cache
+_STRETCH = 1 << 19  # marks that are read at a time
+_SAMPLE = 1 << 16  # labels, evenly spaced, that are looked at first
 
 
 def distinct(labels: Any, threads: int = 1) -> np.ndarray:
@@ -28,15 +31,7 @@ def distinct(labels: Any, threads: int = 1) -> np.ndarray:
         except TypeError as error:
             raise TypeError(f"the labels have no order ({error}); give groups=") from None
     if labels.dtype.kind in "iu" and (span := _small_span(labels, len(labels), threads)):
-        met = np.zeros(len(span), bool)
-
-        def mark(some: np.ndarray) -> None:
-            if len(met) > len(some) or not met.all():
-                met[_within(some, span)] = True
-
-        in_threads(mark, _slabs(labels), repaid(threads, len(labels)))
-        found = np.flatnonzero(met)
-        return np.add(found, span.start, out=found).astype(labels.dtype, copy=False)
+        return _occurring(labels, span, threads)
     found = _once_each(labels)
     found = found[found == found]
     return found + 0 if found.dtype.kind == "f" else found  # without -0.0
@@ -94,6 +89,12 @@ def members_of(codes: Any, count: int) -> tuple[Any, np.ndarray]:
     return members, sizes[:count]
 
 
+def extreme(pick: Callable[..., Any], integers: np.ndarray, threads: int) -> int:
+    """`np.min` or `np.max` of a vector on the host."""
+    threads = repaid(threads, len(integers))
+    return int(pick(in_threads(pick, _parts(integers, threads), threads)))
+
+
 def _codes_on_gpu(labels: Any, groups: np.ndarray) -> Any:
     """The host matches each label once, since CuPy compares unlike dtypes as C++ does."""
     gpu = runtime.current()
@@ -122,19 +123,67 @@ def _small_span(labels: np.ndarray, enough: int, threads: int = 1) -> range | No
     """The range of integer labels, if a table over it would be small."""
     if not len(labels):
         return None
-    ends = in_threads(
-        lambda some: (some.min(), some.max()), _slabs(labels), repaid(threads, len(labels))
-    )
-    least, end = int(np.min(ends)), int(np.max(ends)) + 1
+    # Most start at zero. Then one pass will do, since a negative one's bits are the greatest.
+    bits = labels.view(labels.dtype.str.replace("i", "u"))
+    least, greatest = 0, extreme(np.max, bits, threads)
+    if greatest > np.iinfo(labels.dtype).max:
+        least, greatest = extreme(np.min, labels, threads), extreme(np.max, labels, threads)
+    elif _sample(labels).min():
+        least = extreme(np.min, labels, threads)
+    end = greatest + 1
     return range(least, end) if end - least <= max(_SMALL_RANGE, enough) and end < 2**63 else None
 
 
-def _slabs(labels: np.ndarray) -> list[np.ndarray]:
-    return [labels[start : start + _SLAB] for start in range(0, len(labels), _SLAB)]
+def _occurring(labels: np.ndarray, span: range, threads: int) -> np.ndarray:
+    """The labels that occur, from marks in tables of their span."""
+    threads = repaid(threads, len(labels))
+    # Threads that share a table wait for each other at a common label's mark.
+    tables = np.zeros((min(max(len(labels) // len(span), 1), threads), len(span)), bool)
+    (met, *others), parts = tables, _parts(labels, threads)
+    places = np.empty((len(parts), min(_SLAB, len(labels))), np.int64)
+    met[_within(_sample(labels), span)] = True  # That is all of them, if they are few and sorted.
+
+    def mark(at: int) -> None:
+        own, unmet = tables[at % len(tables)], 0
+        for start in range(0, len(parts[at]), _SLAB):
+            unmet += int(own[unmet:].argmin())
+            if own[unmet]:
+                return
+            some = parts[at][start : start + _SLAB]
+            own[_within(some, span, places[at, : len(some)])] = True
+
+    if not met.all():
+        in_threads(mark, range(len(parts)), threads)
+    stretches = [slice(start, start + _STRETCH) for start in range(0, len(span), _STRETCH)]
+
+    def merged(some: slice) -> int:
+        for other in others:
+            met[some] |= other[some]
+        return int(np.count_nonzero(met[some]))
+
+    bounds = np.cumsum([0, *in_threads(merged, stretches, threads)])
+    found = np.empty(bounds[-1], labels.dtype)
+
+    def write(at: int) -> None:
+        some, own = stretches[at], found[bounds[at] : bounds[at + 1]]
+        np.add(np.flatnonzero(met[some]), span.start + some.start, out=own, casting="unsafe")
+
+    in_threads(write, range(len(stretches)), threads)
+    return found
 
 
-def _within(labels: np.ndarray, span: range) -> np.ndarray:
-    return np.subtract(labels, span.start, dtype=np.int64, casting="unsafe")
+def _sample(labels: np.ndarray) -> np.ndarray:
+    return labels[:: len(labels) // _SAMPLE | 1]
+
+
+def _parts(labels: np.ndarray, count: int) -> list[np.ndarray]:
+    return [labels[start:end] for start, end in ranges(len(labels), min(count, len(labels)))]
+
+
+def _within(labels: np.ndarray, span: range, out: np.ndarray | None = None) -> np.ndarray:
+    if labels.dtype == np.int64 and not span.start:
+        return labels
+    return np.subtract(labels, span.start, out=out, dtype=np.int64, casting="unsafe")
 
 
 @compiled

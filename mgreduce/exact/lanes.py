@@ -104,6 +104,14 @@ def word(address: int) -> Any:
     """The int64 that lies there."""
 
 
+def integer_at(address: int, index: int, size: int) -> Any:
+    """One of the signed integers of 4 or 8 bytes that start there."""
+
+
+def float_at(address: int, index: int, size: int) -> Any:
+    """As `integer_at`, for floats."""
+
+
 def load_truths(address: int, stride: int, last: int) -> Any:
     """As `load`, for bools."""
 

@@ -308,6 +308,17 @@ def _load(builder: Any, address: Any, stride: Any, last: Any, form: Any) -> Any:
     return _switch(builder, key, dict(enumerate(cases)), _vector(_DOUBLE))
 
 
+def _element_at(narrow: Any, wide: Any, widen: Callable[..., Any]) -> Callable[..., Any]:
+    def code(builder: Any, address: Any, index: Any, size: Any) -> Any:
+        def fetch(kind: Any) -> Any:
+            first = builder.inttoptr(address, kind.as_pointer())
+            return widen(builder, builder.load(builder.gep(first, [index]), align=1), wide)
+
+        return _switch(builder, size, {4: lambda: fetch(narrow), 8: lambda: fetch(wide)}, wide)
+
+    return code
+
+
 def _load_truths(builder: Any, address: Any, stride: Any, last: Any) -> Any:
     def repeat() -> Any:
         return _repeated(builder, builder.load(builder.inttoptr(address, cgutils.voidptr_t)))
@@ -453,6 +464,12 @@ _fixed(
     lanes.word,
     _INT(_INT),
     lambda builder, at: builder.load(builder.inttoptr(at, at.type.as_pointer())),
+)
+_fixed(lanes.integer_at, _INT(*[_INT] * 3), _element_at(_INDEX, ir.IntType(64), ir.IRBuilder.sext))
+_fixed(
+    lanes.float_at,
+    types.float64(*[_INT] * 3),
+    _element_at(ir.FloatType(), _DOUBLE, ir.IRBuilder.fpext),
 )
 _fixed(lanes.load_truths, _TRUTHS(_INT, _INT, _INT), _load_truths)
 _fixed(

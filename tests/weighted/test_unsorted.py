@@ -10,7 +10,8 @@ import mgreduce as mg
 from mgreduce.aggregations import groups as sorted_groups
 from mgreduce.aggregations import unsorted_groups
 from mgreduce.api.groups import by_groups
-from mgreduce.backends.cpu import scatter, threads
+from mgreduce.backends import labels as found_labels
+from mgreduce.backends.cpu import scatter, scatter_sums, threads
 from tests.core.test_proved import any_layout, ordinary
 from tests.oracle import assert_same
 from tests.samples import FLAVOURS, FLOATS, INTEGERS, sample
@@ -212,3 +213,50 @@ def test_labels_with_gaps_need_no_search(monkeypatch, step):
     right = mg.groupby(array, labels // step, "sum")[0]
     monkeypatch.setattr(np, "searchsorted", None)
     assert_same(mg.groupby(array, labels, "sum")[0], right)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtypes", ["f4 i4", "f4 i8", "f8 i4", "f8 i8"])
+@pytest.mark.parametrize("order", ["random", "sorted", "nearly sorted", "mostly left out"])
+def test_sums_of_a_vector_in_runs_and_in_shared_tables(monkeypatch, dtypes, order):
+    (dtype, kind), length = dtypes.split(), 3 * scatter_sums.SIFTED + 77
+    monkeypatch.setattr(threads, "LEAST_SHARE", 1)
+    monkeypatch.setattr(scatter, "_scatter", None)
+    monkeypatch.setattr(scatter, "SORTED_PART", 1000)
+    for seed, flavour in enumerate(FLAVOURS):
+        random = np.random.default_rng([seed, len(order)])
+        monkeypatch.setattr("mgreduce.execute.run.core_count", lambda seed=seed: 1 + seed % 5)
+        monkeypatch.setattr(scatter, "OWN_TABLE_BYTES", int(random.choice([0, 200, 1 << 20])))
+        array = sample(dtype, (length,), flavour, seed)
+        labels = random.integers(-3, 40 if order == "mostly left out" else 7, length).astype(kind)
+        if order.endswith("sorted"):
+            labels.sort()
+        if order == "nearly sorted":
+            labels[[100, 1000, 5001]] = 4, -3, 0
+        if seed % 2:
+            array[labels == 2], array[random.integers(length, size=3)] = np.nan, np.nan
+        groups, stat = [5, -2, 0, 1, 2, 4, 8], random.choice(["sum", "mean", "nansum", "nanmean"])
+        found, _ = mg.groupby(array, labels, stat, groups=groups)
+        assert_same(found, oracle.grouped(stat, array, labels, groups, 0, dtype), flavour)
+
+
+@pytest.mark.parametrize("apart", [1, 8, 256], ids=["lanes", "one lane", "blocks"])
+def test_what_a_run_of_one_label_has_lost(apart):
+    array = np.zeros(2048)
+    array[: 5 * apart : apart] = 2.0**200, 2.0**100, 0.5, -(2.0**200), -(2.0**100)
+    assert mg.groupby(array, np.zeros(2048, int), "sum")[0].tolist() == [0.5]
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", ">i4", "i8", "u8"])
+def test_labels_that_a_sample_misses(monkeypatch, dtype):
+    monkeypatch.setattr(threads, "LEAST_SHARE", 1)
+    for name, value in {"_SAMPLE": 4, "_SLAB": 16, "_STRETCH": 7}.items():
+        monkeypatch.setattr(found_labels, name, value)
+    random, limits = np.random.default_rng(0), np.iinfo(dtype)
+    for least in (0, 1, max(limits.min, -50), limits.min, min(limits.max, 2**63 - 2) - 120):
+        for count in (1, 5, 120):
+            labels = (least + random.integers(0, count, 300)).astype(dtype)
+            for some in (labels, np.sort(labels), labels[::-7], np.r_[0, labels].astype(dtype)):
+                found = found_labels.distinct(some, 1 + count % 7)
+                assert found.dtype.name == some.dtype.name
+                assert found.tolist() == sorted({*some.tolist()})

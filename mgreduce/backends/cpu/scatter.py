@@ -6,6 +6,7 @@ the tail has lost; and then the two ranks. A row that has lost nothing is an exa
 An element is read as a double. Its `second`, if any, is its weight or an integer's upper half.
 """
 
+import itertools
 import math
 import sys
 from collections.abc import Callable, Iterator
@@ -13,12 +14,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mgreduce.backends.cpu import pairs
+from mgreduce.backends.cpu import pairs, scatter_sums
 from mgreduce.backends.cpu.matrices import LEAST_WIDTH
 from mgreduce.backends.cpu.scatter_terms import (
     BLOCK,
     BLOCK_SIZE,
     MARKS,
+    MET,
+    NAN,
     ONE,
     SECONDS,
     add_powers,
@@ -37,10 +40,13 @@ from mgreduce.operators.weighted import Weighted
 AHEAD = 2 * BLOCK  # elements that are prefetched
 SLAB_ELEMENTS = 1 << 22  # for each thread, between which Ctrl-C is seen
 LABELS_FOR_A_ROW = 4  # in a slab at least, since finding its keys takes time for each group
-OWN_TABLE_BYTES = 8 << 20  # Threads share the rows of a larger table, and each reads every label.
+# Copies of the table take at most this much for each thread, and for each element. If they are too
+# few, several threads divide a copy's rows among them, and each reads all of that copy's labels.
+OWN_TABLE_BYTES, ELEMENT_BYTES = 32 << 20, 16
+SORTED_PART = 1 << 20  # keys whose order is checked at a time
 
-# Above a tally's count: that the row has members even if that is zero, and that one kept is NaN.
-_MET, _NAN = 1 << 61, 1 << 62
+Share = tuple[int, tuple[int, int], tuple[int, int]]  # a table, and ranges of elements and of rows
+
 _ADDED, _IS_NAN, _LEFT_OUT = 0.0, 1.0, 2.0
 _UNWEIGHTED = -1  # in place of a `Weighted` level
 
@@ -89,7 +95,9 @@ class Scattered:
         self._request, self._layout, self._keys = request, layout, keys
         self._threads = repaid(threads, piece.data.size)
         shape = math.prod(piece.output_shape), keys.span, 1 + 3 * layout.pairs + 2 * layout.ranked
-        tables = self._threads if 8 * math.prod(shape) <= OWN_TABLE_BYTES else 1
+        room = min(self._threads * OWN_TABLE_BYTES, ELEMENT_BYTES * piece.data.size)
+        sharers = min(-(-self._threads * 8 * math.prod(shape) // max(room, 1)), self._threads)
+        tables = self._threads // sharers
         self._tables = new_bytes(8 * tables * math.prod(shape), np.zeros).view(np.float64)
         self._tables = self._tables.reshape(tables, *shape)
 
@@ -106,6 +114,12 @@ class Scattered:
         _gather(self._tables, rows, self._layout.pairs, *found)
         return found
 
+    def finish_sums(self, groups: slice, *targets: np.ndarray) -> None:
+        """Write their results, whether each has members, and whether it is in doubt."""
+        is_mean = self._request.outputs[0].stat == "mean"
+        rows = np.ascontiguousarray(self._keys.rows(groups), np.int64)
+        scatter_sums.finish(self._tables, rows, is_mean, *(each[groups] for each in targets))
+
     def add(self, piece: Piece) -> None:
         """It has weights only if the request does."""
 
@@ -114,7 +128,7 @@ class Scattered:
                 return None
             return np.moveaxis(array, piece.axes[0], -1).reshape(-1, piece.elements)
 
-        request, threads, element = self._request, self._threads, self._request.element
+        request, element, skipna = self._request, self._request.element, self._request.skipna
         values, seconds, keep = map(as_matrix, (piece.data, piece.weights, piece.keep()))
         needs_halves = element.kind in "biu" and (element.itemsize == 8 or self._layout.ranked)
         if needs_halves and seconds is None:
@@ -123,20 +137,43 @@ class Scattered:
         sources = *map(_source, (keys, values, keep)), None if seconds is None else _source(seconds)
         level = request.operator.level if isinstance(request.operator, Weighted) else _UNWEIGHTED
         sign = np.uint64(0 if element == np.uint64 else 1 << 63)
-        elements, rows = (0, piece.elements), (0, self._keys.span)
-        if len(self._tables) == threads:
-            shares = [(at, some, rows) for at, some in enumerate(ranges(piece.elements, threads))]
-        else:
-            shares = [(0, elements, some) for some in ranges(self._keys.span, threads)]
+        is_plain = self._layout[1:] == (1, False) and seconds is None and keep is None
+        is_direct = is_plain and scatter_sums.takes(keys, values)
 
-        def add(share: tuple[int, Any, Any]) -> None:
-            table = self._tables[share[0]]
-            flat, own = table.reshape(-1), (self._keys.least, *share[2])
-            how = share[1], own, self._layout.pairs, level, sign, request.skipna
+        def add(share: Share) -> None:
+            own, elements, (first, end) = share
+            table, least = self._tables[own], self._keys.least
+            if is_direct:
+                scatter_sums.add(table[0, first:end], least + first, keys, values, elements, skipna)
+                return
+            flat = table.reshape(-1)
+            how = elements, (least, first, end), self._layout.pairs, level, sign, skipna
             scratch = np.zeros(BLOCK_SIZE), np.empty((2, BLOCK), np.uint64)
             _scatter((flat, flat.view(np.uint64)), table.shape, *sources, *how, *scratch)
 
-        in_threads(add, shares, threads)
+        in_threads(add, self._shares(keys[0]), self._threads)
+
+    def _shares(self, keys: np.ndarray) -> list[Share]:
+        """No two of them add to one row of one table."""
+        threads, tables, span = self._threads, len(self._tables), self._keys.span
+        if tables < threads and _are_sorted(keys, threads):
+            starts = [int(keys.searchsorted(keys[at])) for at, _ in ranges(len(keys), threads)]
+            return [(0, some, (0, span)) for some in itertools.pairwise([*starts, len(keys)])]
+        return [
+            (own, elements, rows)
+            for own, elements in enumerate(ranges(len(keys), tables))
+            for rows in ranges(span, (threads + own) // tables)
+        ]
+
+
+def _are_sorted(keys: np.ndarray, threads: int) -> bool:
+    def ascend(some: np.ndarray) -> bool:
+        return bool((some[:-1] <= some[1:]).all())
+
+    if not (keys.flags.c_contiguous and keys.dtype.isnative):  # A search would copy them.
+        return False
+    parts = [keys[at : at + SORTED_PART + 1] for at in range(0, len(keys), SORTED_PART)]
+    return ascend(keys[:: len(keys) // 64 + 1]) and all(in_threads(ascend, parts, threads))
 
 
 Source = tuple[int, int, int, int]  # a matrix's address, its two strides and its form
@@ -260,7 +297,7 @@ def _scatter(
                 at, mark = first + places[k], block[MARKS + k]
                 is_nan = (mark == _IS_NAN) & (not skipna)
                 is_left_out = (mark != _ADDED) & (not is_nan)
-                words[at] = words[at] - np.uint64(is_left_out) | np.uint64(_MET | _NAN * is_nan)
+                words[at] = words[at] - np.uint64(is_left_out) | np.uint64(MET | NAN * is_nan)
             for k in range(taken if width > 1 + 3 * sums else 0):
                 if seconds is None:
                     rank = pairs.rank_of(block[k])
@@ -296,7 +333,7 @@ def _gather(
             row, column, count, flags = rows[group], group * outputs + output, 0, 0
             for own in range(len(tables)):
                 theirs, tally = tables[own, output, row], words[own, output, row, 0]
-                count, flags = count + (tally & _MET - 1), flags | tally
+                count, flags = count + (tally & MET - 1), flags | tally
                 for k in range(sums):
                     head, error = two_sum(planes[1 + 2 * k, column], theirs[1 + 3 * k])
                     tail, first = two_sum(planes[2 + 2 * k, column], theirs[2 + 3 * k])
@@ -307,4 +344,4 @@ def _gather(
                 for k in range(1 + 2 * sums, len(planes)):
                     rank = np.uint64(words[own, output, row, k + sums])
                     ranks[k, column] = max(ranks[k, column], rank)
-            planes[0, column], met[group] = -count if flags & _NAN else count, flags != 0
+            planes[0, column], met[group] = -count if flags & NAN else count, flags != 0

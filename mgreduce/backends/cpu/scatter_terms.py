@@ -20,6 +20,9 @@ BLOCK = 256  # labels that are read at a time, for all outputs
 # Where a block's planes start, after the elements' own. The last three hold a `Sum` for each.
 MARKS, SECONDS, _HEADS, _TAILS, _LOST, BLOCK_SIZE = range(BLOCK, 7 * BLOCK, BLOCK)
 
+# Above a tally's count: that the row has members even if that is zero, and that one kept is NaN.
+MET, NAN = 1 << 61, 1 << 62
+
 ONE, TWO = np.uint64(1), np.uint64(2)  # Unsigned indices spare the test for negative ones.
 _FIRST_SUM, _SECOND_SUM, _THIRD_SUM = np.uint64(1), np.uint64(4), np.uint64(7)
 

@@ -76,18 +76,25 @@ def _merged_sums(a: State, b: State, paired: bool) -> State:
 
 
 @inlined
+def rounded_sum(total: Any, error: Lanes, count: Lanes, is_mean: bool, spacing: Any) -> Lanes:
+    """A pair that errs by at most `error`, or its mean. It is NaN where that is in doubt."""
+    head, tail = total
+    if not as_bits((error != 0.0) | (tail != 0.0) | (count > 2.0**28)):
+        # Such a quotient is a narrower format's tie only if the true one is.
+        return enclosure.narrowed(head / count if is_mean else head, spacing)
+    found = total, repeated(0.0)
+    if is_mean:
+        found = enclosure.quotient(total, count)
+        error = choose(error == 0.0, 0.0, error / count + TINY)
+    return enclosure.decided(enclosure.widened(found, error), spacing)
+
+
+@inlined
 def _sum(state: State, count: Lanes, pivot: Lanes, job: Any, output: Any) -> Any:
     head, tail, size, least = state
     error = choose(size * job.inverse_ratio <= least, 0.0, size * job.error)
-    spacing, is_mean = (output.step, output.least_step, output.greatest), output.what == MEAN
-    if as_bits((error != 0.0) | (tail != 0.0) | (count > 2.0**28)):
-        found = (head, tail), repeated(0.0)
-        if is_mean:
-            found = enclosure.quotient((head, tail), count)
-            error = choose(error == 0.0, 0.0, error / count + TINY)
-        value = enclosure.decided(enclosure.widened(found, error), spacing)
-    else:  # Such a quotient is a narrower format's tie only if the true one is.
-        value = enclosure.narrowed(head / count if is_mean else head, spacing)
+    spacing = output.step, output.least_step, output.greatest
+    value = rounded_sum((head, tail), error, count, output.what == MEAN, spacing)
     if output.what >= ANY:
         value = choose(value >= choose(output.what == ALL, count, 1.0), 1.0, 0.0)
     return value, size != size
