@@ -17,7 +17,7 @@ from mgreduce.backends.piece import Groups, Piece
 from mgreduce.operators.finalize import Finished, finalize
 from mgreduce.operators.request import Request
 
-SHARES_FOR_A_THREAD = 4  # so that one which starts late does not keep the others waiting
+SHARES_FOR_A_THREAD = 2  # One may start late; with more, threads queue for the GIL between them.
 MOST_SHARE_BYTES = 64 << 20  # Ctrl-C is seen between shares.
 REREAD_BYTES = 2 << 20  # of a share that several passes read, so that it stays in a cache
 MOST_SHARE_OUTPUTS = 1 << 18
