@@ -1,10 +1,9 @@
 """Exact statistics that can be streamed, saved, merged and taken back."""
 
-import contextlib
 import operator
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -19,11 +18,15 @@ from mgreduce.accumulators.stored import Key
 from mgreduce.accumulators.widening import widened
 from mgreduce.api import arguments
 from mgreduce.api.inputs import is_lazy
-from mgreduce.api.inputs.loans import reading_loans
+from mgreduce.api.inputs.loans import on_our_stream, reading_loans
 from mgreduce.api.inputs.stored import is_stored
 from mgreduce.api.summary import statistic_names
+from mgreduce.backends.arrays import on_gpu
+from mgreduce.backends.cuda.whole import signature
 from mgreduce.backends.settings import Settings
 from mgreduce.options import DEFAULT_STATS
+
+MOST_REPEATS = 256  # forms of batch whose launches an accumulator remembers
 
 Compute = Callable[[list[Any]], Sequence[Any]]  # from Dask arrays to their values
 
@@ -51,6 +54,7 @@ class Accumulator:
         fixed = None if groups is None else Groups.fixed(groups)
         self._contents = Contents(Form.asked(stats, axis, skipna, ddof), fixed)
         self._keys: set[Key] = set()
+        self._repeats: dict[Any, adding.Repeat | None] = {}
         self._device, self._lock = device, threading.RLock()
 
     def update(
@@ -68,14 +72,7 @@ class Accumulator:
         may have one `key`.
         """
         keys, settings = _keys_of(key), arguments.settings(device or self._device)
-        with self._lock, self._changing(keys), reading_loans():
-            self._check_new(keys)
-            own = self._batch(batch, weights, by)
-            if is_lazy(own.array):
-                self._commit(self._contents.merged(self._alone(own, batch, settings)), keys)
-            else:
-                self._commit(adding.with_batch(self._contents, own, settings), keys)
-        return self
+        return self._change(keys, self._updated, batch, weights, by, keys, settings)
 
     def remove(
         self,
@@ -88,24 +85,30 @@ class Accumulator:
     ) -> Self:
         """Take back elements that were added, in any batches. The `key` may then be used again."""
         keys, settings = _keys_of(key), arguments.settings(device or self._device)
-        with self._lock, self._changing(keys), reading_loans():
+
+        @reading_loans()
+        def without() -> Contents:
             removing.check_removable(self._contents.form)
             if not keys <= self._keys:
                 raise ValueError(f"no batch has the key {key!r}")
             alone = self._alone(self._batch(batch, weights, by), batch, settings)
-            self._commit(removing.without(self._settled(), alone), keys)
-        return self
+            self._repeats.clear()  # The state leaves its GPUs.
+            return removing.without(self._settled(), alone)
+
+        return self._change(keys, without)
 
     def merge(self, other: "Accumulator") -> Self:
         """Add all that the other has, which stays as it is."""
         if not isinstance(other, Accumulator):
             raise TypeError(f"merge takes an Accumulator, not a {type(other).__name__}")
         contents, keys = other._snapshot()
-        with self._lock, self._changing(keys):
-            merged = self._contents.merged(contents)
+
+        def merged() -> Contents:
+            total = self._contents.merged(contents)
             self._check_new(keys)
-            self._commit(merged, keys)
-        return self
+            return total
+
+        return self._change(keys, merged)
 
     def result(
         self, stats: Iterable[str] | None = None, *, dtype: DTypeLike | None = None
@@ -248,20 +251,36 @@ class Accumulator:
                 f"the batch with the key {min(twice, key=str)!r} has been counted already"
             )
 
-    def _commit(self, contents: Contents, keys: set[Key]) -> None:
-        """The keys are all new, or else all known and now taken out."""
-        self._keys ^= keys
-        self._contents = contents
+    def _updated(
+        self, batch: Any, weights: Any, by: Any, keys: set[Key], settings: Settings
+    ) -> Contents:
+        self._check_new(keys)
+        array, form = batch if on_gpu(batch) else on_our_stream(batch), None
+        if array is not None and weights is None and by is None:
+            form = signature(array), settings
+            if repeat := self._repeats.get(form):
+                return repeat(self._contents, array)
+        with reading_loans():
+            own = self._batch(batch, weights, by)
+            if is_lazy(own.array):
+                return self._contents.merged(self._alone(own, batch, settings))
+            contents = adding.with_batch(self._contents, own, settings)
+        if form and own.array.data.ptr == array.data.ptr and len(self._repeats) < MOST_REPEATS:
+            self._repeats[form] = adding.repeat_for(contents, own, settings)
+        return contents
 
-    @contextlib.contextmanager
-    def _changing(self, keys: set[Key]) -> Iterator[None]:
-        """All is put back if the block fails, be it at its very end."""
-        before, known = self._contents, keys & self._keys
-        try:
-            yield
-        except BaseException:
-            self._contents, self._keys = before, self._keys - keys | known
-            raise
+    def _change(self, keys: set[Key], make: Callable[..., Contents], *arguments: Any) -> Self:
+        """Take the new contents, and add the keys or take them out. Or else leave all as it was."""
+        with self._lock:
+            before, known = self._contents, keys & self._keys
+            try:
+                self._contents = make(*arguments)
+                self._keys ^= keys
+            except BaseException:
+                self._repeats.clear()
+                self._contents, self._keys = before, self._keys - keys | known
+                raise
+        return self
 
 
 class Update(NamedTuple):

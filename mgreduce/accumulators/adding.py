@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,14 +15,16 @@ from mgreduce.aggregations.contract import State
 from mgreduce.aggregations.groups import slots_for
 from mgreduce.api.inputs import is_lazy, is_masked
 from mgreduce.api.labels import coded, tally
-from mgreduce.backends.arrays import on_gpu
+from mgreduce.backends.arrays import on_gpu, to_host
 from mgreduce.backends.cpu.threads import core_count
-from mgreduce.backends.cuda import runtime
+from mgreduce.backends.cuda import members, runtime
 from mgreduce.backends.cuda.running_table import RunningTable
-from mgreduce.backends.labels import codes_of, distinct, members_of
+from mgreduce.backends.labels import codes_of, distinct
 from mgreduce.backends.piece import Piece
 from mgreduce.backends.settings import Settings
 from mgreduce.operators.request import Request
+
+Repeat = Callable[[Contents, Any], Contents]  # `with_batch` for another array of the same form
 
 
 def with_batch(contents: Contents, batch: Batch, settings: Settings) -> Contents:
@@ -51,16 +53,40 @@ def with_batch(contents: Contents, batch: Batch, settings: Settings) -> Contents
     return Contents(form, groups, tuple(tables), contents.seen + piece.elements)
 
 
+def repeat_for(contents: Contents, batch: Batch, settings: Settings) -> Repeat | None:
+    """For contents that have just had this batch. Planning takes longer than a GPU's work."""
+    array = batch.array
+    if batch.weights is not None or batch.labels is not None or not on_gpu(array):
+        return None
+    if (device := settings.device_for(array)) is None:
+        return None
+    piece = Piece.of(array, batch.axes)
+    with runtime.on_device(device):
+        add = contents.tables[0][device].store.prepared(piece, settings.strategy)
+    if add is None:
+        return None
+    elements, gpu = piece.elements, runtime.current()
+
+    def repeat(contents: Contents, data: Any) -> Contents:
+        (parts,) = contents.tables
+        with gpu.on_device(device):
+            state = copied(parts[device])
+            add(state.store, data)
+        return Contents(contents.form, None, (parts | {device: state},), contents.seen + elements)
+
+    return repeat
+
+
 def _coded(known: Groups, batch: Batch) -> tuple[Groups, Any]:
     """The groups with this batch's, and the code of each of its labels."""
     with runtime.device_of(batch.labels):
         labels = batch.labels.ravel()
         found = distinct(labels, core_count())
         places = codes_of(labels, found)
-        if on_gpu(places):
-            sizes = members_of(places, len(found))[1]
+        if on_gpu(places) and len(found):
+            sizes = members.sizes_of(places, range(len(found))).astype(np.int64)
         else:
-            sizes = np.bincount(places, minlength=len(found))[: len(found)]
+            sizes = np.bincount(to_host(places), minlength=len(found))[: len(found)]
         repeats = int(batch.elements) // max(len(labels), 1)
         groups, codes = known.joined(Groups(storable(found), sizes * repeats))
         table = runtime.placed(np.append(codes, len(groups.labels)).astype(np.uint32), like=places)

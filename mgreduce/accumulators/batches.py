@@ -15,7 +15,7 @@ from mgreduce.api.inputs.pairing import check_pairing, labelled_axes
 from mgreduce.api.inputs.stored import loaded
 from mgreduce.api.labels import as_labels
 from mgreduce.api.weights import same_shape, weights_for
-from mgreduce.backends.arrays import on_gpu, widened
+from mgreduce.backends.arrays import on_gpu, widened, without_repeats
 from mgreduce.backends.cuda import runtime
 from mgreduce.operators.dtypes import element_dtype, is_bfloat16
 from mgreduce.operators.partial import Shape
@@ -49,6 +49,8 @@ def batch_of(form: Form, given: Any, weights: Any, by: Any) -> Batch:
         check_pairing({"the batch": given, "weights": weights, "by": by}, array.shape, axes)
     if weights is not None:
         weights = weights_for(_numbers(weights if is_lazy(array) else loaded(weights)), array, axes)
+        if on_gpu(array) and type(weights) is np.ndarray:
+            weights = without_repeats(weights).copy()  # Pinned memory would be read later.
     labels = None if by is None else _labels(by, array, axes)
     dtypes = element_dtype(array.dtype), None if weights is None else element_dtype(weights.dtype)
     arrays = Arrays(*dtypes, axes if shape else None, shape, by is not None)

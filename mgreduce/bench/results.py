@@ -146,6 +146,7 @@ _ROWS = {
     },
     "cluster": _MEASURED,
     "files": _MEASURED,
+    "accumulators": _MEASURED,
 }
 _RUN = {
     "device": lambda value: value in ("cpu", "cuda"),

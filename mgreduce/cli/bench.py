@@ -80,13 +80,14 @@ def command(
     """Check each answer against exact fractions, then time the call beside its peers.
 
     \b
-    operations  Every reduction, beside CuPy, PyTorch, NumPy and flox. The default.
-    sweep       Random statistics, shapes and data, beside the fastest peer.
-    strategies  auto beside the three GPU strategies, from 1 KiB to 16 GiB.
-    accuracy    Errors in ulps, and distinct answers across chunkings.
-    scaling     Over workers, chunks and data, with a cost model. The default on a cluster.
-    cluster     Common calls on persisted data, and lazy and streamed sums.
-    files       Files on threads and on a GPU worker, and mgreduce reduce beside xarray.
+    operations    Every reduction, beside CuPy, PyTorch, NumPy and flox. The default.
+    sweep         Random statistics, shapes and data, beside the fastest peer.
+    strategies    auto beside the three GPU strategies, from 1 KiB to 16 GiB.
+    accuracy      Errors in ulps, and distinct answers across chunkings.
+    scaling       Over workers, chunks and data, with a cost model. The default on a cluster.
+    cluster       Common calls on persisted data, and lazy and streamed sums.
+    files         Files on threads and on a GPU worker, and mgreduce reduce beside xarray.
+    accumulators  Accumulator.update beside describe, and the size of a saved state.
 
     The exit status is 1 if a case fails or gives a wrong answer, but not if it misses a target.
     """

@@ -11,6 +11,7 @@ import pytest
 
 import mgreduce as mg
 from mgreduce.bench import (
+    accumulators,
     accuracy,
     bandwidth,
     calls,
@@ -66,6 +67,13 @@ def test_operations_on_a_gpu(cupy, monkeypatch):
     assert 0 < rows[limits.SCRATCH.case]["ours"] < 1
     assert "met" not in rows["sum, of two"]  # Half of the peers cannot judge it.
     assert "torch.sum failed, and is left out: MemoryError: no room" in suite.notes
+
+
+def test_accumulators(in_process):
+    rows = by_case(accumulators.run(BenchOptions("cpu", 256 * KIB, quick=True)))
+    update, saved = rows["update of float32"], rows["saved mean and variance of float32"]
+    assert update["ratio"] == pytest.approx(update["ours"] / update["baseline"])
+    assert (len(rows), saved["met"]) == (len(accumulators.CASES) + 1, True)
 
 
 def test_a_broken_peer_is_left_out(cupy, monkeypatch):
@@ -199,7 +207,7 @@ def test_accuracy(request, in_process, monkeypatch, device, peer):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("suite", [operations, strategies, accuracy])
+@pytest.mark.parametrize("suite", [operations, strategies, accuracy, accumulators])
 def test_on_a_real_gpu(suite):
     found = suite.run(BenchOptions("cuda", 16 * MIB, quick=True))
     assert found.rows

@@ -5,19 +5,19 @@ a table of few rows has that room from the start. Any other has the GPU copy a p
 needed again.
 """
 
-import copy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from mgreduce.backends.arrays import on_gpu, without_repeats
-from mgreduce.backends.cuda import many_outputs, reports
+from mgreduce.backends.cuda import many_outputs, one_output, reports
 from mgreduce.backends.cuda.kernels import kernel
 from mgreduce.backends.cuda.layout import Variant
 from mgreduce.backends.cuda.source import source_of
 from mgreduce.backends.cuda.table import UNSETTLED_BYTES, GpuTable, Unsettled
-from mgreduce.backends.cuda.tuning import BLOCK
-from mgreduce.backends.cuda.views import View
+from mgreduce.backends.cuda.tuning import BLOCK, MOST_ELEMENTS
+from mgreduce.backends.cuda.views import View, view_of
 from mgreduce.backends.piece import Piece
 from mgreduce.backends.settings import Settings
 from mgreduce.operators.request import Request
@@ -28,7 +28,7 @@ FEW_ROWS = 1024  # Each then has a total of 1 to 5 KiB.
 class RunningTable(GpuTable):
     def __init__(self, request: Request, rows: int) -> None:
         super().__init__(request, rows)
-        self._has_room = 0 < rows <= FEW_ROWS and request.accumulators > 0
+        self._has_room = rows == 1 or (0 < rows <= FEW_ROWS and request.accumulators > 0)
         if self._has_room:
             self.claim_all()
         self._bus: Any = None
@@ -37,10 +37,13 @@ class RunningTable(GpuTable):
 
     def copied(self) -> "RunningTable":
         """For the current stream. This one is not changed afterwards."""
-        twin, stream = copy.copy(self), self._gpu.cupy.cuda.get_current_stream()
+        twin, stream = object.__new__(RunningTable), self._gpu.cupy.cuda.get_current_stream()
+        vars(twin).update(vars(self))  # `copy.copy` would go through the host, as a pickle does.
         if moves := stream.ptr != self._stream.ptr:
             self._stream.synchronize()
-        twin._states, twin._totals, twin._stream = self._states.copy(), self._totals.copy(), stream
+        twin._totals, twin._stream = self._totals.copy(), stream
+        if moves or not (self._has_room and self.rows == 1):  # An only row uses its total alone.
+            twin._states = self._states.copy()
         if moves or not self._has_room:
             twin._tickets, twin._claims = self._tickets.copy(), self._claims.copy()
         twin._unsettled, twin._events = [*self._unsettled], [*self._events]
@@ -57,6 +60,26 @@ class RunningTable(GpuTable):
             self._forget_what_is_done()
             piece = piece.mapped(_dense)._replace(groups=piece.groups)
         super().add(piece, settings, slots)
+
+    def prepared(self, piece: Piece, strategy: str) -> "Add | None":
+        """`add` for this table and its copies, and other data of the form that this piece has."""
+        gpu, request, elements = self._gpu, self.request, piece.elements
+        if not (self._has_room and on_gpu(piece.data) and 0 < elements <= MOST_ELEMENTS):
+            return None
+        steps = None if self.rows == 1 else piece.row_steps()
+        form = view_of(gpu, piece, request, steps)._replace(piece=None)
+
+        def add(table: RunningTable, data: Any) -> None:
+            table.count(elements)
+            view = form.at((gpu.address(data), 0, 0, 0, 0))
+            if table.rows == 1:
+                one_output.add(gpu, view, request, strategy, gpu.address(table._totals))
+                return
+            rows = table.struct()
+            report = many_outputs.add_to_table(gpu, view, request, rows)
+            many_outputs.redo_into_table(gpu, view, request, rows, report)
+
+        return add
 
     def settle(self) -> None:
         super().settle()
@@ -78,7 +101,7 @@ class RunningTable(GpuTable):
         """An array laid out alike, which has its values if the report has a lost output."""
         gpu, (source, back) = self._gpu, _in_memory_order(array)
         spare = gpu.empty(source.shape, source.dtype)
-        launch, blocks = kernel(gpu, "copy_if_lost", _source)
+        launch, blocks = kernel(gpu, "copy_if_lost", spare_source)
         ends = gpu.address(source), gpu.address(spare)
         launch((blocks,), (BLOCK,), (report, *ends, source.nbytes))
         return np.broadcast_to(spare.transpose(back), array.shape)
@@ -99,7 +122,10 @@ class RunningTable(GpuTable):
                 del self._events[0], self._unsettled[0]
 
 
-def _source() -> str:
+Add = Callable[[RunningTable, Any], None]
+
+
+def spare_source() -> str:
     return source_of(np.dtype(np.uint8), Variant(False, False, None), '#include "spare.cu"')
 
 

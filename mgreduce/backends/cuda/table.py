@@ -115,9 +115,7 @@ class GpuTable:
             for box in piece.boxes(piece.axes, MOST_ELEMENTS):
                 self.add(piece.cut(box), settings, slots)
             return
-        if self._elements + piece.elements > MOST_ELEMENTS:
-            self.settle()
-        self._elements += piece.elements
+        self.count(piece.elements)
         if self.rows == 1 and slots is None:
             self._add_to_only_row(piece, settings)
             return
@@ -131,6 +129,12 @@ class GpuTable:
             report = many_outputs.add_to_table(gpu, view, request, self.struct(first, *own))
             if request.accumulators:
                 self._keep(Unsettled(piece.cut(box), first, steps, report, own), view)
+
+    def count(self, elements: int) -> None:
+        """Before so many more are added to each row, since limbs must carry in time."""
+        if self._elements + elements > MOST_ELEMENTS:
+            self.settle()
+        self._elements += elements
 
     def claim_all(self) -> None:
         """Give each row of a new table its total."""
