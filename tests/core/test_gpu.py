@@ -74,6 +74,20 @@ def test_work_goes_on_the_callers_stream(cupy):
         assert mg.sum(array).item() == 50 << 26
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f8", "i1", "?"])
+def test_views_of_a_tensor_are_read_where_they_lie(dtype):
+    torch, values = pytest.importorskip("torch"), sample(dtype, (6, 5, 8))
+    tensor = torch.from_numpy(values).cuda().requires_grad_(values.dtype.kind == "f")
+    for view, same in [
+        (tensor[1:, 2, 1::3], values[1:, 2, 1::3]),
+        (tensor.permute(2, 0, 1), values.transpose(2, 0, 1)),
+        (tensor[:, :1].expand(6, 3, 8), np.broadcast_to(values[:, :1], (6, 3, 8))),
+        (tensor[:, :0], values[:, :0]),
+    ]:
+        assert_same(mg.sum(view, 1).get(), exact("sum", same, 1))
+    assert_same(mg.max(tensor[1, 2, 3]).get(), values[1, 2, 3])
+
+
 @pytest.mark.parametrize("library", ["torch", "jax"])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_other_libraries_arrays_are_read_in_place(cupy, monkeypatch, library, dtype):

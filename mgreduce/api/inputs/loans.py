@@ -1,10 +1,14 @@
 """GPU arrays of other libraries, which may free or change them at once, on their own streams."""
 
 import contextlib
+import functools
+import operator
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
+
+import numpy as np
 
 from mgreduce.backends.cuda import runtime
 
@@ -20,14 +24,24 @@ def on_our_stream(value: Any) -> Any:
     torch = sys.modules.get("torch")
     if torch is None or type(value) is not torch.Tensor or not value.is_cuda:
         return None
-    gpu, floats = runtime.current(), (torch.float32, torch.float64, torch.float16)
-    usual = *floats, torch.int64, torch.int32, torch.int16, torch.uint8
-    if value.dtype not in usual or value.layout != torch.strided or value.is_nested:
+    gpu, dtype = runtime.current(), _dtypes(torch).get(value.dtype)
+    if dtype is None or value.layout != torch.strided or value.is_nested:
         return None
-    theirs = value.get_device(), torch.cuda.current_stream().cuda_stream
-    if theirs != (gpu.device(), gpu.stream()):
+    device, cuda = gpu.device(), gpu.cupy.cuda
+    theirs = value.get_device(), torch.cuda.current_stream(device).cuda_stream
+    if theirs != (device, gpu.stream()) or value.is_neg() or not value.numel():
         return None
-    return gpu.cupy.asarray(value.detach().resolve_neg())
+    # Through `__cuda_array_interface__`, this takes as long as the rest of the call.
+    shape, strides = tuple(value.shape), [dtype.itemsize * step for step in value.stride()]
+    size = sum(map(operator.mul, shape, strides)) - sum(strides) + dtype.itemsize
+    memory = cuda.MemoryPointer(cuda.UnownedMemory(value.data_ptr(), size, value, device), 0)
+    return gpu.cupy.ndarray(shape, dtype, memory, tuple(strides))
+
+
+@functools.cache
+def _dtypes(torch: Any) -> dict[Any, np.dtype]:
+    names = "float16 float32 float64 int8 int16 int32 int64 uint8 bool"
+    return {getattr(torch, name): np.dtype(name) for name in names.split()}
 
 
 def borrow(array: Any) -> Any:
