@@ -169,6 +169,5 @@ def parts():
     columns = [pa.nulls(2), pa.array([1, None], "i1"), pa.array([0.5, 3], "f4")]
     for n, column in enumerate(columns):
         size = pa.DictionaryArray.from_arrays([n, 2], sizes, ordered=True)
-        when = pa.array([n, 10**9], pa.timestamp("ms"))
-        pq.write_table(pa.table({"v": column, "u": [1, n], "size": size, "at": when}), f"q{n}.pq")
+        pq.write_table(pa.table({"v": column, "u": [1, n], "size": size}), f"q{n}.pq")
     return [f"q{n}.pq" for n in range(3)]

@@ -57,6 +57,15 @@ def test_what_is_counted_in_both_and_other_flags():
     assert "not a state" in refused("a", second)
 
 
+def test_states_may_share_a_file_of_weights():
+    area, flags = netcdf("area.nc", {"area": series.AREA}), ["--weights", "area"]
+    maps = [{"v": (("time", "lat", "lon"), series.noise(n, 1, 3, 2))} for n in range(2)]
+    files = [netcdf(f"{n}.nc", each, {"time": [n]}) for n, each in enumerate(maps)]
+    for name in files:
+        as_json(area, name, *flags, "--state", f"{name}.state")
+    assert merged("*.state") == as_json(area, *files, *flags)
+
+
 def test_times_that_are_counted_in_both():
     as_json(*series.days(4), "--state", "a")
     as_json(day(3, name="again.nc", seed=9), "--state", "b")

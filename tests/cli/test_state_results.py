@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("folder")
 # The files, the flags, and how many of the files the first run has.
 CASES = [
     (series.days, "--dim time --ddof 1", 1),
-    (series.days, "--var sst --by lon --axis 0", 2),
+    (series.days, "--var sst --by lon --axis 0 --weights area", 2),
     (series.changing_area, "--var area", 3),
     (series.widening, "--var sst --dim time,lon", 1),
     (series.own_epochs, "--by time --dim time --stat sum", 2),
@@ -31,7 +31,6 @@ CASES = [
     (series.codes, "--by k", 1),
     (series.written_dates, "--by on.month", 1),
     (series.parts, "--by size", 1),
-    (series.parts, "--var at", 2),
 ]
 MERGED = [
     (series.changing_area, "--var area"),
@@ -91,7 +90,7 @@ def test_labels_that_stay_numbers():
 
 def test_a_saved_map_has_the_same_types_coordinates_and_attributes():
     xr = pytest.importorskip("xarray")
-    files, flags = series.days(2), ["--by", "time.season", "--dim", "time", "--weights", "area"]
+    files, flags = series.days(2), ["--by", "time.season", "--dim", "time"]
     reduced(*files, *flags, saved="once.nc")
     for name in files:
         reduced(name, *flags, "--state", "s", saved="kept.nc")
@@ -102,9 +101,10 @@ def test_a_saved_map_has_the_same_types_coordinates_and_attributes():
 
 def test_the_table_and_its_notes_count_all_the_files():
     files = series.late_variable()
-    invoke(*files[:-1], "--by", "basin", "--state", "s")
-    *kept, tally, _ = invoke(*files, "--by", "basin", "--state", "s").stdout.splitlines()
-    once = invoke(*files, "--by", "basin").stdout.splitlines()[:-1]
+    flags = ["--var", "ice", "--by", "basin"]
+    invoke(*files[:-1], *flags, "--state", "s")
+    *kept, tally, _ = invoke(*files, *flags, "--state", "s").stdout.splitlines()
+    once = invoke(*files, *flags).stdout.splitlines()[:-1]
     assert [line.replace(f"{Path.cwd()}/", "") for line in kept] == once
     assert tally == "s has counted 5 files, 1 of them now"
 

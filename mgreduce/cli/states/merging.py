@@ -1,6 +1,7 @@
 """One run of `mgreduce merge`."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -82,8 +83,7 @@ def _joined(ours: State, theirs: State, name: str) -> State:
         raise ValueError(
             f"{name}: it was made with {differing[0]}, and the first state with {differing[1]}"
         )
-    if twice := counted_in_both(ours.ledger.entries, theirs.ledger.entries):
-        raise ValueError(f"{name}: it has counted {twice.path}, and so has a state before it")
+    theirs = dataclasses.replace(theirs, ledger=_without_lenders(ours, theirs, name))
     ledger, query = Ledger(ours.ledger.entries), query_of(ours.question)
     near = ours.ledger.near_to(theirs.ledger)
     near |= {len(ledger.entries) + n for n in theirs.ledger.near_to(ours.ledger)}
@@ -103,6 +103,20 @@ def _joined(ours: State, theirs: State, name: str) -> State:
         joined[key] = accounts.joined(task, [s.accounts[key] for s, names in held if key in names])
     state.replace_accounts(joined, dataset)
     return state
+
+
+def _without_lenders(ours: State, theirs: State, name: str) -> Ledger:
+    """Two states may share a file that only gives them labels or weights, and no other."""
+    lenders = set()
+    for first, second in counted_in_both(ours.ledger.entries, theirs.ledger.entries):
+        names = {each["name"] for each in second.outline.variables} if second.outline else set()
+        is_same = first.identity.contents == second.identity.contents
+        if not (is_same and names and names.isdisjoint(theirs.accounts)):
+            raise ValueError(
+                f"{name}: it has counted {second.identity.path}, and so has a state before it"
+            )
+        lenders.add(id(second))
+    return Ledger(entry for entry in theirs.ledger.entries if id(entry) not in lenders)
 
 
 def _check_replaceable(file: StateFile, merged: Merged, overwrite: bool) -> None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from mgreduce.files.errors import FileError
 from mgreduce.files.ledger.entries import Entry
@@ -98,17 +98,21 @@ def _is_alike(ours: Identity, theirs: Identity) -> bool:
     return (ours.stamp, ours.query) == (theirs.stamp, theirs.query)
 
 
-def counted_in_both(ours: Sequence[Entry], theirs: Sequence[Entry]) -> Identity | None:
+def counted_in_both(
+    ours: Sequence[Entry], theirs: Sequence[Entry]
+) -> Iterator[tuple[Entry, Entry]]:
     known = defaultdict(list)
     for entry in ours:
         for key in filter(None, (entry.identity.path, entry.identity.digest)):
-            known[key].append(entry.identity)
-    for own in (entry.identity for entry in theirs):
-        for other in known.get(own.path, ()):
-            # Each host may keep its own shard under one name.
-            is_shard = own.host != other.host and own.inode != other.inode
-            if own.query == other.query and not (is_shard and own.digest != other.digest):
-                return own
-        if any(o.may_have_become(own) or o.is_linked_to(own) for o in known.get(own.digest, ())):
-            return own
-    return None
+            known[key].append(entry)
+    for entry in theirs:
+        others = (*known.get(entry.identity.path, ()), *known.get(entry.identity.digest, ()))
+        yield from ((each, entry) for each in others if _are_one(each.identity, entry.identity))
+
+
+def _are_one(ours: Identity, theirs: Identity) -> bool:
+    if ours.path != theirs.path:
+        return ours.may_have_become(theirs) or ours.is_linked_to(theirs)
+    # Each host may keep its own shard under one name.
+    are_shards = ours.host != theirs.host and ours.inode != theirs.inode
+    return ours.query == theirs.query and not (are_shards and ours.digest != theirs.digest)
