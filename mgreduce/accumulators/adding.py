@@ -10,7 +10,8 @@ import numpy as np
 
 from mgreduce.accumulators.batches import Batch
 from mgreduce.accumulators.contents import Contents, copied, recoded
-from mgreduce.accumulators.groups import NO_GROUPS, Groups, storable
+from mgreduce.accumulators.groups import NO_GROUPS, Groups
+from mgreduce.accumulators.labels import storable
 from mgreduce.aggregations.contract import State
 from mgreduce.aggregations.groups import slots_for
 from mgreduce.api.inputs import is_lazy, is_masked
@@ -81,7 +82,7 @@ def _coded(known: Groups, batch: Batch) -> tuple[Groups, Any]:
     """The groups with this batch's, and the code of each of its labels."""
     with runtime.device_of(batch.labels):
         labels = batch.labels.ravel()
-        found = distinct(labels, core_count())
+        found = distinct(labels if batch.elements else labels[:0], core_count())
         places = codes_of(labels, found)
         if on_gpu(places) and len(found):
             sizes = members.sizes_of(places, range(len(found))).astype(np.int64)
@@ -101,17 +102,14 @@ class Graph:
     ) -> None:
         from mgreduce.execute.plan import lazily
 
-        self._batch, self._empty, codes = batch, Contents(batch.form), None
-        if batch.labels is not None:
-            found, sizes = tally(
-                batch.labels.ravel() if not is_lazy(batch.labels) else batch.labels
-            )
-            found, sizes = compute([found, sizes]) if is_lazy(found) else (found, sizes)
+        self._batch, self._empty, self._fixed, codes = batch, Contents(batch.form), fixed, None
+        if (labels := batch.labels) is not None:
+            found, sizes = compute(tally(labels)) if is_lazy(labels) else tally(labels.ravel())
             own = Groups(storable(found), sizes)
-            kept = slice(None) if fixed is None else fixed.joined(own)[1] < len(fixed.labels)
-            self._empty = Contents(batch.form, own.taken(np.arange(len(found))[kept]))
-            self._fixed, self._positions = fixed, batch.labels.size
-            codes = coded(batch.labels, found[kept])
+            codes = np.arange(len(found))
+            if fixed is not None:
+                codes = np.flatnonzero(fixed.joined(own)[1] < len(fixed.labels))
+            self._empty, codes = Contents(batch.form, own.taken(codes)), coded(labels, found[codes])
         operands = {"where": None, "weights": batch.weights, "by": codes}
         self.arrays = []
         for request in batch.form.requests:
@@ -125,12 +123,22 @@ class Graph:
         seen, groups = next(iter(by_block[0].values())).seen, self._empty.groups
         states = list(map(self._assembled, self._batch.form.requests, by_block))
         if groups is not None:
-            if self._positions > 0:  # NaN if it is unknown, and then no label is repeated
-                groups = replace(groups, sizes=groups.sizes * (seen // self._positions))
+            groups = replace(groups, sizes=groups.sizes * self._repeats(seen))
+            groups = groups if seen else NO_GROUPS
             if self._fixed is not None:
                 groups, codes = self._fixed.joined(groups)
                 states = [recoded(state, codes) for state in states]
         return Contents(self._batch.form, groups, tuple({None: state} for state in states), seen)
+
+    def _repeats(self, seen: int) -> int:
+        """How many positions each label stands for."""
+        array, axes, _, labels, _ = self._batch
+        if not math.isnan(labels.size):
+            return int(seen // max(labels.size, 1))
+        repeats = math.prod(array.shape[axis] for axis in axes if labels.shape[axis] == 1)
+        if math.isnan(repeats):
+            raise ValueError("the batch has too many unknown sizes; call compute_chunk_sizes()")
+        return int(repeats)
 
     def _assembled(self, request: Request, blocks: dict[Any, State]) -> State:
         """One state on the host, from those of the blocks of outputs."""

@@ -24,6 +24,7 @@ from mgreduce.operators.weighted import OF_WEIGHTS, Weighted
 
 Columns = dict[str, Any]
 
+COUNTS = "count", "terms"  # of the elements that a table kept, without and with weights
 SPECIALS = "nan", "+inf", "-inf"
 # A product's `sign`.
 _ZERO, _POSITIVE, _NEGATIVE, _TOO_LARGE = range(4)

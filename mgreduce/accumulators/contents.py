@@ -1,6 +1,7 @@
 """All that an accumulator knows of its data. It is never changed, so a failure leaves it whole."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mgreduce.accumulators.columns import Columns, columns_of, partial_of
+from mgreduce.accumulators.columns import COUNTS, Columns, columns_of, partial_of
 from mgreduce.accumulators.form import Form
 from mgreduce.accumulators.groups import Groups
+from mgreduce.accumulators.labels import encoded, simplest
 from mgreduce.aggregations.contract import Aggregation, State
 from mgreduce.aggregations.groups import ByGroups, Fill, without_weightless
 from mgreduce.aggregations.reduction import Reduce
@@ -111,25 +113,40 @@ class Contents:
         """Of one that is settled."""
         form, found = self.form, dict[str, Any]()
         for request, parts in zip(form.requests, self.tables, strict=True):
-            names = [
-                stat for stat in stats if form.is_weighted(stat) == (request.weight is not None)
-            ]
-            outputs = tuple(form.output(stat, dtype) for stat in names)
-            # An integer has no NaN to stand for the extreme of no elements.
-            gaps = [o.statistic.refuses_empty and not can_be_missing(o.dtype) for o in outputs]
-            only = next(iter(parts.values())) if len(parts) == 1 else None
-            state = only or self.on_host(request, parts.values())
+            state, *others = parts.values()
+            state = self.on_host(request, parts.values()) if others else state
             if self.groups is not None:
                 state = recoded(state, np.argsort(self.groups.order))
-            for masks in {gap or form.meanings.is_masked for gap in gaps}:
-                chosen = [
-                    at for at, gap in enumerate(gaps) if masks == (gap or form.meanings.is_masked)
-                ]
-                asked = replace(request, outputs=tuple(outputs[at] for at in chosen), masked=masks)
-                finishing = self.aggregation(asked, Settings(threads=core_count()))
-                values: Any = finishing.finished(replace(state, seen=self.seen), False)
-                found |= {names[at]: each for at, each in zip(chosen, values, strict=True)}
+            together = defaultdict[tuple[bool, bool], dict[str, Output]](dict)
+            for stat in stats:
+                if form.is_weighted(stat) == (request.weight is not None):
+                    statistic, kind = (output := form.output(stat, dtype)).statistic, output.dtype
+                    # An integer has no NaN to stand for the extreme of no elements.
+                    gaps = statistic.refuses_empty and not can_be_missing(kind)
+                    together[gaps or form.meanings.is_masked, statistic.identity == 1][stat] = (
+                        output
+                    )
+            for (masked, is_product), outputs in together.items():
+                asked = replace(request, outputs=tuple(outputs.values()), masked=masked)
+                found |= zip(outputs, self._finished(state, asked, is_product), strict=True)
         return {stat: _delivered(found[stat], form.meanings.is_masked) for stat in stats}
+
+    def _finished(self, state: State, request: Request, is_product: bool) -> Any:
+        aggregation = self.aggregation(request, Settings(threads=core_count()))
+        try:
+            return aggregation.finished(replace(state, seen=self.seen), False)
+        except OverflowError:
+            if not is_product:
+                raise
+        raise OverflowError("the prod does not fit 64 bits; ask result for the other statistics")
+
+
+def fits_its_positions(columns: Columns, form: Form, groups: Groups | None, seen: int) -> bool:
+    """Whether no output has kept more elements than its group has had."""
+    sizes = np.array([seen]) if groups is None else groups.sizes
+    shape = len(sizes), math.prod(form.begun.shape)
+    counts = (columns[name].view(np.int64).reshape(shape) for name in COUNTS if name in columns)
+    return all((each <= sizes[:, None]).all() for each in counts)
 
 
 def rows_of(codes: np.ndarray, outputs: int) -> np.ndarray:
@@ -162,7 +179,7 @@ def _settled(state: State, device: Device) -> State:
 
 
 def _joined_groups(ours: Groups | None, theirs: Groups | None) -> tuple[Groups | None, Any]:
-    fixed = [each.labels.tolist() if each and each.are_fixed else None for each in (ours, theirs)]
+    fixed = [encoded(simplest(a.labels)) if a and a.are_fixed else None for a in (ours, theirs)]
     if fixed[0] != fixed[1]:
         raise ValueError("the groups differ: the accumulators were not given the same groups=")
     if theirs is None:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
+from mgreduce.accumulators.labels import Encoded, are_one_axis
 from mgreduce.api import arguments
 from mgreduce.api.summary import statistic_names
 from mgreduce.api.weights import common_dtype, weighted_outputs, weighted_request
@@ -34,7 +35,7 @@ class Meanings(NamedTuple):
 
     units: str | None = None
     dims: tuple[str | None, ...] = ()  # of the kept axes
-    coordinates: tuple[str | None, ...] = ()  # a checksum of each one's labels
+    coordinates: tuple[Encoded | None, ...] = ()  # their labels
     is_masked: bool = False
 
 
@@ -101,15 +102,17 @@ class Form:
         if self.is_weighted(stat):
             (output,) = weighted_outputs([stat], *self._factors(), dtype)
             return output
-        output = Output(stat, result_dtype(stat, element := self.begun.element, dtype))
+        element, is_product = self.begun.element, STATISTICS[stat].identity == 1
+        # Beyond 64 bits a product is not known, so it has no float form.
+        output = Output(stat, result_dtype(stat, element, None if is_product else dtype))
         if output.statistic.keeps_complex and element.kind == "c" != output.dtype.kind:
             raise TypeError(f"the {stat} of {element} needs a complex dtype, not {output.dtype}")
         return output
 
     def with_batch(self, arrays: Arrays, meanings: Meanings) -> "Form":
         """Itself, unless the batch tells it something new."""
-        if self.arrays is not None and arrays != self.arrays:
-            _refuse_arrays(self.arrays, arrays)
+        if self.arrays is not None:
+            _check_alike(self.arrays, arrays)
         if meanings != self.meanings:
             meanings = _joined_meanings(self.meanings, meanings)
         if self.arrays is not None and meanings == self.meanings:
@@ -136,19 +139,30 @@ class Form:
         return {int(axis) + ndim * (int(axis) < 0) for axis in self.axis}
 
     def axes_of(self, ndim: int, dims: tuple[Any, ...] | None) -> Shape:
-        """Those to reduce in a batch, which may have names for its axes."""
+        """Those to reduce in a batch, which may have names for its axes, in the order given."""
         if self.axis is None:
             return tuple(range(ndim))
         names = [axis for axis in self.axis if isinstance(axis, str)]
         if names and dims is None:
             if self.arrays is None:
                 raise ValueError(f"the axis {names[0]!r} is a name, so begin with a DataArray")
-            known = range(ndim) if self.arrays.axes is None else self.arrays.axes
+            known = range(len(self.axis)) if self.arrays.axes is None else self.arrays.axes
             return normalize_axis_tuple(tuple(known), ndim)
         if unknown := [name for name in names if name not in (dims or ())]:
             raise ValueError(f"there is no dimension {unknown[0]!r}; choose from {dims}")
         numbers = [(dims or ()).index(a) if isinstance(a, str) else a for a in self.axis]
-        return tuple(sorted(normalize_axis_tuple(numbers, ndim, "axis")))
+        return normalize_axis_tuple(numbers, ndim, "axis")
+
+    def order_of(self, dims: tuple[Any, ...]) -> tuple[Any, ...]:
+        """A batch's dimensions in the order of the first batch's, where names say what that is."""
+        reduced = [dim for dim in dims if dim in (self.axis or ()) and isinstance(dim, str)]
+        order: list[Any] = [*self.meanings.dims]
+        axes = self.arrays and self.arrays.axes
+        if not axes or len(axes) != len(reduced) or {*order, *reduced} != set(dims):
+            return dims
+        for axis, dim in zip(axes, reduced, strict=True):
+            order.insert(axis, dim)
+        return tuple(order)
 
     def _factors(self) -> tuple[np.ndarray, np.ndarray]:
         return np.empty(0, self.begun.element), np.empty(0, self.begun.weight)
@@ -163,21 +177,24 @@ def _axis(axis: Any) -> int | str:
 
 
 def _unlike(what: str, ours: Any, theirs: Any) -> ValueError:
-    return ValueError(f"the {what} differ: the accumulator has {ours}, and the other has {theirs}")
+    return ValueError(f"the {what} differ: the accumulator has {ours}, and this has {theirs}")
 
 
-def _refuse_arrays(ours: Arrays, theirs: Arrays) -> None:
+def _check_alike(ours: Arrays, theirs: Arrays) -> None:
+    advice = "; use astype, or the accumulator's widened"
     if ours.element != theirs.element:
-        raise _unlike("dtypes", ours.element, theirs.element)
+        raise _unlike("dtypes", ours.element, f"{theirs.element}{advice}")
     if ours.is_grouped != theirs.is_grouped:
         raise _unlike("groups", *("labels" if a.is_grouped else "none" for a in (ours, theirs)))
-    if str(ours.weight) != str(theirs.weight):
-        kinds = ("none" if a.weight is None else f"dtype {a.weight}" for a in (ours, theirs))
-        raise _unlike("weights", *kinds)
+    if (ours.weight is None) != (theirs.weight is None):  # NumPy takes None for float64.
+        raise _unlike("weights", *("none" if a.weight is None else "some" for a in (ours, theirs)))
+    if ours.weight != theirs.weight:
+        raise _unlike("weights' dtypes", ours.weight, f"{theirs.weight}{advice}")
     if ours.axes != theirs.axes:
         said = (f"axes {a.axes or 'all'} reduced to shape {a.shape}" for a in (ours, theirs))
         raise _unlike("axes", *said)
-    raise _unlike("shapes of the results", ours.shape, theirs.shape)
+    if ours.shape != theirs.shape:
+        raise _unlike("shapes of the results", ours.shape, theirs.shape)
 
 
 def _joined_meanings(ours: Meanings, theirs: Meanings) -> Meanings:
@@ -191,7 +208,7 @@ def _joined_meanings(ours: Meanings, theirs: Meanings) -> Meanings:
         dims = tuple(map(functools.partial(either, "dimensions"), ours.dims, theirs.dims))
         pairs = list(zip(ours.coordinates, theirs.coordinates, strict=True))
         for at, (a, b) in enumerate(pairs):
-            if a and b and a != b:
+            if a and b and not are_one_axis(a, b):
                 raise ValueError(
                     f"the coordinates differ along {dims[at] or f'kept axis {at}'}: "
                     "there are other labels, or the same in another order"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mgreduce.accumulators.columns import SPECIALS, Columns, partial_of
-from mgreduce.accumulators.contents import Contents, recoded, rows_of
+from mgreduce.accumulators.contents import Contents, fits_its_positions, recoded, rows_of
 from mgreduce.accumulators.form import Form
 from mgreduce.exact.sums import ExactSums
 from mgreduce.operators.finalize import finalize
@@ -44,12 +44,12 @@ def without(contents: Contents, batch: Contents) -> Contents:
     left = {name: _difference(column, theirs[name]) for name, column in ours.items()}
     _check(left, form)
     if groups is not None:
-        groups, outputs = groups.taken(groups.order), math.prod(form.begun.shape)
-        if left[next(iter(left))][rows_of(np.flatnonzero(groups.sizes == 0), outputs)].any():
-            raise _never_added("a group would have elements and no members")
-        if not groups.are_fixed:
-            rows = rows_of(met := np.flatnonzero(groups.sizes), outputs)
-            groups, left = groups.taken(met), {name: column[rows] for name, column in left.items()}
+        groups = groups.taken(groups.order)
+    if not fits_its_positions(left, form, groups, seen):
+        raise _never_added("more elements would be kept than there were")
+    if groups is not None and not groups.are_fixed:
+        rows = rows_of(met := np.flatnonzero(groups.sizes), math.prod(form.begun.shape))
+        groups, left = groups.taken(met), {name: column[rows] for name, column in left.items()}
     return Contents.of_columns(form, groups, left, seen)
 
 

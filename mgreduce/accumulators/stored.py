@@ -1,48 +1,49 @@
 """An accumulator's header and blobs, as docs/accumulators.md specifies them."""
 
 import math
-import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from mgreduce.accumulators import container, groups
-from mgreduce.accumulators.columns import layout_of
+from mgreduce.accumulators import container, labels
+from mgreduce.accumulators.columns import COUNTS, Columns, layout_of
 from mgreduce.accumulators.container import Header, damaged
-from mgreduce.accumulators.contents import Contents
+from mgreduce.accumulators.contents import Contents, fits_its_positions
 from mgreduce.accumulators.form import Arrays, Form, Meanings
 from mgreduce.accumulators.groups import Groups
+from mgreduce.accumulators.labels import Encoded, dtype_named
 from mgreduce.backends.labels import distinct
 from mgreduce.exact.grid import LIMBS
 from mgreduce.exact.sums import ExactSums
-from mgreduce.operators.dtypes import element_dtype
 
 KIND = "accumulator"
 Key = str | int
 
-_DTYPE = re.compile(r"bool|(u?int|float|complex)\d+|(datetime|timedelta)64(\[\w+\])?")
 _WIDTHS = 0, 1, 2, 4, 8
-_COUNTS = "count", "terms"  # These take at least a byte for each row, which bounds what is claimed.
 _DIGIT = np.dtype("<u4")
 _MOST_AXES = 64
+_FAULTS = ValueError, TypeError, IndexError, OverflowError, RecursionError
 
 
 def encoded(contents: Contents, keys: Collection[Key]) -> bytes:
     """Of contents that are settled."""
     form, (header, blobs, _) = contents.form, _essentials(contents)
-    header |= {"stats": form.stats, "axis": form.axis, "seen": contents.seen}
-    header |= {"keys": sorted(keys, key=lambda key: (isinstance(key, str), key))}
     units, dims, coordinates, masked = form.meanings
-    header |= {"units": units, "dims": dims, "coordinates": coordinates, "masked": masked}
-    return container.sealed(header, blobs)
+    header |= {"stats": form.stats, "axis": form.axis, "seen": contents.seen, "masked": masked}
+    header |= {"keys": sorted(keys, key=lambda key: (isinstance(key, str), key))}
+    header |= {"units": units, "dims": dims, "coordinates": [a and a.type for a in coordinates]}
+    return container.sealed(header, [*blobs, *(each.blob for each in coordinates if each)])
 
 
 def digest(contents: Contents) -> str:
     """The checksum of all that the data and the statistics decide."""
-    header, blobs, has_data = _essentials(contents)
+    if groups := contents.groups:
+        groups = replace(groups, labels=labels.simplest(groups.labels))
+    header, blobs, has_data = _essentials(replace(contents, groups=groups))
     if not has_data:  # as before the first batch
-        fixed = contents.groups if contents.groups and contents.groups.are_fixed else None
+        fixed = groups if groups and groups.are_fixed else None
         header, blobs, _ = _essentials(Contents(contents.form.question, fixed))
     return container.checksum_of(container.sealed(header, blobs))
 
@@ -54,35 +55,27 @@ def _essentials(contents: Contents) -> tuple[Header, list[Any], bool]:
     header |= {"ddof": form.ddof, "groups": None, "arrays": None}
     if contents.groups is not None:
         ordered = contents.groups.taken(contents.groups.order)
-        name, labels = groups.encoded(ordered.labels)
+        name, blob = labels.encoded(ordered.labels)
         header["groups"] = {"type": name, "fixed": ordered.are_fixed}
-        blobs, has_data = [labels, _unsigned(ordered.sizes)], bool(ordered.sizes.any())
+        blobs, has_data = [blob, _unsigned(ordered.sizes)], bool(ordered.sizes.any())
     if form.arrays is not None:
         (element, weight, axes, shape, _), columns = form.arrays, contents.columns()
-        header["arrays"] = {
-            "dtype": element.name,
-            "weights": None if weight is None else weight.name,
-        }
-        header["arrays"] |= {"axes": axes, "shape": shape, "columns": [*columns]}
-        layout = _layout(form)
-        blobs += [_blob(name, column, layout[name]) for name, column in columns.items()]
-        has_data |= any(columns[name].any() for name in _COUNTS if name in columns)
+        dtypes = {"dtype": element.name, "weights": None if weight is None else weight.name}
+        header["arrays"] = dtypes | {"axes": axes, "shape": shape, "columns": sorted(columns)}
+        blobs += [_blob(name, columns[name]) for name in sorted(columns)]
+        has_data |= any(columns[name].any() for name in COUNTS if name in columns)
     return header, blobs, has_data
 
 
-def _layout(form: Form) -> dict[str, Any]:
-    return {name: kind for each in form.requests for name, kind in layout_of(each).items()}
-
-
-def _blob(name: str, column: Any, kind: Any) -> bytes:
+def _blob(name: str, column: Any) -> bytes:
     if isinstance(column, ExactSums):
         firsts, sizes, digits = column.as_digits()
-        return b"".join(
-            [firsts.astype("u1").data, sizes.astype("u1").data, digits.astype(_DIGIT).data]
-        )
+        return np.array([firsts, sizes], np.uint8).tobytes() + digits.astype(_DIGIT).tobytes()
     if name in ("min", "max"):
-        return column.astype(kind.newbyteorder("<")).tobytes()
-    return _unsigned(column, least=int(name in _COUNTS))
+        return column.astype(column.dtype.newbyteorder("<")).tobytes()
+    return _unsigned(
+        column, least=int(name in COUNTS)
+    )  # A byte a row bounds what a file can claim.
 
 
 def _unsigned(values: np.ndarray, least: int = 0) -> bytes:
@@ -97,79 +90,84 @@ def decoded(header: Header, blobs: list[memoryview]) -> tuple[Contents, list[Key
             f"this state holds a {header['kind']}, not one accumulator; 'mgreduce merge' prints it"
         )
     try:
-        return _contents(header, iter(blobs)), _listed(header["keys"], str, int)
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        OverflowError,
-        RecursionError,
-        StopIteration,
-    ) as error:
-        cause = str(error).removeprefix(str(damaged("")))
-        raise damaged(
-            f"it lacks {cause or 'a blob'}"
-            if isinstance(error, KeyError | StopIteration)
-            else cause
-        ) from None
+        contents, keys = _contents(header, left := blobs[::-1]), _listed(header["keys"], str, int)
+    except KeyError as error:
+        raise damaged(f"its header lacks {error}") from None
+    except _FAULTS as error:
+        raise damaged(str(error).removeprefix(str(damaged("")))) from None
+    if left:
+        raise damaged("it has more blobs than its header names")
+    return contents, keys
 
 
-def _contents(header: Header, blobs: Iterator[memoryview]) -> Contents:
-    stats, (skipna, masked) = (
-        _listed(header["stats"], str),
-        _listed([header["skipna"], header["masked"]], bool),
-    )
-    form, found = Form.asked(stats, header["axis"], skipna, header["ddof"]), None
-    if (given := header["groups"]) is not None:
-        labels = groups.decoded(given["type"], _dtype, next(blobs))
-        if len(distinct(labels)) < len(labels):
-            raise damaged("a label is missing or stands twice")
-        found = Groups(
-            labels, _counts(next(blobs), len(labels)).view(np.int64), bool(given["fixed"])
-        )
-    if (given := header["arrays"]) is None:
-        return Contents(form, found)
+def _contents(header: Header, blobs: list[memoryview]) -> Contents:
+    """It takes its blobs from the end of the list."""
+    (skipna,), (seen,) = _listed([header["skipna"]], bool), _listed([header["seen"]], int)
+    form = Form.asked(_listed(header["stats"], str), header["axis"], skipna, header["ddof"])
+    groups = None if header["groups"] is None else _groups(header["groups"], blobs)
+    if header["arrays"] is None:
+        if seen or (groups and groups.sizes.any()):
+            raise damaged("it has counted positions, but no batch")
+        return Contents(form, groups)
+    form = replace(form, arrays=_arrays(header["arrays"], groups is not None))
+    rows = math.prod(form.begun.shape) * (1 if groups is None else len(groups.labels))
+    columns = _columns(form, header["arrays"]["columns"], blobs, rows)
+    if not 0 <= seen < 2**63 or not fits_its_positions(columns, form, groups, seen):
+        raise damaged("it has kept more elements than it has seen")
+    form = replace(form, meanings=_meanings(header, form.begun.shape, blobs))
+    return Contents.of_columns(form, groups, columns, seen)
 
+
+def _groups(given: Header, blobs: list[memoryview]) -> Groups:
+    found = labels.decoded(Encoded(given["type"], bytes(_next(blobs))))
+    if len(distinct(found)) < len(found):
+        raise damaged("a label is missing or stands twice")
+    sizes = _counts(_next(blobs), len(found)).view(np.int64)
+    return Groups(found, sizes, *_listed([given["fixed"]], bool))
+
+
+def _arrays(given: Header, is_grouped: bool) -> Arrays:
     shape, axes = tuple(_listed(given["shape"], int)), given["axes"]
     axes = None if axes is None else tuple(_listed(axes, int))
-    ndim, (seen,) = len(shape) + len(axes or ()), _listed([header["seen"]], int)
+    ndim = len(shape) + len(axes or ())
     in_order = list(axes or ()) == sorted(set(axes or ()) & set(range(ndim)))
-    if (
-        not in_order
-        or (axes is None) != (not shape)
-        or ndim > _MOST_AXES
-        or min(*shape, seen, 0) < 0
-    ):
+    if not in_order or (axes is None) == bool(shape) or ndim > _MOST_AXES or min(shape or [0]) < 0:
         raise damaged("its axes or its sizes are impossible")
-    weight = None if given["weights"] is None else _dtype(given["weights"])
-    (units,), dims, coordinates = (
-        _listed(each, str, type(None))
-        for each in ([header["units"]], header["dims"], header["coordinates"])
-    )
-    if len(dims) != len(coordinates) or len(dims) not in (0, len(shape)):
-        raise damaged("its dimensions do not fit its shape")
-    arrays = Arrays(_dtype(given["dtype"]), weight, axes, shape, found is not None)
-    form = form.with_batch(arrays, Meanings(units, tuple(dims), tuple(coordinates), masked))
-    layout, rows = _layout(form), math.prod(shape) * (1 if found is None else len(found.labels))
-    own = dict(zip(given["columns"], blobs, strict=False))
-    if [*own] != [*layout]:
+    weight = None if given["weights"] is None else dtype_named(given["weights"])
+    return Arrays(dtype_named(given["dtype"]), weight, axes, shape, is_grouped)
+
+
+def _columns(form: Form, names: Any, blobs: list[memoryview], rows: int) -> Columns:
+    layout = {name: kind for each in form.requests for name, kind in layout_of(each).items()}
+    if sorted(_listed(names, str)) != sorted(layout):
         raise damaged("its columns are not those of its statistics")
-    if rows > len(own[next(iter(own))]):
+    own = {name: _next(blobs) for name in names}
+    if any(rows > len(own[name]) for name in COUNTS if name in own):
         raise damaged(f"its header claims {rows:,} results, which is more than it holds")
-    columns = {name: _column(name, own[name], kind, rows) for name, kind in layout.items()}
-    return Contents.of_columns(form, found, columns, seen)
+    return {name: _column(name, own[name], kind, rows) for name, kind in layout.items()}
+
+
+def _meanings(header: Header, shape: tuple[int, ...], blobs: list[memoryview]) -> Meanings:
+    texts = [header["units"]], header["dims"], header["coordinates"]
+    (units,), dims, types = (_listed(each, str, type(None)) for each in texts)
+    if len(dims) != len(types) or len(dims) not in (0, len(shape)):
+        raise damaged("its dimensions do not fit its shape")
+    coordinates = tuple(None if a is None else Encoded(a, bytes(_next(blobs))) for a in types)
+    if any(a and len(labels.decoded(a)) != n for a, n in zip(coordinates, shape, strict=False)):
+        raise damaged("its coordinates do not fit its shape")
+    return Meanings(units, tuple(dims), coordinates, *_listed([header["masked"]], bool))
+
+
+def _next(blobs: list[memoryview]) -> memoryview:
+    if not blobs:
+        raise damaged("it has fewer blobs than its header names")
+    return blobs.pop()
 
 
 def _listed(values: Any, *types: type) -> list[Any]:
     if type(values) is not list or not set(map(type, values)) <= set(types):
         raise damaged("its header has a value of the wrong type")
     return values
-
-
-def _dtype(name: str) -> np.dtype:
-    if not _DTYPE.fullmatch(name):
-        raise damaged("it names an unknown dtype")
-    return element_dtype(np.dtype(name))
 
 
 def _column(name: str, blob: memoryview, kind: Any, rows: int) -> Any:

@@ -58,7 +58,7 @@ def test_what_cannot_be_taken_back(stat):
         mg.Accumulator(["sum", stat]).update([1, 2]).remove([1])
 
 
-@pytest.mark.parametrize("batch", [[1.0, 2, 3, 4], [np.inf], [1.0, 2, 4], [100.0]])
+@pytest.mark.parametrize("batch", [[1.0, 2, 3, 4], [np.inf], [np.nan], [1.0, 2, 4], [100.0]])
 def test_a_batch_that_was_never_added(batch):
     total = mg.Accumulator(MOMENTS).update([1.0, 2, 3])
     before = total.to_bytes()
@@ -98,6 +98,7 @@ def field(**changes):
         ("shapes", {}, np.ones((2, 3)), {}),
         ("groups", {}, field(), {"by": [1, 2]}),
         ("weights", {}, field(), {"weights": 2}),
+        ("weights", {}, field(), {"weights": 0.5}),
         ("units", {}, field(attrs={"units": "°C"}), {}),
         ("dimensions", {}, field().T, {}),
         ("coordinates", {}, field(coords={"x": [2, 1]}), {}),
@@ -122,6 +123,10 @@ def test_one_grid_in_other_dtypes_is_alike():
     for dtype in ("f4", "f8"):
         total.update(field(coords={"x": np.array([0.1, 2], dtype)}))
     assert total.result()["count"].tolist() == [4, 4]
+    total = mg.Accumulator(axis=0).update(field(coords={"x": [5000000.1, 5000000.2]}))
+    for other in ([5000000.2, 5000000.1], ["5000000.1", "5000000.2"]):
+        with pytest.raises(ValueError, match="coordinates differ along x"):
+            mg.Accumulator.from_bytes(total.to_bytes()).update(field(coords={"x": other}))
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray as xr
 
 import mgreduce as mg
 from mgreduce.accumulators import container
@@ -19,6 +20,7 @@ from tests.samples import sample
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 VALUES = np.array([[0.1, 1e300, np.nan], [-2.5, 5e-324, np.inf], [7, -1e300, 1]])
+CUBES = "wxx", "wxx.low", "wxx.high"
 MOMENTS = "count", "sum", "mean", "var", "std"
 
 # What each file in format_1/ was made from. Neither these nor the files may ever change.
@@ -34,6 +36,10 @@ FORMAT_1 = {
     "integers": (
         {"stats": ("sum", "prod", "max"), "axis": 0, "groups": [5, 2, 9]},
         {"batch": np.array([[-3, 0], [2**40 + 1, 7], [1, 1]]), "by": [2, 2, 5]},
+    ),
+    "labelled": (
+        {"stats": "sum", "axis": "t"},
+        {"batch": xr.DataArray(VALUES, {"x": [0.5, 1, 2]}, ("t", "x"), attrs={"units": "K"})},
     ),
     "complex": ({"stats": ("mean", "var", "min")}, {"batch": np.array([1 + 2j, 0.1j], "c8")}),
     "dates": (
@@ -51,8 +57,8 @@ def test_files_of_version_1_open_and_go_on(name):
     assert stored.digest() == json.loads(path.with_name("digests.json").read_text())[name]
     for _ in range(2):
         assert stored.digest() == made.digest()
-        for stat, found in stored.result(dtype=float if name == "integers" else None).items():
-            right = made.result([stat], dtype=float if name == "integers" else None)[stat]
+        for stat in set(stored.stats) - {"prod"}:
+            found, right = (each.result([stat])[stat] for each in (stored, made))
             assert_same(np.ma.filled(found, 0), np.ma.filled(right, 0))
         for each in (stored, made):
             each.update(**given | {"key": None})
@@ -88,11 +94,39 @@ def test_another_program_can_read_it():
     assert struct.unpack("<2d", columns["max"]) == (7, 1e300)
     for row, own in enumerate(values.T):
         pairs = [(Fraction(x), Fraction(w)) for x, w in zip(own, weights, strict=True)]
-        found = {name: sums_in(columns[name], 2)[row] for name in [*columns][-5:]}
+        found = {name: sums_in(columns[name], 2)[row] for name in ("w", "wx", *CUBES)}
         cubes = found["wxx"] + found["wxx.low"] / 2**2176 + found["wxx.high"] * 2**2176
         assert [found["w"], found["wx"], cubes] == [
             sum(w * x**power for x, w in pairs) for power in range(3)
         ]
+
+
+@pytest.mark.parametrize(
+    ("stat", "batch", "weights", "columns"),
+    [
+        ("count", 1.0, None, "count"),
+        ("all", 1.0, None, "count nonzero"),
+        ("max", 1.0, 1, "count max min"),
+        ("prod", 1, None, "count prod.sign prod.size"),
+        ("sum", 1.0, None, "count x x.+inf x.-inf x.nan"),
+        ("std", 1, None, "count x xx"),
+        ("sum", 1, 1.0, "terms w.+inf w.-inf w.nan wx wx.+inf wx.-inf wx.nan"),
+        ("count", 1, 1, "terms w wx"),
+        ("var", 1, 1, "terms w wx wxx wxx.high wxx.low"),
+    ],
+)
+def test_each_statistic_keeps_the_columns_of_version_1(stat, batch, weights, columns):
+    header, _ = parts_of(mg.Accumulator(stat).update(batch, weights=weights).to_bytes())
+    assert header["arrays"]["columns"] == columns.split()
+
+
+def test_the_digest_takes_labels_by_their_values():
+    def digest(*labels):
+        return sum(mg.Accumulator().update([1.0], by=each) for each in labels).digest()
+
+    day = np.datetime64("2020-01-01")
+    assert digest(1, 2) == digest(2.0, True, np.nan) != digest(1, 2.5)
+    assert digest(day) == digest(day.astype("M8[ns]")) == digest(day.item())
 
 
 def test_the_digest_is_of_the_data_and_the_statistics():
@@ -152,7 +186,12 @@ def test_claims_are_refused_before_memory_is_taken(data):
 
 def test_nonsense_behind_a_right_checksum_is_refused(data):
     header, blobs = parts_of(data)
-    broken = [(header, blobs[:-1]), (header, [*blobs[:-1], b"\xff" * len(blobs[-1])])]
+    broken = [(header, [*blobs, b""]), (header | {"arrays": None}, blobs[:2])]
+    broken += [
+        (header, [blobs[0], b"", *blobs[2:]]),
+        (header, blobs[:-1]),
+        (header, [*blobs[:-1], b"\xff" * len(blobs[-1])]),
+    ]
     broken += [(header, [*blobs[:at], b"\1" * 7, *blobs[at + 1 :]]) for at in range(len(blobs))]
     for name in header.keys() - {"kind"}:
         broken += [({key: header[key] for key in header.keys() - {name}}, blobs)]

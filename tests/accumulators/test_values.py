@@ -161,11 +161,52 @@ def test_data_arrays_go_by_their_names():
     )
     area = np.cos(np.deg2rad(field.lat))
     total = mg.Accumulator("mean", axis=("time", "lat")).update(field[:1], weights=area)
-    total.update(field[1:3].chunk(), weights=area)
-    total.update(field.data[3:], weights=area.data[:, None])
+    total.update(field[1:3].chunk().T, weights=area)
+    total.update(field.data[3:], weights=area.data[None])
     assert_same(
         total.result()["mean"], weighted("mean", field.data, area.data[:, None], (0, 1), "f8")
     )
+
+
+def test_text_beside_a_data_array_names_a_coordinate():
+    days = xr.DataArray([1.0, 2, 4], {"time": pd.date_range("2001-01-30", periods=3)})
+    total = mg.Accumulator("sum").update(days, by="time.month")
+    assert (total.groups.tolist(), total.result()["sum"].tolist()) == ([1, 2], [3, 4])
+    with pytest.raises(ValueError, match=r"no 'time\.mnth' to take as by"):
+        total.update(days, by="time.mnth")
+
+
+def test_the_length_of_a_batch_does_not_move_its_weights():
+    total = mg.Accumulator("count", axis=0)
+    for length in (3, 2, 1):
+        total.update(np.ones((length, 2)), weights=[[1.0, 10]])
+    assert total.result()["count"].tolist() == [6, 60]
+    for length in (3, 1):
+        with pytest.raises(ValueError, match="weights has shape"):
+            total.update(np.ones((length, 2)), weights=[1.0, 10])
+
+
+def test_sizes_of_groups_in_empty_batches_and_unknown_chunks():
+    values, labels = np.arange(12.0).reshape(4, 3), np.array([1, 1, 2, 2])
+    lazy, by = da.from_array(values, 2), da.from_array(labels, 2)
+    total = mg.Accumulator().update(lazy[(kept := lazy[:, 0] > 0)], by=by[kept][:, None])
+    total.update(values[:0], by=7).update(lazy[:0], by=8)
+    assert total.digest() == mg.Accumulator().update(values[1:], by=labels[1:, None]).digest()
+
+
+def test_pythons_numbers_take_the_dtype_so_far():
+    total = mg.Accumulator("sum").update(np.float32(0.5)).update([1, 2]).update([]).update(np.nan)
+    assert_same(total.result()["sum"], np.float32(3.5))
+    with pytest.raises(ValueError, match="the dtypes differ"):
+        total.update(0.1)
+
+
+def test_a_product_beyond_64_bits_has_no_value():
+    total = mg.Accumulator(("prod", "sum")).update([-(2**40), 2**40])
+    for each in (total, pickle.loads(pickle.dumps(total))):
+        with pytest.raises(OverflowError, match="prod does not fit 64 bits"):
+            each.result(dtype=float)
+        assert each.update([0]).result() == {"prod": 0, "sum": 0}
 
 
 def test_columns_keep_every_digit():
