@@ -8,6 +8,7 @@ from typing import Any
 
 from mgreduce.cli.flags import percent_of
 from mgreduce.files import selection
+from mgreduce.files.combine import stacked_alone
 from mgreduce.files.errors import MisfitError
 from mgreduce.files.labels import By
 from mgreduce.files.model import Dataset, Options, Variable
@@ -95,7 +96,8 @@ def plan(query: Query, dataset: Dataset, date_example: str = "") -> tuple[list[T
         by = By.parsed(query.by, dataset, query.reading.missing, query.date_format)
         by = dataclasses.replace(by, date_example=date_example)
     skipped: Skipped = defaultdict(list)
-    wanted = _wanted(query, by, dataset, skipped)
+    asked = [*query.dims, by.name] if by else query.dims
+    wanted = [stacked_alone(dataset, each, asked) for each in _wanted(query, by, dataset, skipped)]
     _check_dims(query, dataset, wanted)
     companions: dict[Any, Companions] = {}
     tasks, misfits = [], []

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mgreduce.files import duplicates
-from mgreduce.files.conventions import referenced
+from mgreduce.files.conventions import cell_measures, referenced
 from mgreduce.files.coordinates import (
     Coordinates,
     are_apart,
@@ -234,8 +234,7 @@ class Alignment:
     def _has_scalar(self, variable: Variable, name: str) -> bool:
         """Whether a scalar coordinate applies to a variable. One that none lists applies to all."""
         named = self._files[0].variables
-        measures = (n for v in named.values() for n in referenced(v, "cell_measures", named))
-        if variable.skip or variable.name in (name, *measures):
+        if variable.skip or variable.name in (name, *cell_measures(named)):
             return False
         listing = [v.name for v in named.values() if name in referenced(v, "coordinates", named)]
         return not listing or variable.name in listing

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import posixpath
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import dask.array as da
@@ -10,6 +11,7 @@ import numpy as np
 from mgreduce.backends.arrays import sendable
 from mgreduce.files.alignment import FILES, Alignment, Join, Part, mismatch
 from mgreduce.files.chunking import Chunking
+from mgreduce.files.conventions import cell_measures
 from mgreduce.files.coordinates import Coordinates
 from mgreduce.files.decoding import are_dates
 from mgreduce.files.errors import CalendarError, FileError, require
@@ -100,6 +102,25 @@ def joined(parts: list[Part], join: Join) -> Variable:
         joined=dims[axis or 0],
         trace=None,
     )
+
+
+def stacked_alone(dataset: Dataset, variable: Variable, dims: Sequence[str]) -> Variable:
+    """If one file has it, with the first of `dims` that a second file could add, of length 1."""
+    file, *others = holders(dataset, variable)
+    for dim in (dim for dim in dims if dim not in variable.dims and not others):
+        if (found := next(file.near(variable, dim), None)) and not found.dims:
+            is_possible = found.is_coordinate or posixpath.basename(dim).lower() == "time"
+            is_possible &= variable.name not in cell_measures(file.variables)
+        else:
+            is_lone = dim == FILES and file is dataset
+            is_possible = is_lone and all(dim not in each.dims for each in file.variables.values())
+        if is_possible:
+            return joined([Part(file, variable)], Join(new_dim=posixpath.basename(dim)))
+    return variable
+
+
+def holders(dataset: Dataset, variable: Variable) -> list[Dataset]:
+    return [file for file in dataset.files or (dataset,) if variable.name in file.variables]
 
 
 def check_alike(first: Part, part: Part) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from mgreduce.files import selection
 from mgreduce.files.alignment import Join, Part
 from mgreduce.files.chunking import Chunking
-from mgreduce.files.combine import check_alike, joined
+from mgreduce.files.combine import check_alike, holders, joined
 from mgreduce.files.coordinates import Coordinates, coordinate_along
 from mgreduce.files.duplicates import are_identical
 from mgreduce.files.errors import FileError, MisfitError
@@ -44,8 +44,8 @@ def in_each_file(dataset: Dataset, variable: Variable, find: Finder, name: str) 
 
 def as_one(dataset: Dataset, variable: Variable, parts: list[Part]) -> Variable:
     """The files' companions together. Its dimensions are among the variable's, and as long."""
-    holders, first = _holders(dataset, variable), parts[0].variable
-    for holder, part in zip(holders, parts, strict=True):
+    owners, first = _holders(dataset, variable), parts[0].variable
+    for holder, part in zip(owners, parts, strict=True):
         _check_fit(holder.variable, part.variable)
         check_alike(parts[0], part)
     if variable.joined in first.dims:
@@ -55,7 +55,7 @@ def as_one(dataset: Dataset, variable: Variable, parts: list[Part]) -> Variable:
         return first
     if variable.joined is None:
         raise MisfitError(f"it is the same in every file, but {first.name!r} is not")
-    lengths = (holder.variable.sizes.get(variable.joined, 1) for holder in holders)
+    lengths = (holder.variable.sizes.get(variable.joined, 1) for holder in owners)
     pairs = zip(parts, lengths, strict=True)
     return joined([_repeated(part, variable.joined, length) for part, length in pairs], Join(0))
 
@@ -68,8 +68,7 @@ def broadcastable(array: da.Array, dims: tuple[str, ...], to: tuple[str, ...]) -
 
 
 def _holders(dataset: Dataset, variable: Variable) -> list[Part]:
-    files = dataset.files or (dataset,)
-    return [Part(f, f.variables[variable.name]) for f in files if variable.name in f.variables]
+    return [Part(file, file.variables[variable.name]) for file in holders(dataset, variable)]
 
 
 def _check_fit(variable: Variable, companion: Variable) -> None:

@@ -79,5 +79,9 @@ def referenced(owner: Variable, attribute: str, named: Mapping[str, Variable]) -
     return [name for name in found if name != owner.name]
 
 
+def cell_measures(named: Mapping[str, Variable]) -> set[str]:
+    return {name for each in named.values() for name in referenced(each, "cell_measures", named)}
+
+
 def _leaf(name: str) -> str:
     return posixpath.basename(name)

@@ -61,9 +61,27 @@ def test_states_may_share_a_file_of_weights():
     area, flags = netcdf("area.nc", {"area": series.AREA}), ["--weights", "area"]
     maps = [{"v": (("time", "lat", "lon"), series.noise(n, 1, 3, 2))} for n in range(2)]
     files = [netcdf(f"{n}.nc", each, {"time": [n]}) for n, each in enumerate(maps)]
-    for name in files:
+    for n, name in enumerate(files):
         as_json(area, name, *flags, "--state", f"{name}.state")
-    assert merged("*.state") == as_json(area, *files, *flags)
+        as_json(shutil.copy(area, f"area{n}.nc"), name, *flags, "--state", f"{name}.copy")
+    assert merged("*.state") == merged("*.copy") == as_json(area, *files, *flags)
+
+
+def test_a_copy_counts_with_a_note_and_is_not_lost():
+    files = [series.arrays()[0], shutil.copy("a0.npy", "copy.npy")]
+    for name in files:
+        as_json(name, "--state", f"{name}.state")
+    result = merge("*.state", "--state", "s", "--json")
+    assert json.loads(result.stdout) == as_json(*files)
+    assert "copy.npy has the same bytes as" in result.stderr
+    assert "it holds a state of other data" in refused("a0.npy.state", "--state", "s")
+
+
+def test_states_may_share_a_table_with_no_rows():
+    rowless, *files = series.tables("v", "v 1", "v 0.1")
+    for name in files:
+        as_json(rowless, name, "--state", f"{name}.state")
+    assert merged("*.state") == as_json(*files)
 
 
 def test_times_that_are_counted_in_both():

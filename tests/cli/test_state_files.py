@@ -1,5 +1,6 @@
 """Which files a state counts, and what it refuses while staying as it was."""
 
+import hashlib
 import os
 import shutil
 import signal
@@ -15,6 +16,9 @@ from mgreduce.accumulators import container
 from mgreduce.cli.states import rounds
 from mgreduce.cli.states.lock import StateFile
 from mgreduce.files import formats
+from mgreduce.files.ledger.identity import query_digest
+from mgreduce.files.ledger.recognition import Recognition
+from mgreduce.files.source import Source
 from tests.cli import series
 from tests.cli.series import day, observed
 from tests.cli.support import as_json, invoke, refusal
@@ -97,6 +101,15 @@ def test_a_file_counts_once_under_any_name(monkeypatch):
     assert total("a.npy", state="../s") == 3
 
 
+def test_a_move_through_tar_keeps_only_the_seconds():
+    os.utime(npy("in/a.npy", 1), ns=(0, 10**18 + 123456789))
+    total("in/a.npy")
+    shutil.copytree("in", "unpacked")
+    os.utime("unpacked/a.npy", ns=(0, 10**18))
+    shutil.rmtree("in")
+    assert total("unpacked/a.npy") == 1
+
+
 def test_a_new_file_may_take_the_name_of_one_that_was_moved():
     total(npy("today.npy", 1))
     os.rename("today.npy", "monday.npy")
@@ -118,6 +131,13 @@ def test_a_changed_file_is_refused_even_with_its_old_size_and_time():
     os.link("a.npy", "b.npy")
     for name in ("a.npy", "b.npy"):
         assert f"{name}: it has changed since it was counted" in refused(name, *STATE)
+
+
+def test_a_table_that_had_only_its_header_counts_once_it_has_rows():
+    as_json(*series.tables("v 1", "v"), *STATE)
+    files = series.tables("v 1", "v 0.1")
+    assert "has counted 2 files, 1 of them now" in invoke(*files, *STATE).stdout
+    assert as_json(*files, *STATE) == as_json(*files)
 
 
 def test_a_store_changes_with_any_chunk():
@@ -208,14 +228,17 @@ def test_the_order_of_a_list_may_change():
         ("empty --state empty", "would change the input"),
         ("--state r.npy -o ./r.npy", "-o would replace the state"),
         ("--state .", "it is not a file"),
+        ("--state new/", "must name a file"),
         ("--state no/s", "its folder does not exist"),
         ("--state s3://bucket/s", "a local path"),
+        ("--state taken", "its lock needs the name .taken.lock"),
         ("--state own", "of the kind 'accumulator'"),
     ],
 )
 def test_what_cannot_be_kept(flags, cause):
     Path("notes.txt").write_text("mine")
     Path("empty").touch()
+    Path(".taken.lock").touch()
     mg.Accumulator().save("own")
     assert cause in refused(npy("a.npy", [1, 2]), npy("b.npy", [3, 4]), *flags.split())
 
@@ -298,13 +321,20 @@ def test_a_killed_run_resumes_to_the_same_bits_and_leaves_nothing(opened):
     assert found == as_json(*files)
 
 
-def test_a_variable_that_one_file_could_not_give_is_read_once_two_have_it():
+def test_a_variable_that_begins_in_one_snapshot():
     xr, files = pytest.importorskip("xarray"), series.snapshots(4)
     for name in files[2:]:
         dataset = xr.load_dataset(name, decode_times=False)
         dataset.assign(ice=dataset.sst / 3).to_netcdf(name, engine="h5netcdf")
     as_json(*files[:3], "--dim", "time", *STATE)
     assert as_json(*files, "--dim", "time", *STATE) == as_json(*files, "--dim", "time")
+
+
+def test_a_scalar_that_gets_an_axis_from_a_second_file_is_read_again():
+    for n in range(2):
+        np.savez(f"{n}.npz", v=np.arange(2.0) + n, scalar=0.1 + n)
+    as_json("0.npz", "--axis", "0", *STATE)
+    assert as_json("?.npz", "--axis", "0", *STATE) == as_json("?.npz", "--axis", "0")
 
 
 def test_urls_are_known_without_their_secrets():
@@ -318,7 +348,30 @@ def test_urls_are_known_without_their_secrets():
         npy("a.npy", 2)
         assert "has changed" in refused(f"{server.url}/a.npy?day=1", *flags)
         assert total(f"{server.url}/a.npy?day=2") == 3
+        os.remove("a.npy")
+        assert total(f"{server.url}/a.npy?day=2&token=hush4") == 3
+        assert "a.npy" in refused(f"{server.url}/a.npy?day=3", *flags)
     assert b"hush" not in Path("s").read_bytes()
+
+
+def test_which_parameters_choose_a_file():
+    def digests(*queries):
+        return {query_digest(f"https://example.org/a?{each}") for each in queries}
+
+    choosing = ["pass", "skip", "src", "st", "sigma", "author", "user", "key", "account_id"]
+    assert len(digests(*(f"{name}={n}" for name in choosing for n in "12"))) == 2 * len(choosing)
+    assert digests(
+        "day=1&sv=2&st=3&se=4&sr=b&sp=r&spr=https&skoid=5&sig=6",
+        "AWSAccessKeyId=1&Expires=2&Signature=3&x-amz-security-token=4&day=1",
+        "Policy=1&Key-Pair-Id=2&Signature=3&day=1",
+        "api_key=1&access_token=2&password=3&day=1",
+    ) == {hashlib.sha256(b"day=1").hexdigest()[:16]}
+
+
+def test_urls_of_other_versions_in_one_run_all_count():
+    first, second = (Source(f"https://example.org/a?token={n}", "a", f"8 {n}") for n in "12")
+    found = Recognition([], [first, second, first]).unfamiliar
+    assert [source for source, _ in found] == [first, second]
 
 
 def test_a_member_of_an_archive_counts_once_from_any_folder(monkeypatch):

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.cli import series
@@ -19,7 +20,9 @@ CASES = [
     (series.widening, "--var sst --dim time,lon", 1),
     (series.own_epochs, "--by time --dim time --stat sum", 2),
     (series.snapshots, "", 1),
-    (series.members, "--var sst --dim file", 2),
+    (series.snapshots, "--dim time", 1),
+    (series.snapshots, "--by time.month --dim time --weights area", 1),
+    (series.members, "--var sst --dim file", 1),
     (series.tiles, "--dim lat --weights coslat", 1),
     (series.packed, "--dim time", 1),
     (series.classic, "--dim time --weights w", 1),
@@ -78,6 +81,11 @@ def test_merged_once_the_files_are_gone(write, flags):
     for name in files:
         remove(name)
     assert outcome(merge("a", "b", "--json", "-o", "out.csv"), "out.csv") == expected
+
+
+def test_one_snapshot_has_a_time_of_length_one_but_its_cell_areas_have_none():
+    found, _ = reduced(*series.snapshots(1), "--dim", "time", "--stat", "sum")
+    assert found == {"sst": {"sum": np.nan_to_num(series.noise(0, 3, 2)).tolist()}}
 
 
 def test_labels_that_stay_numbers():

@@ -15,8 +15,8 @@ from mgreduce.cli.groups import FoundGroups, order_of
 from mgreduce.cli.messages import naming
 from mgreduce.cli.query import Query, Task
 from mgreduce.cli.statistics import result_of, without_sum
+from mgreduce.files.combine import holders
 from mgreduce.files.decoding import are_dates
-from mgreduce.files.model import Dataset, Variable
 from mgreduce.files.results import Result
 from mgreduce.operators.statistics import STATISTICS
 
@@ -141,10 +141,6 @@ def joined(task: Task, accounts: Sequence[Account]) -> Account:
     with naming(task.variable.name):
         sums = {r: sum((o.accumulators[r] for o in others), first.accumulators[r]) for r in roles}
     return Account(first.layout, sums, first.masked.union(*(each.masked for each in others)))
-
-
-def holders(dataset: Dataset, variable: Variable) -> list[Dataset]:
-    return [file for file in dataset.files or (dataset,) if variable.name in file.variables]
 
 
 def element_of(task: Task) -> np.dtype:

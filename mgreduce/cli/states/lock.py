@@ -26,6 +26,8 @@ class StateFile:
     def named(cls, name: str) -> "StateFile":
         if is_url(name):
             raise ValueError("--state must be a local path, not a URL")
+        if not os.path.basename(name):
+            raise ValueError(f"--state must name a file, not {name!r}")
         state = cls(name, Path(name).expanduser().resolve())
         if state.path.exists() and not state.path.is_file():
             raise FileExistsError(errno.EEXIST, "it is not a file, so it is no state", name)
@@ -70,7 +72,11 @@ class StateFile:
 
     def _try_lock(self) -> int | None:
         """None if the last holder removed the file in the meantime."""
-        self._folder.mkdir(exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            self._folder.mkdir()
+        if self._folder.is_symlink() or self._folder.is_file():
+            cause = f"its lock needs the name {self._folder.name}, which another file has"
+            raise FileExistsError(errno.EEXIST, cause, self.name)
         with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as stack:
             descriptor = os.open(self._folder / _LOCK, os.O_RDWR | os.O_CREAT, 0o666)
             stack.callback(os.close, descriptor)

@@ -1,5 +1,6 @@
 """One run of `mgreduce merge`."""
 
+import collections
 import contextlib
 import dataclasses
 import os
@@ -15,7 +16,7 @@ from mgreduce.cli.states.question import difference, query_of
 from mgreduce.cli.states.state import KIND, State
 from mgreduce.files.combine import combine
 from mgreduce.files.ledger.entries import Ledger
-from mgreduce.files.ledger.recognition import counted_in_both
+from mgreduce.files.ledger.recognition import are_one, copy_note, related
 from mgreduce.files.locate import locate
 from mgreduce.files.output import PICTURES, Destination
 from mgreduce.files.results import Result
@@ -72,18 +73,19 @@ def _merged(sources: Sequence[Source]) -> Merged:
     if header["kind"] == stored.KIND:
         total = saved_accumulators.merged(names)
         return Merged(total, *saved_accumulators.results(total))
-    state = State.opened(names[0], header, blobs)
+    state, notes = State.opened(names[0], header, blobs), list[str]()
     for name in names[1:]:
-        state = _joined(state, State.opened(name, *container.read(name)), name)
-    return Merged(state, *state.results(query_of(state.question)))
+        state = _joined(state, State.opened(name, *container.read(name)), name, notes)
+    results, remarks = state.results(query_of(state.question))
+    return Merged(state, results, [*remarks, *notes])
 
 
-def _joined(ours: State, theirs: State, name: str) -> State:
+def _joined(ours: State, theirs: State, name: str, notes: list[str]) -> State:
     if differing := difference(theirs.question, ours.question):
         raise ValueError(
             f"{name}: it was made with {differing[0]}, and the first state with {differing[1]}"
         )
-    theirs = dataclasses.replace(theirs, ledger=_without_lenders(ours, theirs, name))
+    theirs = dataclasses.replace(theirs, ledger=_without_lenders(ours, theirs, name, notes))
     ledger, query = Ledger(ours.ledger.entries), query_of(ours.question)
     near = ours.ledger.near_to(theirs.ledger)
     near |= {len(ledger.entries) + n for n in theirs.ledger.near_to(ours.ledger)}
@@ -105,17 +107,23 @@ def _joined(ours: State, theirs: State, name: str) -> State:
     return state
 
 
-def _without_lenders(ours: State, theirs: State, name: str) -> Ledger:
+def _without_lenders(ours: State, theirs: State, name: str, notes: list[str]) -> Ledger:
     """Two states may share a file that only gives them labels or weights, and no other."""
-    lenders = set()
-    for first, second in counted_in_both(ours.ledger.entries, theirs.ledger.entries):
+    lenders, copies = set(), {}
+    for first, second in related(ours.ledger.entries, theirs.ledger.entries):
         names = {each["name"] for each in second.outline.variables} if second.outline else set()
+        if not (first.names and second.names):  # A table with no rows cannot count twice.
+            continue
         is_same = first.identity.contents == second.identity.contents
-        if not (is_same and names and names.isdisjoint(theirs.accounts)):
+        if is_same and names and names.isdisjoint(theirs.accounts):
+            lenders.add(id(second))
+        elif are_one(first.identity, second.identity):
             raise ValueError(
                 f"{name}: it has counted {second.identity.path}, and so has a state before it"
             )
-        lenders.add(id(second))
+        elif is_same:
+            copies[id(second)] = copy_note(second.identity.path, first.identity)
+    notes += copies.values()
     return Ledger(entry for entry in theirs.ledger.entries if id(entry) not in lenders)
 
 
@@ -127,8 +135,11 @@ def _check_replaceable(file: StateFile, merged: Merged, overwrite: bool) -> None
         return
     if isinstance(new, State) and header["kind"] == KIND:
         old = State.opened(name, header, blobs)
-        counted = [{e.identity.contents for e in each.ledger.entries} for each in (old, new)]
-        if counted[0] <= counted[1] and not difference(old.question, new.question):
+        before, now = (
+            collections.Counter(entry.identity.contents for entry in each.ledger.entries)
+            for each in (old, new)
+        )
+        if before <= now and not difference(old.question, new.question):
             return
     elif header["kind"] == stored.KIND and container.sealed(header, blobs) == new.to_bytes():
         return

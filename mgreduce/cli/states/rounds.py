@@ -15,13 +15,13 @@ from mgreduce.cli.states.counting import Counting
 from mgreduce.cli.states.state import State
 from mgreduce.files import formats
 from mgreduce.files.chunking import Chunking
-from mgreduce.files.combine import combine
+from mgreduce.files.combine import combine, holders
 from mgreduce.files.coordinates import Coordinates
 from mgreduce.files.errors import NoRowsError
 from mgreduce.files.ledger.entries import Entry
 from mgreduce.files.ledger.identity import Identity, with_digests
 from mgreduce.files.ledger.outlines import Outliner
-from mgreduce.files.ledger.recognition import NewFile
+from mgreduce.files.ledger.recognition import NewFile, copy_note
 from mgreduce.files.model import Dataset, Variable
 from mgreduce.files.weights import source_name
 
@@ -110,11 +110,9 @@ class Rounds:
     def _parts(self, task: Task, counted: Sequence[Dataset], counting: Counting) -> list[Account]:
         """The accounts that make up the variable's next."""
         variable, old = task.variable, self._state.accounts.get(task.variable.name)
-        files = accounts.holders(task.dataset, variable)
+        files = holders(task.dataset, variable)
         before = files[: sum(variable.name in file.variables for file in counted)]
-        if (
-            old is None
-        ):  # Those before skipped it, as one file does a dimension that two would make.
+        if old is None:  # Those before skipped it, as one file does an axis that two would make.
             if any(file.stands_for > 1 for file in before):
                 raise ValueError(
                     f"{variable.name} was skipped in the counted files, but with these it would "
@@ -137,7 +135,7 @@ class Rounds:
         grid, shared = set[str](), set[str]()
         for task in tasks:
             kept = set(task.variable.dims) - set(task.reduced)
-            for file in accounts.holders(dataset, task.variable)[:1] if kept else ():
+            for file in holders(dataset, task.variable)[:1] if kept else ():
                 coordinates = (each for each in file.variables.values() if each.is_coordinate)
                 grid |= {each.name for each in coordinates if kept.issuperset(each.dims)}
             for each in filter(None, (task.labels, task.weights)):
@@ -151,5 +149,4 @@ class Rounds:
         for (source, _), own, each in zip(files, identities, opened, strict=True):
             self.notes += each.notes if isinstance(each, Dataset) else [str(each)]
             if own.digest and own.digest in twins and isinstance(each, Dataset):
-                twin = twins[own.digest].path
-                self.notes.append(f"{source.name} has the same bytes as {twin}, and both count")
+                self.notes.append(copy_note(source.name, twins[own.digest]))

@@ -36,10 +36,9 @@ class State:
         done |= {task.labels.name for task in tasks if task.labels}
         others = () if query.names else (v for n, v in dataset.variables.items() if n not in done)
         if empty := [each.name for each in others if each.skip == "empty" and not each.problem]:
+            of_empty = dataclasses.replace(query, names=empty)
             with contextlib.suppress(ValueError):
-                tasks += plan(dataclasses.replace(query, names=empty), dataset, self.date_example)[
-                    0
-                ]
+                tasks += plan(of_empty, dataset, self.date_example)[0]
         for task in tasks:
             if (dim := task.variable.joined) and dim not in task.reduced:
                 raise ValueError(

@@ -15,7 +15,7 @@ from mgreduce.cli.states.lock import StateFile
 from mgreduce.cli.states.question import difference, question_of
 from mgreduce.cli.states.rounds import Rounds
 from mgreduce.cli.states.state import State
-from mgreduce.files.ledger.identity import address_of
+from mgreduce.files.ledger.identity import address_of, query_digest
 from mgreduce.files.ledger.recognition import Recognition
 from mgreduce.files.locate import locate
 from mgreduce.files.output import Destination
@@ -31,7 +31,7 @@ def run(query: Query) -> None:
             output = Destination.checked(query.output, sources, query.overwrite)
         file.check_apart(sources, output)
         recognition = Recognition(state.ledger.entries, sources)
-        before, notes, speed = len(state.ledger.entries), [], []
+        new, notes, speed = [], [], []
         if recognition.unfamiliar:
             paths = [own.path for _, own in recognition.unfamiliar if own.is_local]
             place = query.workers, query.scheduler, query.device, paths, query.security
@@ -42,11 +42,12 @@ def run(query: Query) -> None:
             notes, seconds = rounds.notes, time.perf_counter() - started
             speed = [display.speed(rounds.read, seconds, rounds.session.description)] * bool(new)
         results, remarks = state.results(query)
-        if (added := len(state.ledger.entries) - before) or recognition.is_updated:
+        if new or recognition.is_updated:
             file.save(state.to_bytes())
         stack.close()
         deliver_results(results, output, query.as_json)
-    tally = f"{file.name} has counted {display.files(before + added)}, {added:,} of them now"
+    counted = display.files(len(state.ledger.entries))
+    tally = f"{file.name} has counted {counted}, {len(new):,} of them now"
     deliver_remarks([*dict.fromkeys([*remarks, *notes])], output, query.as_json, [tally, *speed])
 
 
@@ -63,17 +64,21 @@ def _loaded(file: StateFile, query: Query) -> State:
 
 
 def _located(query: Query, state: State) -> Iterator[Source]:
-    """A name or a glob of counted files may find nothing, once they have been deleted."""
-    paths = {entry.identity.path for entry in state.ledger.entries}
     for name in query.files:
         try:
             yield from locate(name)
         except FileNotFoundError as error:
             local = os.path.expanduser(name.removeprefix("file://"))
-            path = address_of(name) if is_url(local) else os.path.realpath(local)
             is_about_it = error.filename == local or is_url(local)  # and not a broken link in it
-            patterns = (path.replace("**/", "*"), f"{path}/*")
-            if not is_about_it or not (
-                path in paths or any(fnmatch.filter(paths, each) for each in patterns)
-            ):
+            if not (is_about_it and _names_counted(local, state)):
                 raise
+
+
+def _names_counted(name: str, state: State) -> bool:
+    """A name or a glob of counted files may find nothing, once they have been deleted."""
+    path = address_of(name) if is_url(name) else os.path.realpath(name)
+    query = query_digest(name) if is_url(name) and "?" not in path else ""  # Not a wildcard.
+    counted = (entry.identity for entry in state.ledger.entries)
+    paths = [each.path for each in counted if each.query == query]
+    patterns = (path.replace("**/", "*"), f"{path}/*")
+    return path in paths or any(fnmatch.filter(paths, each) for each in patterns)

@@ -22,11 +22,17 @@ Compute = Callable[[list[Any]], Sequence[Any]]
 
 _PIECE = 1 << 26  # Bytes that one task hashes. It is part of the stored form.
 _READ = 1 << 20
-# The parameters of a URL that admit the reader, and may differ from one day to the next.
-_ADMISSION = re.compile(
-    r"(?i)x-(amz|goog)-.*|s[eprstv]|s(k|r)[a-z]{1,3}|spr|.*(sig|token|secret|pass|auth|cred|hmac).*"
-    r"|.*(api|access|account)[-_]?(key|id).*|key(-pair-id)?|expires?|policy|pwd|user(name)?"
+# The parameters of a URL that admit the reader, and may differ from one day to the next. To take
+# another for one of these would confuse two files, so they are few. Both are in the stored form.
+_SECRET = re.compile(
+    r"x-(amz|goog)-.*|(.*[-_])?(sig|auth|jwt|pwd|hmac)"
+    r"|.*(signature|token|secret|passw(or)?d|credentials?|authorization|(api|access|auth)[-_]?key)"
 )
+_BESIDE_A_SIGNATURE = re.compile(
+    r"s([eiprstv]|rt|pr|ip|es|dd|k[estv]|k[ot]id|[au]oid|cid)|rsc[cdelt]|response-.*"
+    r"|expires|policy|key-pair-id|.*access(key)?id"
+)
+_CLOCK_STEPS = (1, 100, 10**3, 10**6, 10**9)  # Nanoseconds, of file systems and archives.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +70,11 @@ class Identity:
         """Equal for the same bytes."""
         return (self.digest,) if self.digest else (self.path, self.query, self.stamp)
 
+    @property
+    def times(self) -> set[int]:
+        """What a move may leave of its time of writing: tar keeps only the seconds."""
+        return {self.written - self.written % step for step in _CLOCK_STEPS}
+
     def is_linked_to(self, other: "Identity") -> bool:
         """Whether both paths lead to one file now."""
         with contextlib.suppress(OSError):
@@ -72,11 +83,11 @@ class Identity:
 
     def may_have_become(self, other: "Identity") -> bool:
         """Whether `other` is this file after a move, if their bytes agree. A copy is not."""
-        if (self.size, self.written) != (other.size, other.written) or not self.is_local:
+        if self.size != other.size or other.written not in self.times or not self.is_local:
             return False
+        paths = self.path, other.path
         has_its_name = os.path.basename(self.path) == os.path.basename(other.path)
-        both_exist = os.path.exists(self.path) and os.path.exists(other.path)
-        return self.inode == other.inode or (has_its_name and not both_exist)
+        return self.inode == other.inode or (has_its_name and not all(map(os.path.exists, paths)))
 
 
 def with_digests(files: Sequence[tuple[Source, Identity]], compute: Compute) -> list[Identity]:
@@ -132,10 +143,20 @@ def _of_url(source: Source) -> Identity:
     if source.is_folder:
         versions = _documents(url) if remote.is_web(url) else remote.versions_under(url)
         stamp, size = _joint_stamp(versions), sum(each.size or 0 for each in versions.values())
+    return Identity(address_of(url), stamp, size, query_digest(url))
+
+
+def query_digest(url: str) -> str:
+    """Of the parameters that choose its contents, or empty if there are none."""
     parameters = (p for query in re.findall(r"\?((?:(?!::).)*)", url) for p in query.split("&"))
-    choosing = sorted(p for p in parameters if not _ADMISSION.fullmatch(p.partition("=")[0]))
-    query = hashlib.sha256(os.fsencode("&".join(choosing))).hexdigest()[:16] if choosing else ""
-    return Identity(address_of(url), stamp, size, query)
+    names = {each: each.partition("=")[0].lower() for each in parameters}
+    is_signed = any(name.endswith(("sig", "signature")) for name in names.values())
+    choosing = sorted(
+        each
+        for each, name in names.items()
+        if not (_SECRET.fullmatch(name) or (is_signed and _BESIDE_A_SIGNATURE.fullmatch(name)))
+    )
+    return hashlib.sha256(os.fsencode("&".join(choosing))).hexdigest()[:16] if choosing else ""
 
 
 def address_of(url: str) -> str:

@@ -15,8 +15,8 @@ NewFile = tuple[Source, Identity]
 class Recognition:
     """Sorts the files that are named, and updates the entries of moved or touched ones."""
 
-    def __init__(self, entries: Sequence[Entry], sources: Sequence[Source]) -> None:
-        self.is_updated = False
+    def __init__(self, entries: list[Entry], sources: Sequence[Source]) -> None:
+        self._entries, self.is_updated = entries, False
         self._by_path: dict[str, list[Entry]] = defaultdict(list)
         self._by_inode: dict[int, list[Entry]] = defaultdict(list)
         self._by_time: dict[int, list[Entry]] = defaultdict(list)
@@ -24,7 +24,8 @@ class Recognition:
             self._by_path[entry.identity.path].append(entry)
             if entry.identity.is_local:
                 self._by_inode[entry.identity.inode].append(entry)
-                self._by_time[entry.identity.written].append(entry)
+                for written in entry.identity.times:
+                    self._by_time[written].append(entry)
         self.unfamiliar: list[NewFile] = []  # Each file once, whatever its names.
         named: dict[object, list[Identity]] = defaultdict(list)
         for source in sources:
@@ -32,7 +33,9 @@ class Recognition:
                 continue
             own = Identity.of(source)
             others = named[own.inode or (own.path, own.query)]
-            is_again = any(not own.is_local or own.is_linked_to(other) for other in others)
+            is_again = any(
+                _is_alike(own, o) if source.is_url else own.is_linked_to(o) for o in others
+            )
             if counted := [each for each in self._same(own) if _is_alike(each.identity, own)]:
                 counted[0].named = source
             elif not is_again:
@@ -75,6 +78,10 @@ class Recognition:
             if own.is_local and entry.identity.digest == own.digest:
                 self._update(entry, own)
                 return True
+        # A table that had only its header has no values to take back.
+        if filled := {id(e) for e in entries if not e.names and e.identity.query == own.query}:
+            self._entries[:] = [entry for entry in self._entries if id(entry) not in filled]
+        entries = [entry for entry in entries if entry.names]
         if any(entry.identity.query == own.query for entry in entries):
             raise FileError(
                 f"{source.name}: it has changed since it was counted, and a state cannot take its "
@@ -98,21 +105,26 @@ def _is_alike(ours: Identity, theirs: Identity) -> bool:
     return (ours.stamp, ours.query) == (theirs.stamp, theirs.query)
 
 
-def counted_in_both(
-    ours: Sequence[Entry], theirs: Sequence[Entry]
-) -> Iterator[tuple[Entry, Entry]]:
+def related(ours: Sequence[Entry], theirs: Sequence[Entry]) -> Iterator[tuple[Entry, Entry]]:
+    """The pairs that have one path, or the same bytes."""
     known = defaultdict(list)
     for entry in ours:
         for key in filter(None, (entry.identity.path, entry.identity.digest)):
             known[key].append(entry)
     for entry in theirs:
         others = (*known.get(entry.identity.path, ()), *known.get(entry.identity.digest, ()))
-        yield from ((each, entry) for each in others if _are_one(each.identity, entry.identity))
+        yield from ((each, entry) for each in others)
 
 
-def _are_one(ours: Identity, theirs: Identity) -> bool:
+def copy_note(name: str, original: Identity) -> str:
+    return f"{name} has the same bytes as {original.path}, and both count"
+
+
+def are_one(ours: Identity, theirs: Identity) -> bool:
+    """For related files of two states."""
     if ours.path != theirs.path:
-        return ours.may_have_become(theirs) or ours.is_linked_to(theirs)
+        is_moved = ours.may_have_become(theirs) or theirs.may_have_become(ours)
+        return is_moved or ours.is_linked_to(theirs)
     # Each host may keep its own shard under one name.
     are_shards = ours.host != theirs.host and ours.inode != theirs.inode
     return ours.query == theirs.query and not (are_shards and ours.digest != theirs.digest)
