@@ -77,13 +77,8 @@ def codes_of(labels: Any, groups: np.ndarray) -> Any:
     return np.where(ordered[at] == labels, order[at], count)
 
 
-def members_of(codes: Any, count: int) -> tuple[Any, np.ndarray]:
+def members_of(codes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The positions of each code below `count` in turn, as uint32, and how many each has."""
-    if on_gpu(codes):
-        # Not CuPy's bincount, which takes a copy of all the bins for each block: gigabytes.
-        members, every = np.argsort(codes), np.arange(count + 1, dtype=codes.dtype)
-        starts = np.searchsorted(codes[members], runtime.current().upload(every))
-        return members.astype(np.uint32), np.diff(to_host(starts))
     sizes = np.bincount(codes, minlength=count + 1)
     members = _counting_sort(np.require(codes, np.int64, ("C", "W")), np.cumsum(sizes) - sizes)
     return members, sizes[:count]
@@ -123,19 +118,25 @@ def _small_span(labels: np.ndarray, enough: int, threads: int = 1) -> range | No
     """The range of integer labels, if a table over it would be small."""
     if not len(labels):
         return None
-    # Most start at zero. Then one pass will do, since a negative one's bits are the greatest.
-    bits = labels.view(labels.dtype.str.replace("i", "u"))
-    least, greatest = 0, extreme(np.max, bits, threads)
-    if greatest > np.iinfo(labels.dtype).max:
-        least, greatest = extreme(np.min, labels, threads), extreme(np.max, labels, threads)
-    elif _sample(labels).min():
-        least = extreme(np.min, labels, threads)
+    least, greatest = _ends(labels, threads)
     end = greatest + 1
     return range(least, end) if end - least <= max(_SMALL_RANGE, enough) and end < 2**63 else None
 
 
+def _ends(labels: np.ndarray, threads: int) -> tuple[int, int]:
+    if len(labels) <= _SAMPLE:
+        return int(labels.min()), int(labels.max())
+    # Most start at zero. Then one pass will do, since a negative one's bits are the greatest.
+    greatest = extreme(np.max, labels.view(labels.dtype.str.replace("i", "u")), threads)
+    if greatest > np.iinfo(labels.dtype).max:
+        return extreme(np.min, labels, threads), extreme(np.max, labels, threads)
+    return extreme(np.min, labels, threads) if _sample(labels).min() else 0, greatest
+
+
 def _occurring(labels: np.ndarray, span: range, threads: int) -> np.ndarray:
     """The labels that occur, from marks in tables of their span."""
+    if len(labels) <= _SAMPLE:  # Every microsecond here keeps a GPU idle.
+        return (np.bincount(_within(labels, span)).nonzero()[0] + span.start).astype(labels.dtype)
     threads = repaid(threads, len(labels))
     # Threads that share a table wait for each other at a common label's mark.
     tables = np.zeros((min(max(len(labels) // len(span), 1), threads), len(span)), bool)

@@ -16,6 +16,7 @@ Call = Callable[[], Any]
 ROUNDS, MOST_IN_A_ROUND = 3, 200
 CPU_SECONDS, BRIEF_SECONDS = 0.5, 0.05  # for all the runs of one call
 BRIEF_SHARE, PACE_RUNS = 0.05, 9  # A call under this share of them is run so often, for its pace.
+REST_SECONDS, MOST_RESTS = 0.02, 25
 SLOW = 4  # A call that takes this many times as long is run only once.
 
 
@@ -47,13 +48,15 @@ def time_calls(
     """Time calls that have been made before. They take turns, so that load falls on all alike.
 
     Runs follow one another, so a GPU call that does not wait hides its host-side work behind the
-    last run's kernel. With `from_idle` the GPU is idle as each starts, so that work counts in full.
+    last run's kernel. With `from_idle` the GPU is idle as each starts, so that work counts in full;
+    on a CPU, the cores are idle as each turn starts.
     Each call has `rounds` turns, which share its time. With more than the usual, the drift from
     round to round is taken out of the medians, though not out of the spreads.
     """
     clock = _with_events if options.on_gpu else _with_clock
     budget = BRIEF_SECONDS if options.on_gpu or options.quick else cpu_seconds
-    first = {name: clock(call, 1)[0] for name, call in calls.items()}
+    rests = from_idle and not (options.on_gpu or options.quick)
+    first = {name: clock(_when_idle(call, rests), 1)[0] for name, call in calls.items()}
     turns: dict[str, list[list[float]]] = {n: [] for n in calls if first[n] < SLOW * budget}
     # A turn's first run is its slowest, so a brief call that got shorter turns would seem slower.
     brief = [name for name in calls if first[name] < BRIEF_SHARE * budget]
@@ -61,7 +64,8 @@ def time_calls(
     for _, name in itertools.product(range(rounds), turns):
         count = min(int(budget / rounds / max(pace[name], 1e-9)) + 1, MOST_IN_A_ROUND)
         batches = [1] * count if from_idle else [count]
-        turns[name].append([run for together in batches for run in clock(calls[name], together)])
+        call = _when_idle(calls[name], rests)
+        turns[name].append([run for together in batches for run in clock(call, together)])
     runs = {name: list(itertools.chain(*each)) for name, each in turns.items()}
     timings = {name: Timing.of(runs.get(name, [first[name]])) for name in calls}
     steady = _without_drift(turns) if rounds > ROUNDS else {}
@@ -71,6 +75,16 @@ def time_calls(
 def time_once(call: Call, options: BenchOptions) -> float:
     """The seconds of one run, from an idle device."""
     return (_with_events if options.on_gpu else _with_clock)(call, 1)[0]
+
+
+def _when_idle(call: Call, rests: bool) -> Call:
+    """After a call of BLAS or OpenMP, their threads spin on every core for a while."""
+    for _ in range(MOST_RESTS * rests):
+        used = time.process_time()
+        time.sleep(REST_SECONDS)
+        if time.process_time() - used < REST_SECONDS / 4:
+            break
+    return call
 
 
 def _without_drift(turns: Mapping[str, Sequence[Sequence[float]]]) -> dict[str, float]:
