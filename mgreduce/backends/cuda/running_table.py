@@ -64,10 +64,12 @@ class RunningTable(GpuTable):
     def prepared(self, piece: Piece, strategy: str) -> "Add | None":
         """`add` for this table and its copies, and other data of the form that this piece has."""
         gpu, request, elements = self._gpu, self.request, piece.elements
-        if not (self._has_room and on_gpu(piece.data) and 0 < elements <= MOST_ELEMENTS):
+        if not (on_gpu(piece.data) and piece.data.size and elements <= MOST_ELEMENTS):
+            return None
+        if not self._has_room and _dense(piece.data) is not piece.data:
             return None
         steps = None if self.rows == 1 else piece.row_steps()
-        form = view_of(gpu, piece, request, steps)._replace(piece=None)
+        form, rest = view_of(gpu, piece, request, steps)._replace(piece=None), piece[1:]
 
         def add(table: RunningTable, data: Any) -> None:
             table.count(elements)
@@ -75,9 +77,10 @@ class RunningTable(GpuTable):
             if table.rows == 1:
                 one_output.add(gpu, view, request, strategy, gpu.address(table._totals))
                 return
-            rows = table.struct()
-            report = many_outputs.add_to_table(gpu, view, request, rows)
-            many_outputs.redo_into_table(gpu, view, request, rows, report)
+            table._forget_what_is_done()
+            report = many_outputs.add_to_table(gpu, view, request, table.struct())
+            if request.accumulators:
+                table._keep(Unsettled(Piece(data, *rest), 0, steps, report, []), view)
 
         return add
 
@@ -99,17 +102,18 @@ class RunningTable(GpuTable):
 
     def _spare(self, array: Any, report: int) -> Any:
         """An array laid out alike, which has its values if the report has a lost output."""
-        gpu, (source, back) = self._gpu, _in_memory_order(array)
+        gpu, is_plain = self._gpu, array.flags.c_contiguous  # Views take longer than the launch.
+        source, back = (array, []) if is_plain else _in_memory_order(array)
         spare = gpu.empty(source.shape, source.dtype)
         launch, blocks = kernel(gpu, "copy_if_lost", spare_source)
         ends = gpu.address(source), gpu.address(spare)
         launch((blocks,), (BLOCK,), (report, *ends, source.nbytes))
-        return np.broadcast_to(spare.transpose(back), array.shape)
+        return spare if is_plain else np.broadcast_to(spare.transpose(back), array.shape)
 
     def _forget_what_is_done(self) -> None:
         """It waits for the oldest only if the copies take much room, and others are queued."""
         while self._events:
-            held = sum(without_repeats(each.piece.data).nbytes for each in self._unsettled)
+            held = sum(each.piece.nbytes for each in self._unsettled)
             if not self._events[0].done and (held <= UNSETTLED_BYTES or len(self._events) < 2):
                 return
             self._events[0].synchronize()
