@@ -148,7 +148,7 @@ def _occurring(labels: np.ndarray, span: range, threads: int) -> np.ndarray:
         own, unmet = tables[at % len(tables)], 0
         for start in range(0, len(parts[at]), _SLAB):
             unmet += int(own[unmet:].argmin())
-            if own[unmet]:
+            if own[unmet] and own[unmet:].all():  # Another thread may just have marked that one.
                 return
             some = parts[at][start : start + _SLAB]
             own[_within(some, span, places[at, : len(some)])] = True

@@ -260,3 +260,15 @@ def test_labels_that_a_sample_misses(monkeypatch, dtype):
                 found = found_labels.distinct(some, 1 + count % 7)
                 assert found.dtype.name == some.dtype.name
                 assert found.tolist() == sorted({*some.tolist()})
+
+
+def test_a_label_that_another_thread_marks_meanwhile_ends_no_search(monkeypatch):
+    class Shared(np.ndarray):
+        def argmin(self):
+            self[at := super().argmin()] = True
+            return at
+
+    zeros = np.zeros
+    monkeypatch.setattr(found_labels, "_SAMPLE", 4)
+    monkeypatch.setattr(np, "zeros", lambda *form: zeros(*form).view(Shared))
+    assert found_labels.distinct(np.arange(300)).tolist() == list(range(300))
