@@ -151,4 +151,6 @@ def test_version_1_opens_and_can_be_continued(name):
     assert merged(state) == as_json(*files[:3], *flags)
     assert as_json(files[3], *flags, "--state", state) == as_json(*files, *flags)
     if name == "maps":
-        assert "also in /data/v2.nc" in refusal(files[2], *flags, "--state", state)
+        assert "the bytes of /data/v2.nc" in refusal(files[2], *flags, "--state", state)
+        renamed = shutil.copy(files[2], "renamed.nc")
+        assert "also in /data/v2.nc" in refusal(renamed, *flags, "--state", state)

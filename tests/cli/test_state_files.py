@@ -158,7 +158,7 @@ def test_files_that_do_not_continue_the_deleted_ones():
         "its time 60.0 days since 2000-01-01 is also in": {"n": 3, "seed": 9},
         "other coordinates along 'lon'": {"grid": {**series.GRID, "lon": [10.0, 21.0]}},
         "has units 'degC', but 'K' in": {"units": "degC"},
-        "complex64 is not a wider real dtype": {"dtype": "c8"},
+        "float32 cannot be widened to complex64": {"dtype": "c8"},
     }.items():
         assert cause in refused(day(**{"n": 9, "name": "new.nc", **how}), *flags)
 
@@ -394,3 +394,14 @@ def test_a_store_at_a_url_changes_with_any_chunk():
         assert "has changed" in refused("memory://states/z.zarr", *STATE)
     finally:
         memory.rm("/states", recursive=True)
+
+
+def test_a_copy_in_the_place_of_a_counted_file_is_not_counted_again():
+    for folder in ("first", "again"):
+        os.mkdir(folder)
+        with open(f"{folder}/day.csv", "w") as file:
+            file.write("v\n1\n2\n")
+    as_json("first/day.csv", *STATE)
+    assert "has the name and the bytes of" in refused("again/day.csv", *STATE)
+    both = "first/day.csv", "again/day.csv"
+    assert as_json(*both, *STATE) == as_json(*both)

@@ -1,8 +1,10 @@
 """Which files have been counted already, under whatever name."""
 
 import dataclasses
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from mgreduce.files.errors import FileError
 from mgreduce.files.ledger.entries import Entry
@@ -20,10 +22,13 @@ class Recognition:
         self._by_path: dict[str, list[Entry]] = defaultdict(list)
         self._by_inode: dict[int, list[Entry]] = defaultdict(list)
         self._by_time: dict[int, list[Entry]] = defaultdict(list)
+        self._by_name: dict[tuple[Any, ...], list[Entry]] = defaultdict(list)
+        self._named = {source.path for source in sources}
         for entry in entries:
             self._by_path[entry.identity.path].append(entry)
             if entry.identity.is_local:
                 self._by_inode[entry.identity.inode].append(entry)
+                self._by_name[_name_and_size(entry.identity)].append(entry)
                 for written in entry.identity.times:
                     self._by_time[written].append(entry)
         self.unfamiliar: list[NewFile] = []  # Each file once, whatever its names.
@@ -48,7 +53,8 @@ class Recognition:
     def new_files(self, compute: Compute) -> list[NewFile]:
         """Reads those that may be counted files, to compare their bytes."""
         files = list(self.unfamiliar)
-        suspects = [n for n, (_, own) in enumerate(files) if self._same(own) or self._moved(own)]
+        likenesses = self._same, self._moved, self._namesakes
+        suspects = [n for n, (_, own) in enumerate(files) if any(of(own) for of in likenesses)]
         found = with_digests([files[n] for n in suspects], compute)
         for n, own in zip(suspects, found, strict=True):
             files[n] = files[n][0], own
@@ -65,6 +71,11 @@ class Recognition:
 
     def _moved(self, own: Identity) -> list[Entry]:
         return [e for e in self._by_time.get(own.written, ()) if e.identity.may_have_become(own)]
+
+    def _namesakes(self, own: Identity) -> list[Entry]:
+        """Counted files of which it may be a copy in their place, as after `cp -r`."""
+        entries = self._by_name.get(_name_and_size(own), ())
+        return [each for each in entries if each.names and each.identity.path not in self._named]
 
     def _follow_move(self, own: Identity) -> bool:
         for entry in self._moved(own):
@@ -92,6 +103,12 @@ class Recognition:
                 f"{source.name}: it has the address and the version of a counted file, but another "
                 "query, so it may count twice; leave it out"
             )
+        for entry in self._namesakes(own):
+            if entry.identity.digest == own.digest:
+                raise FileError(
+                    f"{source.name}: it has the name and the bytes of {entry.identity.path}, which "
+                    "is counted; leave it out or, if it is other data, name both or rename it"
+                )
         return False
 
     def _update(self, entry: Entry, own: Identity) -> None:
@@ -99,6 +116,12 @@ class Recognition:
             own = dataclasses.replace(own, path=entry.identity.path)
         self.is_updated |= entry.identity != own
         entry.identity = own
+
+
+def _name_and_size(own: Identity) -> tuple[Any, ...]:
+    """Folders such as `day=3` are part of a table's values, and so of its name."""
+    *folders, name = own.path.split(os.sep)
+    return *(folder for folder in folders if "=" in folder), name, own.size
 
 
 def _is_alike(ours: Identity, theirs: Identity) -> bool:
