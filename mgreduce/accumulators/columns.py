@@ -25,6 +25,7 @@ from mgreduce.operators.weighted import OF_WEIGHTS, Weighted
 Columns = dict[str, Any]
 
 COUNTS = "count", "terms"  # of the elements that a table kept, without and with weights
+EXTREMES = "min", "max"
 SPECIALS = "nan", "+inf", "-inf"
 # A product's `sign`.
 _ZERO, _POSITIVE, _NEGATIVE, _TOO_LARGE = range(4)
@@ -78,7 +79,7 @@ def _names(operator: Operator, request: Request) -> list[str]:
     if isinstance(operator, Nonzero):
         return ["nonzero"]
     if isinstance(operator, Extremes):
-        return ["min", "max"]
+        return [*EXTREMES]
     if isinstance(operator, Product):
         return ["prod.sign", "prod.size"]
     if isinstance(operator, Specials):

@@ -14,14 +14,13 @@ from mgreduce.accumulators.form import Form
 from mgreduce.accumulators.groups import Groups
 from mgreduce.accumulators.labels import encoded, simplest
 from mgreduce.aggregations.contract import Aggregation, State
-from mgreduce.aggregations.groups import ByGroups, Fill, without_weightless
+from mgreduce.aggregations.groups import ByGroups, Fill
 from mgreduce.aggregations.reduction import Reduce
 from mgreduce.aggregations.unsorted_groups import UnsortedGroups
 from mgreduce.api.groups import fill_for
 from mgreduce.backends.cpu.table import HostTable
 from mgreduce.backends.cpu.threads import core_count
 from mgreduce.backends.cuda import runtime
-from mgreduce.backends.piece import Piece
 from mgreduce.backends.settings import Device, Settings
 from mgreduce.operators.dtypes import can_be_missing
 from mgreduce.operators.partial import Partial
@@ -29,11 +28,6 @@ from mgreduce.operators.request import Output, Request
 from mgreduce.operators.statistics import Kind
 
 Parts = dict[Device, State]  # of one request: a state for each device that has had a batch
-
-
-class Ungrouped(Reduce):
-    def add(self, state: State, piece: Piece) -> None:
-        super().add(state, without_weightless(piece, self.request))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +54,7 @@ class Contents:
     def aggregation(self, request: Request, settings: Settings, sorts: bool = False) -> Aggregation:
         """Its labels are codes. One that `sorts` them on the host does not wait for a GPU."""
         if self.groups is None:
-            return Ungrouped(request, settings)
+            return Reduce(request, settings)
         fills = tuple(_fill(output, request.masked) for output in request.outputs)
         axis, count = min(self.form.begun.axes or (0,)), len(self.groups.labels)
         return (ByGroups if sorts else UnsortedGroups)(request, settings, axis, count, None, fills)
@@ -123,9 +117,7 @@ class Contents:
                     statistic, kind = (output := form.output(stat, dtype)).statistic, output.dtype
                     # An integer has no NaN to stand for the extreme of no elements.
                     gaps = statistic.refuses_empty and not can_be_missing(kind)
-                    together[gaps or form.meanings.is_masked, statistic.identity == 1][stat] = (
-                        output
-                    )
+                    together[gaps or form.meanings.is_masked, statistic.is_product][stat] = output
             for (masked, is_product), outputs in together.items():
                 asked = replace(request, outputs=tuple(outputs.values()), masked=masked)
                 found |= zip(outputs, self._finished(state, asked, is_product), strict=True)

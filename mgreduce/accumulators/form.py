@@ -80,7 +80,7 @@ class Form:
             raise ValueError(
                 f"{lacking[0]} has no weighted form; choose from {', '.join(GROUP_STATS)}"
             )
-        if "prod" in self.stats and element.kind not in "biu":
+        if any(STATISTICS[stat].is_product for stat in self.stats) and element.kind not in "biu":
             raise TypeError(f"a prod of {element} rounds, so it cannot be accumulated exactly")
         if weight is not None and common_dtype(np.empty(0, weight)).kind == "c":
             raise TypeError(f"weights must be real, not {weight}")
@@ -102,7 +102,7 @@ class Form:
         if self.is_weighted(stat):
             (output,) = weighted_outputs([stat], *self._factors(), dtype)
             return output
-        element, is_product = self.begun.element, STATISTICS[stat].identity == 1
+        element, is_product = self.begun.element, STATISTICS[stat].is_product
         # Beyond 64 bits a product is not known, so it has no float form.
         output = Output(stat, result_dtype(stat, element, None if is_product else dtype))
         if output.statistic.keeps_complex and element.kind == "c" != output.dtype.kind:

@@ -18,7 +18,7 @@ from mgreduce.operators.statistics import STATISTICS
 
 def check_removable(form: Form) -> None:
     for stat in form.stats:
-        if STATISTICS[stat].side or STATISTICS[stat].identity == 1:
+        if STATISTICS[stat].side or STATISTICS[stat].is_product:
             raise ValueError(
                 f"a batch cannot be taken back from a {stat}; "
                 "keep that in an accumulator of its own, and counts, sums and moments in another"

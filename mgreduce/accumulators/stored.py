@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mgreduce.accumulators import container, labels
-from mgreduce.accumulators.columns import COUNTS, Columns, layout_of
+from mgreduce.accumulators.columns import COUNTS, EXTREMES, Columns, layout_of
 from mgreduce.accumulators.container import Header, damaged
 from mgreduce.accumulators.contents import Contents, fits_its_positions
 from mgreduce.accumulators.form import Arrays, Form, Meanings
@@ -71,7 +71,7 @@ def _blob(name: str, column: Any) -> bytes:
     if isinstance(column, ExactSums):
         firsts, sizes, digits = column.as_digits()
         return np.array([firsts, sizes], np.uint8).tobytes() + digits.astype(_DIGIT).tobytes()
-    if name in ("min", "max"):
+    if name in EXTREMES:
         return column.astype(column.dtype.newbyteorder("<")).tobytes()
     return _unsigned(
         column, least=int(name in COUNTS)
@@ -177,7 +177,7 @@ def _column(name: str, blob: memoryview, kind: Any, rows: int) -> Any:
         if sizes.sum() != len(digits) or (firsts + sizes > LIMBS).any():
             raise damaged(f"the sums of {name!r} are impossible")
         return ExactSums.from_digits(firsts, sizes, digits, kind)
-    if name in ("min", "max"):
+    if name in EXTREMES:
         return np.frombuffer(blob, kind.newbyteorder("<")).reshape(rows).astype(kind)
     return _counts(blob, rows, 2**64 if name == "prod.size" else 2**63)
 

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mgreduce.aggregations.contract import Aggregation, Result, State, Values
-from mgreduce.aggregations.reduction import Reduce, finished_table, new_table
-from mgreduce.backends.arrays import on_gpu, to_host, without_repeats
+from mgreduce.aggregations.reduction import Reduce, finished_table, new_table, without_weightless
+from mgreduce.backends.arrays import on_gpu, to_host
 from mgreduce.backends.cpu.table import takes_thin
 from mgreduce.backends.cuda import members as cuda_members
 from mgreduce.backends.cuda import runtime
@@ -22,9 +22,7 @@ from mgreduce.backends.cuda.whole import signature
 from mgreduce.backends.labels import codes_of, members_of
 from mgreduce.backends.piece import Groups, Piece
 from mgreduce.backends.settings import Device
-from mgreduce.operators.dtypes import kind_of
 from mgreduce.operators.partial import Shape
-from mgreduce.operators.request import Request
 
 # Labels sorted at a time, which bounds scratch memory and keeps a CPU's reads within its caches.
 HOST_LABELS = 1 << 20
@@ -239,27 +237,6 @@ def _limits(dtype: np.dtype) -> range:
 def _repeated(array: Any, axis: int, count: int) -> Any:
     shape = (*array.shape[:axis], count, *array.shape[axis:])
     return np.broadcast_to(array[(*(slice(None),) * axis, None)], shape)
-
-
-def without_weightless(piece: Piece, request: Request) -> Piece:
-    """For the extremes, weights only say which elements count. Other pieces stay as they are."""
-    if piece.weights is None or request.weight is not None:
-        return piece
-    weights = without_repeats(piece.weights)
-    keep = _nonzero(weights)
-    if request.skipna:
-        keep &= weights == weights
-    if piece.where is not None:
-        keep = keep & without_repeats(piece.where)
-    return piece._replace(where=np.broadcast_to(keep, piece.shape), weights=None)
-
-
-def _nonzero(array: Any) -> Any:
-    if array.dtype.kind == "c":
-        return _nonzero(array.real) | _nonzero(array.imag)
-    if on_gpu(array) and kind_of(array.dtype) == "f":  # CuPy would compare a subnormal as zero
-        return array.view(f"u{array.itemsize}") << 1 != 0
-    return array != 0
 
 
 def along(axis: int, index: Any, ndim: int) -> tuple[Any, ...]:

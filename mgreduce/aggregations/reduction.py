@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mgreduce.aggregations.contract import Aggregation, State, Values
-from mgreduce.backends.arrays import as_result, on_gpu
+from mgreduce.backends.arrays import as_result, on_gpu, without_repeats
 from mgreduce.backends.cpu import backend as cpu
 from mgreduce.backends.cpu import proved
 from mgreduce.backends.cpu.table import HostTable, takes_thin
@@ -20,6 +20,7 @@ from mgreduce.backends.cuda.table import GpuTable
 from mgreduce.backends.nvtx import stage
 from mgreduce.backends.piece import Box, Piece
 from mgreduce.backends.settings import Device
+from mgreduce.operators.dtypes import kind_of
 from mgreduce.operators.extremes import ArgExtremes, Extremes
 from mgreduce.operators.finalize import FLOATING_POINT, Finished, finalize, report
 from mgreduce.operators.moments import Sums
@@ -61,7 +62,7 @@ class Reduce(Aggregation):
         return State(shape, new_table(self.request, math.prod(shape), device), {})
 
     def add(self, state: State, piece: Piece) -> None:
-        state.store.add(piece, self.settings)
+        state.store.add(without_weightless(piece, self.request), self.settings)
         if self.indexed:
             for place in zip(range(len(piece.axes)), piece.extent, piece.origin, strict=True):
                 state.notes[place] = max(state.notes.get(place, 0), piece.reduced_shape[place[0]])
@@ -186,6 +187,27 @@ def delivered(found: Finished, request: Request, elements: int, resident: bool) 
     # CuPy has no floating-point warnings, and looking for them would make every call wait.
     report(found.status & ~FLOATING_POINT if resident else found.status, request, elements)
     return list(map(runtime.current().upload, found.values)) if resident else found.values
+
+
+def without_weightless(piece: Piece, request: Request) -> Piece:
+    """For the extremes, weights only say which elements count. Other pieces stay as they are."""
+    if piece.weights is None or request.weight is not None:
+        return piece
+    weights = without_repeats(piece.weights)
+    keep = _nonzero(weights)
+    if request.skipna:
+        keep &= weights == weights
+    if piece.where is not None:
+        keep = keep & without_repeats(piece.where)
+    return piece._replace(where=np.broadcast_to(keep, piece.shape), weights=None)
+
+
+def _nonzero(array: Any) -> Any:
+    if array.dtype.kind == "c":
+        return _nonzero(array.real) | _nonzero(array.imag)
+    if on_gpu(array) and kind_of(array.dtype) == "f":  # CuPy would compare a subnormal as zero
+        return array.view(f"u{array.itemsize}") << 1 != 0
+    return array != 0
 
 
 def _without_gaps(positions: Any, state: State) -> Any:

@@ -21,9 +21,9 @@ from mgreduce.aggregations.groups import (
     along,
     check_count,
     slots_for,
-    without_weightless,
     wrapped,
 )
+from mgreduce.aggregations.reduction import without_weightless
 from mgreduce.backends.arrays import on_gpu, to_host
 from mgreduce.backends.cuda import members, runtime, scatter
 from mgreduce.backends.labels import codes_of, distinct

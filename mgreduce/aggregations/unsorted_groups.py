@@ -14,8 +14,8 @@ from mgreduce.aggregations.groups import (
     ByGroups,
     along,
     slots_for,
-    without_weightless,
 )
+from mgreduce.aggregations.reduction import without_weightless
 from mgreduce.aggregations.scattered_groups import ScatteredGroups
 from mgreduce.backends.cpu import pair_results, pairs, proved, scatter, scatter_sums
 from mgreduce.backends.cpu.scatter import Keys, Scattered

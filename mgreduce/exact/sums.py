@@ -117,7 +117,7 @@ class ExactSums:
 
     def as_integers(self) -> list[int]:
         firsts, sizes, digits = self.as_digits()
-        each = np.split(digits.astype("<u4"), np.cumsum(sizes)[:-1])
+        each = np.split(digits.astype("<u4"), np.cumsum(sizes))[:-1]
         return [
             int.from_bytes(own.tobytes(), "little", signed=True) << 32 * first
             for first, own in zip(firsts.tolist(), each, strict=True)

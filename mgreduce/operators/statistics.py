@@ -56,6 +56,10 @@ class Statistic:
         return self.kind in (Kind.TOTAL, Kind.MEAN)
 
     @property
+    def is_product(self) -> bool:
+        return self.identity == 1
+
+    @property
     def is_average(self) -> bool:
         return self.kind in (Kind.MEAN, Kind.SPREAD)
 

@@ -222,6 +222,14 @@ def test_a_wider_dtype_goes_on_from_the_same_values():
         mg.Accumulator().update([0, 2**53 + 1]).widened(float)
 
 
+def test_a_finer_unit_of_time():
+    early, late = np.array(["1950", "NaT", "2001"], "M8[s]"), np.array([7], "M8[ns]")
+    total = mg.Accumulator(("mean", "min")).update(early).widened("M8[ns]").update(late)
+    assert total.digest() == mg.Accumulator(("mean", "min")).update(np.r_[early, late]).digest()
+    with pytest.raises(ValueError, match="cannot be widened"):
+        total.widened("M8[s]")
+
+
 def test_a_users_function_runs_once_for_each_chunk():
     calls = []
     lazy = da.ones(6, chunks=2).map_blocks(lambda x: calls.append(1) or x, meta=np.ones(0))

@@ -32,6 +32,7 @@ def nudged(result):
 def test_every_reduction_has_a_case():
     for cases in CASES.values():
         assert {case.stat for case in cases} == set(mg.__all__) - {
+            "Accumulator",  # which has a suite of its own
             "cluster",
             "credentials",
             "open",

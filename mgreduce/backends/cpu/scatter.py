@@ -116,7 +116,7 @@ class Scattered:
 
     def finish_sums(self, groups: slice, *targets: np.ndarray) -> None:
         """Write their results, whether each has members, and whether it is in doubt."""
-        is_mean = self._request.outputs[0].stat == "mean"
+        is_mean = self._request.outputs[0].statistic.is_average
         rows = np.ascontiguousarray(self._keys.rows(groups), np.int64)
         scatter_sums.finish(self._tables, rows, is_mean, *(each[groups] for each in targets))
 

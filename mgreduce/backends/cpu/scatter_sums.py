@@ -15,6 +15,7 @@ from mgreduce.exact.compiled import borrowing, compiled, inlined
 from mgreduce.exact.lanes import LANES, choose, form_of
 from mgreduce.exact.lossy_sums import joined
 from mgreduce.exact.pair import two_sum
+from mgreduce.operators.moments import Sums
 from mgreduce.operators.request import Request
 
 Vector = tuple[int, int]  # an address, and the size of the elements that are adjacent there
@@ -47,7 +48,7 @@ def takes(keys: np.ndarray, values: np.ndarray) -> bool:
 def finishes(request: Request) -> bool:
     """Whether it has only a sum or a mean, with no weights, mask or `min_count`."""
     (output, *others), is_plain = request.outputs, not (request.masked or request.min_count)
-    is_sum = output.stat in ("sum", "mean") and output.dtype.kind == "f" and not others
+    is_sum = output.stat in Sums.stats and output.dtype.kind == "f" and not others
     return is_sum and is_plain and request.weight is None
 
 

@@ -95,7 +95,7 @@ def _is_known(output: Output, request: Request) -> bool:
     statistic, dtype, initial = output.statistic, output.dtype, output.initial
     if initial is not None:
         return statistic.kind is Kind.EXTREME and initial == initial and len(request.outputs) == 1
-    if not statistic.is_arithmetic or statistic.identity == 1 or dtype.kind == "f":
+    if not statistic.is_arithmetic or statistic.is_product or dtype.kind == "f":
         return dtype.kind != "c"
     whole = all(each.kind in "biu" for each in request.factors)
     return whole and statistic.kind is Kind.TOTAL and dtype.kind in "iu"

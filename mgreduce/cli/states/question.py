@@ -22,6 +22,7 @@ _DEFAULTS: dict[str, Any] = {
     "ddof": 0,
     "valid_range": True,
 }
+_JOINED_BY_COMMAS = ("var",)  # flags whose one value may name several things
 
 
 def question_of(query: Query) -> Question:
@@ -47,7 +48,7 @@ def difference(ours: Question, theirs: Question) -> tuple[str, str] | None:
 
 
 def _meaning(flag: str, value: Any) -> Any:
-    if flag == "var" and value:
+    if flag in _JOINED_BY_COMMAS and value:
         return set(",".join(value).split(","))
     return set(value) if isinstance(value, list) else value
 

@@ -46,8 +46,9 @@ def results(total: Accumulator) -> tuple[list[Result], list[str]]:
         )
         dims.insert(reduced[0], by)
         coordinates[by] = Coordinate((by,), total.groups, {})
-    if "count" in values and header["arrays"]["weights"] is None:
-        missing = np.asarray(members - np.ma.filled(values["count"], 0))
+    counts = [each for stat, each in values.items() if STATISTICS[stat].always_skips]
+    if counts and header["arrays"]["weights"] is None:
+        missing = np.asarray(members - np.ma.filled(counts[0], 0))
     attrs = {"units": header["units"]} if header["units"] else {}
     variable = Variable(UNNAMED, dtype=np.dtype(total.dtype), attrs=attrs)
     stats = {stat: np.asanyarray(each) for stat, each in values.items()}

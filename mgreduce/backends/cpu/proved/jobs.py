@@ -98,7 +98,7 @@ def _is_known(output: Output, request: Request) -> bool:
         initial = output.initial.item()
         held = abs(initial) < 2**53 if dtype.kind != "f" else initial == initial
         return statistic.kind is Kind.EXTREME and held and len(request.outputs) == 1
-    if statistic.identity == 1:
+    if statistic.is_product:
         return dtype.kind == kind_of(request.element) == "f"
     if statistic.kind is Kind.TOTAL and dtype.kind in "iu":
         return all(each.kind in f"bu{dtype.kind}" for each in request.factors)
