@@ -11,7 +11,7 @@ from mgreduce.backends.cuda.one_output import total_words
 from mgreduce.backends.cuda.outputs import NO_OUTPUTS, by_value, pack_teams
 from mgreduce.backends.cuda.runtime import Buffer, Runtime
 from mgreduce.backends.cuda.source import kernel_source
-from mgreduce.backends.cuda.tuning import BLOCK, WAVES, choose_teams, power_below
+from mgreduce.backends.cuda.tuning import BLOCK, WAVES, choose_teams, power_below, window_waves
 from mgreduce.backends.cuda.views import View
 from mgreduce.operators.request import Request
 
@@ -76,7 +76,9 @@ def _launch(
     """Reduce `some` of the outputs, which are numbered in memory order."""
     code, count = (kernel_source, "many_outputs.cu", request.operators, view.variant), len(some)
     reduce, resident = kernel(gpu, "reduce_many", *code)
-    across, size, shares = choose_teams(walk_of(view.geometry), count, resident)
+    walk = walk_of(view.geometry)
+    waves = window_waves(walk.tiles * count, resident)
+    across, size, shares = choose_teams(walk, count, resident, waves)
     layout = layout_of(view.geometry, size, False)
     states = gpu.allocate(8 * request.words * count * shares) if shares > 1 else None
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from mgreduce.operators.operator import Operator
 from mgreduce.operators.request import Request
+from mgreduce.operators.specials import Specials
 
 WARP = 32
 BLOCK = 256
@@ -52,10 +53,12 @@ def resident_blocks(operators: tuple[Operator, ...], *, weighted: bool, plain: b
 
     On an H200 with 4 GiB, `std` of float32 read 3800, 4360 and 3600 GB/s with 2, 3 and 4 blocks,
     and of float64 4200, 3700 and 2900: past the best, a tile no longer fits in registers. `plain`
-    is for one output with no mask and one axis, which needs the fewest.
+    is for one output with no mask and one axis, which needs the fewest. Beside windows, `Specials`
+    makes 3 blocks spill: 256 MiB of float32 took 153 us, against 138 with 2.
     """
     element = operators[0].element
-    if weighted or element.itemsize >= 8:
+    is_crowded = not plain and any(isinstance(each, Specials) for each in operators)
+    if weighted or element.itemsize >= 8 or is_crowded:
         return 2
     light = element == "f4" and _only_sums(operators) and operators[-1].accumulators == 1
     return 4 if plain and light else 3
@@ -69,6 +72,14 @@ def atomic_stretch(operators: tuple[Operator, ...], steps: int, resident: int) -
     """
     waves = min(steps // (resident * LEAST_STRETCH), WAVES)
     return -(-steps // (resident * waves)) if waves > 1 and _only_sums(operators) else 0
+
+
+def window_waves(tiles: int, resident: int) -> int:
+    """Each block ends by merging its threads' windows, which only a long stretch repays.
+
+    On an H200, 256 MiB of float64 took 163 us in four waves, and 130 in one.
+    """
+    return min(max(tiles // (resident * BLOCK * LEAST_STRETCH), 1), WAVES)
 
 
 def _only_sums(operators: tuple[Operator, ...]) -> bool:
@@ -130,7 +141,7 @@ class Teams(NamedTuple):
 
 
 @functools.lru_cache(maxsize=512)
-def choose_teams(walk: Walk, outputs: int, resident: int) -> Teams:
+def choose_teams(walk: Walk, outputs: int, resident: int, waves: int = WAVES) -> Teams:
     """Teams whose loads coalesce, and only as large as it takes to fill the GPU."""
     busy = power_below(walk.tiles // TILES_EACH)
     if walk.along_rows:
@@ -142,10 +153,10 @@ def choose_teams(walk: Walk, outputs: int, resident: int) -> Teams:
         size = WARP // across
     size = min(size, power_below(walk.tiles))
 
-    wanted = resident * BLOCK * WAVES
+    wanted = resident * BLOCK * waves
     size = max(size, min(power_below(wanted // outputs), busy, BLOCK // across))
     if not walk.along_rows:
         across = min(power_above(walk.adjacent_outputs), BLOCK // size)
     blocks = -(-outputs * size // BLOCK)
-    shares = min(resident * WAVES // blocks, walk.tiles // (size * TILES_EACH))
+    shares = min(resident * waves // blocks, walk.tiles // (size * TILES_EACH))
     return Teams(across, size, max(shares, 1))
