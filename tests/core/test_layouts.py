@@ -70,12 +70,23 @@ def test_regimes(backend, shape, axis):
 def test_boxes_on_the_cpu(monkeypatch, layout):
     """Small limits, so that a small array is cut in every direction."""
     limits = {"COPIED_BYTES": 256, "IN_PLACE_BYTES": 512, "LEAST_COLUMNS": 4, "MOST_OUTPUTS": 8}
+    limits["ALL_COPIES_BYTES"] = 768
     for name, value in limits.items():
         monkeypatch.setattr(cpu, name, value)
     monkeypatch.setattr(plan_cache, "_known", {})
     for flavour, axis in itertools.product(("few", "any bits"), AXES[:-1]):
         array = LAYOUTS[layout](sample("f8", (4, 7, 11), flavour))
         check(lambda function, *args, **options: function(*args, **options), array, axis)
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "f2", "u4", "c8"])
+def test_narrow_elements_are_transposed_and_then_widened(dtype):
+    values = sample(dtype, (4, 7, 11), "few")
+    for layout in ("C", "sliced", "misaligned", "big-endian"):
+        array = LAYOUTS[layout](values)
+        found = mg.Accumulator(("sum", "max"), axis=(0, 1), device="cpu").update(array).result()
+        for stat, value in found.items():
+            assert_same(value, exact(stat, array, (0, 1)))
 
 
 @pytest.mark.parametrize("layout", ["C", "Fortran", "reversed", "big-endian"])

@@ -51,11 +51,11 @@ LOOPS: dict[type[Operator], Callable[[Any, Rows], State]] = {
     Largest: norms.largest,
 }
 
-# A box costs tens of microseconds under the GIL, so it is as large as the caches allow.
+# A box costs up to 0.3 ms under the GIL, so it is as large as the caches allow.
 IN_PLACE_BYTES = 8 << 20
 READ_ONCE = 4  # times as much, where no cache is needed
 COLUMN_BYTES = 8 << 20
-COPIED_BYTES = 1 << 20
+COPIED_BYTES = 1 << 20  # more only for a piece that still has a box for each thread
 ALL_COPIES_BYTES = 6 << 20  # over all threads; a box may exist in two forms at once
 WEIGHTED_BYTES = 16  # what a weighted element counts for; its terms take about twice that
 MOST_OUTPUTS = 4096
@@ -64,6 +64,10 @@ LEFT_COLUMNS = 128  # copied at a time, of those that pairs cannot hold
 BOXES_IN_A_JOB = 8
 
 T = TypeVar("T")
+
+# glibc keeps twice the largest block yet freed, and gives the rest back. Without this block, a box
+# in two forms or parts would fault its pages in anew each time, which takes longer than the loops.
+np.empty(ALL_COPIES_BYTES, np.uint8)
 
 
 def by_output_boxes(
@@ -106,7 +110,7 @@ def is_small(piece: Piece, request: Request) -> bool:
     """Whether one thread would copy the piece as one box of rows, with nothing to mask or merge."""
     return (
         piece.is_plain
-        and 0 < piece.data.size <= _copied_elements(piece, threads=1)
+        and 0 < piece.data.size <= _copied_elements(piece, COPIED_BYTES)
         and math.prod(piece.output_shape) <= MOST_OUTPUTS
         and not (request.accumulators and _as_matrix(piece, request) is not None)
     )
@@ -133,9 +137,8 @@ def _initial(output: Output, request: Request) -> Partial:
     return seed
 
 
-def _copied_elements(piece: Piece, threads: int) -> int:
+def _copied_elements(piece: Piece, size: int) -> int:
     dtype = piece.data.dtype
-    size = max(min(COPIED_BYTES, ALL_COPIES_BYTES // threads), COPIED_BYTES // 4)
     if piece.weights is not None:
         return size // WEIGHTED_BYTES
     return size // (working_dtype(dtype).itemsize * parts_of(dtype))
@@ -148,12 +151,18 @@ def _in_place_elements(piece: Piece, request: Request) -> int:
 
 
 def _box_elements(piece: Piece, request: Request, threads: int) -> int:
-    data, copied = piece.data, _copied_elements(piece, threads)
-    if data.size > copied and is_ready(piece, request.indexed):
-        return max(copied, min(-(-data.size // threads), _in_place_elements(piece, request)))
-    if data.size > copied and _as_matrix(piece, request) is not None:
+    # A lone thread is often one of Dask's several, so it does not take all the room.
+    room = max(ALL_COPIES_BYTES // max(threads, 2), COPIED_BYTES // 4)
+    data, least = piece.data, _copied_elements(piece, min(room, COPIED_BYTES))
+    if data.size <= least:
+        return least
+    if is_ready(piece, request.indexed):
+        most = _in_place_elements(piece, request)
+    elif _as_matrix(piece, request) is not None:
         return COLUMN_BYTES // data.itemsize
-    return copied
+    else:
+        most = _copied_elements(piece, room)
+    return max(least, min(-(-data.size // threads), most))
 
 
 def _boxes(piece: Piece, request: Request, threads: int, share: bool) -> list[Box]:

@@ -107,19 +107,19 @@ def _order(piece: Piece, indexed: bool) -> tuple[int, ...]:
 
 
 def _matrix(array: np.ndarray, shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
-    if array.dtype != dtype or not array.flags.aligned:
-        with np.errstate(invalid="ignore"):  # a signalling NaN
-            array = array.astype(dtype, order="K")
+    """Elements are widened last, so that fewer bytes are moved."""
+    if not array.flags.aligned:
+        array = array.copy(order="K")
     try:
         matrix = array.reshape(shape, copy=False)
     except ValueError:
         # Copying in memory order first brings the box into the cache, where any order is cheap.
         matrix = array.copy(order="K").reshape(shape)
     if not matrix.flags.c_contiguous and 0 < abs(matrix.strides[0]) < abs(matrix.strides[1]):
-        words, transposed = f"u{dtype.itemsize}", np.empty(shape, dtype)
+        words, transposed = f"u{array.itemsize}", np.empty(shape, array.dtype)
         _transpose(read_only(matrix.view(words)), transposed.view(words))
         matrix = transposed
-    return read_only(np.ascontiguousarray(matrix))
+    return ready(matrix, dtype)
 
 
 @compiled
