@@ -85,8 +85,10 @@ def read_only(array: np.ndarray) -> np.ndarray:
 
 def ready(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """In the form that loops are compiled for, copied only if it is not."""
-    with np.errstate(invalid="ignore"):  # a signalling NaN
-        return read_only(np.require(array, dtype, ("C", "A")))
+    if array.dtype != dtype or not array.flags.aligned:
+        with np.errstate(invalid="ignore"):  # a signalling NaN
+            array = array.astype(dtype, order="C")
+    return read_only(np.ascontiguousarray(array))
 
 
 @contextlib.contextmanager
