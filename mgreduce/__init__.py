@@ -7,14 +7,20 @@ __version__ = "0.2.0"
 
 _NAMES = {
     "accumulators.accumulator": "Accumulator",
+    "api.counts": "bincount histogram2d",
+    "api.covariance": "correlation covariance trend",
+    "api.covariance_matrices": "corrcoef cov",
     "api.custom": "Reduction",
     "api.groups": "groupby",
     "api.histogram": "histogram",
+    "api.ptp": "ptp",
     "api.quantiles": "median nanmedian nanpercentile nanquantile percentile quantile",
     "api.reductions": "all any argmax argmin count count_nonzero max mean min nanargmax nanargmin "
     "nanmax nanmean nanmin nanprod nanstd nansum nanvar prod std sum var",
+    "api.rolling": "rolling",
     "api.scans": "cummax cummin cumsum nancumsum",
     "api.summary": "describe",
+    "api.topk": "argtopk topk",
     "api.weighted": "average dot nanaverage norm",
     "clusters.credentials": "credentials",
     "clusters.local": "cluster",
@@ -25,9 +31,17 @@ _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()
 
 if TYPE_CHECKING:
     from mgreduce.accumulators.accumulator import Accumulator as Accumulator
+    from mgreduce.api.counts import bincount as bincount
+    from mgreduce.api.counts import histogram2d as histogram2d
+    from mgreduce.api.covariance import correlation as correlation
+    from mgreduce.api.covariance import covariance as covariance
+    from mgreduce.api.covariance import trend as trend
+    from mgreduce.api.covariance_matrices import corrcoef as corrcoef
+    from mgreduce.api.covariance_matrices import cov as cov
     from mgreduce.api.custom import Reduction as Reduction
     from mgreduce.api.groups import groupby as groupby
     from mgreduce.api.histogram import histogram as histogram
+    from mgreduce.api.ptp import ptp as ptp
     from mgreduce.api.quantiles import median as median
     from mgreduce.api.quantiles import nanmedian as nanmedian
     from mgreduce.api.quantiles import nanpercentile as nanpercentile
@@ -56,11 +70,14 @@ if TYPE_CHECKING:
     from mgreduce.api.reductions import std as std
     from mgreduce.api.reductions import sum as sum
     from mgreduce.api.reductions import var as var
+    from mgreduce.api.rolling import rolling as rolling
     from mgreduce.api.scans import cummax as cummax
     from mgreduce.api.scans import cummin as cummin
     from mgreduce.api.scans import cumsum as cumsum
     from mgreduce.api.scans import nancumsum as nancumsum
     from mgreduce.api.summary import describe as describe
+    from mgreduce.api.topk import argtopk as argtopk
+    from mgreduce.api.topk import topk as topk
     from mgreduce.api.weighted import average as average
     from mgreduce.api.weighted import dot as dot
     from mgreduce.api.weighted import nanaverage as nanaverage
