@@ -8,6 +8,10 @@ comma := ,
 EXTRA := $(if $(CUDA),$(comma)$(CUDA))
 # Tests compile the kernels with NVRTC, which the CUDA extras bring and which needs no GPU.
 NVRTC := $(if $(CUDA),,nvidia-cuda-nvrtc)
+PIP = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check
+
+# Many tests start Python, which would compile every import anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint clean
 
@@ -29,8 +33,10 @@ clean:
 
 .venv-demo/installed: PACKAGES = -e '.[files$(EXTRA)]'
 .venv-test/installed: PACKAGES = -e '.[test$(EXTRA)]' $(NVRTC)
+# uv saves most of a minute. It does not read pip's settings, so pip takes over if it fails.
+.venv-test/installed: FASTER = $(PIP) uv && $(@D)/bin/uv pip install --quiet --python $(@D) $(PACKAGES) ||
 .venv-%/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Python 3.11 or later is needed; name one, as in: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check $(PACKAGES)
+	$(FASTER) $(PIP) $(PACKAGES)
 	touch $@
