@@ -1,5 +1,8 @@
 """The back ends that the suites run on: the CPU, the emulator and, if there is one, a real GPU."""
 
+import gc
+import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +26,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 SHARED_DATA = Path(__file__).parent.parent.parent / "shared" / "data"
+# Tests may skip without these, which the extra `test` leaves out.
+OPTIONAL = {"jax", "kubernetes_validate", "rmm", "torch"}
 _EMULATOR = EmulatedRuntime()
 
 
@@ -32,10 +37,42 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # In each process that a test starts, OpenBLAS's idle threads would spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if config.getoption("--no-pool"):
         import cupy
 
         cupy.cuda.set_allocator(None)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Modules and tests live to the end, so the cycle collector need never walk them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _fail_for_a_missing_dependency():
+    report = yield
+    missing = report.skipped and re.search(r"could not import '(\w+)", report.longreprtext)
+    if missing and missing[1] not in OPTIONAL:
+        report.outcome = "failed"
+        report.longrepr = f"the tests need {missing[1]}: pip install '.[test]'"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return (yield from _fail_for_a_missing_dependency())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return (yield from _fail_for_a_missing_dependency())
 
 
 def pytest_runtest_setup(item):
