@@ -4,7 +4,7 @@
 
 // In the order of options.STATS. Any other statistic is OWN to the operator that a request names.
 enum Stat { COUNT, SUM, MEAN, VAR, STD, MIN, MAX, ARGMIN, ARGMAX, PROD, ANY, ALL, COUNT_NONZERO };
-enum { OWN = -1 };
+enum { OWN = -1, SECOND_OWN = -2 };
 
 // As in exact/status.py, which says what each means.
 enum Status : u32 {

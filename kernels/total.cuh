@@ -6,7 +6,7 @@
 constexpr int SUM_LIMBS = State::SUMS * LIMBS;
 using BlockLimbs = i64[WARPS][SUM_LIMBS + 1];
 
-// Enough for the weighted or complex variance of numbers that span the whole grid.
+// Enough for the correlation or any variance of numbers that span the whole grid.
 constexpr int ARENA_DIGITS = State::SUMS ? 24 * LIMBS : 1;
 using ArenaSpace = u32[ARENA_DIGITS];
 

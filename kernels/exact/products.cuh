@@ -15,6 +15,8 @@ template <class T> INLINE double piece_of(T x, int piece) {
   else return piece ? double(x >> 32) * power_of_two(32) : double(u32(x));
 }
 
+INLINE double piece_of(Time x, int piece) { return piece_of(x.ticks, piece); }
+
 // Whether numbers are finite, and either zero or within 2^ORDINARY of one.
 struct Range {
   u32 most = 0, least = ~0u;

@@ -18,8 +18,8 @@ Big = tuple[int, int, int, int]
 
 @inner
 def new_arena() -> np.ndarray:
-    """Enough for the variance of complex numbers that span the whole grid."""
-    arena = np.empty(20 * LIMBS, np.int64)
+    """Enough for the correlation of numbers that span the whole grid."""
+    arena = np.empty(24 * LIMBS, np.int64)
     arena[0] = 1
     return arena
 

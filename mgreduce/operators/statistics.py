@@ -44,6 +44,7 @@ class Statistic:
     of_nonzero: bool = False  # whether it asks only which elements are not zero, as NaN is not
     of_every: bool = False  # whether it asks that of every element, and not of any
     refuses_empty: bool = False  # whether NumPy raises for no elements
+    is_second: bool = False  # whether it is the second of two that are one operator's own
     q_limit: int = 1  # the greatest `q` of a quantile
 
     @property
@@ -95,6 +96,10 @@ PLAIN = {
 STATISTICS = PLAIN | {
     "weight": Statistic(Kind.TOTAL, Units.WEIGHTS, of_weights=True),
     "norm": Statistic(Kind.OTHER),
+    "covariance": Statistic(Kind.SPREAD, Units.NONE),
+    "correlation": Statistic(Kind.OTHER, Units.NONE),
+    "slope": Statistic(Kind.OTHER, Units.NONE),
+    "intercept": Statistic(Kind.OTHER, is_second=True),
     "reduction": Statistic(Kind.OTHER, Units.NONE),  # a user's own
     "median": Statistic(Kind.MEAN, cf_name="median"),  # NumPy's is the mean of the middle two
     "quantile": Statistic(Kind.OTHER, refuses_empty=True),

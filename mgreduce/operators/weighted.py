@@ -1,6 +1,8 @@
 """Exact sums of elements times their weights: dot, average, and the weighted variance."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -22,17 +24,39 @@ LEVELS = {"sum": 0, "weight": 1, "mean": 1, "var": 2, "std": 2}
 OF_WEIGHTS = 2
 
 
-@dataclass(frozen=True)
-class Weighted(Sums):
-    """The state is the flags, (outputs, 3), then ExactSums in the order of `windows`.
+class ProductSums(Sums):
+    """The state is the flags, (outputs, `flags`), then ExactSums in the order of `windows`."""
 
-    Complex weights are for level 0 only, and complex elements for levels 0 and 1.
-    """
+    flags: ClassVar[int]
+
+    @property
+    @abstractmethod
+    def windows(self) -> tuple[int, ...]:
+        """The digits of each sum."""
+
+    @property
+    def words(self) -> int:
+        return -(-(self.flags + sum(1 + digits for digits in self.windows)) // 2)
+
+    @property
+    def accumulators(self) -> int:
+        return len(self.windows)
+
+    def _fields(self, words: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        ends = np.cumsum([self.flags, *(1 + digits for digits in self.windows)])
+        special, *windows, _ = np.split(words.view(np.uint32), ends, axis=1)
+        return special, windows
+
+
+@dataclass(frozen=True)
+class Weighted(ProductSums):
+    """Complex weights are for level 0 only, and complex elements for levels 0 and 1."""
 
     weight: np.dtype
     level: int
 
     header = "weighted.cuh"
+    flags = 3
 
     @property
     def stats(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -52,14 +76,6 @@ class Weighted(Sums):
         further = (), (SUM_DIGITS,), (SUM_DIGITS, CUBE_DIGITS, FAR_DIGITS, FAR_DIGITS)
         return (SQUARE_DIGITS,) * self.components + further[self.level]
 
-    @property
-    def words(self) -> int:
-        return -(-(3 + sum(1 + digits for digits in self.windows)) // 2)
-
-    @property
-    def accumulators(self) -> int:
-        return len(self.windows)
-
     def finish(self, state: State, asked: Finishing) -> tuple[np.ndarray, int]:
         special, form, parts = np.array(state[0]), format_of(asked.dtype), self.components
         sums, bits, status = [each.arrays for each in state[1:]], np.zeros(special.shape, "u8"), 0
@@ -78,11 +94,6 @@ class Weighted(Sums):
         if asked.stat != "sum" and not asked.counts.all():
             status |= EMPTY_MEAN if asked.stat == "mean" else NO_FREEDOM
         return from_bits(bits[:, :parts], asked.dtype), status
-
-    def _fields(self, words: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-        ends = np.cumsum([3, *(1 + digits for digits in self.windows)])
-        special, *windows, _ = np.split(words.view(np.uint32), ends, axis=1)
-        return special, windows
 
 
 @compiled

@@ -58,7 +58,7 @@ def _placed(
 ) -> Iterator[tuple[int, LabelledAxis]]:
     """Each of an operand's axes, with the axis of the data that it meets."""
     sizes, places = tuple(each.size for each in axes), tuple(range(len(shape)))[-len(axes) :]
-    if role in ("by", "weights") and axis is not None and sizes != shape:
+    if role in ("by", "weights", "x") and axis is not None and sizes != shape:
         along = normalize_axis_tuple(axis, len(shape))
         places = along if sizes == tuple(shape[each] for each in along) else places
     return zip(places, axes, strict=False)

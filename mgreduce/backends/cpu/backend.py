@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mgreduce.backends.cpu import (
+    comoments,
     custom,
     extremes,
     moments,
@@ -21,6 +22,7 @@ from mgreduce.backends.cpu.rows import Rows, as_rows, is_ready, row_reader, work
 from mgreduce.backends.cpu.threads import in_threads
 from mgreduce.backends.piece import Box, Piece
 from mgreduce.exact.sums import HAS_NAN
+from mgreduce.operators.comoments import Comoments
 from mgreduce.operators.custom.operator import Custom
 from mgreduce.operators.dtypes import parts_of
 from mgreduce.operators.extremes import ArgExtremes, Extremes
@@ -46,6 +48,7 @@ LOOPS: dict[type[Operator], Callable[[Any, Rows], State]] = {
     Moments: moments.moments,
     Custom: custom.fold,
     Weighted: weighted.weighted,
+    Comoments: comoments.comoments,
     AbsoluteSums: norms.absolute_sums,
     Length: moments.moments,
     Largest: norms.largest,
@@ -110,7 +113,8 @@ def is_small(piece: Piece, request: Request) -> bool:
     """Whether one thread would copy the piece as one box of rows, with nothing to mask or merge."""
     return (
         piece.is_plain
-        and 0 < piece.data.size <= _copied_elements(piece, COPIED_BYTES)
+        and not _multiplies(piece, request)
+        and 0 < piece.data.size <= _copied_elements(piece, request, COPIED_BYTES)
         and math.prod(piece.output_shape) <= MOST_OUTPUTS
         and not (request.accumulators and _as_matrix(piece, request) is not None)
     )
@@ -137,9 +141,17 @@ def _initial(output: Output, request: Request) -> Partial:
     return seed
 
 
-def _copied_elements(piece: Piece, size: int) -> int:
+def _multiplies(piece: Piece, request: Request) -> bool:
+    return piece.weights is not None or isinstance(request.operator, Comoments)
+
+
+def _is_in_place(piece: Piece, request: Request) -> bool:
+    return is_ready(piece, request.indexed) and not _multiplies(piece, request)
+
+
+def _copied_elements(piece: Piece, request: Request, size: int) -> int:
     dtype = piece.data.dtype
-    if piece.weights is not None:
+    if _multiplies(piece, request):
         return size // WEIGHTED_BYTES
     return size // (working_dtype(dtype).itemsize * parts_of(dtype))
 
@@ -153,21 +165,21 @@ def _in_place_elements(piece: Piece, request: Request) -> int:
 def _box_elements(piece: Piece, request: Request, threads: int) -> int:
     # A lone thread is often one of Dask's several, so it does not take all the room.
     room = max(ALL_COPIES_BYTES // max(threads, 2), COPIED_BYTES // 4)
-    data, least = piece.data, _copied_elements(piece, min(room, COPIED_BYTES))
+    data, least = piece.data, _copied_elements(piece, request, min(room, COPIED_BYTES))
     if data.size <= least:
         return least
-    if is_ready(piece, request.indexed):
+    if _is_in_place(piece, request):
         most = _in_place_elements(piece, request)
     elif _as_matrix(piece, request) is not None:
         return COLUMN_BYTES // data.itemsize
     else:
-        most = _copied_elements(piece, room)
+        most = _copied_elements(piece, request, room)
     return max(least, min(-(-data.size // threads), most))
 
 
 def _boxes(piece: Piece, request: Request, threads: int, share: bool) -> list[Box]:
     limit = _box_elements(piece, request, threads)
-    if not share and is_ready(piece, request.indexed):
+    if not share and _is_in_place(piece, request):
         limit = _in_place_elements(piece, request)
     elements = max(1, limit // math.prod(piece.output_shape))
     return list(piece.boxes(piece.axes, elements))
@@ -193,6 +205,8 @@ def _as_matrix(piece: Piece, request: Request) -> np.ndarray | None:
 
 
 def by_rows(piece: Piece, request: Request) -> Partial:
+    if isinstance(request.operator, Comoments):
+        piece = comoments.with_partners(request.operator, piece)
     rows, operators = as_rows(piece, request.skipna, request.indexed), request.operators
     states = _states(operators, rows)
     return Partial(operators, states, piece.output_shape, piece.reduced_shape)

@@ -50,8 +50,9 @@ def as_rows(piece: Piece, skipna: bool, indexed: bool) -> Rows:
     if keep is not None:
         keep = _matrix(keep.transpose(order), shape, np.dtype(bool))
     if skipna and (kind in "cm" or weights):
-        for part in (*parts, *weights):
-            present = part != NOT_A_TIME if kind == "m" else ~np.isnan(part)
+        kinds = [kind] * len(parts) + [kind_of(piece.weights.dtype) for _ in weights]
+        for part, own in zip((*parts, *weights), kinds, strict=True):
+            present = part != NOT_A_TIME if own == "m" else ~np.isnan(part)
             if not present.all():
                 keep = present if keep is None else keep & present
     keep = np.empty((shape[0], 0), bool) if keep is None else keep

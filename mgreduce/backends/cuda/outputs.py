@@ -11,6 +11,7 @@ from mgreduce.backends.cuda.runtime import Runtime
 from mgreduce.operators.dtypes import kind_of, parts_of
 from mgreduce.operators.partial import Partial, Shape
 from mgreduce.operators.request import Request
+from mgreduce.operators.statistics import STATISTICS
 from mgreduce.options import STATS
 
 MAX_OUTPUTS = len(STATS)
@@ -74,7 +75,7 @@ def packed_outputs(
 def format_of(stat: str, dtype: np.dtype) -> tuple[int, int, int, int]:
     parts = parts_of(dtype)
     kind = "f" if parts == 2 else kind_of(dtype)
-    code = STATS.index(stat) if stat in STATS else -1
+    code = STATS.index(stat) if stat in STATS else -1 - STATISTICS[stat].is_second
     return code, ord(kind), dtype.itemsize // parts, parts
 
 

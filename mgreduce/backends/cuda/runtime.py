@@ -228,9 +228,9 @@ def cast(values: Any, dtype: Any) -> Any:
 
 
 def placed(values: Any, *, like: Any) -> Any:
-    """On the device of `like`."""
+    """On the device of `like`. CuPy has no times, so a GPU gets their ticks."""
     if not on_gpu(like):
         return to_host(values)
     gpu = current()
     with gpu.device_of(like):
-        return gpu.upload(values)
+        return gpu.upload(values.view(np.int64) if values.dtype.kind in "mM" else values)

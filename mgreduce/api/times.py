@@ -1,0 +1,57 @@
+"""Times as the x of a trend. As in xarray's `polyfit`, dates count nanoseconds from 1970."""
+
+import datetime
+from typing import Any
+
+import numpy as np
+
+from mgreduce.api.inputs import as_array, is_lazy, unboxed
+from mgreduce.api.inputs.kinds import is_a
+from mgreduce.api.inputs.lossless import with_gaps
+
+MOST_CONVERTED = 1 << 20  # A longer x is not worth a copy.
+
+
+def as_coordinate(x: Any) -> tuple[Any, int]:
+    """x as numbers or NumPy's times, and how many of the slope's units each of its steps is."""
+    if x.dtype.kind == "O" and not is_lazy(x):
+        x = _from_objects(x)
+    if x.dtype.kind not in "mM":
+        return x, 1
+    tick = 1
+    if x.dtype.kind == "M":
+        if np.datetime_data(x.dtype)[0] in ("Y", "M", "generic"):  # These have no one length.
+            x = x.astype("M8[D]")
+        unit, count = np.datetime_data(x.dtype)
+        tick = count * int(np.timedelta64(1, unit).astype("m8[ns]").astype(np.int64))
+        if not 0 < tick <= 2**53:
+            raise TypeError(f"x cannot have dtype {x.dtype}; use a unit from nanoseconds to years")
+    return _as_floats(x) if type(x) is np.ndarray and x.size <= MOST_CONVERTED else x, tick
+
+
+def _from_objects(x: np.ndarray) -> np.ndarray:
+    """Python's times, or cftime's, which keep their distance from 1970 in their own calendar."""
+    gaps = np.ma.getmaskarray(x)
+    items = np.ma.getdata(x)[~gaps].tolist()
+    if items and all(is_a(each, "cftime", "datetime") for each in items):
+        origin = _origin(items[0])
+        times = np.datetime64(0, "us") + np.array([each - origin for each in items], "m8[us]")
+    elif items and all(isinstance(each, datetime.date | datetime.timedelta) for each in items):
+        times = as_array([unboxed(each) for each in items])
+    else:
+        return x
+    return with_gaps(times, gaps.ravel()).reshape(x.shape)
+
+
+def _origin(date: Any) -> Any:
+    return date.replace(year=1970, month=1, day=1, hour=0, minute=0, second=0, microsecond=0)
+
+
+def _as_floats(times: np.ndarray) -> np.ndarray:
+    """If those hold them exactly, as they do whole seconds. The quick paths take only numbers."""
+    gaps = np.isnat(times)
+    ticks = np.where(gaps, 0, times.astype(np.int64))
+    floats = ticks.astype(np.float64)
+    if not (floats < 2.0**63).all() or (floats.astype(np.int64) != ticks).any():
+        return times
+    return np.where(gaps, np.nan, floats)
