@@ -134,6 +134,7 @@ template <class Stored> struct Tile {
     index_step = step.index, first_index = at.index + position * step.index;
 
     if constexpr (GROUPED) {
+      first_index = at.index, members = at.members;
       gather(input, layout, at);
     } else {
       if (at.room <= distance(TILE - 1)) load_guarded(at.data, step.data, at.room);
@@ -168,10 +169,15 @@ template <class Stored> struct Tile {
     }
   }
 
-  // The C-order index of value[j] within its output. It grows with j.
-  INLINE i64 index(int j) const { return first_index + distance(j) * index_step; }
+  // The C-order index of value[j] within its output, or a kept member's position along the axis.
+  // It grows with j, as a group's members must then do.
+  INLINE i64 index(int j) const {
+    if (GROUPED && members) return first_index + members[distance(j)];
+    return first_index + distance(j) * index_step;
+  }
 
  private:
+  const u32* members = nullptr;
   i64 first_index, index_step;
   int between_packs, within_pack;
 

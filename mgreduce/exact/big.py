@@ -52,6 +52,17 @@ def from_stored(arena: np.ndarray, rows: np.ndarray, pool: np.ndarray, row: int)
 
 
 @borrowing
+def from_limbs(arena: np.ndarray, limbs: np.ndarray, first: int, size: int, base: int) -> Big:
+    """The sum of limbs[first + k] * 2**(32 * (base + k)), which need not have been carried."""
+    start, carry = arena[0], 0
+    for k in range(size + 2):
+        carry += limbs[first + k] if k < size else 0
+        arena[start + k] = carry & DIGIT
+        carry >>= 32
+    return _claim(arena, size + 2, base, np.int64(1), np.bool_(True))
+
+
+@borrowing
 def from_whole(arena: np.ndarray, amount: Any, exponent: int) -> Big:
     """amount * 2**exponent, for a uint64 amount."""
     start, shift = arena[0], exponent & 31

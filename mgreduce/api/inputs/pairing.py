@@ -22,7 +22,11 @@ def check_pairing(operands: Mapping[str, Any], shape: tuple[Any, ...], axis: Any
     labelled = {role: axes for role, value in operands.items() if (axes := labelled_axes(value))}
     if len(labelled) < 2:
         return
-    placed = {role: dict(_placed(role, axes, shape, axis)) for role, axes in labelled.items()}
+    check_placed({role: dict(_placed(role, axes, shape, axis)) for role, axes in labelled.items()})
+
+
+def check_placed(placed: Mapping[str, Mapping[int, LabelledAxis]]) -> None:
+    """Each argument's labelled axes, by the axis along which they meet the others'."""
     for (role, ours), (other, theirs) in itertools.combinations(placed.items(), 2):
         for at in ours.keys() & theirs.keys():
             if problem := _difference(ours[at], theirs[at]):

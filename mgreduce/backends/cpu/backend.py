@@ -186,6 +186,8 @@ def _boxes(piece: Piece, request: Request, threads: int, share: bool) -> list[Bo
 
 
 def _box_partial(piece: Piece, box: Box, request: Request) -> Partial:
+    if piece.groups is not None and request.indexed:
+        return _of_members(piece.cut(box), piece.origin[0], request)
     piece = piece.cut(box).gathered()
     matrix = _as_matrix(piece, request)
     if matrix is None:
@@ -196,6 +198,20 @@ def _box_partial(piece: Piece, box: Box, request: Request) -> Partial:
         some = left[start : start + LEFT_COLUMNS]
         found = found.merged_at(some, by_rows(Piece.of(matrix[:, some], (0,)), request))
     return found
+
+
+def _of_members(piece: Piece, origin: int, request: Request) -> Partial:
+    """For a piece with groups: positions are along the axis, not within each group."""
+    assert piece.groups is not None
+    part, (bounds, members, _) = by_rows(piece.gathered(), request), piece.groups
+    starts = bounds[:, 0].reshape(-1, *[1] * (len(part.shape) - piece.axes[0]))
+    firsts = np.broadcast_to(starts, part.shape).ravel()[part.counts > 0].repeat(2)  # both extremes
+
+    def move(places: np.ndarray) -> np.ndarray:
+        return origin + members[firsts + places].astype(np.int64)
+
+    states = tuple(a.reindex(b, move) for a, b in zip(part.operators, part.states, strict=True))
+    return Partial(part.operators, states, part.shape, piece.extent)
 
 
 def _as_matrix(piece: Piece, request: Request) -> np.ndarray | None:
