@@ -1,5 +1,6 @@
 """Pictures of a suite's results. Needs matplotlib."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,9 +16,10 @@ from mgreduce.bench import model, sweep_targets, tables
 from mgreduce.bench.options import in_bytes
 from mgreduce.bench.results import Run
 from mgreduce.bench.rows import Row
+from mgreduce.bench.sweep_cases import ARRAYS, LABELS
 
 CREATOR = "mgreduce bench --plots"
-WORST_SHOWN = (7, 2, 2)  # of each class of the sweep's cases
+WORST_SHOWN = {ARRAYS: 4, LABELS: 2}  # of these classes of the sweep's cases; one of any other
 
 # Told apart with any colour vision.
 OURS, PEER = "#0072B2", "#B4B4B4"
@@ -105,12 +107,12 @@ def _sweep(run: Run, rows: Sequence[Row]) -> Figure | None:
     if not cases:
         return None
     means = {row["class"]: row["ours"] for row in rows if "number" not in row}
-    figure = Figure(figsize=(10, 7.5))
+    figure = Figure(figsize=(11, 9))
     grid = figure.add_gridspec(2, height_ratios=(3, 2))
     top, bottom = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     every, worst = top.subplots(), bottom.subplots()
-    colours = dict(zip(sweep_targets.CLASSES, COLOURS, strict=False))
-    for (kind, title), marker in zip(sweep_targets.CLASSES.items(), "osD", strict=True):
+    colours = dict(zip(sweep_targets.CLASSES, itertools.cycle(COLOURS)))
+    for (kind, title), marker in zip(sweep_targets.CLASSES.items(), "osD^v<>PX", strict=True):
         if own := [row for row in cases if row["class"] == kind]:
             label = title + (f": geometric mean {means[kind]:.3g}" if kind in means else "")
             points = zip(*((row.get("length", 1), row["ratio"]) for row in own), strict=True)
@@ -127,8 +129,8 @@ def _sweep(run: Run, rows: Sequence[Row]) -> Figure | None:
     top.legend(*every.get_legend_handles_labels(), loc="outside lower center", ncols=2)
     shown = [
         row
-        for kind, count in zip(sweep_targets.CLASSES, WORST_SHOWN, strict=True)
-        for row in sweep_targets.ranked(cases, kind)[:count]
+        for kind in sweep_targets.CLASSES
+        for row in sweep_targets.ranked(cases, kind)[: WORST_SHOWN.get(kind, 1)]
     ]
     ratios, places = [row["ratio"] for row in shown], range(len(shown))
     bars = worst.barh(places, ratios, color=[colours.get(row["class"], PEER) for row in shown])

@@ -3,20 +3,28 @@
 import functools
 import warnings
 from collections.abc import Sequence
+from types import ModuleType
 
 from mgreduce.backends.cpu.threads import core_count
 from mgreduce.backends.cuda.tuning import power_below
-from mgreduce.bench import calls, machine, sweep_calls, sweep_data
+from mgreduce.bench import (
+    calls,
+    machine,
+    sweep_answers,
+    sweep_calls,
+    sweep_data,
+    sweep_family_answers,
+    sweep_family_calls,
+)
 from mgreduce.bench.isolation import IsolatedCase, compile_ahead, run_jobs
 from mgreduce.bench.options import GIB, MIB, BenchOptions, in_bytes
 from mgreduce.bench.results import Suite, in_a_line
 from mgreduce.bench.rows import Row, comparison, figure
-from mgreduce.bench.sweep_answers import check
-from mgreduce.bench.sweep_cases import SMALL, SweepCase, draw
+from mgreduce.bench.sweep_cases import FAMILIES, ROUND, SMALL, SweepCase, draw
 from mgreduce.bench.sweep_targets import summaries, targets
 from mgreduce.bench.timing import Call, Timing, time_calls, time_once
 
-SEED, CASES, QUICK_CASES = 0, 80, 16
+SEED, CASES, QUICK_CASES = 0, ROUND, 16
 BYTES = {"cuda": GIB, "cpu": 256 * MIB}
 COPIES = 24  # Of the data, that memory must hold: a peer's variance of bytes makes two of doubles.
 
@@ -58,13 +66,25 @@ def run(options: BenchOptions) -> Suite:
     return suite
 
 
+def _calls(case: SweepCase) -> ModuleType:
+    return sweep_family_calls if case.kind in FAMILIES else sweep_calls
+
+
+def _checked(case: SweepCase, inputs: sweep_data.Inputs, device: str) -> Call:
+    """Our call, once it has given the right answer."""
+    call = _calls(case).ours(case, inputs)
+    answers = sweep_family_answers if case.kind in FAMILIES else sweep_answers
+    answers.check(machine.namespace(device), case, inputs, call())
+    return call
+
+
 def _rehearse(case: SweepCase, options: BenchOptions) -> Suite:
     """Use each kernel that CuPy must compile for the case. PyTorch's come compiled."""
     case = draw(case.seed, case.number, min(REHEARSAL_BYTES, 2 * case.nbytes))
     inputs = sweep_data.make(case, options.device)
     with warnings.catch_warnings(action="ignore"):
-        check(machine.namespace(options.device), case, inputs, sweep_calls.ours(case, inputs)())
-        for call in sweep_calls.theirs("cupy", case, inputs).values():
+        _checked(case, inputs, options.device)
+        for call in _calls(case).theirs("cupy", case, inputs).values():
             call()
     return Suite()
 
@@ -83,8 +103,7 @@ def _measure(case: SweepCase, options: BenchOptions) -> Suite:
         if case.kind != SMALL:
             case, hopeless = _after_a_trial(case, libraries, options)
         inputs = sweep_data.make(case, device)
-        ours = sweep_calls.ours(case, inputs)
-        check(machine.namespace(device), case, inputs, ours())
+        ours = _checked(case, inputs, device)
         peers = _peers(case, inputs, libraries, hopeless, suite)
         if len(peers) > 1:
             once = {name: time_once(call, options) for name, call in peers.items()}
@@ -104,7 +123,7 @@ def _after_a_trial(
     assert options.size is not None
     trial = draw(case.seed, case.number, options.size // TRIAL_SHARE)
     inputs = sweep_data.make(trial, options.device)
-    ours = sweep_calls.ours(trial, inputs)
+    ours = _calls(case).ours(trial, inputs)
     ours()
     peers = _peers(trial, inputs, libraries, set(), Suite())
     seconds = {name: time_once(call, options) for name, call in peers.items()}
@@ -135,7 +154,7 @@ def _peers(
         forms: sweep_calls.Forms = {}
         name = library
         try:
-            forms = sweep_calls.theirs(library, case, inputs)
+            forms = _calls(case).theirs(library, case, inputs)
         except Exception as error:
             suite.notes.append(f"Case {case.number} is without {name}: {in_a_line(error)}")
         for name in sorted(forms.keys() - hopeless):

@@ -10,7 +10,7 @@ import numpy as np
 
 from mgreduce.backends.cpu.threads import core_count
 from mgreduce.bench.machine import namespace
-from mgreduce.bench.sweep_cases import LABELS, SweepCase
+from mgreduce.bench.sweep_cases import SweepCase
 
 # Elements drawn at once: few enough for a CPU's cache, and enough to keep a GPU busy.
 BLOCK = {"cpu": 1 << 17, "cuda": 1 << 25}
@@ -49,7 +49,7 @@ def make(case: SweepCase, device: str) -> Inputs:
     if case.where_share:
         where = array(2, case, "bool", lambda *a: uniform(*a) < case.where_share)
         inputs = inputs._replace(where=where)
-    if case.kind == LABELS:
+    if case.labels_each:
         labels = array(3, case, case.label_dtype, functools.partial(_labels, xp, case))
         inputs = inputs._replace(labels=xp.sort(labels) if case.labels == "sorted" else labels)
     elif case.groups:
