@@ -6,6 +6,13 @@
 // Whose squares are added up: a trend needs its x's. As in operators/comoments.py.
 enum Squared { NEITHER, ELEMENTS, PARTNERS, BOTH };
 
+// The order of the sums. A square that is not kept has the number of another sum, to which nothing
+// is then added. Σx² is always the last.
+template <int SQUARED> struct ComomentSums {
+  enum { A, B, AB, AA = AB + SQUARED % 2, BB = AA + SQUARED / 2, COUNT };
+  enum { X = SQUARED == ELEMENTS ? A : B, Y = A + B - X };
+};
+
 // Zero for an element that is left out, as its value is.
 template <class T> INLINE auto partner_of(const T& tile, int j) {
   if constexpr (WEIGHTED) return tile.weight[j];

@@ -176,12 +176,13 @@ template <class Stored> struct Tile {
     return first_index + distance(j) * index_step;
   }
 
+  // From value[0] to value[j] along the tile axis.
+  INLINE int distance(int j) const { return j / PACK * between_packs + j % PACK * within_pack; }
+
  private:
   const u32* members = nullptr;
   i64 first_index, index_step;
   int between_packs, within_pack;
-
-  INLINE int distance(int j) const { return j / PACK * between_packs + j % PACK * within_pack; }
 
   static INLINE int within_reach(i64 room) { return smaller(larger(room, 0ll), i64(TILE * WARP)); }
 

@@ -7,12 +7,10 @@
 #include "partners.cuh"
 
 // A slope is per 1 / TICK of x.
-template <int SQUARED, i64 TICK> struct alignas(8) Comoments {
-  static constexpr bool SQUARES_A = SQUARED & ELEMENTS, SQUARES_B = SQUARED & PARTNERS;
-  // The order of the full accumulators, which is that of the windows. A square that is not kept has
-  // the number of another sum, to which nothing is then added.
-  enum { A, B, AB, AA = AB + SQUARES_A, BB = AA + SQUARES_B };
-  static constexpr int SUMS = BB + 1;
+template <int SQUARED, i64 TICK> struct alignas(8) Comoments : ComomentSums<SQUARED> {
+  using Sums = ComomentSums<SQUARED>;
+  using Sums::A, Sums::AA, Sums::AB, Sums::B, Sums::BB, Sums::X, Sums::Y;
+  static constexpr int SUMS = Sums::COUNT;
 
   u32 special;
   Window<SUM_DIGITS> sums[AB];
@@ -23,8 +21,8 @@ template <int SQUARED, i64 TICK> struct alignas(8) Comoments {
       IS_FLOAT<Value> && IS_FLOAT<Partner> && sizeof(Value) == 4 && sizeof(Partner) == 4;
 
   template <bool WIDE> struct Pending {
-    Sweeps<Value, SQUARES_A, WIDE> a;
-    Sweeps<Partner, SQUARES_B, WIDE> b;
+    Sweeps<Value, bool(SQUARED & ELEMENTS), WIDE> a;
+    Sweeps<Partner, bool(SQUARED & PARTNERS), WIDE> b;
     Sweeps<double, false, WIDE> rounded, errors;
   };
 
@@ -72,7 +70,6 @@ template <int SQUARED, i64 TICK> struct alignas(8) Comoments {
     if (special && !(special & HAS_NAN)) job.status |= INVALID;
     if (!job.count || freedom.sign() <= 0 || special) return job.write_missing(0);
 
-    constexpr int X = SQUARED == ELEMENTS ? A : B, Y = A + B - X;
     const Big y = job.total(sums[Y], Y), x = job.total(sums[X], X), xy = job.total(products[0], AB);
     const Slot slot = job.slot();
     if constexpr (SQUARED == NEITHER) {

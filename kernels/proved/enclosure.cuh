@@ -66,8 +66,11 @@ struct Enclosure {
     add_product(a.head, b), tail.add_product(a.tail, b);
   }
   INLINE void add_product(const Enclosure& a, const Enclosure& b) {
-    add_product(a, b.head), tail.add_product(b.tail, a.head);
-    const double beyond = __dmul_ru(2 * a.tail.size(), b.tail.size());
+    add_product(a, b.head), add_tail_product(a, b.tail);
+  }
+  INLINE void add_tail_product(const Enclosure& a, const Interval& b) {
+    tail.add_product(b, a.head);
+    const double beyond = __dmul_ru(2 * a.tail.size(), b.size());
     tail.merge({-beyond, beyond});
   }
 
@@ -78,6 +81,20 @@ struct Enclosure {
     return x;
   }
 };
+
+// As `add_product` to zero, in fewer steps.
+INLINE Enclosure product(const Enclosure& a, double b) {
+  const double head = a.head * b;
+  Interval tail = {__fma_rd(a.head, b, -head), __fma_ru(a.head, b, -head)};
+  tail.add_product(a.tail, b);
+  return {head, tail};
+}
+
+INLINE Enclosure product(const Enclosure& a, const Enclosure& b) {
+  Enclosure found = product(a, b.head);
+  found.add_tail_product(a, b.tail);
+  return found;
+}
 
 // For a positive divisor that is known within a half. A quotient that is a double is found exactly.
 INLINE Interval quotient(const Interval& top, const Interval& bottom) {
@@ -116,3 +133,11 @@ INLINE Enclosure root(const Enclosure& x) {
 }
 
 INLINE Interval root(const Interval& x) { return root(Enclosure::of(x)).interval(); }
+
+// top / √square, for a positive square. Only a zero is found exactly.
+INLINE Interval over_root(const Interval& top, const Interval& square) {
+  const double less = rsqrt(square.high) * (1 - ROOT_SLACK);
+  const double more = rsqrt(square.low) * (1 + ROOT_SLACK);
+  return {__dmul_rd(top.low, top.low < 0 ? more : less),
+          __dmul_ru(top.high, top.high < 0 ? less : more)};
+}

@@ -39,7 +39,7 @@ def _greatest_whole(dtype: np.dtype) -> int:
 
 
 @inlined
-def _is_ordinary(x: float) -> bool:
+def is_ordinary(x: float) -> bool:
     return (abs(x) > _LEAST) & (abs(x) < _MOST)
 
 
@@ -51,7 +51,7 @@ def quotient(total: Pair, count: float) -> Enclosure:
     rest, lost = two_sum(fma(-first, count, high), low)
     second = rest / count
     exact = (lost == 0.0) & (fma(-second, count, rest) == 0.0)
-    known = (_is_ordinary(high) | (high == 0.0)) & (_is_ordinary(rest) | (rest == 0.0))
+    known = (is_ordinary(high) | (high == 0.0)) & (is_ordinary(rest) | (rest == 0.0))
     return (first, second), choose(known, choose(exact, 0.0, abs(second) * 2.0**-50), np.nan)
 
 
@@ -76,7 +76,7 @@ def ratio(total: Enclosure, weight: Enclosure) -> Enclosure:
     (head, tail), radius = quotient((high, fma(-first, rest, low)), divisor)
     more = 2.0 * (error / size + abs(first) * (weight_error / size + RATIO_SLACK)) + TINY
     exact = is_zero(total) | ((error == 0.0) & (weight_error == 0.0) & (rest == 0.0))
-    known = _is_ordinary(divisor) & (4.0 * weight_error < size)
+    known = is_ordinary(divisor) & (4.0 * weight_error < size)
     found = (head + 0.0, tail), choose(known, radius, np.nan)  # An exact zero is positive.
     return widened(found, choose(exact, 0.0, more))
 
@@ -84,7 +84,7 @@ def ratio(total: Enclosure, weight: Enclosure) -> Enclosure:
 @inlined
 def _radius(found: float, whole: float, scatter: float, freedom: float, slack: float) -> Any:
     doubt = whole * slack
-    known = _is_ordinary(whole) & (scatter > 4.0 * doubt) & (freedom > 2.0**-60)
+    known = is_ordinary(whole) & (scatter > 4.0 * doubt) & (freedom > 2.0**-60)
     return choose(known & (freedom < 2.0**60), found * (doubt / scatter), np.nan)
 
 
@@ -136,7 +136,7 @@ def weighted_spread(
     if root:
         found = pair.root(found)
     free = _is_moderate(w[0]) & _is_moderate(freedom[0]) & (of_bottom < 1 / 16)
-    known = free & _is_ordinary(whole[0]) & (scatter[0] > 0.0) & (relative < 1 / 16)
+    known = free & is_ordinary(whole[0]) & (scatter[0] > 0.0) & (relative < 1 / 16)
     radius = choose(known, (1.0 if root else 2.0) * relative * found[0], np.nan)
     flat = free & is_zero(total) & is_zero(cubes)
     return (choose(flat, zero, found[0]), choose(flat, zero, found[1])), choose(flat, zero, radius)

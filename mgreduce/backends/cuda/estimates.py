@@ -6,6 +6,7 @@ import numpy as np
 
 from mgreduce.backends.cuda.layout import Variant
 from mgreduce.backends.cuda.source import source_of, state_of
+from mgreduce.operators.comoments import Comoments
 from mgreduce.operators.dtypes import kind_of
 from mgreduce.operators.extremes import ArgExtremes, Extremes
 from mgreduce.operators.moments import Moments, Sums
@@ -26,7 +27,7 @@ _TERMS: dict[type, int] = {
 }
 _BY_LEVEL = VALUES, VALUES | WEIGHTS, VALUES | WEIGHTS | SQUARES
 _AS_THEY_ARE = Count, Nonzero, Product, Largest
-_KNOWN = *_TERMS, *_AS_THEY_ARE, Weighted, Extremes, ArgExtremes
+_KNOWN = *_TERMS, *_AS_THEY_ARE, Weighted, Comoments, Extremes, ArgExtremes
 
 # A state is at most this many words longer than the exact one.
 MORE_WORDS = 2
@@ -52,13 +53,19 @@ def is_paired(request: Request) -> bool:
     return wide or any(each.kind != "f" or each.itemsize > 4 for each in results)
 
 
-def declarations(request: Request, *, paired: bool, few: bool = False) -> tuple[str, ...]:
-    """Lines of source that define `State`."""
+def declarations(
+    request: Request, *, paired: bool, few: bool = False, alone: bool = False
+) -> tuple[str, ...]:
+    """Lines of source that define `State`. With `alone`, each output is one tile."""
     headers, types = ["proved/sums.cuh", "proved/extreme.cuh"], []
     for operator in request.operators:
         if isinstance(operator, _AS_THEY_ARE):
             headers.append(f"operators/{operator.header}")
             types.append(operator.cuda_type)
+        elif isinstance(operator, Comoments):
+            headers.append("proved/comoments.cuh")
+            form = operator.squared, operator.tick, int(paired), int(alone)
+            types.append("ProvedComoments<{}, {}, {}, {}>".format(*form))
         elif isinstance(operator, Sums):
             types.append(f"ProvedSums<{terms_of(request)}, {int(paired)}, {int(few)}>")
         else:

@@ -108,7 +108,8 @@ class _Planner:
         request = self._request
         leaves_out = request.skipna or variant.general or variant.grouped
         few = known["TILE"] == 2 or (known["TILE"] <= 8 and leaves_out)
-        lines = estimates.declarations(request, paired=estimates.is_paired(request), few=few)
+        paired, alone = estimates.is_paired(request), file == "short.cu"
+        lines = estimates.declarations(request, paired=paired, few=few, alone=alone)
         code = file, request.element, variant, lines, tuple((self._known | known).items())
         return kernel(self._gpu, name, estimates.estimate_source, *code)
 

@@ -14,6 +14,7 @@ State = tuple[Lanes, ...]
 
 # What is written of a state.
 COUNT, MASK, TOTAL, MEAN, WEIGHT, VARIANCE, ROOT, LENGTH, EXTREME, POSITION, ANY, ALL = range(12)
+COVARIANCE, CORRELATION, SLOPE, INTERCEPT = range(12, 16)
 
 # The manners of adding: in doubles, in pairs, or a one for each element that is not zero.
 PLAIN, PAIRED, NONZERO = range(3)

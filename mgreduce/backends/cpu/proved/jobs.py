@@ -7,6 +7,7 @@ import numpy as np
 
 from mgreduce.backends.cpu.proved import family as what
 from mgreduce.backends.cpu.proved import shares, unweighted, weighted
+from mgreduce.backends.cpu.proved.comoments import COMOMENTS
 from mgreduce.backends.cpu.proved.factors import FACTORS
 from mgreduce.backends.cpu.proved.family import NONZERO, PAIRED, PLAIN, Family
 from mgreduce.backends.cpu.proved.unweighted import EXTREMES, SPREADS, SUMS
@@ -15,6 +16,7 @@ from mgreduce.backends.piece import Piece
 from mgreduce.exact import enclosure
 from mgreduce.exact import status as flag
 from mgreduce.exact.lanes import LANES, form_of
+from mgreduce.operators.comoments import BOTH, ELEMENTS, Comoments
 from mgreduce.operators.dtypes import is_bfloat16, kind_of
 from mgreduce.operators.norms import AbsoluteSums, Largest, Length
 from mgreduce.operators.request import Output, Request
@@ -28,6 +30,7 @@ _NORMS: dict[type, tuple[Family, int]] = {
     Length: (SPREADS, what.LENGTH),
     Largest: (EXTREMES, what.EXTREME),
 }
+_OPERATORS = Weighted, Comoments, *_NORMS
 _USUAL_FLOATS = {
     ("float32", PLAIN): shares.SINGLES,
     ("float64", PAIRED): shares.DOUBLES,
@@ -57,7 +60,7 @@ def takes(piece: Piece, request: Request) -> bool:
         and [each.newbyteorder("=") for each in stored_dtypes(piece)] == request.factors
         and (piece.where is None or piece.where.dtype == bool)
         and (piece.extent == piece.reduced_shape or not request.indexed)
-        and (request.operator is None or isinstance(request.operator, (Weighted, *_NORMS)))
+        and (request.operator is None or isinstance(request.operator, _OPERATORS))
         and all(kind_of(each) in "biuf" for each in request.factors)
         and all(_is_known(output, request) for output in request.outputs)
     )
@@ -102,7 +105,11 @@ def _is_known(output: Output, request: Request) -> bool:
         return dtype.kind == kind_of(request.element) == "f"
     if statistic.kind is Kind.TOTAL and dtype.kind in "iu":
         return all(each.kind in f"bu{dtype.kind}" for each in request.factors)
-    if statistic.kind is Kind.SPREAD and request.weight is not None and not request.quiet:
+    if (
+        statistic.kind is Kind.SPREAD
+        and isinstance(request.operator, Weighted)
+        and not request.quiet
+    ):
         return False  # Its warning depends on the sum of the weights.
     return not statistic.is_arithmetic or dtype.kind == "f"
 
@@ -112,6 +119,8 @@ def _reading(request: Request, output: Output) -> tuple[Family, int, bool]:
     statistic, operator = output.statistic, request.operator
     if isinstance(operator, Weighted):
         return weighted.BY_LEVEL[operator.level], 0, False
+    if isinstance(operator, Comoments):
+        return COMOMENTS, 0, False
     if operator is not None:
         return _NORMS[type(operator)][0], -isinstance(operator, Largest), False
     if statistic.side:
@@ -130,6 +139,8 @@ def _manner(request: Request, family: Family, outputs: list[Output]) -> int:
     element, factors = request.element, request.factors
     rounded = [_digits(each.dtype) for each in outputs if each.statistic.is_arithmetic]
     whole = all(each.kind in "biu" for each in factors)
+    if family is COMOMENTS:
+        return PAIRED
     if family.weighs:
         is_exact = sum(map(_digits, factors)) <= 53 and family is not weighted.BY_LEVEL[2]
         return PLAIN if is_exact and max(rounded) <= 24 else PAIRED
@@ -158,17 +169,21 @@ def _job(request: Request, walk: Walk, family: Family, sign: int, manner: int) -
     whole = all(each.kind in "biu" for each in request.factors)
     is_norm = type(request.operator) in _NORMS
     neutral = math.inf * sign if sign and not is_norm else float(family is FACTORS)
-    bound = unweighted.spread_error if family is SPREADS else unweighted.relative_error
+    bound = unweighted.spread_error if family in (SPREADS, COMOMENTS) else unweighted.relative_error
     error = bound(walk.steps, count_of(walk.blocks), paired)
+    tick, swapped = 1, False
+    if isinstance(request.operator, Comoments):
+        tick, swapped = request.operator.tick, request.operator.squared == ELEMENTS
     is_exact = whole or manner == NONZERO
     forms = form_of(walk.dtypes[0]), form_of(walk.dtypes[-1])
     return (
         *(*walk.across, *walk.run, walk.width, walk.length, *forms, walk.pitch, walk.ahead),
         *(manner, _usual(request, walk, sign, manner)),
         *(neutral, sign, neutral if initial is None else float(initial), initial is not None),
-        *(request.ddof, enclosure.LOSS_FACTOR if family.weighs else error),
+        *(request.ddof, enclosure.LOSS_FACTOR if family in weighted.BY_LEVEL else error),
         0.0 if is_exact else 1 / unweighted.exact_ratio(walk.steps, _digits(element), paired),
-        *(walk.along, request.skipna and not whole, request.indexed, whole, is_norm),
+        tick,
+        *(walk.along, request.skipna and not whole, request.indexed, whole, is_norm, swapped),
     )
 
 
@@ -179,6 +194,11 @@ def _output(request: Request, output: Output, target: int) -> tuple[Any, ...]:
     match statistic.kind:
         case _ if type(request.operator) in _NORMS:
             wanted, fill = _NORMS[type(request.operator)][1], 0
+        case Kind.SPREAD if isinstance(request.operator, Comoments):
+            wanted, few, raised = what.COVARIANCE, request.ddof, flag.NO_FREEDOM
+        case _ if isinstance(request.operator, Comoments):
+            line = what.INTERCEPT if statistic.is_second else what.SLOPE
+            wanted = what.CORRELATION if request.operator.squared == BOTH else line
         case Kind.COUNT:
             wanted, fill = what.TOTAL if statistic.of_nonzero else what.COUNT, 0
         case Kind.TRUTH:

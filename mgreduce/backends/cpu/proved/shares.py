@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.backends.cpu.proved.comoments import COMOMENTS
 from mgreduce.backends.cpu.proved.factors import FACTORS
 from mgreduce.backends.cpu.proved.family import COUNT, MASK, PAIRED, PLAIN, Family
 from mgreduce.backends.cpu.proved.unweighted import EXTREMES, SPREADS, SUMS
@@ -53,8 +54,8 @@ JOB = _record(
     "outputs across across_where across_hidden across_weights across_group across_index "
     "elements run run_where run_hidden run_weights run_group run_index "
     "width length form weight_form pitch ahead manner usual",
-    "neutral sign initial seeded ddof error inverse_ratio",
-    "along skipna indexed of_integers of_magnitudes",
+    "neutral sign initial seeded ddof error inverse_ratio tick",
+    "along skipna indexed of_integers of_magnitudes swapped",
 )
 # Outputs that keep at most `empty` elements are `fill`, and those with at most `few` raise `flag`.
 OUTPUT = _record("what form size flag target", "step least_step greatest empty fill few")
@@ -125,19 +126,22 @@ def _block_reader(family: Family) -> Any:
     """What gives the counts and the state of one block, for one output or for a lane of them."""
     start, step, merged = family.start, family.step, family.merged
     compares, adds, weighs = family is EXTREMES, family is SUMS, family.weighs
+    relates = family is COMOMENTS  # Its steps outweigh its loads, and positions may be its weights.
 
     @inlined
     def unmasked(job: Any, way: Any, loading: Any, manner: int, skip: bool, unsigned: bool) -> Any:
         """LLVM takes no choice out of a loop, so the usual ones come as constants."""
         at, members, steps, pace, advance, neutral, beside = way
-        count, state, last = repeated(steps), start(), loading[4]
+        count, state, last, positions = repeated(steps), start(), loading[4], beside
         for k in range(steps):
             moves = _member(members, k)
             address, weights = at[0] + moves * pace[0], at[3] + moves * pace[1]
             lanes.prefetch(address + job.ahead)
             x = lanes.load(address, loading[0], last, loading[1])
             present = x == x
-            if weighs:
+            if relates and job.indexed:
+                beside, positions = positions, positions + advance
+            elif weighs:
                 lanes.prefetch(weights + job.ahead)
                 beside = lanes.load(weights, loading[2], last, loading[3])
                 present &= beside == beside
@@ -164,7 +168,7 @@ def _block_reader(family: Family) -> Any:
             advance = each * job.run_index
             way = at, members, steps, pace, advance, neutral, positions
             loading, done = (apart[0], job.form, apart[3], job.weight_form, last), steps * each
-            usual = job.usual if (last == LANES - 1) & (steps > 0) else 0
+            usual = job.usual if (last == LANES - 1) & (steps > 0) & (not relates) else 0
             if compares and usual == INTEGERS and not members:
                 x, at_step = lanes.extreme_integers(at[0], pace[0], steps, job.form, job.sign)
                 state = step(state, x, neutral, positions + at_step * advance, job.manner, job)
@@ -197,7 +201,7 @@ def _block_reader(family: Family) -> Any:
             here = _moved(at, run, _member(members, k))
             lanes.prefetch(here[0] + job.ahead)
             x, beside = lanes.load(here[0], apart[0], last, job.form), positions + k * job.run_index
-            if weighs:
+            if weighs and not (relates and job.indexed):
                 beside = lanes.load(here[3], apart[3], last, job.weight_form)
             present = ((x == x) & (beside == beside)) | (not job.skipna)
             keep = _kept(present & (numbers >= done - k), here, apart, last)
@@ -323,4 +327,5 @@ def _reducer(family: Family) -> Any:
     return compiled(reduce_share)
 
 
-REDUCERS = {each.name: _reducer(each) for each in (SUMS, SPREADS, EXTREMES, FACTORS, *BY_LEVEL)}
+_FAMILIES = SUMS, SPREADS, EXTREMES, FACTORS, COMOMENTS, *BY_LEVEL
+REDUCERS = {each.name: _reducer(each) for each in _FAMILIES}
