@@ -116,6 +116,11 @@ class Aggregation(ABC):
         """How many one state may have, if there is a limit."""
         return None
 
+    @property
+    def most_gathered(self) -> int:
+        """Up to this many elements take less room than an output's states, so they are gathered."""
+        return 0
+
     def is_read_in_place(self, piece: Piece) -> bool:
         """Whether the CPU's `whole` reads it just once, as copying it for a GPU would."""
         return False

@@ -87,6 +87,10 @@ class ByGroups(Aggregation):
 
     def finish(self, state: State, resident: bool) -> Values:
         flat = finished_table(state, self.request, resident, self.settings.threads)
+        return self.arranged(flat, state, resident)
+
+    def arranged(self, flat: Values, state: State, resident: bool) -> Values:
+        """The results, from a value for each of the state's rows."""
         shape = len(state.notes), *state.shape
         values = [np.moveaxis(each.reshape(shape), 0, self.axis) for each in flat]
         return self.scattered([(state.notes, values)], state.shape, resident)
@@ -115,7 +119,7 @@ class ByGroups(Aggregation):
             own = np.subtract(labels, wrapped(keys.start), dtype=np.int64, casting="unsafe")
             labels = np.minimum(own.view(np.uint64), len(keys)).view(np.int64)  # below them too
         if on_gpu(labels):
-            return cuda_members.members_of(labels, keys)
+            return cuda_members.members_of(labels, keys, in_order=self.indexed)
         return members_of(labels, len(keys))
 
     def range_of_groups(self, labels: Any, gaps: int) -> range | None:
@@ -154,7 +158,7 @@ class ByGroups(Aggregation):
                 result[...] = place(np.asarray(fill))
             elif met < self.count and not masked:
                 raise ValueError(
-                    f"a group is empty, and a {name} of dtype {dtype} cannot be NaN; "
+                    f"a group is empty, and its {name} of dtype {dtype} cannot be NaN; "
                     "give a fill_value"
                 )
             for codes, values in parts:
@@ -191,7 +195,8 @@ class ByGroups(Aggregation):
         """With an output for each of the groups."""
         axis, count = self.axis, len(groups.bounds)
         repeated = piece.mapped(functools.partial(_repeated, axis=axis, count=count))
-        return repeated._replace(axes=(axis + 1,), extent=(groups.longest,), groups=groups)
+        extent = piece.extent if self.indexed else (groups.longest,)
+        return repeated._replace(axes=(axis + 1,), extent=extent, groups=groups)
 
     def _reduced(self, piece: Piece, groups: Groups) -> Values:
         """Launches are remembered by their form, as those of a plain call are."""

@@ -82,11 +82,9 @@ class Select(Aggregation):
     def finish(self, state: State, resident: bool) -> Values | Aggregation:
         outputs, counts = math.prod(state.shape), to_host(state.store.values)
         bins = counts[outputs:].reshape(-1, 1 << self._buckets(outputs).digit)
-        total, quantiles = (bins, counts[:outputs]), self.quantiles
-        search = self.search.narrowed(*total) if self.search else Search.begin(quantiles, *total)
-        if search.bits and self.q.size:
-            return replace(self, search=search)
-        found = search.finish(quantiles)
+        found = self._after(bins, counts[:outputs])
+        if isinstance(found, Aggregation):
+            return found
         return [found if self.bare else self._delivered(found, state.shape, state.seen, resident)]
 
     @stage("reduce")
@@ -107,6 +105,19 @@ class Select(Aggregation):
             return radix.first_buckets(outputs, bits, digit)
         count = len(self.search.starts) if planned is None else planned * self._buckets_each
         return self.search.buckets(radix.digit_for(self.search.bits, count, self.bins))
+
+    def _after(self, bins: np.ndarray, present: np.ndarray) -> Found | Aggregation:
+        """What one pass's counts tell: the values, or the next pass."""
+        total, quantiles = (bins, present), self.quantiles
+        search = self.search.narrowed(*total) if self.search else Search.begin(quantiles, *total)
+        if search.bits and self.q.size:
+            return replace(self, search=search)
+        return search.finish(quantiles)
+
+    def _bins_for(self, piece: Piece, outputs: int) -> int:
+        """For passes over a piece in memory."""
+        bins = self._most_bins(outputs, on_gpu(piece.data))
+        return min(bins, math.prod(piece.shape) // ELEMENTS_FOR_A_BIN)
 
     def _most_bins(self, outputs: int, resident: bool) -> int:
         """More bins save passes, but not readings of data that lies on a GPU."""
@@ -142,8 +153,7 @@ class Select(Aggregation):
         inner = self.settings._replace(threads=threads // outer)
 
         def by_passes(box: Piece) -> Found:
-            bins = self._most_bins(math.prod(box.output_shape), on_gpu(box.data))
-            bins = min(bins, box.data.size // ELEMENTS_FOR_A_BIN)
+            bins = self._bins_for(box, math.prod(box.output_shape))
             select = Select(self.request, inner, self.q, self.method, bins, bare=True)
             return select.over(lambda: [box], False)[0]
 

@@ -5,7 +5,7 @@ Nothing of the size of the groups is on the host, unless they were given there.
 
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,7 +72,7 @@ class ScatteredGroups(ByGroups):
         return (
             self._stays_on_gpu(piece)
             and piece.elements > 0
-            and keys <= _most_keys(piece)
+            and keys <= _most_keys(piece.elements)
             and scatter.suits(piece, self.request, keys)
         )
 
@@ -139,12 +139,10 @@ class FoundGroups(ScatteredGroups):
         labels, gpu = piece.labels, runtime.current()
         # Before the ends are waited for.
         prepared = self.ends and self._scatters(piece, 0) and self._scatter(piece)
-        ends = [int(to_host(end)) for end in self.ends]
-        keys = range(ends[0], ends[1] + 1) if ends else None
+        keys = range_of(self.ends)
         if not (prepared and keys and self._scatters(piece, _size(keys))):
             piece = _with_few_labels_on_host(piece)
-            groups = _occurring(piece, keys)
-            check_count(len(groups))
+            groups = to_host(occurring(piece.labels, keys))
             known = self.request, self.settings, self.axis, len(groups), groups, self.fills
             return [*ScatteredGroups(*known).whole(piece), gpu.upload(groups)]
         values, met = self._completed(piece, keys, prepared.finished(keys))
@@ -160,18 +158,24 @@ def _with_few_labels_on_host(piece: Piece) -> Piece:
     return piece._replace(labels=to_host(piece.labels)) if piece.elements <= FEW_LABELS else piece
 
 
-def _most_keys(piece: Piece) -> int:
-    return min(max(MOST_ROWS * piece.elements, FEW_KEYS), MOST_GROUPS)
+def _most_keys(labels: int) -> int:
+    return min(max(MOST_ROWS * labels, FEW_KEYS), MOST_GROUPS)
 
 
-def _occurring(piece: Piece, keys: range | None) -> np.ndarray:
-    """As `distinct`, but with no sort where the labels' range is known and small."""
-    labels = piece.labels
-    if not (
-        keys and _size(keys) <= _most_keys(piece) and on_gpu(labels) and len(labels) <= MOST_LABELS
-    ):
-        return distinct(labels)
-    (rows,) = members.sizes_of(labels, keys).nonzero()
+def range_of(ends: Iterable[Any]) -> range | None:
+    """From the least label to the greatest, if they are given. It waits for them."""
+    known = [int(to_host(end)) for end in ends]
+    return range(known[0], known[1] + 1) if known else None
+
+
+def occurring(labels: Any, keys: range | None) -> Any:
+    """As `distinct`, but on the labels' GPU and with no sort if their range is known and small."""
+    is_small = keys and _size(keys) <= _most_keys(len(labels)) and len(labels) <= MOST_LABELS
+    if not (keys and is_small and on_gpu(labels)):
+        groups = distinct(labels)
+        check_count(len(groups))
+        return groups
+    rows = np.flatnonzero(members.counted(labels, keys))
     return (rows + wrapped(keys.start)).astype(labels.dtype)
 
 

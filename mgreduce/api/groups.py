@@ -2,20 +2,26 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from mgreduce.aggregations.groups import Fill
+from mgreduce.aggregations.group_positions import GroupPositions
+from mgreduce.aggregations.group_quantiles import GroupQuantiles
+from mgreduce.aggregations.groups import ByGroups, Fill
 from mgreduce.aggregations.scattered_groups import FEW_LABELS, FoundGroups, ScatteredGroups
 from mgreduce.aggregations.unsorted_groups import UnsortedGroups
 from mgreduce.api import arguments
 from mgreduce.api.arguments import SplitEvery
 from mgreduce.api.call import run
 from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, is_masked, takes_values, unboxed
-from mgreduce.api.labels import as_groups, as_labels, coded, groups_of
+from mgreduce.api.inputs.entry import is_tuple_of_keys
+from mgreduce.api.intervals import Intervals
+from mgreduce.api.keys import Key, joined, unfolded
+from mgreduce.api.labels import as_labels, as_range, coded, groups_on_gpu
+from mgreduce.api.quantiles import declared
 from mgreduce.api.summary import describe
 from mgreduce.api.weights import (
     common_dtype,
@@ -28,25 +34,30 @@ from mgreduce.backends.arrays import on_gpu, to_host
 from mgreduce.backends.cuda.runtime import placed
 from mgreduce.backends.cuda.scatter import MOST_OUTPUTS
 from mgreduce.operators.dtypes import can_be_missing, element_dtype, missing_value, result_dtype
+from mgreduce.operators.quantiles import Quantiles
 from mgreduce.operators.request import Output, Request
 from mgreduce.operators.statistics import STATISTICS
-from mgreduce.options import GROUP_STATS
+from mgreduce.options import GROUP_STATS, POSITIONS
 
-_NAMES = (
-    *GROUP_STATS,
-    *(f"nan{stat}" for stat in GROUP_STATS if not STATISTICS[stat].always_skips),
-)
+Passes = dict[tuple[tuple[str, ...], bool], list[str]]
+
+QUANTILES = ("median", "quantile", "percentile")
+_PLAIN_NAMES = (*GROUP_STATS, *POSITIONS, *QUANTILES)
+_NAMES = (*_PLAIN_NAMES, *(f"nan{s}" for s in _PLAIN_NAMES if not STATISTICS[s].always_skips))
 
 
 @takes_values
 def groupby(
     a: Any,
     by: Any,
-    stat: str,
+    stat: str | Sequence[str],
     *,
     axis: int = -1,
     groups: Any = None,
+    bins: Any = None,
     weights: Any = None,
+    q: Any = None,
+    method: str = "linear",
     ddof: float = 0,
     fill_value: Any = None,
     device: str | None = None,
@@ -56,39 +67,96 @@ def groupby(
     """The statistic for each group, with the groups in place of `axis`, and the groups' labels.
 
     `by` has a label for each position along the axis. Missing labels, and those that `groups` does
-    not name, are left out. A weight says how many times its element counts.
+    not name or `bins` hold, are left out. A weight says how many times its element counts.
+
+    A list of statistics gives a dict. A tuple of arrays as `by` gives an axis and an array of
+    groups for each; `groups` and `bins` then have an entry, or None, for each.
     """
-    if stat not in _NAMES:
-        choices = f"{', '.join(GROUP_STATS)} and their nan* forms"
-        raise ValueError(f"unknown statistic {stat!r} for groups; choose from {choices}")
+    names = checked_names(stat, q, method, weights is not None)
     if axis is None or isinstance(axis, tuple | list):
         raise TypeError(f"groupby takes one axis, not {axis!r}")
-    array, labels, name = as_array(a), as_labels(by), stat.removeprefix("nan")
+    array, several = as_array(a), is_tuple_of_keys(by)
     (axis,) = axes = arguments.reduced_axes(axis, array, lenient=False)
-    if not same_shape(labels.shape, array.shape[axis : axis + 1]):
-        raise ValueError(
-            f"by must have one label for each of the {array.shape[axis]} positions along axis "
-            f"{axis}, not shape {labels.shape}"
-        )
-    if is_lazy(labels) and not is_lazy(array):
-        labels = labels.compute()
-    finds = groups is None and on_gpu(array) and on_gpu(labels) and labels.dtype.kind in "iu"
-    groups = None if finds else _groups(groups, labels, by)
-    result, *found = by_groups(
-        array,
-        labels[(slice(None), *(None,) * (array.ndim - axis - 1))],
-        (name,),
-        axes,
-        groups,
-        weights=None if weights is None else weights_for(weights, array, axes),
-        skipna=name != stat or STATISTICS[name].always_skips,
-        ddof=ddof,
-        fill_value=fill_value,
-        device=device,
-        strategy=strategy,
-        split_every=split_every,
-    )
-    return result, groups if is_lazy(array) else placed(found[0] if finds else groups, like=labels)
+    weights = None if weights is None else weights_for(weights, array, axes)
+    how = {"weights": weights, "ddof": ddof, "fill_value": fill_value, "device": device}
+    how |= {"strategy": strategy, "split_every": split_every}
+    passes, along = _passes(names, array, weights), (slice(None), *[None] * (array.ndim - axis - 1))
+
+    columns = [_labels(each, array, axis) for each in (by if several else [by])]
+    if not several and groups is None and bins is None and _are_found_there(columns[0], array):
+        (stats, skipna), *others = passes
+        if not others and set(stats) <= set(GROUP_STATS):  # The pass finds them on its way.
+            *values, found = by_groups(
+                array, columns[0][along], stats, axes, None, skipna=skipna, **how
+            )
+            results = {name: values[stats.index(name.removeprefix("nan"))] for name in names}
+            return _as_asked(results, stat), placed(found, like=columns[0])
+
+    given = [(by, groups, bins)]
+    if several:
+        own = per_key(groups, len(by), "groups"), per_key(bins, len(by), "bins")
+        given = list(zip(by, *own, strict=True))
+    keys = [_key(array, labels, *each) for labels, each in zip(columns, given, strict=True)]
+    labels, named = joined(keys)
+    results = statistics(array, labels[along], names, axes, named, q=q, method=method, **how)
+    counts, after = tuple(len(key.groups) for key in keys), array.ndim - axis
+    results = {name: unfolded(each, each.ndim - after, counts) for name, each in results.items()}
+    found = [_handed_back(key, array) for key in keys]
+    return _as_asked(results, stat), tuple(found) if several else found[0]
+
+
+def checked_names(stat: Any, q: Any, method: str, is_weighted: bool) -> list[str]:
+    names = list(stat) if isinstance(stat, Iterable) and not isinstance(stat, str) else [stat]
+    if not names or (unknown := [name for name in names if name not in _NAMES]):
+        problem = f"unknown statistic {unknown[0]!r} for groups" if names else "stat is empty"
+        raise ValueError(f"{problem}; choose from {', '.join(_PLAIN_NAMES)} and their nan* forms")
+    ranked = [name for name in names if name.removeprefix("nan") in QUANTILES]
+    at_q = [name for name in ranked if not STATISTICS[name.removeprefix("nan")].is_average]
+    if at_q and q is None:
+        raise TypeError(f"{at_q[0]} needs q")
+    if not at_q and (q is not None or method != "linear"):
+        raise TypeError(f"q and method are for quantile and percentile, not for {names[0]}")
+    if ranked and is_weighted:
+        raise TypeError(f"groups have no weighted {ranked[0]}")
+    return list(dict.fromkeys(names))
+
+
+def per_key(given: Any, count: int, name: str) -> Sequence[Any]:
+    if given is None:
+        return [None] * count
+    if not isinstance(given, tuple | list) or len(given) != count:
+        raise ValueError(f"{name} must have an entry, or None, for each of the {count} keys")
+    return given
+
+
+def statistics(
+    array: Any,
+    labels: Any,
+    names: Sequence[str],
+    axes: tuple[int, ...],
+    groups: Any,
+    *,
+    q: Any = None,
+    method: str = "linear",
+    weights: Any = None,
+    ddof: float = 0,
+    **how: Any,
+) -> dict[str, Any]:
+    """As `by_groups`, for any of `groupby`'s names, in as few passes as they allow."""
+    passes, found = _passes(names, array, weights), {}
+    wanted = {
+        (stats, skipna): _declared(stats[0], array, q, method, skipna)
+        for stats, skipna in passes
+        if stats[0] in QUANTILES
+    }
+    for (stats, skipna), own in passes.items():
+        if quantiles := wanted.get((stats, skipna)):
+            values = [group_quantiles(array, labels, quantiles, axes, groups, **how)]
+        else:
+            options = {"weights": weights, "skipna": skipna, "ddof": ddof, **how}
+            values = by_groups(array, labels, stats, axes, to_host(groups), **options)
+        found |= {name: values[stats.index(name.removeprefix("nan"))] for name in own}
+    return {name: found[name] for name in names}
 
 
 def by_groups(
@@ -106,7 +174,7 @@ def by_groups(
     strategy: str | None = None,
     split_every: SplitEvery = None,
 ) -> list[Any]:
-    """Several statistics in one pass. With weights, `min` and `max` cannot go with the others.
+    """Several statistics in one pass. With weights, extremes cannot go with the others.
 
     The labels broadcast against the array, and vary only along `axes`. The groups take the place of
     the first of those. If `groups` is a number, the labels are codes from 0 to below it. If it is
@@ -124,20 +192,111 @@ def by_groups(
     if named is not None and not is_lazy(labels) and (is_lazy(array) or len(axes) > 1):
         labels, named = coded(labels, named), None  # Codes are smaller to send, and to repeat.
     fields = request, settings, axes[0], count, named, fills
-    if groups is None:
-        aggregation: ScatteredGroups = FoundGroups(*fields, tuple(ends.values()))
+    if request.indexed:
+        aggregation: ByGroups = GroupPositions(*fields)
+        if is_lazy(array) and len(axes) > 1:  # A chunk's elements must be a stretch of them all.
+            array, labels, weights = (_flat(a, array, axes) for a in (array, labels, weights))
+            axes = axes[:1]
+    elif groups is None:
+        aggregation = FoundGroups(*fields, tuple(ends.values()))
     else:
         is_resident = on_gpu(array) and settings.device != "cpu"
         aggregation = (ScatteredGroups if is_resident else UnsortedGroups)(*fields)
     return run(aggregation, array, axes, weights=weights, labels=labels, split_every=split_every)
 
 
-def _groups(given: Any, labels: Any, by: Any) -> np.ndarray:
-    if given is None and is_lazy(labels):
-        raise ValueError("a Dask by needs groups=, since the result's shape must be known")
-    if labels.dtype.kind in "cV":
-        raise TypeError(f"labels cannot have dtype {labels.dtype}; use numbers, times or text")
-    return groups_of(labels, by) if given is None else as_groups(given, labels.dtype)
+def group_quantiles(
+    array: Any,
+    labels: Any,
+    quantiles: Quantiles,
+    axes: tuple[int, ...],
+    groups: Any,
+    *,
+    fill_value: Any = None,
+    device: str | None = None,
+    strategy: str | None = None,
+    split_every: SplitEvery = None,
+) -> Any:
+    """As `by_groups`, with the axes of `q` first. The groups may be on a GPU."""
+    request, settings = quantiles.request, arguments.settings(device, strategy)
+    fills = (fill_for(fill_value, request.outputs[0], request.masked),)
+    if isinstance(groups, int):
+        keys: range | None = range(groups)
+    else:
+        is_repeated = (is_lazy(array) and not is_lazy(labels)) or len(axes) > 1
+        keys = None if is_repeated else as_range(groups, labels)
+    if keys is None:
+        labels, keys = coded(labels, groups, stays=on_gpu(array)), range(len(groups))
+    fields = request, settings, axes[0], len(keys), None, fills, quantiles.q, quantiles.method
+    aggregation = GroupQuantiles(*fields, least=keys.start)
+    return run(aggregation, array, axes, labels=labels, split_every=split_every)[0]
+
+
+def _declared(stat: str, array: Any, q: Any, method: str, skipna: bool) -> Quantiles:
+    is_median = STATISTICS[stat].is_average
+    return declared(stat, array, *((0.5, "linear") if is_median else (q, method)), skipna, True)
+
+
+def _passes(names: Sequence[str], array: Any, weights: Any) -> Passes:
+    """The names that each pass answers, by its statistics and whether it skips missing values."""
+    factors = [array] if weights is None else [array, weights]
+    has_missing = any(can_be_missing(element_dtype(each.dtype)) for each in factors)
+    alike: dict[tuple[Any, bool], list[str]] = {}
+    for name in names:
+        stat = name.removeprefix("nan")
+        statistic = STATISTICS[stat]
+        family = stat if stat in QUANTILES else weights is not None and bool(statistic.side)
+        skipna = has_missing and (stat != name or statistic.always_skips)
+        alike.setdefault((family, skipna), []).append(name)
+    return {
+        (tuple(dict.fromkeys(name.removeprefix("nan") for name in own)), skipna): own
+        for (_, skipna), own in alike.items()
+    }
+
+
+def _labels(given: Any, array: Any, axis: int) -> Any:
+    labels = as_labels(given)
+    if not same_shape(labels.shape, array.shape[axis : axis + 1]):
+        raise ValueError(
+            f"by must have one label for each of the {array.shape[axis]} positions along axis "
+            f"{axis}, not shape {labels.shape}"
+        )
+    return labels.compute() if is_lazy(labels) and not is_lazy(array) else labels
+
+
+def _are_found_there(labels: Any, array: Any) -> bool:
+    """Whether the groups are found on a GPU, so that the host holds nothing of their size."""
+    return on_gpu(array) and on_gpu(labels) and labels.dtype.kind in "iu"
+
+
+def _key(array: Any, labels: Any, by: Any, groups: Any, bins: Any) -> Key:
+    if groups is None and bins is None and _are_found_there(labels, array):
+        return Key(labels, groups_on_gpu(labels))
+    return Key.of(labels, by, groups, None if bins is None else Intervals.of(bins, labels))
+
+
+def _handed_back(key: Key, array: Any) -> Any:
+    stays = is_lazy(array) or key.groups.dtype.kind == "O"
+    return key.groups if stays else placed(key.groups, like=key.labels)
+
+
+def _as_asked(results: dict[str, Any], stat: Any) -> Any:
+    return results[stat] if isinstance(stat, str) else results
+
+
+def _flat(operand: Any, array: Any, axes: tuple[int, ...]) -> Any:
+    """For a Dask array or an operand of it: with these axes as one, where the first was."""
+    if operand is None:
+        return None
+    import dask.array as da
+
+    operand = da.asarray(operand)[(None,) * (array.ndim - operand.ndim)]
+    own = {axis: array.chunks[axis] for axis in axes}
+    chunks = tuple(own.get(axis, sizes) for axis, sizes in enumerate(operand.chunks))
+    operand = operand.rechunk({a: own[a] for a in axes if operand.shape[a] > 1}, method="tasks")
+    operand = da.broadcast_to(operand, tuple(map(sum, chunks)), chunks)
+    moved = da.moveaxis(operand, axes, range(axes[0], axes[0] + len(axes)))
+    return moved.reshape(*moved.shape[: axes[0]], -1, *moved.shape[axes[0] + len(axes) :])
 
 
 def _request(stats: Sequence[str], array: Any, weights: Any, skipna: bool, ddof: float) -> Request:

@@ -2,24 +2,29 @@
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from mgreduce.aggregations.groups import HOST_LABELS, MOST_GROUPS, check_count
 from mgreduce.aggregations.labels import Labels
-from mgreduce.api.inputs import as_array, is_lazy, unboxed
+from mgreduce.aggregations.scattered_groups import occurring, range_of
+from mgreduce.api.inputs import as_array, is_lazy, is_masked, unboxed
 from mgreduce.api.inputs.columns import ordered_categories
 from mgreduce.api.inputs.kinds import has, is_xarray
 from mgreduce.api.inputs.lossless import EVERY_INTEGER
 from mgreduce.api.inputs.stored import loaded
-from mgreduce.backends.arrays import to_host
+from mgreduce.api.summary import describe
+from mgreduce.backends.arrays import on_gpu, to_host
 from mgreduce.backends.cpu.threads import core_count
 from mgreduce.backends.cuda import runtime
 from mgreduce.backends.labels import check_groups, codes_of, distinct
 from mgreduce.backends.settings import Settings
 from mgreduce.execute.run import run
 from mgreduce.operators.request import Request
+
+GPU_CODES = 1 << 24  # that are found at a time
 
 
 def as_labels(given: Any) -> Any:
@@ -40,24 +45,54 @@ def groups_of(labels: Any, given: Any) -> np.ndarray:
     return groups if categories is None else groups[np.argsort(codes_of(groups, categories))]
 
 
+def groups_on_gpu(labels: Any) -> Any:
+    """As `groups_of` for integers on a GPU, where the groups stay."""
+    ends = describe(labels, stats=("min", "max"), device="cuda").values() if labels.size else ()
+    with runtime.device_of(labels):
+        return runtime.current().upload(occurring(labels, range_of(ends)))
+
+
 def tally(labels: Any, most: int = MOST_GROUPS) -> list[Any]:
     """The labels that occur, sorted, and how often each does. For a Dask array, both are lazy."""
     aggregation = Labels(Request(labels.dtype, ()), Settings("cpu"), most)
     return run(aggregation, labels, tuple(range(labels.ndim)))
 
 
-def coded(labels: Any, groups: np.ndarray) -> Any:
-    """Each label's place among the groups, or else their number, in the narrowest dtype."""
-    dtype = np.min_scalar_type(len(groups))
+def coded(labels: Any, groups: Any, stays: bool = False) -> Any:
+    """Each label's place among the groups, or else their number, in the narrowest dtype.
+
+    They are on the host, but with `stays`, those of an array on a GPU are there.
+    """
+    return coded_by(functools.partial(codes_of, groups=to_host(groups)), labels, len(groups), stays)
+
+
+def coded_by(code: Callable[[Any], Any], labels: Any, count: int, stays: bool = False) -> Any:
+    """As `coded`, by a function of a vector of labels."""
+    dtype = np.min_scalar_type(count)
     if is_lazy(labels):
         meta = np.zeros((0,) * labels.ndim, dtype)
-        return labels.map_blocks(functools.partial(coded, groups=groups), meta=meta)
+        return labels.map_blocks(functools.partial(coded_by, code, count=count), meta=meta)
+    resident = stays and on_gpu(labels)
+    step = max(GPU_CODES if resident else HOST_LABELS, 4 * count)  # They are found as int64.
     with runtime.device_of(labels):
-        flat, codes = labels.ravel(), np.empty(labels.size, dtype)
-    step = max(HOST_LABELS, 4 * len(groups))  # They are found as int64.
-    for start in range(0, len(flat), step):
-        codes[start : start + step] = to_host(codes_of(flat[start : start + step], groups))
+        flat = labels.ravel()
+        codes = (runtime.current().empty if resident else np.empty)((labels.size,), dtype)
+        for start in range(0, len(flat), step):
+            codes[start : start + step] = runtime.placed(
+                code(flat[start : start + step]), like=codes
+            )
     return codes.reshape(labels.shape)
+
+
+def as_range(groups: Any, labels: Any) -> range | None:
+    """The groups, if they are consecutive integers, so that the labels can serve as codes."""
+    if is_masked(labels) or not len(groups) or {labels.dtype.kind, groups.dtype.kind} - set("iu"):
+        return None
+    with runtime.device_of(groups):
+        keys, limits = range(int(groups[0]), int(groups[-1]) + 1), np.iinfo(labels.dtype)
+        held = limits.min <= keys.start and keys.stop - 1 <= min(limits.max, 2**63 - 1)
+        fits = held and labels.dtype.isnative and keys.stop - keys.start == len(groups)
+        return keys if fits and (groups[:-1] < groups[1:]).all() else None
 
 
 def as_groups(given: Any, labels: np.dtype) -> np.ndarray:

@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.aggregations.group_quantiles import GroupQuantiles
 from mgreduce.aggregations.quantiles import Select
 from mgreduce.api import arguments, signatures
 from mgreduce.api.arguments import Axis, SplitEvery
 from mgreduce.api.call import run
-from mgreduce.api.groups import fill_for
 from mgreduce.api.inputs import as_array, is_lazy, is_masked
 from mgreduce.api.inputs.entry import Function
 from mgreduce.api.inputs.lossless import with_nan
@@ -70,7 +68,7 @@ def find_quantiles(
     """
     array = as_array(a)
     settings = arguments.settings(device, "auto")
-    quantiles = _declared(stat, array, q, method, skipna, quiet)
+    quantiles = declared(stat, array, q, method, skipna, quiet)
     given: Any = tuple(axis) if isinstance(axis, list) else axis
     axes = arguments.reduced_axes(given, array, lenient=False)
     if quantiles.needs_elements and any(array.shape[each] == 0 for each in axes):
@@ -80,30 +78,21 @@ def find_quantiles(
 
 
 def nanpercentiles(
-    array: Any,
-    percents: Sequence[Any],
-    axes: tuple[int, ...],
-    device: str | None,
-    codes: Any = None,
-    count: int | None = None,
+    array: Any, percents: Sequence[Any], axes: tuple[int, ...], device: str | None
 ) -> Any:
-    """As `nanpercentile` for each in turn, but quiet. An array of them would widen float32.
+    wanted, settings = each_percentile(array, percents), arguments.settings(device, "auto")
+    return run(Select(wanted.request, settings, wanted.q, wanted.method), array, axes)[0]
 
-    With a `count` there is a result for each group, and `codes` are as for `by_groups`.
-    """
+
+def each_percentile(array: Any, percents: Sequence[Any]) -> Quantiles:
+    """As `nanpercentile` for each in turn, but quiet. An array of them would widen float32."""
     element = element_dtype(array.dtype)
     output = Output("percentile", element if element.kind in "fmM" else np.dtype(np.float64))
     request = Request(element, (output,), True, masked=is_masked(array), quiet=True)
-    settings = arguments.settings(device, "auto")
-    q, method = np.array(percents) / 100, METHODS["linear"]
-    if count is None:
-        return run(Select(request, settings, q, method), array, axes)[0]
-    fills = (fill_for(None, output, request.masked),)
-    by_groups = GroupQuantiles(request, settings, axes[0], count, None, fills, q, method)
-    return run(by_groups, array, axes, labels=codes)[0]
+    return Quantiles(request, np.array(percents) / 100, METHODS["linear"])
 
 
-def _declared(stat: str, array: Any, q: Any, method: str, skipna: bool, quiet: bool) -> Quantiles:
+def declared(stat: str, array: Any, q: Any, method: str, skipna: bool, quiet: bool) -> Quantiles:
     element = element_dtype(array.dtype)
     if element.kind == "c":
         raise TypeError(f"a {stat} needs real numbers, not {element}; take .real or abs() first")

@@ -71,17 +71,30 @@ def codes_of(labels: Any, groups: np.ndarray) -> Any:
     if whole and (span := _small_span(labels, max(4 * count, len(labels)))):
         # Several times faster than a search.
         table, met = np.full(len(span), count), (ordered >= span[0]) & (ordered <= span[-1])
-        table[_within(ordered[met], span)] = order[met]
-        return table[_within(labels, span)]
+        table[codes_within(ordered[met], span)] = order[met]
+        return table[codes_within(labels, span)]
     at = np.minimum(np.searchsorted(ordered, labels), len(order) - 1)
     return np.where(ordered[at] == labels, order[at], count)
 
 
 def members_of(codes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The positions of each code below `count` in turn, as uint32, and how many each has."""
-    sizes = np.bincount(codes, minlength=count + 1)
-    members = _counting_sort(np.require(codes, np.int64, ("C", "W")), np.cumsum(sizes) - sizes)
-    return members, sizes[:count]
+    sizes = counted(codes, range(count))
+    return listed(codes, range(count), np.cumsum(sizes) - sizes, len(codes)), sizes
+
+
+def counted(labels: np.ndarray, keys: range) -> np.ndarray:
+    """How many of these integers equal each key."""
+    sizes = np.zeros(len(keys), np.int64)
+    _list_members(labels, keys, sizes, np.empty(0, np.uint32))
+    return sizes
+
+
+def listed(labels: np.ndarray, keys: range, starts: np.ndarray, size: int) -> np.ndarray:
+    """That many uint32, with each key's positions in order from its start."""
+    members = np.zeros(size, np.uint32)
+    _list_members(labels, keys, starts.copy(), members)
+    return members
 
 
 def extreme(pick: Callable[..., Any], integers: np.ndarray, threads: int) -> int:
@@ -136,13 +149,17 @@ def _ends(labels: np.ndarray, threads: int) -> tuple[int, int]:
 def _occurring(labels: np.ndarray, span: range, threads: int) -> np.ndarray:
     """The labels that occur, from marks in tables of their span."""
     if len(labels) <= _SAMPLE:  # Every microsecond here keeps a GPU idle.
-        return (np.bincount(_within(labels, span)).nonzero()[0] + span.start).astype(labels.dtype)
+        return (np.bincount(codes_within(labels, span)).nonzero()[0] + span.start).astype(
+            labels.dtype
+        )
     threads = repaid(threads, len(labels))
     # Threads that share a table wait for each other at a common label's mark.
     tables = np.zeros((min(max(len(labels) // len(span), 1), threads), len(span)), bool)
     (met, *others), parts = tables, _parts(labels, threads)
     places = np.empty((len(parts), min(_SLAB, len(labels))), np.int64)
-    met[_within(_sample(labels), span)] = True  # That is all of them, if they are few and sorted.
+    met[codes_within(_sample(labels), span)] = (
+        True  # That is all of them, if they are few and sorted.
+    )
 
     def mark(at: int) -> None:
         own, unmet = tables[at % len(tables)], 0
@@ -151,7 +168,7 @@ def _occurring(labels: np.ndarray, span: range, threads: int) -> np.ndarray:
             if own[unmet] and own[unmet:].all():  # Another thread may just have marked that one.
                 return
             some = parts[at][start : start + _SLAB]
-            own[_within(some, span, places[at, : len(some)])] = True
+            own[codes_within(some, span, places[at, : len(some)])] = True
 
     if not met.all():
         in_threads(mark, range(len(parts)), threads)
@@ -181,16 +198,25 @@ def _parts(labels: np.ndarray, count: int) -> list[np.ndarray]:
     return [labels[start:end] for start, end in ranges(len(labels), min(count, len(labels)))]
 
 
-def _within(labels: np.ndarray, span: range, out: np.ndarray | None = None) -> np.ndarray:
+def codes_within(labels: np.ndarray, span: range, out: np.ndarray | None = None) -> np.ndarray:
+    """Integer labels less the span's start, as int64."""
     if labels.dtype == np.int64 and not span.start:
         return labels
     return np.subtract(labels, span.start, out=out, dtype=np.int64, casting="unsafe")
 
 
+def _list_members(labels: Any, keys: range, cursors: np.ndarray, members: np.ndarray) -> None:
+    for start in range(0, len(labels), _SLAB):
+        codes = np.require(codes_within(labels[start : start + _SLAB], keys), None, ("C", "W", "A"))
+        _counting_sort(codes, start, cursors, members)
+
+
 @compiled
-def _counting_sort(codes: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    members = np.empty(codes.size, np.uint32)
+def _counting_sort(codes: np.ndarray, first: int, cursors: np.ndarray, members: np.ndarray) -> None:
+    """Moves each code's cursor on. With `members`, it writes each position where its cursor was."""
     for at in range(codes.size):
-        members[starts[codes[at]]] = at
-        starts[codes[at]] += 1
-    return members
+        code = np.uint64(codes[at])
+        if code < np.uint64(cursors.size):
+            if members.size:
+                members[np.uint64(cursors[code])] = first + at
+            cursors[code] += 1

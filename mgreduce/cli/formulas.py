@@ -7,8 +7,8 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from mgreduce.api.groups import by_groups
-from mgreduce.api.quantiles import nanpercentiles
+from mgreduce.api.groups import by_groups, group_quantiles
+from mgreduce.api.quantiles import each_percentile, nanpercentiles
 from mgreduce.api.summary import describe
 from mgreduce.api.weighted import weighted_stats
 from mgreduce.cli.flags import percent_of
@@ -66,7 +66,11 @@ def grouped(operands: Operands, stats: Sequence[str], query: Query) -> Values:
 def percentiles(operands: Operands, stats: Sequence[str], query: Query) -> Values:
     """All from the same passes."""
     array, axes, percents = operands.values, operands.axes, list(map(percent_of, stats))
-    found = nanpercentiles(array, percents, axes, query.device, operands.codes, operands.groups)
+    if operands.codes is None:
+        found = nanpercentiles(array, percents, axes, query.device)
+    else:
+        wanted, count = each_percentile(array, percents), operands.groups
+        found = group_quantiles(array, operands.codes, wanted, axes, count, device=query.device)
     return dict(zip(stats, found, strict=True))
 
 

@@ -52,13 +52,14 @@ def suited(
         return _for_scan(aggregation, array, axes, is_stored)
     if all(array.numblocks[axis] == 1 for axis in axes):
         return array
-    # A single output is never gathered. Nor is one of unknown size, for which these are False.
+    # A single output is gathered only if it is small. For an unknown size, these tests are False.
     room = parse_bytes(dask.config.get("array.chunk-size")) // array.dtype.itemsize
     room *= ROOM_ON_A_GPU if is_stored and on_gpu(array._meta) else 1
     elements = math.prod(array.shape[axis] for axis in axes)
-    if aggregation.most_outputs is None and elements > room:  # It has no passes to fall back on.
-        room = elements
-    if aggregation.prefers_whole and 0 < elements <= room and not array.size <= elements:
+    is_small = elements <= aggregation.most_gathered
+    room = max(room, elements) if is_small else room
+    may_gather = is_small or not array.size <= elements
+    if aggregation.prefers_whole and 0 < elements <= room and may_gather:
         chunks = _cut(array, axes, room // elements) | {axis: (array.shape[axis],) for axis in axes}
         if array.size > HELD_CHUNKS * room and not on_gpu(array._meta) and comes_from_files(array):
             is_held = elements * outputs_of(array, axes) <= HELD_CHUNKS * room

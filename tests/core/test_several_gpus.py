@@ -16,7 +16,6 @@ from distributed import Client, wait
 
 import mgreduce as mg
 import mgreduce.xarray
-from mgreduce.api.quantiles import nanpercentiles
 from mgreduce.backends.arrays import on_gpu, to_host
 from mgreduce.execute import tasks
 from tests.core.test_emulator import SOURCE
@@ -125,9 +124,9 @@ CALLS = {
     "groupby": lambda a, put: mg.groupby(a, put(LABELS), "mean", axis=0),
     "weightless": lambda a, put: mg.groupby(a, put(LABELS), "max", axis=0, weights=put(WEIGHTS)),
     "quantile": lambda a, put: [mg.quantile(a, put(np.array([0.1, 0.7])), 0), mg.median(a)],
-    "group quantiles": lambda a, put: [
-        nanpercentiles(a, [50], (0,), None, put(LABELS.astype("u4"))[:, None], 3)
-    ],
+    "group quantiles": lambda a, put: mg.groupby(a, put(LABELS), "nanmedian", axis=0),
+    "group positions": lambda a, put: mg.groupby(a, put(LABELS), "argmax", axis=0),
+    "keys": lambda a, put: mg.groupby(a, (put(LABELS),) * 2, "sum", axis=0, bins=(None, 2))[:1],
     "histogram": lambda a, put: mg.histogram(a, 3),
     "bins": lambda a, put: mg.histogram(a, put(np.array([-1.0, 0, 2])), weights=put(WEIGHTS)),
     "scans": lambda a, put: [mg.cumsum(a, 0), mg.cumsum(a)],

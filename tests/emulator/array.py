@@ -8,7 +8,9 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from tests.emulator import devices
 
 # Only what CuPy 14 is known to have. Check its source before adding a name.
-_METHODS = "all any astype clip max min ravel reshape squeeze sum swapaxes take transpose view"
+_METHODS = (
+    "all any astype clip cumsum max min ravel reshape squeeze sum swapaxes take transpose view"
+)
 _ATTRIBUTES = "dtype flags itemsize nbytes ndim shape size strides T real imag"
 _FUNCTIONS = (
     "argsort broadcast_to clip concatenate diff empty_like flatnonzero moveaxis ndim reshape "

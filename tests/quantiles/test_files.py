@@ -14,7 +14,7 @@ from dask.tokenize import tokenize
 from distributed import Client
 
 import mgreduce as mg
-from mgreduce.api.quantiles import nanpercentiles
+from mgreduce.api.groups import statistics
 from mgreduce.clusters.local import LOOPBACK
 from mgreduce.execute import batches, disk_rechunk
 from mgreduce.execute.own_reads import comes_from_files
@@ -92,9 +92,9 @@ def test_values(values, chunks, axis):
 def test_groups_even_where_one_output_is_over_the_chunk_size(size, axes):
     codes = (np.arange(24) % 3)[:, None, None]
     with dask.config.set({"array.chunk-size": size}):
-        lazy = nanpercentiles(as_file(MASKED), [50], axes, None, codes, 3)
+        lazy = statistics(as_file(MASKED), codes, ["nanmedian"], axes, 3)["nanmedian"]
     assert has_tasks(lazy, "mgreduce-write")
-    assert_same(lazy.compute(), nanpercentiles(MASKED, [50], axes, None, codes, 3))
+    assert_same(lazy.compute(), statistics(MASKED, codes, ["nanmedian"], axes, 3)["nanmedian"])
 
 
 @pytest.mark.parametrize("keepdims", [False, True])

@@ -208,7 +208,7 @@ def test_task_names_follow_the_labels():
 @pytest.mark.parametrize(
     ("error", "words", "arguments", "options"),
     [
-        (ValueError, "unknown statistic", ([1], [1], "median"), {}),
+        (ValueError, "unknown statistic", ([1], [1], "prod"), {}),
         (ValueError, "one label for each of the 2", ([1, 2], [1], "sum"), {}),
         (ValueError, "needs groups=", (da.ones(2), da.ones(2), "sum"), {}),
         (ValueError, "twice", ([1], [1], "sum"), {"groups": [1, 1]}),

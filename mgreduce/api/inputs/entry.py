@@ -54,6 +54,16 @@ def takes_values(function: Function) -> Function:
     return cast(Function, public)
 
 
+def is_tuple_of_keys(by: Any) -> bool:
+    """A tuple of arrays has a key in each. One of single labels is a key by itself."""
+
+    def is_array(value: Any) -> bool:
+        is_column = isinstance(value, list | tuple | range) or is_tabular(value)
+        return is_column or bool(getattr(value, "shape", ()))
+
+    return isinstance(by, tuple) and bool(by) and all(map(is_array, by))
+
+
 @reading_loans()
 def _with_other_types(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     labelled = {role: arguments[role] for role in _OPERANDS if role in arguments}
@@ -68,7 +78,9 @@ def _with_other_types(function: Callable[..., Any], arguments: dict[str, Any]) -
         arguments[role] = _converted(role, value if stays else stored.loaded(value))
     a = arguments["a"]
     shape = (len(a.columns[0]), len(a.columns)) if isinstance(a, Frame) else a.shape
-    check_pairing(labelled, shape, arguments.get("axis"))
+    by = labelled.get("by")
+    for key in by if is_tuple_of_keys(by) else [by]:
+        check_pairing(labelled | {"by": key}, shape, arguments.get("axis"))
 
     if from_store and not lazy:
         return stored.computed(function, arguments)

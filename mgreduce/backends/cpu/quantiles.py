@@ -1,14 +1,16 @@
 """Quantiles on the CPU: short outputs are sorted, a box at a time, and long ones are counted."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cpu.backend import COPIED_BYTES, IN_PLACE_BYTES
-from mgreduce.backends.cpu.rows import as_rows, is_ready
+from mgreduce.backends.cpu.rows import as_rows, is_ready, ready
 from mgreduce.backends.cpu.threads import summed_in_threads
+from mgreduce.backends.labels import codes_within
 from mgreduce.backends.piece import Box, Piece
 from mgreduce.exact.compiled import bit_length, compiled, inner
 from mgreduce.operators.keys import Keys, carrier, keys_of
@@ -45,16 +47,42 @@ def count(
     piece: Piece, element: np.dtype, buckets: Buckets, counts: np.ndarray, threads: int
 ) -> None:
     """Add to the counts: how many each output has unmasked, and then the bins."""
-    places = np.arange(math.prod(piece.output_shape)).reshape(piece.output_shape)
     in_place = piece.is_plain and is_ready(_as_carried(piece), False)
     limit = (IN_PLACE_BYTES if in_place else COPIED_BYTES) // max(element.itemsize, 4)
 
-    def add(box: Box, table: np.ndarray) -> None:
-        outputs = np.ravel(places[tuple(box[axis] for axis in piece.kept_axes)])
-        values, keep = _rows(piece.cut(box))
-        bins = table[places.size :].reshape(-1, 1 << buckets.digit)
+    def add(box: Piece, outputs: np.ndarray, table: np.ndarray) -> None:
+        values, keep = _rows(box)
+        bins = table[len(buckets.bounds) - 1 :].reshape(-1, 1 << buckets.digit)
         _count_digits(values, keep, keys_of(element), outputs, buckets, bins)
         table[outputs] += _present(values, keep)
+
+    _add_boxes(add, piece, limit, counts, threads)
+
+
+def count_groups(
+    piece: Piece, element: np.dtype, keys: range, buckets: Buckets, counts: np.ndarray, threads: int
+) -> None:
+    """As `count`, for each output's labels that equal each key.
+
+    The counts are of each such row's missing elements, then of its masked ones, and then the bins.
+    """
+
+    def add(box: Piece, outputs: np.ndarray, table: np.ndarray) -> None:
+        codes = ready(codes_within(to_host(box.labels), keys), np.dtype(np.int64))
+        _count_groups(*_rows(box), keys_of(element), codes, len(keys), outputs, buckets, table)
+
+    _add_boxes(add, piece, COPIED_BYTES // 8, counts, threads)
+
+
+def _add_boxes(
+    add_box: Callable[..., None], piece: Piece, limit: int, counts: np.ndarray, threads: int
+) -> None:
+    """Call `add_box` with each box, the numbers of its outputs, and its thread's counts."""
+    places = np.arange(math.prod(piece.output_shape)).reshape(piece.output_shape)
+
+    def add(box: Box, table: np.ndarray) -> None:
+        outputs = np.ravel(places[tuple(box[axis] for axis in piece.kept_axes)])
+        add_box(piece.cut(box), outputs, table)
 
     boxes = list(piece.boxes(tuple(range(piece.data.ndim)), limit))
     for table in summed_in_threads(add, boxes, counts.shape, threads):
@@ -66,7 +94,7 @@ def _as_carried(piece: Piece) -> Piece:
 
 
 def _rows(piece: Piece) -> tuple[np.ndarray, np.ndarray]:
-    rows = as_rows(_as_carried(piece), skipna=False, indexed=False)
+    rows = as_rows(_as_carried(piece.gathered()), skipna=False, indexed=False)
     return rows.parts[0], rows.keep
 
 
@@ -126,6 +154,39 @@ def _count_digits(
                 bucket = table[cell]
             if bucket >= 0:
                 bins[np.uint64(bucket), (key & within) >> down] += 1
+
+
+@compiled
+def _count_groups(
+    values: np.ndarray,
+    keep: np.ndarray,
+    keys: Keys,
+    codes: np.ndarray,
+    groups: int,
+    outputs: np.ndarray,
+    buckets: Buckets,
+    counts: np.ndarray,
+) -> None:
+    starts, bounds, shift, digit = buckets
+    keep_all, down, rows = keep.size == 0, np.uint64(shift), len(bounds) - 1
+    within = ~np.uint64(0) >> np.uint64(64 - shift - digit)
+    for line, output in enumerate(outputs):
+        for at in range(values.shape[1]):
+            if np.uint64(codes[at]) >= np.uint64(groups):
+                continue
+            row, key = output * groups + codes[at], _key(values[line, at], keys)
+            if not (keep_all or keep[line, at]):
+                counts[rows + row] += 1
+            elif key - keys.least > keys.greatest - keys.least:
+                counts[row] += 1
+            else:
+                bucket = bounds[np.uint64(row)]
+                left = bounds[np.uint64(row + 1)] - bucket
+                while left > 1:
+                    bucket += (left >> 1) * (starts[np.uint64(bucket + (left >> 1))] <= key)
+                    left -= left >> 1
+                if key & ~within == starts[np.uint64(bucket)]:
+                    counts[np.uint64(2 * rows + (bucket << digit)) + ((key & within) >> down)] += 1
 
 
 @inner

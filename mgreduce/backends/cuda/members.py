@@ -21,20 +21,39 @@ _POSITION = np.dtype(np.uint32)
 
 def sizes_of(labels: Any, keys: range) -> np.ndarray:
     """How many labels equal each key. There are 1 to 2**32 - 1, on the current GPU. It waits."""
+    return np.asarray(to_host(counted(labels, keys)))
+
+
+def counted(labels: Any, keys: range) -> Any:
+    """As `sizes_of`, as uint32 on the GPU."""
     sizes = runtime.current().zeros((len(keys),), _POSITION)
     _launch(labels, keys, sizes, 0)
-    return np.asarray(to_host(sizes))
+    return sizes
 
 
-def members_of(labels: Any, keys: range) -> tuple[Any, np.ndarray]:
-    """The positions of each key in turn, as uint32 on the GPU, and how many each has."""
+def listed(labels: Any, keys: range, starts: Any, size: int) -> Any:
+    """That many uint32, with each key's positions in no fixed order from its start."""
+    gpu = runtime.current()
+    members = gpu.empty((size,), _POSITION)
+    _launch(labels, keys, starts.copy(), gpu.address(members))
+    return members
+
+
+def members_of(labels: Any, keys: range, in_order: bool = False) -> tuple[Any, np.ndarray]:
+    """The positions of each key in turn, as uint32 on the GPU, and how many each has.
+
+    Only `in_order` are a key's positions increasing. That takes a sort, which is slower.
+    """
     gpu = runtime.current()
     if not (len(labels) and keys):
         return gpu.empty((0,), _POSITION), np.zeros(len(keys), np.int64)
-    sizes, members = sizes_of(labels, keys), gpu.empty(labels.shape, _POSITION)
+    sizes = sizes_of(labels, keys)
+    if in_order:
+        own = labels.astype(np.uint64) - np.uint64(keys.start % 2**64)
+        order = np.argsort(own.clip(0, len(keys)).astype(_POSITION), kind="stable")
+        return order.astype(_POSITION), sizes.astype(np.int64)
     starts = gpu.upload(sizes.cumsum(dtype=_POSITION) - sizes)
-    _launch(labels, keys, starts, gpu.address(members))
-    return members, sizes.astype(np.int64)
+    return listed(labels, keys, starts, len(labels)), sizes.astype(np.int64)
 
 
 def packed_keys(labels: Any, keys: range) -> np.ndarray:

@@ -10,10 +10,11 @@ import numpy as np
 from mgreduce.backends.arrays import on_gpu, to_host
 from mgreduce.backends.cuda import runtime
 from mgreduce.backends.cuda.kernels import Kernel, kernel
-from mgreduce.backends.cuda.layout import Geometry, Variant, layout_of, walk_of
+from mgreduce.backends.cuda.layout import Geometry, Variant, forward_layout_of, layout_of, walk_of
+from mgreduce.backends.cuda.members import LABELS_EACH, packed_keys
 from mgreduce.backends.cuda.outputs import by_value, pack_teams
 from mgreduce.backends.cuda.runtime import Runtime
-from mgreduce.backends.cuda.source import source_of
+from mgreduce.backends.cuda.source import source_of, stored_type
 from mgreduce.backends.cuda.streaming import SLAB_BYTES, slabs
 from mgreduce.backends.cuda.tuning import BLOCK, TILE
 from mgreduce.backends.cuda.views import View, view_of, views
@@ -121,6 +122,26 @@ def count(piece: Piece, element: np.dtype, buckets: Buckets, counts: Any, thread
         launch((outputs, shares, windows), (BLOCK,), (*source, *rest))
 
 
+def count_groups(
+    piece: Piece, element: np.dtype, keys: range, buckets: Buckets, counts: Any, threads: int
+) -> None:
+    """As `count`, for each output's labels that equal each key. The kernel has the layout."""
+    gpu, plain = runtime.current(), Request(element, ())
+    table = gpu.upload(np.concatenate([buckets.bounds.astype(np.uint64), buckets.starts]))
+    for _, slab in slabs(gpu, piece, plain, piece.axes, threads):
+        view, labels = view_of(gpu, slab, plain), gpu.upload(slab.labels)
+        code = groups_source, carrier(element), view.variant, labels.dtype
+        launch, resident = kernel(gpu, "count_group_digits", *code)
+        shares = max(
+            min(resident // view.outputs, len(labels) // (BLOCK * TILE)),
+            -(-len(labels) // BLOCK_ELEMENTS),
+        )
+        layout = forward_layout_of(view.geometry)
+        source = view.input(layout, False), layout.struct, _keys(element), packed_keys(labels, keys)
+        rest = gpu.address(table), buckets.shift, buckets.digit, gpu.address(counts)
+        launch((view.outputs, shares), (BLOCK,), (*source, *rest))
+
+
 def _within_windows(buckets: Buckets) -> Buckets:
     """The same bins, with buckets split until each fits a window."""
     starts, bounds, shift, digit = buckets
@@ -138,6 +159,11 @@ def _keys(element: np.dtype) -> np.ndarray:
 def kernel_source(file: str, carried: np.dtype, variant: Variant) -> str:
     include = f'#include "quantiles/{file}"'
     return source_of(carried, variant, include, WINDOW=WINDOW, LEAST_DIGIT=LEAST_DIGIT)
+
+
+def groups_source(carried: np.dtype, variant: Variant, label: np.dtype) -> str:
+    lines = f"using Label = {stored_type(label)};", '#include "quantiles/count_groups.cu"'
+    return source_of(carried, variant, *lines, TILE=LABELS_EACH)
 
 
 def _kernel(gpu: Runtime, file: str, name: str, element: np.dtype, variant: Variant) -> Kernel:
