@@ -46,6 +46,7 @@ template <class T> T __ldg(const T* at) {
   return value;
 }
 #define __ldcs __ldg
+#define load_early __ldg
 
 template <class T> T atomicExch(T* at, T x) {
   const T old = *at;
@@ -69,6 +70,27 @@ template <class T> T load_relaxed(const T* at) { return give_way(), *at; }
 template <class T> void store_relaxed(T* at, T x) { give_way(), *at = x, note_progress(); }
 
 inline void prefetch(const void*) {}
+
+inline unsigned __byte_perm(unsigned x, unsigned y, unsigned choices) {
+  const unsigned long long bytes = static_cast<unsigned long long>(y) << 32 | x;
+  unsigned found = 0;
+  for (int k = 0; k < 4; ++k) found |= (bytes >> 8 * (choices >> 4 * k & 7) & 255) << 8 * k;
+  return found;
+}
+
+// PTX's mma.m16n8k32 of signed bytes. Lane 4 g + t has rows g and g + 8 of A, column g of B, and
+// columns 2 t and 2 t + 1 of the sums.
+inline void multiply_digits(int (&sum)[4], const uint4& a, unsigned b0, unsigned b1) {
+  const unsigned given[] = {a.x, a.y, a.z, a.w, b0, b1};
+  const unsigned g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  signed char bytes[6][8][16];
+  for (int k = 0; k < 6; ++k) memcpy(bytes[k], meet_warp(given[k], __LINE__), sizeof(bytes[k]));
+  for (int k = 0; k < 8; ++k) {
+    const int half = k / 4, lower = k / 2 % 2, side = k % 2;
+    const signed char *row = bytes[2 * half + lower][g], *column = bytes[4 + half][2 * t + side];
+    for (int at = 0; at < 16; ++at) sum[2 * lower + side] += row[at] * column[at];
+  }
+}
 
 // From <fenv.h>.
 extern "C" __attribute__((visibility("default"))) int fesetround(int mode);
