@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mgreduce.exact.formats import FLOAT, TIME, UNSIGNED, Format, format_of
-from mgreduce.operators.dtypes import is_bfloat16
+from mgreduce.operators.dtypes import can_be_missing, is_bfloat16, missing_value
 
 
 class Keys(NamedTuple):
@@ -48,3 +48,46 @@ def bits_of(keys: np.ndarray, dtype: np.dtype) -> np.ndarray:
     (positive, negative, _, _), width = keys_of(dtype), 8 * dtype.itemsize
     negative &= np.uint64(2**width - 1)
     return keys ^ negative ^ (keys >> width - 1) * (positive ^ negative)
+
+
+class Order(NamedTuple):
+    """Keys by which the best element is the least, as `struct Order` of kernels/topk/select.cu.
+
+    They have 32 bits or 64, as the fields do. Every NaN or NaT has one key, beside the greatest
+    number's, which is where NumPy sorts them.
+    """
+
+    flip_positive: Any
+    flip_negative: Any
+    least: Any
+    zero: Any  # This one of `Keys` ...
+    zero_as: Any  # ... is replaced by this.
+    top: Any  # the most that is left of a key once `least` is taken off
+    flip: Any  # all of an element's bits if the greatest is the best, and else none
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.top.dtype
+
+
+@functools.cache
+def order_of(dtype: np.dtype, descending: bool, ties_zeros: bool) -> Order:
+    (positive, negative, least, greatest), every = map(int, keys_of(dtype)), 256**dtype.itemsize - 1
+    zero = every // 2
+    zero_as = zero + (ties_zeros and element_format(dtype)[0] == FLOAT)
+    top = min(greatest - least + 1, every)
+    fields = positive, negative, least, zero, zero_as, top, every * descending
+    return Order(*np.array(fields, np.uint64).astype(f"u{max(dtype.itemsize, 4)}"))
+
+
+def values_of(keys: Any, order: Order, dtype: np.dtype) -> Any:
+    """The bits of the elements that have these keys, on their device. bfloat16 becomes float32."""
+    word, width = order.dtype.type, 8 * dtype.itemsize
+    positive, negative = order.flip_positive, order.flip_negative & word(2**width - 1)
+    if can_be_missing(dtype):
+        keys, nan = keys ^ order.flip, missing_value(dtype).view(f"u{dtype.itemsize}").item()
+        keys = np.where(keys == order.top, word(nan) ^ positive, keys + order.least)
+        bits = keys ^ negative ^ (keys >> word(width - 1)) * (positive ^ negative)
+    else:
+        bits = keys ^ (order.flip ^ negative)
+    return bits << word(16) if is_bfloat16(dtype) else bits.astype(f"u{dtype.itemsize}", copy=False)
