@@ -1,6 +1,7 @@
 // Merges each row of `left` with that of `right`, as far as `merged` is wide. `right` may have
 // fewer rows. A thread takes one entry, whose place is its own plus the number that beat it on the
 // other side. No two entries get one place, since the left one of two equal entries comes first.
+#pragma nv_diag_suppress 177  // of the tiles' unused constants
 #include "topk/runs.cuh"
 
 extern "C" __global__ void __launch_bounds__(BLOCK)

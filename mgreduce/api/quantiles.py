@@ -1,19 +1,23 @@
 """Exact quantiles, percentiles and medians."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from mgreduce.aggregations.quantiles import Select
+from mgreduce.aggregations.weighted_quantiles import WeightedSelect
 from mgreduce.api import arguments, signatures
 from mgreduce.api.arguments import Axis, SplitEvery
 from mgreduce.api.call import run
-from mgreduce.api.inputs import as_array, is_lazy, is_masked
+from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, is_masked
 from mgreduce.api.inputs.entry import Function
 from mgreduce.api.inputs.lossless import with_nan
+from mgreduce.api.weights import same_shape, weights_for
 from mgreduce.backends.arrays import to_host
-from mgreduce.operators.dtypes import can_be_missing, element_dtype, result_dtype
+from mgreduce.operators.dtypes import can_be_missing, element_dtype, kind_of, result_dtype
 from mgreduce.operators.quantiles import NO_ELEMENTS, Quantiles
 from mgreduce.operators.ranks import METHODS
 from mgreduce.operators.request import Output, Request
@@ -33,7 +37,7 @@ quantile = _quantiles(
     """The quantiles `q`, from 0 to 1, by any of NumPy's methods. The axes of `q` come first.
 
     The neighbours are those of the whole array, however it is chunked. The point between them is
-    exact, and rounded once.
+    exact, and rounded once. `weights` are for method "inverted_cdf", and are summed exactly.
     """,
 )
 percentile = _quantiles("percentile", signatures.quantile, "As `quantile`, with `q` from 0 to 100.")
@@ -59,6 +63,7 @@ def find_quantiles(
     skipna: bool = False,
     quiet: bool = False,
     keepdims: bool = False,
+    weights: Any = None,
     device: str | None = None,
     split_every: SplitEvery = None,
 ) -> Any:
@@ -73,8 +78,32 @@ def find_quantiles(
     axes = arguments.reduced_axes(given, array, lenient=False)
     if quantiles.needs_elements and any(array.shape[each] == 0 for each in axes):
         raise IndexError(NO_ELEMENTS)
-    select = Select(quantiles.request, settings, quantiles.q, quantiles.method)
-    return run(select, array, axes, keepdims=keepdims, split_every=split_every)[0]
+    request, kind = quantiles.request, Select
+    if weights is not None:
+        weights, kind = _weights(weights, array, given, method), WeightedSelect
+        masked = request.masked or (is_masked(weights) and not holds_gpu_data(array))
+        request = replace(request, weight=element_dtype(weights.dtype), masked=masked)
+    select = kind(request, settings, quantiles.q, quantiles.method)
+    return run(select, array, axes, weights=weights, keepdims=keepdims, split_every=split_every)[0]
+
+
+def _weights(weights: Any, array: Any, axis: Any, method: str) -> Any:
+    """In NumPy's shapes, or else with all of the array's axes, some of them of length 1."""
+    if method != "inverted_cdf":
+        raise ValueError(f"Only method 'inverted_cdf' supports weights. Got: {method}.")
+    weights, axes = (
+        as_array(weights),
+        None if axis is None else normalize_axis_tuple(axis, array.ndim),
+    )
+    if kind_of(weights.dtype) not in "biuf":
+        raise TypeError(f"weights must be real numbers, not {weights.dtype}")
+    if weights.ndim != array.ndim:
+        problem = f"weights of shape {weights.shape} do not fit an array of shape {array.shape}"
+        if axes is None:
+            raise TypeError(f"{problem}; give the axis along which they lie")
+        if not same_shape(weights.shape, [array.shape[each] for each in axes]):
+            raise ValueError(f"{problem} along axis {', '.join(map(str, axes))}")
+    return weights_for(weights, array, axes)
 
 
 def nanpercentiles(

@@ -159,6 +159,7 @@ def quantile(
     *,
     method: str = "linear",
     keepdims: bool = False,
+    weights: Any = None,
     device: str | None = None,
     split_every: SplitEvery = None,
 ) -> Any:
