@@ -158,7 +158,7 @@ class TopK(Aggregation):
 
     @property
     def _order(self) -> Order:
-        return order_of(self.request.element, self.k > 0, self.positions)
+        return order_of(self.request.element, self.k > 0, self.positions, self.request.skipna)
 
     def _outputs_together(self, piece: Piece, size: int) -> int:
         fitting = size // self._order.dtype.itemsize // max(piece.elements, 1)

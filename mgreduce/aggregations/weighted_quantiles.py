@@ -19,8 +19,7 @@ from mgreduce.backends.piece import Box, Piece
 from mgreduce.backends.settings import Device
 from mgreduce.exact import status as flag
 from mgreduce.operators.partial import Shape
-from mgreduce.operators.quantiles import Found
-from mgreduce.operators.radix import Search
+from mgreduce.operators.quantiles import Found, Quantiles
 from mgreduce.operators.weighted_quantiles import LIMB_BITS, Scale, Survey, WeightedQuantiles
 
 MOST_BINS = 1 << 16  # for one pass. The host makes a Python integer of each.
@@ -57,6 +56,12 @@ class WeightedSelect(Select):
     scale: Scale | None = None
 
     row_bytes = 32
+
+    @property
+    def quantiles(self) -> Quantiles:
+        if self.survey is None:
+            return super().quantiles
+        return WeightedQuantiles(self.request, self.q, self.method, self.survey)
 
     def planned(self, outputs: int, resident: bool) -> tuple[Aggregation, int]:
         select, passes = super().planned(outputs, resident)
@@ -97,14 +102,9 @@ class WeightedSelect(Select):
                 "quantiles; they must be the same each time they are read, so persist them first"
             )
         bins = _integers(sums[outputs:].reshape(-1, self.scale.limbs))
-        bins = bins.reshape(-1, 1 << self._buckets(outputs).digit)
-        quantiles = WeightedQuantiles(self.request, self.q, self.method, survey)
-        search = (
-            self.search.narrowed(bins, met) if self.search else Search.begin(quantiles, bins, met)
-        )
-        if search.bits and self.q.size:
-            return replace(self, search=search)
-        found = search._replace(counts=survey.counts, present=survey.present).finish(quantiles)
+        found = self._after(bins.reshape(-1, 1 << self._buckets(outputs).digit), met)
+        if isinstance(found, Aggregation):
+            return found
         return [found if self.bare else self._delivered(found, state.shape, state.seen, resident)]
 
     def _most_bins(self, outputs: int, resident: bool) -> int:

@@ -22,7 +22,7 @@ def topk(
 
     NaN is greater than any number, and 0.0 than -0.0. A shorter axis gives all of its elements.
     """
-    return _best(a, k, axis, False, device, split_every)
+    return best(a, k, axis, positions=False, device=device, split_every=split_every)
 
 
 @takes_values
@@ -30,12 +30,20 @@ def argtopk(
     a: Any, k: int, axis: int = -1, *, device: str | None = None, split_every: SplitEvery = None
 ) -> Any:
     """The indices of `topk`'s elements. Of equal ones, as 0.0 and -0.0 are, the first is first."""
-    return _best(a, k, axis, True, device, split_every)
+    return best(a, k, axis, positions=True, device=device, split_every=split_every)
 
 
-def _best(
-    a: Any, k: Any, axis: Any, positions: bool, device: str | None, split_every: SplitEvery
+def best(
+    a: Any,
+    k: Any,
+    axis: Any,
+    *,
+    positions: bool,
+    skipna: bool = False,
+    device: str | None = None,
+    split_every: SplitEvery = None,
 ) -> Any:
+    """With `skipna`, NaN and NaT come after every number, for either sign of `k`."""
     array, settings = as_array(a), arguments.settings(device, "auto")
     element = element_dtype(array.dtype)
     if element.kind == "c":
@@ -45,6 +53,6 @@ def _best(
     if axis is None or isinstance(axis, tuple | list):
         raise TypeError(f"axis must be one integer, not {axis!r}; for all axes, ravel() first")
     (axis,) = arguments.reduced_axes(axis, array, lenient=False)
-    request = Request(element, (), masked=is_masked(array))
-    best = TopK(request, settings, operator.index(k), array.shape[axis], positions, axis)
-    return run(best, array, (axis,), split_every=split_every)[0]
+    request = Request(element, (), bool(skipna), masked=is_masked(array))
+    leaders = TopK(request, settings, operator.index(k), array.shape[axis], positions, axis)
+    return run(leaders, array, (axis,), split_every=split_every)[0]

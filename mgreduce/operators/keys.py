@@ -71,22 +71,28 @@ class Order(NamedTuple):
 
 
 @functools.cache
-def order_of(dtype: np.dtype, descending: bool, ties_zeros: bool) -> Order:
+def order_of(dtype: np.dtype, descending: bool, ties_zeros: bool, skipna: bool = False) -> Order:
+    """With `skipna`, NaN and NaT are the worst in either direction."""
     (positive, negative, least, greatest), every = map(int, keys_of(dtype)), 256**dtype.itemsize - 1
     zero = every // 2
     zero_as = zero + (ties_zeros and element_format(dtype)[0] == FLOAT)
     top = min(greatest - least + 1, every)
-    fields = positive, negative, least, zero, zero_as, top, every * descending
+    fields: tuple[int, ...] = positive, negative, least, zero, zero_as, top, every * descending
+    if descending and skipna and can_be_missing(dtype):  # Turn the keys over first.
+        fields = (*(key ^ every for key in (positive, negative, greatest, zero, zero_as)), top, 0)
     return Order(*np.array(fields, np.uint64).astype(f"u{max(dtype.itemsize, 4)}"))
 
 
 def values_of(keys: Any, order: Order, dtype: np.dtype) -> Any:
     """The bits of the elements that have these keys, on their device. bfloat16 becomes float32."""
     word, width = order.dtype.type, 8 * dtype.itemsize
-    positive, negative = order.flip_positive, order.flip_negative & word(2**width - 1)
+    positive, negative = (word(int(each) % 2**width) for each in keys_of(dtype)[:2])
     if can_be_missing(dtype):
         keys, nan = keys ^ order.flip, missing_value(dtype).view(f"u{dtype.itemsize}").item()
-        keys = np.where(keys == order.top, word(nan) ^ positive, keys + order.least)
+        plain = keys + order.least
+        if turned := order.flip_positive ^ positive:
+            plain ^= turned
+        keys = np.where(keys == order.top, word(nan) ^ positive, plain)
         bits = keys ^ negative ^ (keys >> word(width - 1)) * (positive ^ negative)
     else:
         bits = keys ^ (order.flip ^ negative)

@@ -14,7 +14,7 @@ import numpy as np
 from mgreduce.exact.formats import FLOAT, UNSIGNED
 from mgreduce.operators import ranks
 from mgreduce.operators.keys import element_format
-from mgreduce.operators.quantiles import Quantiles
+from mgreduce.operators.quantiles import Found, Quantiles
 from mgreduce.operators.request import Request
 
 LIMB_BITS = 32
@@ -124,3 +124,9 @@ class WeightedQuantiles(Quantiles):
         weighted = np.maximum(np.array(exact, object).reshape(plain.shape), 0)
         chosen = np.where(self.survey.are_equal, unweighted, weighted)
         return np.stack([chosen, chosen]), shares
+
+    def finish(
+        self, keys: np.ndarray, weights: np.ndarray, counts: np.ndarray, present: np.ndarray
+    ) -> Found:
+        """Which outputs are empty or have NaN is for the survey to tell, not for the sums."""
+        return super().finish(keys, weights, self.survey.counts, self.survey.present)

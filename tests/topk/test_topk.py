@@ -9,6 +9,7 @@ import pytest
 
 import mgreduce as mg
 from mgreduce.aggregations import topk
+from mgreduce.api.topk import best
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cuda import topk as launches
 from mgreduce.backends.cuda.layout import Variant
@@ -97,6 +98,16 @@ def test_zeros_as_for_max_and_argmax_and_nan_as_sorted(backend):
     assert_same(backend(mg.argtopk, gaps, -9), [4, 0, 2, 1, 3])
 
 
+def test_skipping_puts_nan_last_for_either_sign(backend):
+    values = np.array([np.nan, -np.inf, -0.0, -np.nan, 0.0, np.inf], "f4")
+    times = np.array(["NaT", 1 - 2**63, 0, "NaT", 0, 2**63 - 1], "m8[s]")
+    for array, zeros in (values, [4, 2]), (times, [2, 4]):
+        how = {"skipna": True, "axis": 0}
+        assert_same(backend(best, array, 6, positions=True, **how), [5, 2, 4, 1, 0, 3])
+        assert_same(backend(best, array, -5, positions=True, **how), [1, 2, 4, 5, 0])
+        assert_same(backend(best, array, 6, positions=False, **how), array[[5, *zeros, 1, 0, 0]])
+
+
 def test_masked_elements_are_left_out_even_beside_the_worst_value(backend):
     values = sample("i4", (4, 700), "huge")
     hidden = np.random.default_rng(0).random(values.shape) < [[0], [0.5], [0.99], [1]]
@@ -141,14 +152,14 @@ def test_chunks_are_read_once():
 
 def test_states_merge_in_any_order_across_back_ends(cuda):
     array = sample("f4", (30, 3), "few")
-    best = topk.TopK(Request(array.dtype, ()), Settings(), 12, 30, True, 0)
+    call = topk.TopK(Request(array.dtype, ()), Settings(), 12, 30, True, 0)
     cuts = [(slice(*ends), slice(None)) for ends in itertools.pairwise([0, 4, 4, 20, 30])]
     pieces = [Piece.of(cuda.put(array), (0,)).cut(box) for box in cuts]
-    states = [best.state_of([piece]) for piece in pieces]
+    states = [call.state_of([piece]) for piece in pieces]
     for a, b, c, d in itertools.permutations(states):
         for last in d, pickle.loads(pickle.dumps(d)):
-            total = best.merged([best.merged([a, b]), best.merged([c, last])])
-            assert_same(best.finished(total, False)[0], exact(array, 12, 0, True).data)
+            total = call.merged([call.merged([a, b]), call.merged([c, last])])
+            assert_same(call.finished(total, False)[0], exact(array, 12, 0, True).data)
 
 
 @pytest.mark.parametrize(
