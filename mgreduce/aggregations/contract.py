@@ -121,6 +121,14 @@ class Aggregation(ABC):
         """Up to this many elements take less room than an output's states, so they are gathered."""
         return 0
 
+    @property
+    def reach(self) -> tuple[int, int] | None:
+        """If it gives a result for each element: how many before and after it that one needs.
+
+        They lie along the one reduced axis. Only `whole` is called, on chunks with neighbours.
+        """
+        return None
+
     def is_read_in_place(self, piece: Piece) -> bool:
         """Whether the CPU's `whole` reads it just once, as copying it for a GPU would."""
         return False

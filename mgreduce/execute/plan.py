@@ -86,7 +86,7 @@ def derived(function: Callable[..., Any], inputs: Sequence[Any], result: Result,
     name = f"mgreduce-{result.name}-{tokenize(function, inputs, resident)}"
     task = Task(None, tasks.derive, function, resident, *map(_reference, inputs))
     chunks = tuple((size,) for size in result.leading)
-    return Graph(filter(is_lazy, inputs)).array(name, [task], chunks, _meta(result, chunks, like))
+    return Graph(filter(is_lazy, inputs)).array(name, [task], chunks, meta_of(result, chunks, like))
 
 
 class _Plan:
@@ -194,11 +194,11 @@ def _arrays(graph: Graph, layout: Layout, last: list[Task], like: Any) -> list[A
         chunks = layout.regions.chunks(layout.call, result)
         name = f"{prefix if placed and not shared else f'mgreduce-{result.name}'}-{graph.token}"
         own = [Task(None, operator.getitem, each, at) for each in shared] or last
-        arrays.append(graph.array(name, own, chunks, _meta(result, chunks, like)))
+        arrays.append(graph.array(name, own, chunks, meta_of(result, chunks, like)))
     return arrays
 
 
-def _meta(result: Result, chunks: Any, like: Any) -> Any:
+def meta_of(result: Result, chunks: Any, like: Any) -> Any:
     if on_gpu(like._meta):
         return np.zeros_like(like._meta, dtype=result.dtype, shape=(0,) * len(chunks))
     return (np.ma if result.masked else np).zeros((0,) * len(chunks), result.dtype)

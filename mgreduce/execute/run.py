@@ -34,6 +34,10 @@ def run(
     `where`, `weights` and `labels` broadcast against it. For a Dask array, `given` are small
     arrays, perhaps lazy, for `Aggregation.given`.
     """
+    if is_lazy(array) and aggregation.reach:
+        from mgreduce.execute.neighbours import with_neighbours
+
+        return [with_neighbours(aggregation, array, axes[0])]
     if is_lazy(array):
         from mgreduce.execute.plan import lazily
 

@@ -1,0 +1,219 @@
+"""Rolling statistics on the CPU, by the segments of kernels/rolling/windows.cu.
+
+A team's work there is a lane's here: several whole segments, or one part of a long one. Arrays are
+(outer, length, columns), and lines run along the middle axis.
+"""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mgreduce.backends.cpu import rolling_states as states
+from mgreduce.backends.cpu.rolling_redo import redo
+from mgreduce.backends.cpu.rows import ready
+from mgreduce.backends.cpu.threads import in_threads, ranges, repaid
+from mgreduce.exact.compiled import borrowing, compiled
+from mgreduce.exact.enclosure import spacing_of
+from mgreduce.exact.lanes import LANES, as_bits, choose, float_at, read, repeated, write
+from mgreduce.operators.request import Request
+from mgreduce.operators.window import Window
+
+HEIGHT = 256  # rows for a lane, whose states then fit the cache
+SHARES_FOR_A_THREAD = 4
+WORK = 8  # for an element, in the numbers by which threads are repaid
+
+
+class Plan(NamedTuple):
+    data: int  # its address
+    itemsize: int
+    length: int
+    columns: int
+    size: int  # of the window
+    after: int
+    span: int  # rows in the segments that `parts` teams take together
+    height: int  # the most for one of those
+    parts: int
+    teams: int  # for each line
+
+
+def rolling(
+    x: np.ndarray, rests: np.ndarray | None, window: Window, request: Request, threads: int
+) -> np.ndarray:
+    """`x` is floats. With `rests`, each element is the sum of the two."""
+    (output,), (outer, length, columns), size = request.outputs, x.shape, window.size
+    x = quick = ready(x, np.dtype(f"f{max(x.itemsize, 4)}"))
+    if rests is not None and output.statistic.is_arithmetic:
+        quick = np.where(rests == 0, x, np.inf)  # which leaves its windows in doubt
+    results = np.empty(x.shape, f"f{max(output.dtype.itemsize, 4)}")
+
+    # A team merges the totals of the parts in between, so those grow with the window's root.
+    parts = -(-size // max(HEIGHT, 2 * math.isqrt(size)))
+    span = size * max(min(HEIGHT // size, -(-length // size)), 1)
+    height, (whole, rest) = -(-span // parts), divmod(length - 1, span)
+    teams = whole * parts + rest // height + 1
+    sizes = length, columns, size, window.after, span, height, parts, teams
+    plan = Plan(quick.ctypes.data, x.itemsize, *sizes)
+
+    family, side = states.family_of(output.statistic), output.statistic.side
+    slack = states.slack_for(min(size, height) + parts)
+    how = states.How(
+        states.mode_of(output), float(-side), request.ddof, slack, *spacing_of(output.dtype)
+    )
+    totals = np.empty((outer, (teams + parts - 1) * (parts > 1), columns, family.words))
+    doubts = np.zeros((outer, columns, teams), bool)
+    targets = [results.ravel()[: results.size * (results.dtype == t)].view(t) for t in ("f4", "f8")]
+    least, threads = float(min(request.min_count, size + 1)), repaid(threads, WORK * x.size)
+    for count in [teams + parts - 1] * (parts > 1) + [teams]:
+        lanes = outer * count * columns
+        job = functools.partial(_loop_of(family), plan, how, least, count, totals, doubts, *targets)
+        shares = ranges(-(-lanes // LANES), threads * SHARES_FOR_A_THREAD if threads > 1 else 1)
+        in_threads(job, [(LANES * a, min(LANES * b, lanes)) for a, b in shares], threads)
+
+    with np.errstate(under="ignore"):
+        results = results.astype(output.dtype, copy=False)
+    if output.statistic.is_arithmetic and doubts.any():
+        line, team = np.divmod(np.flatnonzero(doubts), teams)
+        starts = team // parts * span + team % parts * height
+        ends = np.minimum(np.minimum(starts + height, (team // parts + 1) * span), length)
+        redo(x, rests, results, np.stack([line, starts, ends], axis=1), window, request, threads)
+    return results
+
+
+# What `_locate` finds for each lane.
+ORIGIN, ROW, ROOM, TOTAL, DOUBT, LOW, HIGH, FIRST = range(8)
+
+
+@borrowing
+def _locate(plan: Plan, teams: int, first: int, end: int, places: Any) -> int:
+    """Lanes take teams in order, neighbouring columns first. Returns the most rows of any."""
+    number, column = divmod(first, plan.columns)
+    outer, team = divmod(number, teams)
+    segment, part = divmod(team, plan.parts)
+    most = 0
+    for lane in range(LANES):
+        room = min(plan.span - part * plan.height, plan.height) * (first + lane < end)
+        places[ORIGIN, lane] = outer * plan.length * plan.columns + column
+        places[ROW, lane], places[ROOM, lane] = segment * plan.span + part * plan.height, room
+        places[TOTAL, lane] = (outer * (plan.teams + plan.parts - 1) + team) * plan.columns + column
+        places[DOUBT, lane] = (outer * plan.columns + column) * plan.teams + team
+        most, column = max(most, room), column + 1
+        if column == plan.columns:
+            column, team, part = 0, team + 1, part + 1
+        if part == plan.parts:
+            segment, part = segment + 1, 0
+        if team == teams:
+            outer, team, segment, part = outer + 1, 0, 0, 0
+    return most
+
+
+@borrowing
+def _bound(plan: Plan, places: Any, shift: int, rows: int) -> bool:
+    """Find which of these rows, moved by `shift`, exist. Returns whether the lanes are adjacent."""
+    adjacent = True
+    for lane in range(LANES):
+        row = places[ROW, lane] + shift
+        places[LOW, lane] = max(-row, 0)
+        places[HIGH, lane] = max(min(plan.length - row, places[ROOM, lane], rows), 0)
+        places[FIRST, lane] = places[ORIGIN, lane] + row * plan.columns
+        adjacent &= places[FIRST, lane] == places[FIRST, 0] + lane
+        adjacent &= places[HIGH, lane] == places[HIGH, 0]
+    return adjacent and plan.columns >= LANES and places[ROW, 0] == places[ROW, LANES - 1]
+
+
+@borrowing
+def _gather(plan: Plan, places: Any, shift: int, rows: int, tile: Any, top: int) -> None:
+    """Into `tile` from its row `top`, with NaN for the elements that do not exist."""
+    adjacent = _bound(plan, places, shift, rows)
+    for j in range(top, top + rows):
+        write(tile, j * LANES, 0, (repeated(np.nan),))
+    for lane in range(1 if adjacent else LANES):
+        first = places[FIRST, lane]
+        for j in range(places[LOW, lane], places[HIGH, lane]):
+            at, index = np.uint64((top + j) * LANES + lane), first + j * plan.columns
+            if adjacent:
+                for k in range(LANES):
+                    tile[at + np.uint64(k)] = float_at(plan.data, index + k, plan.itemsize)
+            else:
+                tile[at] = float_at(plan.data, index, plan.itemsize)
+
+
+@borrowing
+def _scatter(plan: Plan, places: Any, tile: Any, results: Any) -> None:
+    adjacent = _bound(plan, places, np.int64(0), plan.height)
+    for lane in range(1 if adjacent else LANES):
+        first = places[FIRST, lane]
+        for j in range(places[HIGH, lane]):
+            at, index = np.uint64(j * LANES + lane), np.uint64(first + j * plan.columns)
+            if adjacent:
+                for k in range(LANES):
+                    results[index + np.uint64(k)] = tile[at + np.uint64(k)]
+            else:
+                results[index] = tile[at]
+
+
+@functools.cache
+def _loop_of(family: states.Family) -> Any:
+    empty, added, merged, result, words = family
+
+    def loop(
+        plan: Plan,
+        how: states.How,
+        least: float,
+        teams: int,
+        totals: Any,
+        doubts: Any,
+        singles: Any,
+        doubles: Any,
+        share: tuple[int, int],
+    ) -> None:
+        """With more `teams` than the plan's, it only finds the total of each one's leaving rows."""
+        places, totals = np.empty((8, LANES), np.int64), totals.reshape(-1)
+        tile = np.empty(2 * plan.height * LANES)
+        left = np.empty(min(plan.size, plan.height) * words * LANES)
+        between = np.empty(words * LANES)
+        only_totals, like = teams > plan.teams, (repeated(0.0),)
+        for first in range(share[0], share[1], LANES):
+            rows = _locate(plan, teams, first, share[1], places)
+            size, unsure = min(plan.size, rows), 0
+            _gather(plan, places, plan.after - plan.size, size, tile, np.int64(0))
+            if not only_totals:
+                _gather(plan, places, plan.after, rows, tile, size)
+            for start in range(0, rows, size):
+                state = empty()
+                for j in range(size - 1, -1, -1):
+                    write(left, j * words * LANES, LANES, state)
+                    state = added(state, read(tile, (start + j) * LANES, 0, like)[0], how)
+                if only_totals:
+                    write(left, 0, LANES, state)
+                    for k in range(min(LANES, share[1] - first) * words):
+                        totals[places[TOTAL, k // words] * words + k % words] = left[
+                            k % words * LANES + k // words
+                        ]
+                    break
+
+                state = empty()
+                for part in range(1, plan.parts):
+                    for lane in range(min(LANES, share[1] - first)):
+                        at = (places[TOTAL, lane] + part * plan.columns) * words
+                        for k in range(words):
+                            between[k * LANES + lane] = totals[at + k]
+                    state = merged(state, read(between, 0, LANES, state))
+                for j in range(start, start + size):
+                    state = added(state, read(tile, (size + j) * LANES, 0, like)[0], how)
+                    whole = merged(state, read(left, (j - start) * words * LANES, LANES, state))
+                    found = choose(whole[0] >= least, result(whole, how), np.nan)
+                    write(tile, j * LANES, 0, (found,))
+                    unsure |= as_bits(found == states.IN_DOUBT)
+            if only_totals:
+                continue
+            if singles.size:
+                _scatter(plan, places, tile, singles)
+            else:
+                _scatter(plan, places, tile, doubles)
+            for lane in range(min(LANES, share[1] - first)):
+                doubts.flat[places[DOUBT, lane]] = unsure >> lane & 1
+
+    loop.__qualname__ += f"_{result.__name__}"
+    return compiled(loop)

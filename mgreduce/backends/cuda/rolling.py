@@ -1,0 +1,207 @@
+"""Launching kernels/rolling/."""
+
+import functools
+import math
+import struct
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mgreduce.backends.cuda.kernels import kernel
+from mgreduce.backends.cuda.layout import Variant
+from mgreduce.backends.cuda.outputs import by_value
+from mgreduce.backends.cuda.runtime import Runtime
+from mgreduce.backends.cuda.source import source_of, stored_type
+from mgreduce.backends.cuda.tuning import BLOCK, LEAST_FITTED, WARP, power_above
+from mgreduce.exact.grid import LIMBS
+from mgreduce.operators.request import Request
+from mgreduce.operators.statistics import PLAIN, Kind
+from mgreduce.operators.window import Window
+
+# The most results for a thread, by the bytes of a state: it holds one for each in registers.
+MOST_ROWS = {4: 16, 8: 16, 16: 16, 24: 16, 32: 8, 48: 8, 64: 8}
+MOST_ITEMS = 16  # of several short segments
+STAGED_BYTES = 64  # of a tile, so that two for each thread fit shared memory
+LEAST_BLOCK, LEAST_ACROSS = 128, WARP
+AHEAD = 4 << 20  # bytes to prefetch
+MOST_FITTED = 1 << 30  # rows and threads
+# By the most bytes of those states, so that few are spilled.
+RESIDENT_THREADS = (128, 768), (384, 512), (512, 256)
+# Sums in plain doubles leave too many longer windows in doubt.
+MOST_UNPAIRED = 1 << 12
+# A member of a team merges the totals of about this many parts, unless it has the block to itself.
+PARTS_EACH = 4
+
+# A thread of redo.cu starts with a whole window, so a run has at least an eighth as many results.
+LEAST_RUN, RUNS_IN_A_WINDOW = 64, 8
+REDO_BLOCKS = 128
+ARENA_DIGITS = 10 * LIMBS  # for a variance over the whole grid, and its comparison with a tie
+SCRATCH_BYTES = 2 * (8 * LIMBS + 8) + 4 * ARENA_DIGITS
+
+
+class State(NamedTuple):
+    """One of kernels/rolling/states.cuh."""
+
+    cuda_type: str
+    size: int
+
+
+class Tiles(NamedTuple):
+    """What windows.cu is compiled for, under these names in capitals."""
+
+    tile_rows: int
+    staged: bool
+    lead: int
+    block: int = BLOCK
+    segments: int = 1
+    padded: bool = True
+    parted: bool = True
+    fitted: bool = False
+    member_bits: int = 0
+    column_bits: int = 0
+
+
+class Launch(NamedTuple):
+    state: State
+    tiles: Tiles
+    teams: int  # for each line
+    parts: int  # for each segment
+    across: int  # lines that neighbouring threads take
+    members: int
+
+
+def rolling(
+    gpu: Runtime, data: int, element: np.dtype, results: Any, window: Window, request: Request
+) -> None:
+    """Fill `results` from the elements at `data`. Lines run along the middle of three axes."""
+    (outer, length, columns), (stat, dtype, _) = results.shape, request.outputs[0]
+    types = element, dtype, stat
+    state, tiles, teams, parts, across, members = launch_for(*types, window.size, results.shape)
+    bundles = -(-outer * columns // across)
+    rounds = PLAIN[stat].is_arithmetic
+
+    run = max(LEAST_RUN, power_above(window.size // RUNS_IN_A_WINDOW))
+    runs = -(-outer * length // run) * columns
+    doubts = gpu.allocate(8 + runs * rounds, zeroed=(8 + runs) * rounds)
+    states = bundles * across * (teams + parts - 1)
+    totals = gpu.allocate(states * state.size) if parts > 1 else doubts
+    plan = by_value(
+        struct.pack(
+            "4Q7qd4i",
+            *(data, gpu.address(results), doubts.address, totals.address),
+            *(outer * columns, length, columns, window.size, window.after, teams, parts),
+            *(request.ddof, min(request.min_count, window.size + 1)),
+            *(count.bit_length() - 1 for count in (across, members, run)),
+        )
+    )
+
+    def launch(name: str, threads: int) -> None:
+        function = kernel(gpu, name, windows_source, *types, state, tiles).launch
+        function((-(-threads // tiles.block),), (tiles.block,), (plan,))
+
+    if parts > 1:
+        launch("rolling_totals", states * members)
+    launch("rolling_windows", bundles * across * teams * members)
+    if rounds and gpu.read(doubts.address, 1)[0]:
+        blocks = min(-(-runs // BLOCK), REDO_BLOCKS)
+        scratch = gpu.allocate(blocks * BLOCK * SCRATCH_BYTES)
+        redo = kernel(gpu, "rolling_redo", redo_source, *types).launch
+        redo((blocks,), (BLOCK,), (plan, scratch.address, runs))
+
+
+@functools.lru_cache(maxsize=512)
+def launch_for(
+    element: np.dtype, result: np.dtype, stat: str, size: int, shape: tuple[int, int, int]
+) -> Launch:
+    """Only a large array has a kernel fitted to its window's size."""
+    (outer, length, columns), state = shape, _state(element, result, stat, size)
+    cell, staged = max(element.itemsize, result.itemsize, 4), columns == 1
+    rows = min(MOST_ROWS[state.size], STAGED_BYTES // cell)
+    across = min(power_above(columns), LEAST_ACROSS)
+    while across > 1 and size > PARTS_EACH * rows * (BLOCK // across) ** 2:
+        across //= 2
+    members = min(power_above(-(-size // rows)), BLOCK // across)
+    parts, tiles = -(-size // (rows * members)), Tiles(rows, staged, rows)
+
+    teams = _teams(length, size, parts, tiles, members)
+    general = Launch(state, tiles, teams, parts, across, members)
+    if math.prod(shape) < LEAST_FITTED:
+        return general
+
+    block = max(LEAST_BLOCK, members * across)
+    rows, across = -(-size // (members * parts)), min(power_above(columns), block // members)
+    several = size == rows and PLAIN[stat].kind is not Kind.SPREAD
+    segments = min(MOST_ITEMS // size, -(-length // size)) if several else 1
+    starts = [size * segments * (at // members) + rows * (at % members) for at in range(WARP)]
+    tiles = Tiles(
+        *(rows, staged, 1 if size <= WARP else rows, block, segments),
+        *(staged and _gains_from_padding(starts, 128 // cell), parts > 1, True),
+        *(members.bit_length() - 1, across.bit_length() - 1),
+    )
+    teams = _teams(length, size, parts, tiles, members)
+    threads = (outer * columns + across) * (teams + parts) * members
+    if max(length + 2 * size, threads) >= MOST_FITTED:
+        return general
+    return Launch(state, tiles, teams, parts, across, members)
+
+
+def _teams(length: int, size: int, parts: int, tiles: Tiles, members: int) -> int:
+    whole, rest = divmod(length - 1, size * tiles.segments)
+    return whole * parts + rest // (tiles.tile_rows * tiles.segments * members) + 1
+
+
+def _gains_from_padding(starts: list[int], banks: int) -> bool:
+    """Whether it spreads threads that start at these cells over many more banks."""
+    plain, padded = (
+        max(Counter((start + pad * (start // banks)) % banks for start in starts[:banks]).values())
+        for pad in (0, 1)
+    )
+    return plain > max(padded, 2)
+
+
+def _state(element: np.dtype, result: np.dtype, stat: str, size: int) -> State:
+    kind, is_paired = PLAIN[stat].kind, result.itemsize == 8 or size > MOST_UNPAIRED
+    if kind is Kind.COUNT:
+        return State("Counted", 4)
+    if kind is Kind.EXTREME:
+        return State("Extreme", 16 if element.itemsize == 8 else 8)
+    name, each = ("Enclosure", 24) if is_paired else ("Interval", 16)
+    if kind is Kind.SPREAD:
+        return State(f"Spread<{name}>", 16 + 2 * each)
+    return State(f"Summed<{name}>", 8 + each)
+
+
+def _source(element: np.dtype, result: np.dtype, stat: str, *lines: str, **constants: int) -> str:
+    return source_of(
+        element,
+        Variant(False, False),
+        "#pragma nv_diag_suppress 177",  # the shared headers have constants that these do not use
+        f"using Result = {stored_type(result)};",
+        *lines,
+        STAT=list(PLAIN).index(stat),
+        **constants,
+    )
+
+
+@functools.cache
+def windows_source(
+    element: np.dtype, result: np.dtype, stat: str, state: State, tiles: Tiles
+) -> str:
+    held = tiles.tile_rows * state.size
+    return _source(
+        *(element, result, stat),
+        '#include "rolling/states.cuh"',
+        f"using State = {state.cuda_type};",
+        f'static_assert(sizeof(State) == {state.size}, "rolling.py declares another layout");',
+        '#include "rolling/windows.cu"',
+        RESIDENT_BLOCKS=next(n for most, n in RESIDENT_THREADS if held <= most) // tiles.block,
+        AHEAD=AHEAD,
+        **{name.upper(): value for name, value in tiles._asdict().items()},
+    )
+
+
+@functools.cache
+def redo_source(element: np.dtype, result: np.dtype, stat: str) -> str:
+    sizes = {"ARENA_DIGITS": ARENA_DIGITS, "SCRATCH_BYTES": SCRATCH_BYTES}
+    return _source(element, result, stat, '#include "rolling/redo.cu"', **sizes)
