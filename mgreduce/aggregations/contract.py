@@ -51,6 +51,7 @@ class Aggregation(ABC):
 
     scans: ClassVar[bool] = False  # whether it keeps the reduced axes, and has `after`
     prefers_whole: ClassVar[bool] = False  # whether gathering each output's elements pays
+    couples_outputs: ClassVar[bool] = False  # whether a piece must have all, as a matrix's rows
 
     @abstractmethod
     def start(self, shape: Shape, device: Device) -> State:

@@ -38,7 +38,7 @@ def outputs_of(array: Any, axes: Shape) -> int:
 
 def thick_bytes(aggregation: Aggregation, outputs: int) -> int:
     """Below this a chunk is thin, as one time step of a large map is: smaller than its state."""
-    if outputs < MANY_OUTPUTS:
+    if (outputs**2 if aggregation.couples_outputs else outputs) < MANY_OUTPUTS:
         return 0
     one_row_each = aggregation.row_bytes * outputs
     return max(one_row_each, min(one_row_each * aggregation.rows_each, JOINED_BYTES))
@@ -50,6 +50,8 @@ def suited(
     """The array in chunks that suit the aggregation."""
     if aggregation.scans:
         return _for_scan(aggregation, array, axes, is_stored)
+    if aggregation.couples_outputs:
+        return _with_all_outputs(aggregation, array)
     if all(array.numblocks[axis] == 1 for axis in axes):
         return array
     # A single output is gathered only if it is small. For an unknown size, these tests are False.
@@ -144,6 +146,17 @@ def _for_scan(aggregation: Aggregation, array: Any, axes: Shape, is_stored: bool
     return _rechunked(
         aggregation, array, {axes[0]: _joined(array.chunks[axes[0]], room // outputs)}
     )
+
+
+def _with_all_outputs(aggregation: Aggregation, array: Any) -> Any:
+    """Of outputs by elements. Chunks that would grow past Dask's size are made shorter."""
+    outputs, sizes = array.shape[0], array.chunks[1]
+    chunks: dict[int, Shape] = {0: (outputs,)}
+    room = parse_bytes(dask.config.get("array.chunk-size")) // array.dtype.itemsize
+    longest = max(room, math.prod(map(max, array.chunks)), outputs) // outputs
+    if not math.isnan(sum(sizes)) and max(sizes) > longest:
+        chunks[1] = _split(sizes, longest)
+    return _rechunked(aggregation, array, chunks, threshold=PIECES_FOR_A_CHUNK * outputs)
 
 
 def _is_in_stretches(array: Any) -> bool:
