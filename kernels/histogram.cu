@@ -1,64 +1,114 @@
-// Counts an array's elements in their bins or, with CODE_BYTES, writes each one's bin, by which
-// scatter.cu then adds its weight. The grid strides over the tiles.
+// Counts each output's elements in their cells or, with CODE_BYTES, writes each one's cell, by which
+// scatter.cu then adds its weight. A team takes each output, and gridDim.y blocks share its tiles.
+// A cell is a bin or, if WEIGHTED, a pair of bins: the "weights" are then the second coordinate.
 //
 // A block keeps its own counts (SHARED_WORDS) in shared memory, and the bins' ends (SHARED_ENDS) if
-// they fit. It has a power of two of `copies` of the counts, interleaved word by word, and lanes
-// take them in turn. With 32, each lane has a bank to itself, so no distribution is slower.
-// With CLAIMS, not even one copy fits. Then it has slots, whose owners come first.
+// they fit. The counts of the outputs that a warp takes `together` are interleaved word by word, as
+// are their `copies`, which lanes take in turn. With 32 in all, each lane has a bank to itself, so
+// no distribution is slower. With CLAIMS, not even one output's counts fit. Then the block takes one
+// output, and has slots, whose owners come first.
 #include "bins.cuh"
+#include "block.cuh"
 #include "slots.cuh"
 
-template <class Use> INLINE void for_each_located(const Input& input, const Layout& layout,
-                                                  const Bins& bins, u32* words, int used, Use use) {
-  __shared__ Key ends[SHARED_ENDS ? SHARED_ENDS : 1];
+// This and Work are built by backends/cuda/histogram.py.
+struct Cells {
+  Bins<Value> rows;
+  Bins<Tile<Stored>::Weight> columns;
+
+  INLINE int count() const { return WEIGHTED ? rows.total * columns.total : rows.total; }
+};
+
+struct Work {
+  Teams teams;
+  i64 outputs;
+  int together, copies;  // powers of two; with CLAIMS, `copies` is the slots
+  int stores;            // whether the counts are new, and no other block has their outputs
+};
+
+// Calls use(tile, cells) for this thread's tiles, between barriers. An element outside the bins has
+// the cell `cells.count()`.
+template <class Use>
+INLINE void for_each_located(const Input& input, const Layout& layout, const Cells& cells,
+                             const Work& work, u32* words, int used, Use use) {
+  __shared__ Bins<Value>::Key ends[SHARED_ENDS ? SHARED_ENDS : 1];
   if constexpr (SHARED_ENDS > 0)
-    for (int k = threadIdx.x; k < bins.count; k += BLOCK) ends[k] = bins.ends[k];
+    for (int k = threadIdx.x; k < cells.rows.count; k += BLOCK) ends[k] = cells.rows.ends[k];
   for (int k = threadIdx.x; k < used; k += BLOCK) words[k] = 0;
   __syncthreads();
-  for_each_tile<Stored>(input, layout, {}, threadIdx.x, i64(blockIdx.x) * BLOCK, layout.tiles,
-                        gridDim.x * BLOCK, [&](const auto& tile) {
-                          int slot[TILE];
-                          bins.locate(tile, SHARED_ENDS ? ends : bins.ends, slot);
-                          use(tile, slot);
-                        });
+  const Teams& teams = work.teams;
+  const i64 output = teams.output(blockIdx.x);
+  for_each_tile<Stored>(
+      input, layout, locate_output(layout, output), 0, blockIdx.y * teams.size() + teams.member(),
+      output < work.outputs ? layout.tiles : 0, gridDim.y * teams.size(), [&](const auto& tile) {
+        int cell[TILE];
+        cells.rows.locate(tile.value, SHARED_ENDS ? ends : cells.rows.ends, cells.rows.total, cell);
+        if constexpr (WEIGHTED) {
+          int column[TILE];
+          cells.columns.locate(tile.weight, cells.columns.ends, cells.count(), column);
+          UNROLL for (int j = 0; j < TILE; ++j)
+            cell[j] = smaller(cell[j] * cells.columns.total + column[j], cells.count());
+        }
+        use(tile, cell);
+      });
   __syncthreads();
 }
 
-// A block may take at most 2^32 - 1 elements.
-INLINE void count_tiles(const Input& input, const Layout& layout, const Bins& bins, int copies,
-                        u32* words, u64* counts) {
+// A block may take at most 2^32 - 1 elements of an output.
+INLINE void count_tiles(const Input& input, const Layout& layout, const Cells& cells,
+                        const Work& work, u32* words, u64* counts) {
+  const int count = cells.count(), copies = work.copies, pitch = work.together * copies;
+  const int outputs = BLOCK >> work.teams.member_bits;
+  const auto counters_of = [&](int output) {
+    const int place = output & (work.together - 1);
+    return words + ((output - place) * (count + 1) + place) * copies;
+  };
   // In bytes, a counter's address takes one instruction.
-  char* const mine = reinterpret_cast<char*>(words + (threadIdx.x & (copies - 1)));
-  const int stride = copies * sizeof(u32);
-  for_each_located(input, layout, bins, words, (bins.count + 1) * copies,
-                   [&](const auto& tile, const int (&slot)[TILE]) {
+  char* const mine = reinterpret_cast<char*>(counters_of(work.teams.output(0)) +
+                                             (work.teams.member() & (copies - 1)));
+  const int stride = pitch * sizeof(u32);
+  for_each_located(input, layout, cells, work, words, outputs * (count + 1) * copies,
+                   [&](const auto& tile, const int (&cell)[TILE]) {
                      tile.for_each_kept([&](int j) {
-                       atomicAdd(reinterpret_cast<u32*>(mine + slot[j] * stride), 1u);
+                       atomicAdd(reinterpret_cast<u32*>(mine + cell[j] * stride), 1u);
                      });
                    });
-  for (int bin = threadIdx.x; bin < bins.count; bin += BLOCK) {
-    u32 total = 0;  // Each lane starts at another copy, and so at another bank.
-    for (int k = 0; k < copies; ++k) total += words[bin * copies + ((bin + k) & (copies - 1))];
-    if (total) atomicAdd(counts + bin, u64(total));
+
+  // Four counts fill a sector of memory. More lanes to an output would meet in one bank.
+  const int lane_bits = larger(work.teams.member_bits, 2), lanes = 1 << lane_bits;
+  const i64 first = work.teams.first(blockIdx.x);
+  const int end = smaller(i64(outputs), work.outputs - first);
+  ROLLED for (int output = threadIdx.x >> lane_bits; output < end; output += BLOCK >> lane_bits) {
+    u64* const own = counts + locate_output(layout, first + output).index * count;
+    const u32* const counters = counters_of(output);
+    ROLLED for (int cell = threadIdx.x & (lanes - 1); cell < count; cell += lanes) {
+      u32 total = 0;  // Each lane starts at another copy, and so at another bank.
+      ROLLED for (int k = 0; k < copies; ++k)
+        total += counters[cell * pitch + ((cell + k) & (copies - 1))];
+      if (work.stores) own[cell] = total;
+      else if (total) atomicAdd(own + cell, u64(total));
+    }
   }
 }
 
-// Likewise with CLAIMS. A thread first joins its neighbours that have one bin.
-INLINE void count_in_slots(const Input& input, const Layout& layout, const Bins& bins, int slots,
-                           u32* words, u64* counts) {
-  int run_bin = bins.count;
+// Likewise with CLAIMS. A thread first joins its neighbours that have one cell.
+INLINE void count_in_slots(const Input& input, const Layout& layout, const Cells& cells,
+                           const Work& work, u32* words, u64* counts) {
+  const int slots = work.copies, none = cells.count();
+  counts += locate_output(layout, blockIdx.x).index * none;
+  int run_cell = none;
   u32 run = 0;
   const auto end_run = [&] {
-    if (run_bin == bins.count) return;
-    const int slot = run_bin & (slots - 1);
-    if (claims(words + slot, run_bin)) atomicAdd(words + slots + slot, run);
-    else atomicAdd(counts + run_bin, u64(run));
+    if (run_cell == none) return;
+    const int slot = run_cell & (slots - 1);
+    if (claims(words + slot, run_cell)) atomicAdd(words + slots + slot, run);
+    else atomicAdd(counts + run_cell, u64(run));
   };
-  for_each_located(input, layout, bins, words, 2 * slots,
-                   [&](const auto& tile, const int (&bin)[TILE]) {
+  for_each_located(input, layout, cells, work, words, 2 * slots,
+                   [&](const auto& tile, const int (&cell)[TILE]) {
                      tile.for_each_kept([&](int j) {
-                       if (bin[j] == run_bin) ++run;
-                       else end_run(), run_bin = bin[j], run = 1;
+                       if (cell[j] == run_cell) ++run;
+                       else end_run(), run_cell = cell[j], run = 1;
                      });
                    });
   end_run();
@@ -67,26 +117,24 @@ INLINE void count_in_slots(const Input& input, const Layout& layout, const Bins&
     if (words[slot]) atomicAdd(counts + key_of_slot(words[slot]), u64(words[slots + slot]));
 }
 
-// For one axis. An element outside the bins gets the code `none`.
+// For one axis.
 template <class Code>
-INLINE void write_codes(const Input& input, const Layout& layout, const Bins& bins, Code none,
-                        Code* codes) {
-  for_each_located(input, layout, bins, nullptr, 0, [&](const auto& tile, const int (&bin)[TILE]) {
-    tile.for_each_kept(
-        [&](int j) { codes[tile.index(j)] = bin[j] == bins.count ? none : bins.first + bin[j]; });
-  });
+INLINE void write_codes(const Input& input, const Layout& layout, const Cells& cells,
+                        const Work& work, Code* codes) {
+  for_each_located(input, layout, cells, work, nullptr, 0,
+                   [&](const auto& tile, const int (&cell)[TILE]) {
+                     tile.for_each_kept([&](int j) { codes[tile.index(j)] = cell[j]; });
+                   });
 }
 
-// `number` is the copies, the slots, or the code for no bin.
 extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
-    histogram(const Input input, const __grid_constant__ Layout layout, const Bins bins, i64 number,
-              void* results) {
+    histogram(const Input input, const __grid_constant__ Layout layout, const Cells cells,
+              const Work work, void* results) {
   __shared__ u32 words[CODE_BYTES ? 1 : SHARED_WORDS];
   u64* const counts = static_cast<u64*>(results);
-  if constexpr (CODE_BYTES == 2)
-    write_codes<u16>(input, layout, bins, number, static_cast<u16*>(results));
+  if constexpr (CODE_BYTES == 2) write_codes(input, layout, cells, work, static_cast<u16*>(results));
   else if constexpr (CODE_BYTES == 4)
-    write_codes<u32>(input, layout, bins, number, static_cast<u32*>(results));
-  else if constexpr (CLAIMS) count_in_slots(input, layout, bins, number, words, counts);
-  else count_tiles(input, layout, bins, number, words, counts);
+    write_codes(input, layout, cells, work, static_cast<u32*>(results));
+  else if constexpr (CLAIMS) count_in_slots(input, layout, cells, work, words, counts);
+  else count_tiles(input, layout, cells, work, words, counts);
 }

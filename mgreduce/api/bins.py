@@ -10,35 +10,86 @@ import numpy as np
 from mgreduce.api.call import reduce_all
 from mgreduce.api.inputs import as_array, is_lazy, unboxed
 from mgreduce.backends.arrays import to_host
+from mgreduce.execute.plan_cache import remembered
 from mgreduce.operators.dtypes import element_dtype, kind_of
 from mgreduce.operators.edges import (
     Recipe,
+    check_units,
     equal_edges,
     given_edges,
     rough_bin_count,
     seen_as,
+    spaced_edges,
     spanning_edges,
+    unit_edges,
 )
 
 MOST_BINS = 1 << 24
 
+_reduce_all = remembered(reduce_all)
+
 
 def recipe_for(array: Any, bins: Any, limits: Any, device: str | None, skipna: bool) -> Recipe:
+    """By the rules of `np.histogram`."""
     element = element_dtype(array.dtype)
-    if isinstance(bins, range):
-        _check_count(len(bins) - 1)  # before it is written out
-    if not isinstance(bins, str | int) and (edges := as_array(bins)).ndim:
-        return _given(element, edges)
+    if recipe := _if_edges(element, bins):
+        return recipe
     if element.kind in "mM":
         raise TypeError(f"{element} has no equal bins; give the edges as an array of times")
     ends = () if limits is None else _ends(limits)
     count = _count(_estimate(bins, array, ends, skipna) if isinstance(bins, str) else bins)
-    dtype = np.result_type(seen_as(element), *(getattr(end, "dtype", end) for end in ends))
-    dtype = dtype if dtype.kind == "f" else np.dtype(np.float64)
+    make, dtype = functools.partial(equal_edges, element, count), _inexact(seen_as(element), *ends)
     if ends:
-        return Recipe(functools.partial(equal_edges, element, count), ends, count + 1, dtype)
-    span = _span(array, device, skipna)
-    return Recipe(functools.partial(spanning_edges, element, count), tuple(span), count + 1, dtype)
+        return Recipe(make, ends, count + 1, dtype)
+    make = functools.partial(spanning_edges, make, seen_as(element))
+    return Recipe(make, _span(array, device, skipna), count + 1, dtype)
+
+
+def joint_recipes(
+    arrays: tuple[Any, Any], bins: Any, limits: Any, device: str | None, skipna: bool
+) -> list[Recipe]:
+    """By the rules of `np.histogram2d`, which first gives both arrays one dtype."""
+    elements = [element_dtype(array.dtype) for array in arrays]
+    common = np.result_type(*map(seen_as, elements))
+    has_length = hasattr(bins, "__len__") and getattr(bins, "ndim", 1) and not isinstance(bins, str)
+    if has_length and len(bins) == 1:
+        raise ValueError("`bins` must be a number, edges, or one of those for each of x and y")
+    bins = bins if has_length and len(bins) == 2 else (bins, bins)
+    if limits is not None and len(limits) != 2:
+        raise ValueError("range must have a pair (low, high), or None, for each of x and y")
+    ends = [(), ()] if limits is None else [() if each is None else _ends(each) for each in limits]
+    given = [_if_edges(element, each) for element, each in zip(elements, bins, strict=True)]
+    counts = [r.size - 1 if r else _count(each) for r, each in zip(given, bins, strict=True)]
+    _check_count(math.prod(counts))
+
+    def spaced(at: int) -> Recipe:
+        make = functools.partial(spaced_edges, elements[at], counts[at])
+        if ends[at]:
+            return Recipe(make, ends[at], counts[at] + 1, _inexact(*ends[at]))
+        make = functools.partial(spanning_edges, make, common)
+        return Recipe(make, _span(arrays[at], device, skipna), counts[at] + 1, _inexact(common))
+
+    return [recipe or spaced(at) for at, recipe in enumerate(given)]
+
+
+def unit_recipe(array: Any, length: int, is_fixed: bool, device: str | None) -> Recipe:
+    """For `bincount`. Unless the length `is_fixed`, the greatest element may add to it."""
+    check_units(length)
+    make, size = functools.partial(unit_edges, length, is_fixed), length + 1
+    return Recipe(make, _span(array, device, False), size if is_fixed else math.nan, np.dtype(int))
+
+
+def _inexact(*values: Any) -> np.dtype:
+    dtype = np.result_type(*(getattr(each, "dtype", each) for each in values))
+    return dtype if dtype.kind == "f" else np.dtype(np.float64)
+
+
+def _if_edges(element: np.dtype, bins: Any) -> Recipe | None:
+    if isinstance(bins, range):
+        _check_count(len(bins) - 1)  # before it is written out
+    if isinstance(bins, str | int) or not (edges := as_array(bins)).ndim:
+        return None
+    return _given(element, edges)
 
 
 def _given(element: np.dtype, edges: Any) -> Recipe:
@@ -98,10 +149,11 @@ def _end(given: Any) -> Any:
     return end.astype(dtype) if is_lazy(end) else dtype.type(to_host(end))
 
 
-def _span(array: Any, device: str | None, skipna: bool) -> list[Any]:
-    """The count and the extremes. They are masked, so that no values is not an error."""
+def _span(array: Any, device: str | None, skipna: bool) -> tuple[Any, ...]:
+    """The count and the extremes: lazy, or on the host. With no values they are masked, or zero."""
     how: dict[str, Any] = {"device": device, "strategy": None, "split_every": None}
-    return reduce_all(("count", "min", "max"), array, None, skipna=skipna, masked=True, **how)
+    found = _reduce_all(("count", "min", "max"), array, None, skipna=skipna, masked=True, **how)
+    return tuple(0 if each is np.ma.masked else to_host(each) for each in found)
 
 
 def _estimate(name: str, array: Any, ends: tuple[Any, ...], skipna: bool) -> int:

@@ -5,14 +5,17 @@ here, once for each edge, so the loops compare only keys: integers in the elemen
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mgreduce.backends.cpu.rows import working_dtype
+from mgreduce.backends.piece import Box, Piece
 from mgreduce.operators.edges import Edges, seen_as
 
 _RUN = 1 << 16  # bins to check at a time, which bounds the temporaries
+COLUMNS = 64  # outputs that share cache lines, where those lie side by side
 
 
 class Line(NamedTuple):
@@ -30,6 +33,7 @@ class Bins(NamedTuple):
     starts: np.ndarray  # the least key of each; an empty one starts where the next does
     last: int  # the greatest key of the last
     line: Line | None  # None unless they are evenly spaced
+    are_units: bool = False  # whether each key is a bin by itself; `starts` has only the first
 
     @property
     def numbers(self) -> range:
@@ -62,10 +66,41 @@ class Bins(NamedTuple):
         return self._replace(first=self.first + start - 1, starts=starts[start - 1 : stop])
 
 
+# The bins of each coordinate. A piece's labels are the second. Its cells are numbered in C order.
+Grid = tuple[Bins, ...]
+
+
+def cells_of(grid: Grid) -> int:
+    return math.prod(bins.total for bins in grid)
+
+
+def output_boxes(piece: Piece, cells: int, most_elements: int, most_cells: int) -> Iterator[Box]:
+    """Runs of whole outputs, each of which has this many cells."""
+    least = 1 if piece.reduces_fastest_axis else COLUMNS
+    outputs = max(most_elements // max(piece.elements, 1), least)
+    return piece.boxes(piece.kept_axes, max(min(outputs, most_cells // max(cells, 1)), 1))
+
+
+def as_vector(piece: Piece) -> tuple[Piece, tuple[int, int, int]]:
+    """Its elements along one axis, and their shape as (rows, outputs, elements of a row).
+
+    They stay in the order of memory, if that has this form. Otherwise they are copied.
+    """
+    outputs, reduced = math.prod(piece.output_shape), piece.by_stride(piece.axes)
+    if piece.reduces_fastest_axis or outputs == 1:
+        order, shape = (*piece.kept_axes, *reduced), (1, outputs, piece.elements)
+    else:
+        order, shape = (*reduced, *piece.kept_axes), (piece.elements, outputs, 1)
+    flat = piece.mapped(lambda array: array.transpose(order).reshape(-1))
+    return flat._replace(axes=(0,), origin=(0,), extent=flat.shape, labels=piece.labels), shape
+
+
 def bins_of(element: np.dtype, edges: Edges) -> Bins:
     work, seen = working_dtype(element), seen_as(element)
     if not edges.bins:
         return Bins(0, 0, np.empty(0, work), 0, None)
+    if isinstance(edges.values, range):
+        return Bins(edges.bins, 0, np.zeros(1, work), edges.bins - 1, None, are_units=True)
     values = edges.values.astype(np.result_type(seen, seen_as(edges.values.dtype)), copy=False)
     with np.errstate(all="ignore"):
         if seen.kind in "mM":

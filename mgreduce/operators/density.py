@@ -1,4 +1,7 @@
-"""Each bin's sum over its width and the total of all bins, rounded once."""
+"""Each bin's sum over its width and the total of its histogram's bins, rounded once."""
+
+import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,20 +19,28 @@ from mgreduce.operators.operator import State
 _NOT_FINITE = np.array([0, np.nan, np.inf, np.nan, -np.inf, np.nan, np.nan, np.nan])
 
 
-def densities(state: State, edges: np.ndarray) -> np.ndarray:
-    """From a state of `Sums`. The result is float64, or complex128 if it has two parts."""
+def densities(state: State, edges: Sequence[np.ndarray]) -> np.ndarray:
+    """From a state of `Sums` for the cells of each output, and the edges of each coordinate.
+
+    The result is flat, and float64, or complex128 if the state has two parts.
+    """
     special, real, *imaginary = state
-    count, parts = special.shape
-    dtype = np.dtype("c16" if imaginary else "f8")
-    sums = real, (imaginary[0] if imaginary else ExactSums.zeros(count, SUM_DIGITS))
-    bits, signs = np.zeros((count, parts), np.uint64), np.zeros((count + 1, parts))
-    exact = tuple(each.arrays for each in sums), tuple(_total(each).arrays for each in sums)
-    _divide(format_of(dtype), *exact, _as_two_floats(edges), bits, signs)
+    widths = functools.reduce(np.multiply.outer, map(rough_widths, edges)).ravel()
+    (count, parts), dtype = special.shape, np.dtype("c16" if imaginary else "f8")
+    if not count:
+        return np.empty(0, dtype)
+    outputs = count // len(widths)
+    sums = real, (imaginary[0] if imaginary else real)
+    totals = tuple(_totals(each, outputs).arrays for each in sums[:parts])
+    exact = tuple(each.arrays for each in sums), (totals[0], totals[-1])
+    sides = tuple(map(as_two_floats, (*edges, np.arange(2))[:2]))
+    bits, signs = np.zeros((count, parts), np.uint64), np.zeros((count + outputs, parts))
+    _divide(format_of(dtype), *exact, sides, bits, signs)
 
     # Where a term is not finite or a divisor is zero, only signs matter, and the rules are NumPy's.
-    flags = np.vstack([special, np.bitwise_or.reduce(special, axis=0)])
-    terms = (signs + _NOT_FINITE[flags]).view(dtype)[:, 0]
-    rough = terms[:-1] / _rough_widths(edges) / terms[-1]
+    flags = np.vstack([special, np.bitwise_or.reduce(special.reshape(outputs, -1, parts), axis=1)])
+    terms = (signs + _NOT_FINITE[flags]).view(dtype)
+    rough = (terms[:count].reshape(outputs, -1) / widths / terms[count:]).ravel()
     regular = np.isfinite(rough) & (rough != 0)
     values = np.where(regular, bits.view(dtype)[:, 0], rough + 0.0)
     flat = values.view(np.float64)
@@ -37,12 +48,12 @@ def densities(state: State, edges: np.ndarray) -> np.ndarray:
     return values
 
 
-def _total(sums: ExactSums) -> ExactSums:
-    total = ExactSums.zeros(1, SUM_DIGITS)
-    return total.filled(_add_all(*sums.arrays, total.rows, total.pool))
+def _totals(sums: ExactSums, outputs: int) -> ExactSums:
+    totals = ExactSums.zeros(outputs, SUM_DIGITS)
+    return totals.filled(_add_runs(*sums.arrays, totals.rows, totals.pool))
 
 
-def _as_two_floats(edges: np.ndarray) -> np.ndarray:
+def as_two_floats(edges: np.ndarray) -> np.ndarray:
     """Pairs that add up to the edges, with zeros for infinities."""
     pairs = np.zeros((len(edges), 2))
     if edges.dtype.kind in "iumM":
@@ -53,7 +64,7 @@ def _as_two_floats(edges: np.ndarray) -> np.ndarray:
     return pairs
 
 
-def _rough_widths(edges: np.ndarray) -> np.ndarray:
+def rough_widths(edges: np.ndarray) -> np.ndarray:
     """1 for any width that is positive and finite."""
     infinite = np.isinf(edges[1:]) | np.isinf(edges[:-1])
     apart = edges[1:] > edges[:-1]
@@ -61,18 +72,25 @@ def _rough_widths(edges: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _add_all(
+def _add_runs(
     source: np.ndarray, source_pool: np.ndarray, rows: np.ndarray, pool: np.ndarray
 ) -> np.ndarray:
-    limbs = new_accumulator()
-    for row in range(len(source)):
-        add_stored(limbs, source, source_pool, row)
-    return store(limbs, rows, pool, np.int64(0))
+    limbs, cells = new_accumulator(), len(source) // len(rows)
+    for output in range(len(rows)):
+        for row in range(output * cells, (output + 1) * cells):
+            add_stored(limbs, source, source_pool, row)
+        pool = store(limbs, rows, pool, output)
+    return pool
 
 
 @inner
 def _edge(arena: np.ndarray, edges: np.ndarray, at: int) -> Big:
     return big.add(arena, big.from_float(arena, edges[at, 0]), big.from_float(arena, edges[at, 1]))
+
+
+@inner
+def _width(arena: np.ndarray, edges: np.ndarray, at: int) -> Big:
+    return big.add(arena, _edge(arena, edges, at + 1), big.negated(_edge(arena, edges, at)))
 
 
 @inner
@@ -86,24 +104,32 @@ def _divide(
     form: Format,
     sums: tuple[Stored, Stored],
     totals: tuple[Stored, Stored],
-    edges: np.ndarray,
+    edges: tuple[np.ndarray, np.ndarray],
     bits: np.ndarray,
     signs: np.ndarray,
 ) -> None:
-    """(a + bi) / (c + di) is (a + bi)(c - di) / (c² + d²). The last row of signs is the total's."""
-    arena, parts = big.new_arena(), bits.shape[1]
-    c = big.from_stored(arena, totals[0][0], totals[0][1], np.int64(0))
-    d = big.from_stored(arena, totals[1][0], totals[1][1], np.int64(0))
-    signs[-1, parts - 1], signs[-1, 0] = d[3], c[3]
-    norm = _dot(arena, c, d, c, d)
-    start = arena[0]
-    for row in range(len(bits)):
-        arena[0] = start
-        a = big.from_stored(arena, sums[0][0], sums[0][1], row)
-        b = big.from_stored(arena, sums[1][0], sums[1][1], row)
-        signs[row, parts - 1], signs[row, 0] = b[3], a[3]
-        width = big.add(arena, _edge(arena, edges, row + 1), big.negated(_edge(arena, edges, row)))
-        bottom = big.multiply(arena, norm, width)
-        for part in range(parts if bottom[3] > 0 else 0):
-            top = _dot(arena, b, big.negated(a), c, d) if part else _dot(arena, a, b, c, d)
-            bits[row, part] = round_ratio(form, arena, top, bottom, np.bool_(False))[0]
+    """(a + bi) / (c + di) is (a + bi)(c - di) / (c² + d²). The totals' signs follow the sums'."""
+    arena, parts, columns = big.new_arena(), bits.shape[1], len(edges[1]) - 1
+    cells, empty = (len(edges[0]) - 1) * columns, arena[0]
+    for output in range(len(bits) // cells):
+        arena[0] = empty
+        c = big.from_stored(arena, totals[0][0], totals[0][1], output)
+        d = big.from_stored(arena, totals[1][0], totals[1][1], output)
+        signs[len(bits) + output, parts - 1], signs[len(bits) + output, 0] = d[3], c[3]
+        norm = _dot(arena, c, d, c, d) if parts == 2 else big.negated(c) if c[3] < 0 else c
+        start = arena[0]
+        for cell in range(cells):
+            arena[0], row = start, output * cells + cell
+            a = big.from_stored(arena, sums[0][0], sums[0][1], row)
+            b = big.from_stored(arena, sums[1][0], sums[1][1], row)
+            signs[row, parts - 1], signs[row, 0] = b[3], a[3]
+            if not (a[3] or b[3]):
+                continue
+            bottom = big.multiply(arena, norm, _width(arena, edges[0], cell // columns))
+            bottom = big.multiply(arena, bottom, _width(arena, edges[1], cell % columns))
+            for part in range(parts if bottom[3] > 0 else 0):
+                if parts == 1:
+                    top = big.negated(a) if c[3] < 0 else a
+                else:
+                    top = _dot(arena, b, big.negated(a), c, d) if part else _dot(arena, a, b, c, d)
+                bits[row, part] = round_ratio(form, arena, top, bottom, np.bool_(False))[0]

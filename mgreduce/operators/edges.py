@@ -9,6 +9,8 @@ import numpy as np
 
 from mgreduce.operators.dtypes import is_bfloat16
 
+MOST_UNITS = 1 << 28
+
 
 class Edges(NamedTuple):
     """`low` and `high` are the outer edges before any rounding to the dtype of `values`.
@@ -16,7 +18,7 @@ class Edges(NamedTuple):
     As in NumPy, they decide which elements count, and the inner edges decide the bin.
     """
 
-    values: np.ndarray
+    values: Any  # an array, or a range if each whole number from 0 has a bin
     low: Any
     high: Any
     spanned: int | None = None  # how many elements there were, if the range was found from them
@@ -38,17 +40,53 @@ def equal_edges(element: np.dtype, bins: int, low: Any, high: Any) -> Edges:
     return Edges(values, low - 0.5, high + 0.5) if low == high else Edges(values, low, high)
 
 
-def spanning_edges(element: np.dtype, bins: int, count: Any, least: Any, greatest: Any) -> Edges:
-    """Equal bins for data with these statistics."""
+def spaced_edges(element: np.dtype, bins: int, low: Any, high: Any) -> Edges:
+    """As `equal_edges`, by the rules of `np.histogram2d`: the ends decide the dtype."""
+    if low > high:
+        raise ValueError("max must be larger than min in range parameter.")
+    if not (np.isfinite(low) and np.isfinite(high)):
+        raise ValueError(f"supplied range of [{low}, {high}] is not finite")
+    values = np.linspace(*((low - 0.5, high + 0.5) if low == high else (low, high)), bins + 1)
+    if np.isnan(values).any():
+        raise ValueError(f"the width of the range overflows {values.dtype}; give edges as `bins`")
+    return given_edges(element, values)
+
+
+def spanning_edges(
+    make: Callable[[Any, Any], Edges], dtype: np.dtype, count: Any, least: Any, greatest: Any
+) -> Edges:
+    """`make` them from ends of this dtype, for data with these statistics."""
     if not count:
-        return equal_edges(element, bins, 0, 1)
-    low, high = np.array([least, greatest], seen_as(element))
+        return make(0, 1)
+    low, high = np.array([least, greatest], dtype)
     if not (np.isfinite(low) and np.isfinite(high)):
         raise ValueError(
             f"autodetected range of [{low}, {high}] is not finite; "
             "give a range, and the values outside it are left out"
         )
-    return equal_edges(element, bins, low, high)._replace(spanned=int(count))
+    return make(low, high)._replace(spanned=int(count))
+
+
+def unit_edges(length: int, is_fixed: bool, count: Any, least: Any, greatest: Any) -> Edges:
+    """A bin for each whole number up to the greatest, and at least `length` of them."""
+    if count and least < 0:
+        raise ValueError(f"bincount takes no negative elements, and there is a {least}")
+    needed = int(greatest) + 1 if count else 0
+    if is_fixed and needed > length:
+        raise ValueError(
+            f"minlength={length} is the length of a lazy bincount, and there is a {needed - 1}; "
+            "give a greater one, or none"
+        )
+    check_units(length := max(length, needed))
+    return Edges(range(length + 1), 0, length - 1, int(count))
+
+
+def check_units(length: int) -> None:
+    if length > MOST_UNITS:
+        raise ValueError(
+            f"bincount has at most {MOST_UNITS} bins, not {length}; "
+            "groupby counts just the values that occur"
+        )
 
 
 def given_edges(element: np.dtype, values: np.ndarray) -> Edges:
@@ -94,5 +132,5 @@ class Recipe(NamedTuple):
 
     make: Callable[..., Edges]
     inputs: tuple[Any, ...]
-    size: int
+    size: Any  # NaN if it depends on lazy inputs
     dtype: np.dtype

@@ -10,6 +10,7 @@ from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cpu import histogram as cpu
 from mgreduce.backends.cuda import histogram, streaming
 from mgreduce.backends.cuda.histogram import CLAIMED, TIERS, histogram_source
+from mgreduce.backends.cuda.kernels import Kernel
 from mgreduce.backends.cuda.layout import Variant
 from tests.core.nvrtc import compile_source
 from tests.core.test_compilation import HARMLESS
@@ -79,10 +80,12 @@ def test_data_may_cross_between_host_and_gpu(cuda, monkeypatch):
 
 def test_the_grid_grows_before_a_counter_can_overflow(emulator, monkeypatch):
     grids = []
-    monkeypatch.setattr(histogram, "kernel", lambda *_: (lambda grid, *_: grids.append(grid), 3))
+    monkeypatch.setattr(
+        histogram, "kernel", lambda *_: Kernel(lambda grid, *_: grids.append(grid), 3)
+    )
     vast = np.broadcast_to(emulator.upload(VALUES[:1]), (2**40,))
     mg.histogram(vast, 4, (0, 1))
-    assert grids == [(2**9,)]
+    assert grids == [(1, 2**9)]
 
 
 def assert_compiles(dtype, variant, shared, code_bytes, target):
@@ -99,6 +102,13 @@ def test_nvrtc_takes_every_dtype(at, dtype):
     variant, shared = Variant(at % 2, at % 3 == 0), (*TIERS, CLAIMED)[at % 3]
     assert_compiles(dtype, variant, shared, 0, "compute_90")
     assert_compiles(dtype, variant._replace(general=False), shared, 2 + at % 2 * 2, "compute_75")
+
+
+def test_nvrtc_takes_two_coordinates_and_densities():
+    assert_compiles("f4", Variant(True, False, np.dtype("i8")), TIERS[0], 0, "compute_75")
+    ptx, log = compile_source(histogram.density_source(), "compute_75")
+    assert log == ""
+    assert all(HARMLESS.fullmatch(name) for name in re.findall(r"\S+\.ftz\S*", ptx))
 
 
 @pytest.mark.parametrize("target", ["sm_75", "sm_90"])

@@ -1,11 +1,12 @@
 """Counting and weighing elements by bin, with a table for each thread."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from mgreduce.backends.bins import Bins, Line
+from mgreduce.backends.bins import Bins, Grid, Line, as_vector, cells_of, output_boxes
 from mgreduce.backends.cpu.backend import IN_PLACE_BYTES
 from mgreduce.backends.cpu.rows import as_rows, is_ready, read_only
 from mgreduce.backends.cpu.threads import in_threads, summed_in_threads
@@ -23,34 +24,61 @@ SCRATCH_BYTES = 256 << 20  # for the tables of all threads
 COPIED_ELEMENTS = 1 << 17
 BLOCK = 1024
 MOST_CELLS = 1 << 16
+CACHED_COUNTS = 1 << 17  # of the outputs that a thread takes together
 
 # For the offsets that share `offset >> shift`, the first of `size` bins that hold them all.
 Guide = tuple[np.ndarray, int, int]
+# Of a box: adds to the counts or, if those are empty, writes each element's cell.
+Locate = Callable[[Piece, np.ndarray, np.ndarray], None]
 
+_NO_COUNTS, _NO_CODES = np.empty(0, np.int64), np.empty(0, np.uint32)
 _FRACTION, _NOT_FINITE = (1 << 52) - 1, 2047
 
 
-def count(piece: Piece, bins: Bins, totals: np.ndarray, threads: int) -> None:
-    """Add to the counts of the whole histogram."""
-    locate, limit = _locator(bins, piece.elements), COPIED_ELEMENTS
-    if is_ready(piece, indexed=False):
+def count(piece: Piece, grid: Grid, totals: np.ndarray, threads: int) -> None:
+    """Add to the counts of each output's cells."""
+    locate, cells = _locator(grid, piece.data.size), cells_of(grid)
+    totals, limit = totals.reshape(*piece.output_shape, cells), COPIED_ELEMENTS
+    if piece.kept_axes:
+        limit *= 4  # A box has more steps in Python.
+    elif is_ready(piece, indexed=False) and len(grid) == 1:
         share = -(-piece.elements // threads)
         limit = max(limit, min(share, IN_PLACE_BYTES // piece.data.itemsize))
-
-    def add(box: Piece, counts: np.ndarray) -> None:
-        locate(box, counts, np.empty(0, np.uint32))
-
-    for table in _tables(piece, limit, (len(bins.starts) + 1,), add, threads):
-        totals[bins.first : bins.numbers.stop] += table[:-1]
-
-
-def weigh(piece: Piece, bins: Bins, window: Window, rows: np.ndarray, threads: int) -> None:
-    """Add the weights to the rows, of shape (bins, parts, 1 + digits)."""
-    locate, kind = _locator(bins, piece.elements), element_format(piece.weights.dtype)[0]
+    boxes = list(output_boxes(piece, cells, limit, CACHED_COUNTS))
+    outer, inner = (threads, 1) if len(boxes) >= threads else (1, threads)
 
     def add(box: Piece, table: np.ndarray) -> None:
-        slots = np.empty(box.elements, np.uint32)
-        locate(box, np.empty(0, np.int64), slots)
+        flat, shape = as_vector(box)
+        if len(table) == len(grid) == 1:
+            locate(flat, table[0], _NO_CODES)
+        else:
+            locate(flat, _NO_COUNTS, codes := np.empty(flat.shape, np.uint32))
+            _tally(codes.reshape(shape), table)
+
+    def count_outputs(box: Box) -> None:
+        own = totals[tuple(box[axis] for axis in piece.kept_axes)]
+        shape = own.size // cells, cells + 1
+        for table in _tables(piece.cut(box), max(limit // shape[0], 1), shape, add, inner):
+            own += table[:, :-1].reshape(own.shape)
+
+    in_threads(count_outputs, boxes, outer)
+
+
+def codes_of(vector: Piece, grid: Grid, threads: int) -> np.ndarray:
+    """The cell of each element, or else the number of cells."""
+    locate, codes = _locator(grid, vector.elements), np.empty(vector.shape, np.uint32)
+    boxes = list(vector.boxes(vector.axes, COPIED_ELEMENTS))
+    in_threads(lambda box: locate(vector.cut(box), _NO_COUNTS, codes[box]), boxes, threads)
+    return codes
+
+
+def weigh(piece: Piece, grid: Grid, window: Window, rows: np.ndarray, threads: int) -> None:
+    """Add the weights of one output to the rows, of shape (cells, parts, 1 + digits)."""
+    locate, kind = _locator(grid, piece.elements), element_format(piece.weights.dtype)[0]
+
+    def add(box: Piece, table: np.ndarray) -> None:
+        box, slots = as_vector(box)[0], np.empty(box.elements, np.uint32)
+        locate(box, _NO_COUNTS, slots)
         for part, weights in enumerate(_as_words(Piece.of(box.weights, box.axes))):
             _add_weights(slots, weights, kind, window.low, table, part)
 
@@ -61,10 +89,9 @@ def weigh(piece: Piece, bins: Bins, window: Window, rows: np.ndarray, threads: i
 
 def exponent_fields(piece: Piece, threads: int) -> tuple[int, int]:
     """The least and the greatest, as float64, among the parts that are finite and not zero."""
-    piece = _in_memory_order(piece)
 
     def of_box(box: Box) -> list[tuple[int, int]]:
-        return [_fields(words) for words in _as_words(piece.cut(box))]
+        return [_fields(words) for words in _as_words(as_vector(piece.cut(box))[0])]
 
     found = in_threads(of_box, list(piece.boxes(piece.axes, COPIED_ELEMENTS)), threads)
     return int(np.min(found, axis=(0, 1))[0]), int(np.max(found, axis=(0, 1))[1])
@@ -73,17 +100,11 @@ def exponent_fields(piece: Piece, threads: int) -> tuple[int, int]:
 def _tables(
     piece: Piece, limit: int, shape: Shape, add: Callable[[Piece, np.ndarray], None], threads: int
 ) -> list[np.ndarray]:
-    """Call `add` for each box of up to `limit` elements, with the table of the thread."""
-    piece, size = _in_memory_order(piece), int(np.prod(shape))
-    threads = min(threads, SCRATCH_BYTES // (8 * size), piece.elements // size)
+    """Call `add` for each box of up to `limit` elements of each output, with its thread's table."""
+    size = math.prod(shape)
+    threads = min(threads, SCRATCH_BYTES // (8 * size), piece.data.size // size)
     boxes = list(map(piece.cut, piece.boxes(piece.axes, limit)))
     return summed_in_threads(add, boxes, shape, threads)
-
-
-def _in_memory_order(piece: Piece) -> Piece:
-    """With its axes so arranged that C order, in which weights are read too, follows memory."""
-    order = piece.by_stride(piece.axes)
-    return piece.mapped(lambda array: array.transpose(order))
 
 
 def _as_words(piece: Piece) -> list[np.ndarray]:
@@ -103,7 +124,26 @@ def _guide(ends: np.ndarray, cells: int) -> Guide:
     return np.minimum(firsts, len(ends) - size).astype(np.uint32), shift, size
 
 
-def _locator(bins: Bins, elements: int) -> Callable[[Piece, np.ndarray, np.ndarray], None]:
+def _locator(grid: Grid, elements: int) -> Locate:
+    """For vectors. With two coordinates it only writes cells."""
+    cells, first = cells_of(grid), _bin_locator(grid[0], grid[0].total, elements)
+    if len(grid) == 1:
+        return first
+    second = _bin_locator(grid[1], cells, elements)
+
+    def locate(box: Piece, _: np.ndarray, codes: np.ndarray) -> None:
+        first(box, _NO_COUNTS, codes)
+        second(Piece.of(box.labels, (0,)), _NO_COUNTS, columns := np.empty_like(codes))
+        codes *= grid[1].total
+        codes += columns
+        codes.clip(0, cells, codes)
+
+    return locate
+
+
+def _bin_locator(bins: Bins, none: int, elements: int) -> Locate:
+    """An element that has no bin gets `none`."""
+    numbering = bins.first, none, bins.are_units
     ends, line = bins.ends(), bins.line or Line(0.0, 0.0)
     guide = _guide(ends, 1 if bins.line else min(1 + elements // 64, MOST_CELLS))
     base = bins.starts[:1].view(ends.dtype)[0]
@@ -113,7 +153,8 @@ def _locator(bins: Bins, elements: int) -> Callable[[Piece, np.ndarray, np.ndarr
         values, keep = rows.parts[0], rows.keep
         flip = ends.dtype.type(np.iinfo(ends.dtype).max >> 1 if values.dtype.kind == "f" else 0)
         elements = values[0], values[0].view(ends.dtype), keep[0]
-        _locate(*elements, flip, base, ends, (*line, 0.5 - bins.first), guide, counts, slots)
+        guides = (*line, 0.5 - bins.first), guide, numbering
+        _locate(*elements, flip, base, ends, *guides, counts, slots)
 
     return locate
 
@@ -151,30 +192,47 @@ def _locate(
     ends: np.ndarray,
     line: tuple[float, float, float],
     guide: Guide,
+    numbering: tuple[int, int, bool],
     counts: np.ndarray,
     slots: np.ndarray,
 ) -> None:
-    """Add to `counts` or, if that is empty, write `slots`. Those left out get len(ends)."""
+    """Add to `counts` or, if that is empty, write `slots`."""
     same = type(base)  # Numba widens every step to 64 bits, which would halve the SIMD lanes
     space, guesses = np.empty(BLOCK, bits.dtype), np.empty(BLOCK, np.uint32)
-    outside, span = np.uint32(len(ends)), ends[-1]
+    first, outside, span = np.uint32(numbering[0]), np.uint32(numbering[1]), ends[-1]
     for start in range(0, len(values), BLOCK):
         block, wanted = bits[start : start + BLOCK], keep[start : start + BLOCK]
         offsets = space[: len(block)]
         found = guesses if len(counts) else slots[start:]
         for j in range(len(block)):
             offsets[j] = same(block[j] ^ (flip if block[j] > flip else same(0))) - base
-        if line[1]:
-            _guess(values[start : start + BLOCK], line, len(ends), found)
+        if numbering[2]:
+            for j in range(len(block)):
+                found[j] = offsets[j] if offsets[j] <= span else outside
         else:
-            _search(offsets, ends, guide, found)
-        for j in range(len(block)):
-            slot = np.uint32(found[j] + np.uint32(offsets[j] > ends[found[j]]))
-            found[j] = max(slot, np.uint32(outside * np.uint32(offsets[j] > span)))
+            if line[1]:
+                _guess(values[start : start + BLOCK], line, len(ends), found)
+            else:
+                _search(offsets, ends, guide, found)
+            for j in range(len(block)):
+                slot = np.uint32(first + found[j] + np.uint32(offsets[j] > ends[found[j]]))
+                found[j] = max(slot, np.uint32(outside * np.uint32(offsets[j] > span)))
         for j in range(len(wanted)):
             found[j] = found[j] if wanted[j] else outside
         for j in range(len(block) if len(counts) else 0):
             counts[found[j]] += 1
+
+
+@compiled
+def _tally(codes: np.ndarray, table: np.ndarray) -> None:
+    """The codes have the shape that `as_vector` gives."""
+    rows, outputs, length = codes.shape
+    for row in range(rows if length == 1 else 0):
+        for output in range(outputs):
+            table[output, codes[row, output, 0]] += 1
+    for output in range(outputs if length > 1 else 0):
+        for j in range(length):
+            table[output, codes[0, output, j]] += 1
 
 
 @compiled
