@@ -41,7 +41,7 @@ INLINE u32 round_entry(const Slot& slot, const Gram& gram, int v, int w, int con
 // first `threads` has `room` digits of `space`. report[0] gets Status flags, and report[1] is set
 // if the room was too little.
 extern "C" __global__ void __launch_bounds__(BLOCK)
-    gram_round(const Gram gram, i64 variables, double ddof, i64 correlates, double* results,
+    gram_round(const Gram gram, i64 variables, double ddof, i64 correlates, u64* results,
                u32* space, i64 room, i64 threads, u64* report) {
   const i64 thread = i64(blockIdx.x) * BLOCK + threadIdx.x;
   if (thread >= threads) return;

@@ -14,12 +14,11 @@ from mgreduce.backends.piece import Piece
 from mgreduce.backends.settings import Device
 from mgreduce.exact.status import EMPTY_MEAN, INVALID, NO_FREEDOM
 from mgreduce.operators.finalize import Finished
-from mgreduce.operators.gram import Ranges
+from mgreduce.operators.gram import ENTRY_BYTES, Ranges
 from mgreduce.operators.partial import Shape
 
-# Between carries. Each changes a limb by under 2**33, so two such sums can still be merged.
-MOST_OBSERVATIONS = 1 << 28
-ENTRY_BYTES = 40  # for ordinary float64, since only a triangle is kept
+# Between carries. Each changes a limb by under 2**34, so two such sums can still be merged.
+MOST_OBSERVATIONS = 1 << 27
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,6 +19,7 @@ from mgreduce.exact.status import INVALID
 from mgreduce.exact.sums import HAS_NAN
 
 SPARE_LIMBS = 2  # for the sum of 2**64 products
+ENTRY_BYTES = 40  # for each entry of the square, with ordinary float64
 
 # The columns of a layout, as in `struct Variable`.
 LOW, LENGTH, BEFORE, START, SPECIAL = range(5)

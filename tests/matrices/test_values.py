@@ -185,12 +185,12 @@ def test_large_matrices_have_the_bits_of_the_cpu(variables, count, dtype):
 
 
 @pytest.mark.gpu
-def test_the_greatest_digits_do_not_overflow_past_32_bits_of_observations():
+@pytest.mark.parametrize(("count", "least_steps"), [(2**32 + 2**20, 16), (2**20, 2**20)])
+def test_the_greatest_digits_overflow_nothing(count, least_steps, monkeypatch):
+    """Neither with more observations than 32 bits count, nor in a warp's longest share."""
     import cupy
 
-    count, values = 2**32 + 2**20, np.array([[-128], [127]], np.int8)
-    rows = cupy.empty((2, count), np.int8)
-    rows[...] = cupy.asarray(values)
-    rows[:, -1] = 0
-    expected = (values.astype(float) * values.T) / count
-    assert_same(to_host(mg.cov(rows)), expected)
+    monkeypatch.setattr(slices, "LEAST_STEPS", least_steps)
+    rows, values = cupy.empty((2, count), np.int8), np.array([[-128.0], [127]])
+    rows[0], rows[1], rows[:, -1] = -128, 127, 0
+    assert_same(to_host(mg.cov(rows)), values * values.T / count)

@@ -20,7 +20,7 @@ from mgreduce.exact.grid import ORIGIN
 from mgreduce.exact.lanes import LANES, choose, read, repeated, write
 from mgreduce.exact.pair import power_of_two
 from mgreduce.exact.sums import HAS_NAN, HAS_PLUS_INFINITY
-from mgreduce.operators.gram import LENGTH, LOW, Ranges, stretch
+from mgreduce.operators.gram import ENTRY_BYTES, LENGTH, LOW, Ranges, stretch
 
 # A slice has whole numbers up to 2**SLICE_BITS, so a block's sum of products is at most 2**53.
 BLOCK, SLICE_BITS = 512, 22
@@ -29,8 +29,8 @@ PITCH = BLOCK + LANES  # so that rows do not compete for the same sets of the ca
 PANEL = 48  # slices that stay in the L2 cache while the others pass by
 
 BOX_ELEMENTS = 1 << 18
-SCRATCH_BYTES = 512 << 20  # of all threads
-PAIR_BYTES, ROW_BYTES = 160, 6 * 8 * PITCH  # about what a thread holds, while its sums are widened
+SCRATCH_BYTES = 512 << 20  # of all threads, or as much as the data if that is more
+ROW_BYTES = 4 * 8 * PITCH  # of a thread's scratch, for ordinary float64
 
 _ROUNDER = 1.5 * 2.0**52
 _FLOAT = np.dtype(np.float64)
@@ -63,7 +63,7 @@ def grams_of(data: Any, kinds: str, threads: int) -> list[Gram]:
     variables, count = data.shape
     length = max(BOX_ELEMENTS // (variables * BLOCK), 1) * BLOCK
     starts = range(0, count, length)
-    room = SCRATCH_BYTES // (variables * (PAIR_BYTES * variables // 2 + ROW_BYTES))
+    room = max(SCRATCH_BYTES, data.nbytes) // (variables * (ENTRY_BYTES * variables + ROW_BYTES))
     threads = min(repaid(threads, data.size * variables), len(starts), max(room, 1))
     parts = [1 if kind == "f" else 2 for kind in kinds or "f" * variables]
     owners = np.repeat(np.arange(variables + 1), [*parts, 1])
