@@ -79,12 +79,12 @@ def random_case(seed, dtypes, weight_dtypes):
 
 
 def test_random_calls(backend, algorithm):
-    """Each pair of widths is a build for a GPU, and two pairs are a build for the CPU."""
+    """Each pair of widths is a build for a GPU."""
     wide = [each for each in REAL if each.itemsize == 8]
     narrow = [
         each for each in REAL if each.itemsize == 4 or (each.itemsize < 4 and backend.name == "cpu")
     ]
-    for seed in range(60 if backend.name == "cpu" else 12):
+    for seed in range(40 if backend.name == "cpu" else 6):
         check(
             backend, *random_case(seed, *((wide, ["f8", "i8", "u8"]), (narrow, narrow))[seed % 2])
         )

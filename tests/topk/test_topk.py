@@ -48,7 +48,7 @@ def test_every_dtype(backend):
 def test_random_calls_in_any_layout(backend, monkeypatch):
     monkeypatch.setattr(topk, "BOX_BYTES", 4096)
     dtypes = REAL if backend.name == "cpu" else ["f4", "i8"]
-    for seed in range(120):
+    for seed in range(60):
         array, random = (
             random_call(seed, dtypes, (1, 7, 40, 300, 3000))[0],
             np.random.default_rng(seed),

@@ -7,7 +7,7 @@ import numpy as np
 
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cpu.backend import COPIED_BYTES
-from mgreduce.backends.cpu.rows import as_rows
+from mgreduce.backends.cpu.rows import as_rows, ready
 from mgreduce.backends.cpu.threads import summed_in_threads
 from mgreduce.backends.piece import Box, Piece
 from mgreduce.exact.compiled import compiled
@@ -29,6 +29,7 @@ def weigh(
         outputs = places.reshape(piece.output_shape)[tuple(box[a] for a in piece.kept_axes)]
         cut = piece.cut(box).mapped(lambda array: to_host(array).view(carrier(array.dtype)))
         (values,), keep, _, (weights,) = as_rows(cut, skipna=False, indexed=False)
+        values, weights = (ready(a, np.dtype(np.int64)) for a in (values, weights))  # one loop
         bins = table[places.size :].reshape(-1, 1 << buckets.digit, scale.limbs)
         how = keys, bounds, scale.fraction_bits, scale.lowest
         _weigh_digits(values, weights, keep, *how, np.ravel(outputs), buckets, table, bins)
@@ -58,7 +59,7 @@ def _weigh_digits(
     for row in range(len(outputs)):
         first, end, count = bounds[outputs[row]], bounds[outputs[row] + 1], 0
         for at in range(values.shape[1]):
-            value, bits = np.int64(values[row, at]), np.uint64(np.int64(weights[row, at])) & every
+            value, bits = values[row, at], np.uint64(weights[row, at]) & every
             key: Any = np.uint64(value) ^ (keys.flip_negative if value < 0 else keys.flip_positive)
             counts = (least <= bits) & (bits <= greatest) & (keep_all or keep[row, at])
             if not counts & (keys.least <= key) & (key <= keys.greatest):
@@ -73,11 +74,7 @@ def _weigh_digits(
                 continue
             exponent = max(int(np.int64(bits >> np.uint64(fraction_bits))), 1) - 1
             size = bits - np.uint64(exponent << fraction_bits)
-            slot, limb, up = (
-                offset >> np.uint64(shift),
-                exponent - lowest >> 5,
-                exponent - lowest & 31,
-            )
+            slot, (limb, up) = offset >> np.uint64(shift), divmod(exponent - lowest, 32)
             rest = np.int64(size >> np.uint64(32 - up))
             bins[bucket, slot, limb] += np.int64(size << np.uint64(up)) & 0xFFFFFFFF
             bins[bucket, slot, limb + 1] += rest & 0xFFFFFFFF
