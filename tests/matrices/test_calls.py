@@ -103,7 +103,7 @@ def test_a_masked_pair_counts_the_observations_that_both_have():
     for v, w in np.ndindex(3, 3):
         both = np.delete(ROWS[[v, w]], [v, w], axis=1)
         expected[:, v, w] = [matrix[0, 1] for matrix in matrices(both)]
-    assert_same(mg.cov(rows[:2], rows[2]), expected[0])
+    assert_same(mg.cov(lazily(rows[:2], 9), lazily(rows[2], 9)).compute(), expected[0])
     assert_same(mg.corrcoef(lazily(rows, (2, 9))).compute(), expected[1])
     assert_same(mg.cov(np.ma.masked_array(ROWS)), COVARIANCES)
 
