@@ -33,7 +33,7 @@ def files(count: int) -> str:
 def show(results: Sequence[Result]) -> None:
     if results:
         _show_table(Grid(results))
-    if sys.stdout.isatty() and any(math.prod(result.shape) > _TERMINAL_ROWS for result in results):
+    if sys.stdout.isatty() and any(result.listed.sum() > _TERMINAL_ROWS for result in results):
         show_remarks([f"only {_TERMINAL_ROWS} rows of each variable are shown; -o saves them all"])
 
 

@@ -14,7 +14,8 @@ from mgreduce.api.weighted import weighted_stats
 from mgreduce.cli.flags import percent_of
 from mgreduce.cli.operands import Operands
 from mgreduce.cli.query import Query
-from mgreduce.operators.statistics import STATISTICS, Kind
+from mgreduce.operators.statistics import STATISTICS
+from mgreduce.options import POSITIONS
 
 Values = dict[str, Any]  # By statistic.
 USED = "used"  # Always given: how many values each output has, whatever their weights.
@@ -22,7 +23,7 @@ USED = "used"  # Always given: how many values each output has, whatever their w
 
 def plain(operands: Operands, stats: Sequence[str], query: Query) -> Values:
     array, how = operands.values, {"ddof": query.ddof, **query.settings}
-    positions = [stat for stat in stats if STATISTICS[stat].kind is Kind.POSITION]
+    positions = [stat for stat in stats if stat in POSITIONS]
     others = [stat for stat in stats if stat not in positions]
     values = describe(array, operands.axes, stats=[*others, "count"], **how)
     if positions:
@@ -54,7 +55,11 @@ def grouped(operands: Operands, stats: Sequence[str], query: Query) -> Values:
         return dict(zip(some, results, strict=True))
 
     if weights is None:
-        values = together(array, list(dict.fromkeys([*stats, "count"])), None)
+        positions = [stat for stat in stats if stat in POSITIONS]
+        others = [stat for stat in dict.fromkeys([*stats, "count"]) if stat not in positions]
+        values = together(array, others, None)
+        if positions:
+            values |= together(_masked(array), positions, None)
         return {USED: values["count"], **values}
     return {
         USED: together(array, ["count"], present(weights))["count"],

@@ -2,6 +2,7 @@
 
 import json
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,13 +30,20 @@ def _echo(document: dict[str, Any]) -> None:
 
 
 def _statistics(result: Result) -> dict[str, Any]:
-    if result.by is None:
+    if not result.by:
         return {stat: _encode(values) for stat, values in result.stats.items()}
-    labels, axis = result.labels(result.by), result.dims.index(result.by)
-    return {
-        stat: dict(zip(labels, _encode(np.moveaxis(values, axis, 0)), strict=True))
-        for stat, values in result.stats.items()
-    }
+    labels, axes = list(map(result.labels, result.by)), list(map(result.dims.index, result.by))
+    met = np.ones(list(map(len, labels)), bool) if result.met is None else result.met
+    found: dict[str, Any] = {stat: {} for stat in result.stats}
+    for stat, values in result.stats.items():
+        each = _encode(np.moveaxis(values, axes, range(len(axes)))[met])
+        for place, value in zip(np.argwhere(met).tolist(), each, strict=True):
+            *outer, last = map(operator.getitem, labels, place)
+            within = found[stat]
+            for label in outer:
+                within = within.setdefault(label, {})
+            within[last] = value
+    return found
 
 
 def _encode(values: np.ndarray) -> Any:

@@ -4,14 +4,11 @@ import dataclasses
 import math
 
 import dask.array as da
-from dask.utils import format_bytes
 
-from mgreduce.cli.groups import FoundGroups
+from mgreduce.cli.groups import Grouping
 from mgreduce.cli.query import Task
 from mgreduce.files.chunking import Chunking
 from mgreduce.files.companions import broadcastable
-
-_GROUPED_BYTES = 1 << 30  # Of the values that the groups of one output share.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,14 +22,14 @@ class Operands:
     groups: int | None  # How many the codes stand for.
 
     @classmethod
-    def of(cls, task: Task, chunks: str | None, groups: FoundGroups | None = None) -> "Operands":
+    def of(cls, task: Task, chunks: str | None, groups: Grouping | None = None) -> "Operands":
         dims, is_whole = task.variable.dims, len(task.axes) == len(task.variable.dims)
         chunking = Chunking(chunks, frozenset(() if is_whole else task.reduced))
         values, weights, codes, count = task.variable.array(chunking), None, None, None
         if task.weights:
             weights = broadcastable(task.weights.array(chunking), task.weights.dims, dims)
         if groups and groups.codes is not None:
-            codes, count = broadcastable(groups.codes, groups.labels.dims, dims), len(groups.found)
+            codes, count = broadcastable(groups.codes, groups.dims, dims), groups.count
         return cls(values, task.axes, weights, codes, count)
 
     def stacked(self, values: da.Array) -> "Operands":
@@ -45,9 +42,4 @@ def gathered_bytes(operands: Operands, chunks: str | None) -> int:
     """The chunk size for quantiles: `--chunks`, or more if one output needs it."""
     array, budget = operands.values, Chunking(chunks).nbytes
     needed = int(math.prod(array.shape[axis] for axis in operands.axes) * array.itemsize)
-    if operands.codes is not None and needed > max(budget, _GROUPED_BYTES):
-        raise ValueError(
-            f"quantiles of groups need all the groups' values in memory, {format_bytes(needed)}; "
-            "pass more than that as --chunks, or reduce fewer dimensions with --dim"
-        )
     return max(budget, min(needed, Chunking().nbytes))

@@ -18,7 +18,7 @@ from mgreduce.operators.statistics import STATISTICS, Kind
 from mgreduce.options import DEFAULT_STATS
 
 Skipped = dict[str, list[str]]  # The names of variables, by the reason.
-Companions = tuple[Variable | None, Variable | None]  # Labels and weights.
+Companions = tuple[tuple[Variable, ...], Variable | None]  # Each key's labels, and weights.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Query:
     stats: Sequence[str]
     dims: Sequence[str]
     axes: Sequence[int]
-    by: str | None
+    by: Sequence[str]
     date_format: str | None
     weights: str | None
     ddof: int
@@ -66,9 +66,14 @@ class Task:
     variable: Variable
     axes: tuple[int, ...]
     stats: tuple[str, ...]
-    by: By | None
-    labels: Variable | None
+    by: Sequence[By]
+    keys: tuple[Variable, ...]  # The labels of each. Tasks that have the same share the tuple.
     weights: Variable | None
+
+    @property
+    def labels(self) -> Variable | None:
+        """Those of the first key, which for a state is the only one."""
+        return self.keys[0] if self.keys else None
 
     @property
     def reduced(self) -> tuple[str, ...]:
@@ -91,12 +96,10 @@ class Task:
 
 def plan(query: Query, dataset: Dataset, date_example: str = "") -> tuple[list[Task], list[str]]:
     """The tasks, and remarks on what was skipped and on how the files were read."""
-    by = None
-    if query.by is not None:
-        by = By.parsed(query.by, dataset, query.reading.missing, query.date_format)
-        by = dataclasses.replace(by, date_example=date_example)
+    by = [By.parsed(text, dataset, query.reading.missing, query.date_format) for text in query.by]
+    by = [dataclasses.replace(each, date_example=date_example) for each in by]
     skipped: Skipped = defaultdict(list)
-    asked = [*query.dims, by.name] if by else query.dims
+    asked = [*query.dims, *(each.name for each in by)]
     wanted = [stacked_alone(dataset, each, asked) for each in _wanted(query, by, dataset, skipped)]
     _check_dims(query, dataset, wanted)
     companions: dict[Any, Companions] = {}
@@ -105,11 +108,11 @@ def plan(query: Query, dataset: Dataset, date_example: str = "") -> tuple[list[T
         try:
             if (grid := _grid(dataset, variable)) not in companions:
                 companions[grid] = _companions(query, by, dataset, variable)
-            labels, weights = companions[grid]
-            labelled = map(variable.dims.index, labels.dims if labels else ())
+            keys, weights = companions[grid]
+            labelled = (variable.dims.index(dim) for labels in keys for dim in labels.dims)
             axes = tuple(sorted({*_axes(query, variable), *labelled}))
             stats = tuple(query.stats or _defaults(variable.dtype, weights is not None))
-            task = Task(dataset, variable, axes, stats, by, labels, weights)
+            task = Task(dataset, variable, axes, stats, by, keys, weights)
             _check_fit(query, task)
             tasks.append(task)
         except MisfitError as reason:
@@ -121,14 +124,15 @@ def plan(query: Query, dataset: Dataset, date_example: str = "") -> tuple[list[T
     return tasks, [*remarks, *dataset.notes, *_notes(tasks)]
 
 
-def _wanted(query: Query, by: By | None, dataset: Dataset, skipped: Skipped) -> list[Variable]:
+def _wanted(query: Query, by: Sequence[By], dataset: Dataset, skipped: Skipped) -> list[Variable]:
     if query.names:
         return selection.all_named(dataset, query.names)
-    roles = {"labels": by and by.name, "weights": query.weights}
+    roles = {"labels": [each.name for each in by], "weights": [query.weights]}
     variables = dict(dataset.variables)
-    for role, name in roles.items():
-        if found := name and selection.find(dataset, name):
-            variables[found.name] = dataclasses.replace(found, skip=role)
+    for role, names in roles.items():
+        for name in names:
+            if found := name and selection.find(dataset, name):
+                variables[found.name] = dataclasses.replace(found, skip=role)
     wanted = selection.data_variables(dataclasses.replace(dataset, variables=variables))
     chosen = {variable.name for variable in wanted}
     for name, variable in variables.items():
@@ -153,12 +157,12 @@ def _grid(dataset: Dataset, variable: Variable) -> tuple[Any, ...]:
     return variable.dims, variable.shape, variable.joined, files, group, coordinates
 
 
-def _companions(query: Query, by: By | None, dataset: Dataset, variable: Variable) -> Companions:
-    labels = by.labels(dataset, variable) if by else None
-    if labels and not labels.dims:
-        raise MisfitError(f"{labels.name!r} is one value, so it makes no groups")
+def _companions(query: Query, by: Sequence[By], dataset: Dataset, variable: Variable) -> Companions:
+    keys = tuple(each.labels(dataset, variable) for each in by)
+    if single := [labels.name for labels in keys if not labels.dims]:
+        raise MisfitError(f"{single[0]!r} is one value, so it makes no groups")
     weights = None if query.weights is None else weights_for(dataset, variable, query.weights)
-    return labels, weights
+    return keys, weights
 
 
 def _check_fit(query: Query, task: Task) -> None:
@@ -191,7 +195,7 @@ def _axes(query: Query, variable: Variable) -> set[int]:
 
 
 def _notes(tasks: list[Task]) -> list[str]:
-    read = (each for task in tasks for each in (task.variable, task.labels, task.weights) if each)
+    read = (each for task in tasks for each in (task.variable, *task.keys, task.weights) if each)
     notes = [f"{variable.name}: {note}" for variable in read for note in variable.notes]
     for task in tasks:
         if task.weights:

@@ -22,7 +22,7 @@ from mgreduce.cli.flags import (
     workers_option,
 )
 from mgreduce.operators.statistics import STATISTICS, Kind
-from mgreduce.options import DEFAULT_STATS, DEVICES, GROUP_STATS, STATS, STRATEGIES
+from mgreduce.options import DEFAULT_STATS, DEVICES, GROUP_STATS, POSITIONS, STATS, STRATEGIES
 
 EXAMPLES = """\b
 Examples:
@@ -31,6 +31,7 @@ Examples:
   mgreduce reduce requests.parquet --var latency --stat median,p99,p99.9
   mgreduce reduce sales.csv --by region --stat count,sum,median
   mgreduce reduce sst.nc --by time.month --dim time --stat mean -o monthly.nc
+  mgreduce reduce sales.csv --by date.year --by date.month --stat sum
   mgreduce reduce sst.nc --dim lat,lon --weights coslat --stat mean
   mgreduce reduce table.csv --histogram
   mgreduce reduce sst.nc --histogram --bins 60 --range 270,305 -o sst.png
@@ -62,10 +63,12 @@ Examples:
 )
 @list_option("--dim", "dims", click.STRING, "NAME,...", "Dimensions to reduce. Default: all.")
 @list_option("--axis", "axes", click.INT, "N,...", "Axes to reduce, in place of --dim.")
-@name_option(
+@click.option(
     "--by",
-    "Group by a variable or column, or by a part of its dates, as in time.month: year, season, "
-    "month, day, hour, dayofyear or dayofweek.",
+    multiple=True,
+    metavar="NAME",
+    help="Group by a variable or column, or by a part of its dates, as in time.month: year, "
+    "season, month, day, hour, dayofyear or dayofweek. May be repeated.",
 )
 @name_option("--weights", "Weigh by a variable or column, or by coslat, the cosine of latitude.")
 @click.option(
@@ -139,6 +142,7 @@ def command(**flags: Any) -> None:
     """
     is_picture = (flags["output"] or "").lower().endswith(PICTURES)
     flags["histogram"] |= bool(flags["bins"] or flags["limits"] or is_picture)
+    flags["by"] = tuple(dict.fromkeys(flags["by"]))
     _check_together(flags)
     with quick_imports():
         from mgreduce.cli.query import Query
@@ -156,24 +160,27 @@ def _check_together(flags: dict[str, Any]) -> None:
         raise click.UsageError("give --dim or --axis, not both.")
     if isinstance(flags["bins"], tuple) and flags["limits"]:
         raise click.UsageError("give --range or the edges of --bins, not both.")
-    if flags["date_format"] is not None and "." not in (flags["by"] or ""):
+    if flags["date_format"] is not None and not any("." in name for name in flags["by"]):
         raise click.UsageError("--date-format is for a part of a date, as in --by date.month.")
     for name, flag in {"stats": "--stat", "dims": "--dim", "axes": "--axis", "by": "--by"}.items():
         if flags["histogram"] and flags[name]:
             raise click.UsageError(f"a histogram counts all of a variable, so it takes no {flag}.")
     if flags["state"] is not None:
         _check_accumulable(flags)
-    choices = ", ".join(GROUP_STATS)
+    choices, grouped = ", ".join(GROUP_STATS), (*GROUP_STATS, *POSITIONS)
     for stat in flags["stats"]:
         if flags["weights"] is not None and stat not in GROUP_STATS:
             raise click.UsageError(f"{stat} has no weighted form; --weights takes {choices}.")
-        if flags["by"] is not None and stat not in GROUP_STATS and percent_of(stat) is None:
-            raise click.UsageError(f"groups have no {stat}; --by takes {choices}, median, pNN.")
+        if flags["by"] and stat not in grouped and percent_of(stat) is None:
+            names = ", ".join(grouped)
+            raise click.UsageError(f"groups have no {stat}; --by takes {names}, median, pNN.")
 
 
 def _check_accumulable(flags: dict[str, Any]) -> None:
     if flags["histogram"]:
         raise click.UsageError("a histogram cannot be kept in a state; leave out --state.")
+    if len(flags["by"]) > 1:
+        raise click.UsageError("a state keeps the groups of one --by; give one, or no --state.")
     for stat in flags["stats"]:
         if percent_of(stat) is not None or STATISTICS[stat].kind is Kind.POSITION:
             cause = "positions" if percent_of(stat) is None else "values"

@@ -12,7 +12,7 @@ import numpy as np
 from mgreduce.cli import formulas
 from mgreduce.cli.connect import Session
 from mgreduce.cli.formulas import USED, Values
-from mgreduce.cli.groups import FoundGroups
+from mgreduce.cli.groups import Grouping
 from mgreduce.cli.messages import naming
 from mgreduce.cli.operands import Operands, gathered_bytes
 from mgreduce.cli.query import Query, Task
@@ -23,22 +23,22 @@ from mgreduce.operators.statistics import STATISTICS, Kind
 
 def answer(tasks: list[Task], query: Query, session: Session, remarks: list[str]) -> list[Result]:
     """The results. What the user should know of them is added to `remarks`."""
-    labels = {id(task.labels): task.labels for task in tasks if task.labels}
-    groups = {key: FoundGroups.of(each, query.chunks, session) for key, each in labels.items()}
+    labels = {id(task.keys): task.keys for task in tasks if task.keys}
+    groups = {key: Grouping.of(each, query.chunks, session) for key, each in labels.items()}
     remarks += dict.fromkeys(note for each in groups.values() for note in each.notes)
     work = _Work(query, session, groups)
     with warnings.catch_warnings():
         # NumPy's warnings of empty slices say nothing that the column of missing values does not.
         warnings.simplefilter("ignore", RuntimeWarning)
         pairs = list(zip(tasks, work.despite_overflow(tasks, remarks), strict=True))
-    return [result_of(t, values, groups.get(id(t.labels)), t.length) for t, values in pairs]
+    return [result_of(t, values, groups.get(id(t.keys)), t.length) for t, values in pairs]
 
 
 @dataclasses.dataclass(frozen=True)
 class _Work:
     query: Query
     session: Session
-    groups: dict[int, FoundGroups]  # By the id of their labels.
+    groups: dict[int, Grouping]  # By the id of their keys.
 
     def despite_overflow(self, tasks: list[Task], remarks: list[str]) -> list[Values]:
         """The values, without a default sum that overflows. Halving finds whose."""
@@ -61,7 +61,7 @@ class _Work:
                 operands[index] = self._operands(task)
                 array = operands[index].values
                 form = (array.dtype, array.chunks, type(array._meta))
-            kind = (task.stats, id(task.labels), id(task.weights), form)
+            kind = (task.stats, id(task.keys), id(task.weights), form)
             alike[kind if len(task.variable.dims) == 1 and task.axes else index].append(index)
         lazy = []
         for first, *others in alike.values():
@@ -81,7 +81,7 @@ class _Work:
         return [values[index] for index in range(len(tasks))]
 
     def _operands(self, task: Task) -> Operands:
-        return Operands.of(task, self.query.chunks, self.groups.get(id(task.labels)))
+        return Operands.of(task, self.query.chunks, self.groups.get(id(task.keys)))
 
     def _lazy(self, task: Task, operands: Operands) -> Values:
         values = {}
@@ -96,22 +96,26 @@ class _Work:
         return values | formula(operands, task.needed, self.query)
 
 
-def result_of(task: Task, values: Values, groups: FoundGroups | None, length: int) -> Result:
+def result_of(task: Task, values: Values, groups: Grouping | None, length: int) -> Result:
     """`length` elements have gone into each output, or into all of its groups."""
-    variable, by, members = task.variable, None, np.asarray(length)
+    variable, by, members, met = task.variable, list[str](), np.asarray(length), None
     dims = [dim for axis, dim in enumerate(variable.dims) if axis not in task.axes]
     coordinates = coordinates_of(task.dataset, variable, dims)
-    if groups and task.by:
-        by, place = unused(task.by.dim, {*dims, *coordinates}), task.axes[0]
-        sizes = groups.sizes.reshape(-1, *(1,) * len(dims[place:]))
-        members = sizes * (length // groups.total)
-        dims.insert(place, by)
-        coordinates[by] = groups.coordinate(by)
     stats = {stat: np.asanyarray(values[stat]) for stat in task.stats if stat in values}
-    missing = np.asarray(members - np.ma.filled(values[USED], 0).astype(np.int64))
-    return Result(
-        variable, tuple(dims), task.reduced, stats, missing, coordinates, by, task.weights
-    )
+    used = np.ma.filled(values[USED], 0).astype(np.int64)
+    if groups:
+        place, met = task.axes[0], groups.sizes > 0
+        members = groups.sizes.reshape(met.shape + (1,) * len(dims[place:]))
+        members, used = members * (length // groups.total), groups.spread(used, place, True)
+        for stat, each in stats.items():
+            is_count = stat in STATISTICS and STATISTICS[stat].never_masked
+            stats[stat] = groups.spread(each, place, is_count)
+        for named, key in zip(task.by, groups.keys, strict=True):
+            by.append(unused(named.dim, {*dims, *coordinates}))
+            coordinates[by[-1]] = key.coordinate(by[-1])
+        dims[place:place] = by
+    parts = stats, np.asarray(members - used), coordinates, tuple(by), task.weights, met
+    return Result(variable, tuple(dims), task.reduced, *parts)
 
 
 def without_sum(task: Task, query: Query, error: OverflowError, remarks: list[str]) -> Task:

@@ -44,12 +44,21 @@ class Result:
     stats: dict[str, np.ndarray]
     missing: np.ndarray | None  # How many values each output left out.
     coordinates: dict[str, Coordinate]
-    by: str | None = None  # The dimension along which groups lie.
+    by: tuple[str, ...] = ()  # The dimensions along which groups lie, side by side.
     weights: Variable | None = None
+    met: np.ndarray | None = None  # Along those: which groups occur, and so get a row in tables.
 
     @property
     def shape(self) -> tuple[int, ...]:
         return next(iter(self.stats.values())).shape
+
+    @property
+    def listed(self) -> np.ndarray:
+        """For each output, whether a table has a row for it."""
+        if self.met is None:
+            return np.broadcast_to(True, self.shape)
+        after = len(self.dims) - self.dims.index(self.by[-1]) - 1
+        return np.broadcast_to(self.met.reshape(self.met.shape + (1,) * after), self.shape)
 
     def labels(self, dim: str) -> list[str]:
         if (coordinate := self.coordinates.get(dim)) and coordinate.dims == (dim,):
@@ -164,7 +173,8 @@ class Grid:
             columns = [result.stats.get(stat) for stat in stats]
             columns += [] if result.missing is None else [result.missing]
             cells = [itertools.repeat("") if c is None else map(as_text, c.flat) for c in columns]
-            for place, *numbers in itertools.islice(zip(places, *cells, strict=False), most):
+            listed = itertools.compress(zip(places, *cells, strict=False), result.listed.flat)
+            for place, *numbers in itertools.islice(listed, most):
                 where = dict(zip(result.dims, place, strict=True))
                 labels = [result.variable.name, result.variable.units]
                 yield labels + [where.get(dim, "") for dim in dims], numbers

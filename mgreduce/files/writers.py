@@ -40,7 +40,7 @@ def _inert(text: str) -> str:
 
 def write_npy(results: Sequence[Result], path: Path) -> None:
     """One statistic is a plain array; several, and groups' labels, are fields of one."""
-    arrays = _group_field(results)
+    arrays = _group_fields(results)
     for result in results:
         for stat, values in result.stats.items():
             name = unused(f"{result.variable.name}_{stat}", arrays)
@@ -57,19 +57,19 @@ def write_npy(results: Sequence[Result], path: Path) -> None:
         file.writelines(authorship.marked_npy(content.getbuffer()))
 
 
-def _group_field(results: Sequence[Result]) -> dict[str, np.ndarray]:
-    first = results[0]
-    if first.by is None:
-        return {}
-    labels, axis = first.coordinates[first.by].values, first.dims.index(first.by)
-    for other in results:
-        if other.dims != first.dims or not np.array_equal(
-            other.coordinates[first.by].values, labels
+def _group_fields(results: Sequence[Result]) -> dict[str, np.ndarray]:
+    first, fields = results[0], {}
+    for by in first.by:
+        labels, axis = first.coordinates[by].values, first.dims.index(by)
+        if any(
+            other.dims != first.dims or not np.array_equal(other.coordinates[by].values, labels)
+            for other in results
         ):
             raise ValueError("the results differ in their groups; choose one --var, or write .nc")
-    labels = labels.astype(str) if labels.dtype.kind == "O" else labels
-    along = labels.reshape(-1, *(1,) * (len(first.dims) - axis - 1))
-    return {first.by: np.broadcast_to(along, first.shape)}
+        labels = labels.astype(str) if labels.dtype.kind == "O" else labels
+        along = labels.reshape(-1, *(1,) * (len(first.dims) - axis - 1))
+        fields[by] = np.broadcast_to(along, first.shape)
+    return fields
 
 
 def _unmasked(name: str, values: np.ndarray) -> np.ndarray:

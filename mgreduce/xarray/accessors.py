@@ -12,9 +12,8 @@ from mgreduce.operators.dtypes import has_statistic
 from mgreduce.options import DEFAULT_STATS
 from mgreduce.xarray import base, gaps
 from mgreduce.xarray.base import OPTIONS, Dims, Labelled
-from mgreduce.xarray.groups import GroupBy
+from mgreduce.xarray.groups import Groups
 from mgreduce.xarray.histogram import Histograms
-from mgreduce.xarray.operands import Operand
 from mgreduce.xarray.quantiles import Quantiles
 from mgreduce.xarray.reductions import Reductions
 from mgreduce.xarray.scans import Scans
@@ -28,14 +27,8 @@ class _Accessor(
     Quantiles[Labelled],
     Scans[Labelled],
     Histograms[Labelled],
+    Groups[Labelled],
 ):
-    def groupby(self, by: Operand, *, groups: Any = None) -> GroupBy[Labelled]:
-        """Groups by a DataArray, a name, or a part of a date such as "time.month".
-
-        `groups` chooses the labels and their order. A lazy `by` needs it.
-        """
-        return GroupBy(self._labelled, by, groups)
-
     def reduce(
         self,
         reduction: Reduction,

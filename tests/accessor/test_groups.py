@@ -171,3 +171,51 @@ def test_bad_arguments_are_named():
             labelled.mg.groupby(PHASE.rename("x")).mean()
         with pytest.raises(TypeError, match="no argument 'keepdims'"):
             labelled.mg.groupby(PHASE).mean(keepdims=True)
+
+
+@pytest.mark.parametrize("by", [PHASE, REGION])
+def test_quantiles_are_labelled_as_xarrays(by):
+    array = cube("f8").drop_vars("height")
+    with xr.set_options(use_flox=True):
+        for stat, arguments in ("median", ()), ("quantile", (0.25,)), ("quantile", ([0.25, 1],)):
+            ours = getattr(array.mg.groupby(by), stat)(*arguments)
+            xr.testing.assert_equal(ours, theirs(array.groupby(by), stat, *arguments))
+    assert_lazy_too(lambda a: a.mg.groupby(by).percentile([10, 90], method="hazen"), rough("f8"))
+
+
+def test_positions_and_their_coordinates():
+    array = cube("f8")
+    for stat in ("idxmin", "idxmax"):
+        right = array.groupby(PHASE).map(lambda each: getattr(each, stat)("time"))  # noqa: B023
+        xr.testing.assert_equal(getattr(array.mg.groupby(PHASE), stat)(), right)
+    assert_lazy_too(lambda a: a.mg.groupby(PHASE).idxmax(), array)
+    series = xr.DataArray([3.0, 1, 4, 4], {"time": [10, 20, 30, 40]})
+    assert series.mg.groupby(PHASE).argmax().values.tolist() == [1, 2]
+    assert series.mg.groupby(PHASE, groups=[7, 0]).idxmin(fill_value=0).values.tolist() == [10, 0]
+    with pytest.raises(ValueError, match="give a fill_value"):
+        array.mg.groupby(PHASE).argmax()
+    with pytest.raises(ValueError, match="along one dimension"):
+        array.mg.groupby(REGION).argmax()
+
+
+def test_describe_gives_what_each_method_does():
+    data, stats = mixed()[["heat", "depth"]].astype("f8"), ["count", "std", "median"]
+    found, of_array = (a.mg.groupby(PHASE).describe(stats=stats, ddof=1) for a in (data, data.heat))
+    for stat in stats:
+        right = getattr(data.mg.groupby(PHASE), stat)(**{"ddof": 1} if stat == "std" else {})
+        xr.testing.assert_identical(found[stat], right)
+        xr.testing.assert_equal(of_array[stat], right.heat)
+
+
+def test_several_keys_and_bins_are_labelled_as_xarrays():
+    array = cube("f8").assign_coords(phase=PHASE, half=("time", list("aabb")), zone=ZONE)
+    for keys in (["phase", "half"], ["zone", "phase"]):
+        ours = array.mg.groupby(keys).max()
+        xr.testing.assert_identical(ours, theirs(array.groupby(keys), "max").transpose(*ours.dims))
+        assert_lazy_too(lambda a: a.mg.groupby(keys).median(), array)  # noqa: B023
+    cuts = [([10, 20, 25, 30], {}), ([10, 20, 30], {"right": False}), (2, {"labels": ["s", "n"]})]
+    for bins, options in [*cuts, ([10, 20, 30], {"include_lowest": True})]:
+        right = theirs(array.groupby_bins("y", bins, **options), "max")
+        xr.testing.assert_identical(array.mg.groupby_bins("y", bins, **options).max(), right)
+    with pytest.raises(ValueError, match="two keys are named 'phase'"):
+        array.mg.groupby(["phase", PHASE])

@@ -65,6 +65,50 @@ def test_groups_are_labelled_in_every_format():
             assert saved["w_sum"].to_series().to_dict() == {"=EU": 4, "NA": 2}
 
 
+DAYS = "day,k,n\n2023-12-01,a,1\n2024-01-31,b,2\n2024-01-02,a,\n2024-01-05,a,8\n,a,16\n"
+MONTHLY = ["--by", "day.year", "--by", "day.month", "--var", "n", "--stat"]
+
+
+def test_several_keys_list_the_groups_that_occur():
+    assert printed(table(DAYS), *MONTHLY, "count,min,median,argmax").splitlines()[:4] == [
+        "variable  year  month  count  min  median  argmax  missing",
+        "n         2023     12      1    1     1.0       0        0",
+        "n         2024      1      2    2     5.0       3        1",
+        "",
+    ]
+    assert sums("t.csv", *MONTHLY[:-1]) == {"2023": {"12": 1}, "2024": {"1": 10}}
+    printed("t.csv", *MONTHLY, "sum", "-o", "o.csv")
+    assert Path("o.csv").read_text().splitlines()[1:] == ["n,,2023,12,1,0", "n,,2024,1,10,1"]
+
+
+def test_several_keys_are_saved_with_an_axis_for_each():
+    xr = pytest.importorskip("xarray")
+    for suffix in ("npy", "nc"):
+        printed(table(DAYS), *MONTHLY, "count,mean", "-o", f"o.{suffix}")
+    found = np.load("o.npy")
+    assert found[["year", "month", "n_count"]].tolist() == [
+        [(2023, 1, 0), (2023, 12, 1)],
+        [(2024, 1, 2), (2024, 12, 0)],
+    ]
+    with xr.open_dataset("o.nc", engine="h5netcdf") as saved:
+        assert saved["n_mean"].dims == ("year", "month")
+        assert saved["n_mean"].to_series().dropna().to_dict() == {(2023, 12): 1, (2024, 1): 5}
+
+
+def test_keys_along_different_dimensions_and_positions_over_both(monkeypatch):
+    values = [[[1.0, 9], [4, 2], [3, 9]], [[np.nan] * 2] * 3]
+    netcdf("a.nc", {"v": (("z", "t", "x"), values), "p": ("t", [0, 1, 0]), "r": ("x", [5, 7])})
+    flags = ["a.nc", "--var", "v", "--dim", "t", "--chunks", "16B", "--by", "p"]
+    assert sums(*flags, "--by", "r") == {
+        "0": {"5": [4, 0], "7": [18, 0]},
+        "1": {"5": [4, 0], "7": [2, 0]},
+    }
+    found = as_json(*flags, "--dim", "x", "--stat", "argmax")
+    assert found == {"v": {"argmax": {"0": [1, None], "1": [2, None]}}}
+    monkeypatch.setattr("mgreduce.cli.groups.MOST_GROUPS", 3)
+    assert "2 x 2 = 4 groups, and the limit is 3" in refusal(*flags, "--by", "r")
+
+
 def test_labels_and_weights_are_not_reduced_unless_named():
     path = table("k,w,x\n1,2,3\n")
     assert list(as_json(path, "--by", "k", "--weights", "w")) == ["x"]
@@ -197,8 +241,8 @@ def test_the_climate_file_gives_what_python_does(place):
         ("--by regoin", "did you mean 'region'?"),
         ("--by DAY.month", "did you mean 'day'?"),
         ("--by day.week", "the parts of a date are year, season"),
-        ("--by region --by day", "'--by': give it only once"),
-        ("--by region --stat argmax", "groups have no argmax"),
+        ("--by region --by day --state s", "a state keeps the groups of one --by"),
+        ("--by region --stat prod", "groups have no prod"),
         ("--by region --missing NA --missing =EU", "every label is missing"),
         ("--by region --date-format %Y", "--date-format is for a part of a date"),
         ("u.csv --by region --var price", "u.csv has no 'region'"),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
-from mgreduce.cli import operands
+from mgreduce.aggregations.group_quantiles import GroupQuantiles
 from mgreduce.execute import disk_rechunk
 from tests.cli.support import as_json, netcdf, printed, refusal, table
 
@@ -77,12 +77,15 @@ def test_quantiles_keep_their_units_when_saved():
         assert (saved["x_p12.5"].item(), saved["x_p12.5"].attrs["units"]) == (1.125, "K")
 
 
-def test_refusals(monkeypatch):
+def test_refusals():
     np.savez("a.npz", z=[1j, 2], k=[1, 1], x=[1, 2])
     assert "beyond the last percentile" in refusal("a.npz", "--stat", "p100.1")
     assert "or a percentile such as" in refusal("a.npz", "--stat", "p-1")
     assert "complex numbers have no order" in refusal("a.npz", "--stat", "median", "--var", "z")
-    monkeypatch.setattr(operands, "_GROUPED_BYTES", 8)
-    flags = ["a.npz", "--stat", "median", "--by", "k", "--chunks"]
-    assert "16 B; pass more than that as --chunks" in refusal(*flags, "8B")
-    assert as_json(*flags, "16B") == {"x": {"median": {"1": 1.5}}}
+
+
+def test_groups_larger_than_a_chunk_take_passes(monkeypatch):
+    monkeypatch.setattr(GroupQuantiles, "most_gathered", 0)
+    np.savez("a.npz", k=[1, 2, 1, 1], x=[1.0, 5, 2, np.nan])
+    found = as_json("a.npz", "--stat", "median", "--by", "k", "--chunks", "8B")
+    assert found == {"x": {"median": {"1": 1.5, "2": 5}}}

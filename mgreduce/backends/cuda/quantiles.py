@@ -163,7 +163,8 @@ def kernel_source(file: str, carried: np.dtype, variant: Variant) -> str:
 
 def groups_source(carried: np.dtype, variant: Variant, label: np.dtype) -> str:
     lines = f"using Label = {stored_type(label)};", '#include "quantiles/count_groups.cu"'
-    return source_of(carried, variant, *lines, TILE=LABELS_EACH)
+    unused = "#pragma nv_diag_suppress 177"  # It loads no tiles.
+    return source_of(carried, variant, unused, *lines, TILE=LABELS_EACH)
 
 
 def _kernel(gpu: Runtime, file: str, name: str, element: np.dtype, variant: Variant) -> Kernel:

@@ -11,7 +11,7 @@ import numpy as np
 from mgreduce.accumulators.accumulator import Accumulator
 from mgreduce.accumulators.masking import with_masks
 from mgreduce.cli.formulas import USED, Values
-from mgreduce.cli.groups import FoundGroups, order_of
+from mgreduce.cli.groups import FoundGroups, Grouping, order_of
 from mgreduce.cli.messages import naming
 from mgreduce.cli.query import Query, Task
 from mgreduce.cli.statistics import result_of, without_sum
@@ -72,7 +72,8 @@ class Account:
             if task.variable.joined in labels.dims:
                 total = found.seen // (task.length // total)
             sizes = found.sizes[order] // (found.seen // total)
-            groups = FoundGroups(labels, found.groups[order].astype(labels.dtype), sizes, total)
+            key = FoundGroups(labels, found.groups[order].astype(labels.dtype), sizes, total)
+            groups = Grouping((key,), sizes, total)
             remarks += [note for note in groups.notes if note not in remarks]
             values = {k: np.moveaxis(each[order], 0, task.axes[0]) for k, each in values.items()}
         return result_of(task, values, groups, found.seen)

@@ -63,9 +63,9 @@ class Counting:
 
     def _labels(self, task: Task, has_twin: bool) -> Iterator[tuple[str, Variable | None]]:
         yield "", task.labels
-        if has_twin and task.by and task.labels and task.labels.dtype.kind != "O":
+        if has_twin and task.labels and task.labels.dtype.kind != "O":
             if id(task.labels) not in self._words:
-                by = dataclasses.replace(task.by, as_text=True)
+                by = dataclasses.replace(task.by[0], as_text=True)
                 self._words[id(task.labels)] = by.labels(task.dataset, task.variable)
             yield BY_WORDS, self._words[id(task.labels)]
 

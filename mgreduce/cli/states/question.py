@@ -26,7 +26,7 @@ _JOINED_BY_COMMAS = ("var",)  # flags whose one value may name several things
 
 
 def question_of(query: Query) -> Question:
-    given = vars(query) | vars(query.reading)
+    given = vars(query) | vars(query.reading) | {"by": query.by[0] if query.by else None}
     return {
         flag: list(given[name]) if isinstance(given[name], tuple) else given[name]
         for flag, name in _FIELDS.items()
@@ -36,7 +36,8 @@ def question_of(query: Query) -> Question:
 
 def query_of(question: Question) -> Query:
     unset = {field.name: None for field in dataclasses.fields(Query) if field.name != "reading"}
-    return Query.of(unset | _DEFAULTS | {_FIELDS[flag]: each for flag, each in question.items()})
+    given = {_FIELDS[flag]: each for flag, each in question.items()}
+    return Query.of(unset | _DEFAULTS | given | {"by": (given["by"],) if "by" in given else ()})
 
 
 def difference(ours: Question, theirs: Question) -> tuple[str, str] | None:

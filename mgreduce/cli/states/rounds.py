@@ -118,7 +118,7 @@ class Rounds:
                     f"{variable.name} was skipped in the counted files, but with these it would "
                     "count; start a new state with all the files"
                 )
-            has_twin = bool(task.labels and task.labels.text and task.by and not task.by.field)
+            has_twin = bool(task.labels and task.labels.text and not task.by[0].field)
             repeats = 1 if variable.joined else len(files)
             return [dataclasses.replace(counting.account(task, 0, has_twin), repeats=repeats)]
         if variable.joined is None:

@@ -52,4 +52,6 @@ def results(total: Accumulator) -> tuple[list[Result], list[str]]:
     attrs = {"units": header["units"]} if header["units"] else {}
     variable = Variable(UNNAMED, dtype=np.dtype(total.dtype), attrs=attrs)
     stats = {stat: np.asanyarray(each) for stat, each in values.items()}
-    return [Result(variable, tuple(dims), (), stats, missing, coordinates, by)], remarks
+    return [
+        Result(variable, tuple(dims), (), stats, missing, coordinates, (by,) if by else ())
+    ], remarks
