@@ -6,6 +6,23 @@
 #include "operator.cuh"
 #include "partners.cuh"
 
+// A window that stays in local memory. Five of them would crowd the tile out of the registers, and
+// their additions, which are rare, would be most of the code.
+template <int DIGITS> struct DistantWindow {
+  Window<DIGITS>* window;
+
+  static INLINE u32 agree_max(u32 x) { return x; }
+  static INLINE u32 agree_min(u32 x) { return x; }
+  INLINE void add(i64 amount, int exponent) { add_to(*window, amount, exponent); }
+  INLINE void add_large(i64 amount, int exponent) { add(amount, exponent); }
+
+ private:
+  static OUTLINE void add_to(Window<DIGITS>& window, i64 amount, int exponent) {
+    Window<DIGITS> sum = window;
+    sum.add(amount, exponent), window = sum;
+  }
+};
+
 // A slope is per 1 / TICK of x.
 template <int SQUARED, i64 TICK> struct alignas(8) Comoments : ComomentSums<SQUARED> {
   using Sums = ComomentSums<SQUARED>;
@@ -91,23 +108,23 @@ template <int SQUARED, i64 TICK> struct alignas(8) Comoments : ComomentSums<SQUA
   }
 
  private:
-  template <int NUMBER, class Scratch> INLINE decltype(auto) pick(Scratch& scratch) {
+  template <int NUMBER, class Scratch> INLINE auto pick(Scratch& scratch) {
     if constexpr (Scratch::WIDE) return WarpLimbs{scratch.limbs + NUMBER * LIMBS};
-    else if constexpr (NUMBER < AB) return (sums[NUMBER]);
-    else return (products[NUMBER - AB]);
+    else if constexpr (NUMBER < AB) return DistantWindow<SUM_DIGITS>{&sums[NUMBER]};
+    else return DistantWindow<SQUARE_DIGITS>{&products[NUMBER - AB]};
   }
 
   template <int SUM, int SQUARES, class Waiting, class Scratch>
   INLINE void flush(Waiting& sweeps, Scratch& scratch) {
-    auto&& sum = pick<SUM>(scratch);
-    auto&& squares = pick<SQUARES>(scratch);
+    auto sum = pick<SUM>(scratch);
+    auto squares = pick<SQUARES>(scratch);
     sweeps.flush(sum, squares);
   }
 
   template <int SUM, int SQUARES, class T, class Waiting, class Scratch>
   INLINE void add_variable(T (&x)[TILE], Waiting& sweeps, Scratch& scratch) {
-    auto&& sum = pick<SUM>(scratch);
-    auto&& squares = pick<SQUARES>(scratch);
+    auto sum = pick<SUM>(scratch);
+    auto squares = pick<SQUARES>(scratch);
     if constexpr (IS_FLOAT<T>) special |= add_floats(x, sweeps, sum, squares);
     else special |= add_integers(x, sweeps, sum, squares);
   }
@@ -119,7 +136,7 @@ template <int SQUARED, i64 TICK> struct alignas(8) Comoments : ComomentSums<SQUA
     UNROLL for (int j = 0; j < TILE; ++j) range.take(a[j]), range.take(b[j]);
     if (Scratch::WIDE ? warp_max(!range.is_ordinary()) : !range.is_ordinary())
       remove_unusual(a, b, scratch);
-    auto&& sum = pick<AB>(scratch);
+    auto sum = pick<AB>(scratch);
     ROLLED for (int pair = 0; pair < PIECES<Value> * PIECES<Partner>; ++pair) {
       const auto add_terms = [&](auto& sweeps, bool are_errors) {
         double terms[TILE];

@@ -101,7 +101,8 @@ STATISTICS = PLAIN | {
     "slope": Statistic(Kind.OTHER, Units.NONE),
     "intercept": Statistic(Kind.OTHER, is_second=True),
     "reduction": Statistic(Kind.OTHER, Units.NONE),  # a user's own
-    "median": Statistic(Kind.MEAN, cf_name="median"),  # NumPy's is the mean of the middle two
+    # NumPy's is the mean of the middle two.
+    "median": Statistic(Kind.MEAN, cf_name="median", times="mM"),
     "quantile": Statistic(Kind.OTHER, refuses_empty=True),
     "percentile": Statistic(Kind.OTHER, refuses_empty=True, q_limit=100),
 }

@@ -11,6 +11,8 @@ from mgreduce.api.inputs.lossless import are_real_numbers, joined
 
 
 def is_by_column(frame: Frame, arguments: dict[str, Any]) -> bool:
+    if "bins" in arguments:  # A histogram's columns share their edges.
+        return False
     axis = arguments.get("axis")
     axis = axis[0] if isinstance(axis, tuple | list) and len(axis) == 1 else axis
     down = isinstance(axis, int | np.integer) and axis in (0, -2)

@@ -4,6 +4,7 @@ import functools
 import math
 from typing import NamedTuple
 
+from mgreduce.operators.comoments import Comoments
 from mgreduce.operators.operator import Operator
 from mgreduce.operators.request import Request
 from mgreduce.operators.specials import Specials
@@ -58,7 +59,7 @@ def resident_blocks(operators: tuple[Operator, ...], *, weighted: bool, plain: b
     """
     element = operators[0].element
     is_crowded = not plain and any(isinstance(each, Specials) for each in operators)
-    if weighted or element.itemsize >= 8 or is_crowded:
+    if weighted or element.itemsize >= 8 or is_crowded or isinstance(operators[-1], Comoments):
         return 2
     light = element == "f4" and _only_sums(operators) and operators[-1].accumulators == 1
     return 4 if plain and light else 3
@@ -96,7 +97,7 @@ def choose_strategy(operators: tuple[Operator, ...], size: int) -> str:
 def short_shape(request: Request, length: int) -> tuple[int, int]:
     """For short.cu: the outputs that a thread takes together, and its `resident_blocks`."""
     together = min(max(64 // _held_bytes(request, length), 1), 4)
-    return together, proved_blocks(request, together * length, False)
+    return together, _blocks_that_hold(request, together * length, False)
 
 
 def proved_tile(walk: "Walk") -> int:
@@ -105,7 +106,12 @@ def proved_tile(walk: "Walk") -> int:
 
 
 def proved_blocks(request: Request, tile: int, general: bool) -> int:
-    """As `resident_blocks`, for proved.cu."""
+    """As `resident_blocks`, for proved.cu. Two variables' sums take as many registers as a tile."""
+    is_crowded = isinstance(request.operator, Comoments)
+    return 2 if is_crowded else _blocks_that_hold(request, tile, general)
+
+
+def _blocks_that_hold(request: Request, tile: int, general: bool) -> int:
     held = _held_bytes(request, tile)
     heavy = len(request.operators) > 2 or request.accumulators > 1
     if held <= 64:

@@ -23,6 +23,7 @@ from mgreduce.backends.cuda.outputs import Results, by_value, stored_dtypes
 from mgreduce.backends.cuda.tuning import BLOCK
 from mgreduce.backends.cuda.views import Addresses, View, view_of
 from mgreduce.backends.piece import Groups, Piece
+from mgreduce.operators.comoments import Comoments
 from mgreduce.operators.finalize import may_complain
 from mgreduce.operators.partial import Partial, Shape
 from mgreduce.operators.request import Request
@@ -53,8 +54,10 @@ class Exact:
         certain = not request.skipna and piece.where is None and piece.groups is None
         self._complains = may_complain(request, piece.elements if certain else 0)
         is_long = piece.elements * view.outputs * request.element.itemsize >= LONG_BYTES
-        # Having waited, it need not compile and launch the redo in vain.
-        self._waits = self._complains or (request.accumulators > 0 and not is_long)
+        # Having waited, it need not compile and launch the redo in vain. That of two variables
+        # takes ten times as long to compile as their proof.
+        is_worth_it = not is_long or isinstance(request.operator, Comoments)
+        self._waits = self._complains or (request.accumulators > 0 and is_worth_it)
         every, most = range(view.outputs), many_outputs.MOST_REPORTED
         self._runs = [every[start : start + most] for start in every[::most]]
 
