@@ -27,6 +27,7 @@ LABELS = np.minimum(np.random.default_rng(0).geometric(0.3, 90), 9)  # of very u
 def route(request, monkeypatch):
     if request.param == "passes":
         monkeypatch.setattr(group_quantiles, "LONG_GROUP", 0)
+    monkeypatch.setattr("mgreduce.backends.cpu.quantiles.SORTED_ELEMENTS", 60)  # several boxes
     monkeypatch.setattr(groups, "LABELS_FOR_A_GROUP", 1)  # so that there are several lists
     monkeypatch.setattr(groups, "HOST_LABELS", 32)
     monkeypatch.setattr(groups, "GPU_LABELS", 32)
