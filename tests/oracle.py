@@ -1,6 +1,7 @@
 """The right answers, from exact fractions. Shares no code with the product."""
 
 import collections
+import functools
 import math
 from fractions import Fraction
 
@@ -11,7 +12,12 @@ NAT = np.iinfo(np.int64).min
 
 def rounded(value, dtype, root=False):
     """A fraction, or its square root, to the nearest value of the dtype with ties to even."""
-    dtype, (above, below) = np.dtype(dtype), abs(Fraction(value)).as_integer_ratio()
+    return _rounded_ratio(*Fraction(value).as_integer_ratio(), dtype, root)
+
+
+def _rounded_ratio(signed, below, dtype, root=False):
+    """It need not be in lowest terms, which for a long product take long to find."""
+    dtype, above = np.dtype(dtype), abs(signed)
     power = 2 if root else 1
     place = 0
     if dtype.kind == "f" and above:
@@ -26,8 +32,8 @@ def rounded(value, dtype, root=False):
     if dtype.kind == "f":
         too_large = units.bit_length() + place > np.finfo(dtype).maxexp
         result = math.inf if too_large else math.ldexp(units, place)
-        return dtype.type(-result if value < 0 else result)
-    whole = -units if value < 0 else units
+        return dtype.type(-result if signed < 0 else result)
+    whole = -units if signed < 0 else units
     if dtype.kind in "mM":
         if not NAT < whole < -NAT:
             raise OverflowError
@@ -70,14 +76,15 @@ def product_as_ratio(numbers):
     return product, 1 << places
 
 
-def _exact_sum(numbers, power=1):
+@functools.lru_cache(512)  # The sum, mean, variance and deviation of a row share their sums.
+def _exact_sum(numbers, power):
     return sum_of_ratios([number.as_integer_ratio() for number in numbers], power)
 
 
 def _real_sum(numbers, dtype, divisor):
     special = [number for number in numbers if not math.isfinite(number)]
     if not special:
-        return rounded(_exact_sum(numbers) / divisor, dtype)
+        return rounded(_exact_sum(tuple(numbers), 1) / divisor, dtype)
     return missing(dtype) if math.isnan(sum(special)) else dtype.type(sum(special))
 
 
@@ -100,7 +107,8 @@ def _spread(numbers, dtype, root, ddof, skipna):
     if not numbers or not all(map(math.isfinite, parts[0] + parts[1])):
         return missing(dtype)
     count = len(numbers)
-    scatter = sum(_exact_sum(part, 2) - _exact_sum(part) ** 2 / count for part in parts)
+    parts = [tuple(part) for part in parts if any(part)]
+    scatter = sum(_exact_sum(part, 2) - _exact_sum(part, 1) ** 2 / count for part in parts)
     if count <= ddof:
         return dtype.type(math.inf) if scatter and not skipna else missing(dtype)
     return rounded(scatter / (count - Fraction(ddof)), dtype, root)
@@ -109,12 +117,14 @@ def _spread(numbers, dtype, root, ddof, skipna):
 def _complex_product(numbers, dtype):
     if not all(math.isfinite(part) for x in numbers for part in (x.real, x.imag)):
         return missing(dtype)
-    real, imaginary = Fraction(1), Fraction(0)
+    real, imaginary, below = 1, 0, 1
     for number in numbers:
-        a, b = Fraction(number.real), Fraction(number.imag)
+        (a, c), (b, d) = number.real.as_integer_ratio(), number.imag.as_integer_ratio()
+        unit = max(c, d)
+        a, b, below = a * (unit // c), b * (unit // d), below * unit
         real, imaginary = real * a - imaginary * b, real * b + imaginary * a
     part = np.finfo(dtype).dtype
-    return dtype.type(complex(rounded(real, part), rounded(imaginary, part)))
+    return dtype.type(complex(*(_rounded_ratio(x, below, part) for x in (real, imaginary))))
 
 
 def _product(numbers, dtype, signed_zeros):
@@ -129,7 +139,7 @@ def _product(numbers, dtype, signed_zeros):
         result = math.prod(x if abs(x) in (0, math.inf) else math.copysign(1, x) for x in numbers)
         result = result if signed_zeros else result + 0.0
         return missing(dtype) if result != result else dtype.type(result)
-    return rounded(Fraction(*product_as_ratio(numbers)), dtype)
+    return _rounded_ratio(*product_as_ratio(numbers), dtype)
 
 
 def _place(numbers, greatest, signed_zeros):
