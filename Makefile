@@ -1,7 +1,7 @@
 # Each target sets up its own virtual environment, with the CUDA extra that fits the driver.
 
 PYTHON ?= python3
-PYTEST_ARGS ?= -n auto --maxprocesses 8 --dist loadscope
+PYTEST_ARGS ?= -n auto --maxprocesses 8 --dist loadscope --no-loadscope-reorder
 
 CUDA := $(shell $(PYTHON) -I mgreduce/backends/cuda/probe.py)
 comma := ,

@@ -1,10 +1,13 @@
 """The back ends that the suites run on: the CPU, the emulator and, if there is one, a real GPU."""
 
+import collections
 import gc
 import os
 import re
 from pathlib import Path
 
+import dask
+import distributed.utils
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
@@ -54,6 +57,29 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since tests of clusters spend much of their time waiting."""
+    return (yield) + 1
+
+
+def pytest_collection_modifyitems(items):
+    """Order the files so that processes seldom compile the same code at once, and end together."""
+    counts = collections.Counter(item.path for item in items)
+
+    def turn(path):
+        return (
+            path.parts[-2:] != ("core", "test_compilation.py"),  # It needs nothing of Numba's.
+            counts[path] < 80,  # Files of many tests fill Numba's cache for other processes.
+            path.parent.name not in ("cluster", "deploy"),  # These are long.
+            -counts[path],
+            path,
+        )
+
+    turns = {path: turn(path) for path in counts}
+    items.sort(key=lambda item: turns[item.path])
 
 
 def _fail_for_a_missing_dependency():
@@ -124,6 +150,15 @@ def _backend(request):
 _GPUS = ["emulator", pytest.param("gpu", marks=pytest.mark.gpu)]
 backend = pytest.fixture(_backend, params=["cpu", *_GPUS], name="backend")
 cuda = pytest.fixture(_backend, params=_GPUS, name="cuda")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _workers_are_forked():
+    """From a process that has imported Dask. Those of commands, scripts and GPUs start afresh."""
+    if not gpu_available():
+        dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
+        imported = ["dask.array", "distributed", "pytest"]
+        distributed.utils.get_mp_context().set_forkserver_preload(imported)
 
 
 @pytest.fixture(autouse=True)

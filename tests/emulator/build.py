@@ -19,6 +19,7 @@ COMMON = ["-std=c++17", "-shared", "-fPIC", "-w", "-U_FORTIFY_SOURCE", "-fcf-pro
 FOR_KERNELS = ["-O0", "-ffp-contract=off", "-fvisibility=hidden", "-fno-gnu-unique"]
 # Kernels need none of what these leave out. The scheduler brings the libraries.
 FOR_KERNELS += ["-nostdlib", "-fno-exceptions", "-fno-rtti", "-fno-asynchronous-unwind-tables"]
+FOR_KERNELS += ["-fno-weak", "-fno-use-linker-plugin", "-s"]
 
 _one_grid_at_a_time = threading.Lock()
 _seeds = itertools.count()
