@@ -1,4 +1,4 @@
-"""The area-weighted mean series, the monthly climatology and the 99th percentile of a netCDF file.
+"""A netCDF file's area-weighted series, climatology and extremes, with each cell's trend.
 
 The results have the same bits on every device, and for any --steps.
 """
@@ -10,16 +10,27 @@ import xarray as xr
 
 import mgreduce.xarray  # noqa: F401  (adds .mg)
 
+NANOSECONDS_A_DECADE = 3652.5 * 86400e9  # A trend against dates is per nanosecond.
+
 
 def summarize(field: xr.DataArray, device: str) -> xr.Dataset:
     """`field` has a dimension `time`, and a regular grid of latitudes and longitudes."""
     latitude = field["lat" if "lat" in field.coords else "latitude"]
     area = np.cos(np.deg2rad(latitude.astype(np.float64)))
     space = [name for name in field.dims if name != "time"]
+    series, months = (
+        field.mg.mean(space, weights=area, device=device),
+        field.mg.groupby("time.month"),
+    )
+    slope, _ = field.mg.trend("time", device=device)
     results = {
-        "series": field.mg.mean(space, weights=area, device=device),
-        "climatology": field.mg.groupby("time.month").mean(device=device),
-        "p99": field.mg.percentile(99, device=device).drop_vars("percentile"),
+        "series": series,
+        "climatology": months.mean(device=device),
+        "p99": field.mg.percentile(99, device=device),
+        "monthly_p90": months.quantile(0.9, device=device),
+        "running_mean": field.mg.rolling(time=13, min_periods=7, center=True).mean(device=device),
+        "trend": slope,
+        "correlation": field.mg.corr(series, "time", device=device),  # The series is the index.
     }
     return xr.Dataset({name: each.reset_coords(drop=True) for name, each in results.items()})
 
@@ -42,6 +53,10 @@ def main() -> None:
 
     print("Area-weighted mean:", results.series.to_series().to_string(), sep="\n")
     print("\nMonthly climatology:", results.climatology, sep="\n")
+    print("\nMonthly 90th percentile:", results.monthly_p90, sep="\n")
+    print("\nRunning mean of 13 steps:", results.running_mean, sep="\n")
+    print("\nTrend per decade:", results.trend * NANOSECONDS_A_DECADE, sep="\n")
+    print("\nCorrelation with the area-weighted mean:", results.correlation, sep="\n")
     print("\n99th percentile:", results.p99.item())
     if given.output:
         results.to_netcdf(given.output)

@@ -1,23 +1,26 @@
-"""The two accessors. Only `describe` differs between them."""
+"""The two accessors. They differ in `describe`, and only a DataArray gives matrices."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import xarray as xr
 
 from mgreduce.api.custom import Reduction
 from mgreduce.api.inputs.loans import reading_loans
-from mgreduce.api.summary import statistic_names
+from mgreduce.api.summary import SUMMARY_STATS, statistic_names
 from mgreduce.operators.dtypes import has_statistic
 from mgreduce.options import DEFAULT_STATS
 from mgreduce.xarray import base, gaps
 from mgreduce.xarray.base import OPTIONS, Dims, Labelled
+from mgreduce.xarray.covariance import Covariances, matrix
 from mgreduce.xarray.groups import Groups
 from mgreduce.xarray.histogram import Histograms
 from mgreduce.xarray.quantiles import Quantiles
 from mgreduce.xarray.reductions import Reductions
+from mgreduce.xarray.rolling import Rolling
 from mgreduce.xarray.scans import Scans
-from mgreduce.xarray.values import statistics
+from mgreduce.xarray.topk import Top
+from mgreduce.xarray.values import summary
 from mgreduce.xarray.weighted import Products, reduce_numbers
 
 
@@ -28,7 +31,21 @@ class _Accessor(
     Scans[Labelled],
     Histograms[Labelled],
     Groups[Labelled],
+    Covariances[Labelled],
+    Top[Labelled],
 ):
+    def rolling(
+        self,
+        dim: Mapping[Any, int] | None = None,
+        min_periods: int | None = None,
+        center: bool | Mapping[Any, bool] = False,
+        **windows: int,
+    ) -> Rolling[Labelled]:
+        """Windows along one dimension, given as `time=31` or as `{"time": 31}`."""
+        if not isinstance(dim, Mapping | None):
+            raise TypeError(f"give the window with its dimension, as in time=31, not as {dim!r}")
+        return Rolling(self._labelled, {**(dim or {}), **windows}, min_periods, center)
+
     def reduce(
         self,
         reduction: Reduction,
@@ -53,6 +70,16 @@ class _Accessor(
 class DataArrayAccessor(_Accessor[xr.DataArray]):
     """Exact reductions, called as the DataArray's own are."""
 
+    def cov_matrix(
+        self, dim: Hashable, *, ddof: int = 1, device: str | None = None
+    ) -> xr.DataArray:
+        """The covariances over `dim` of the variables along the one other dimension."""
+        return matrix(self._labelled, dim, ddof, device)
+
+    def corr_matrix(self, dim: Hashable, *, device: str | None = None) -> xr.DataArray:
+        """The correlations over `dim` of the variables along the one other dimension."""
+        return matrix(self._labelled, dim, None, device)
+
     @reading_loans()
     def describe(
         self,
@@ -65,14 +92,14 @@ class DataArrayAccessor(_Accessor[xr.DataArray]):
         **options: Any,
     ) -> xr.Dataset:
         """A Dataset with a variable for each statistic, from one pass over the data."""
-        names, dims = statistic_names(stats), base.named_dims(dim, self._labelled)
+        names, dims = statistic_names(stats, SUMMARY_STATS), base.named_dims(dim, self._labelled)
         options = base.checked("describe", options, ("dtype", *OPTIONS))
         labels = {"keep_attrs": keep_attrs, "keepdims": options.pop("keepdims")}
         # `data` reads a file that is not behind Dask, so ask only once.
         data = gaps.for_skipna(self._labelled.data, skipna)
         array = self._labelled.copy(deep=False, data=data)
         axes = array.get_axis_num(dims)
-        values = statistics(names, data, axes, skipna=skipna, ddof=ddof, summary=True, **options)
+        values = summary(names, data, axes, skipna=skipna, ddof=ddof, **options)
         results = [array.reduce(_given, dims, value=value, **labels) for value in values]
         variables = {name: result.variable for name, result in zip(names, results, strict=True)}
         return xr.Dataset(variables, results[0].coords)
@@ -93,7 +120,10 @@ class DatasetAccessor(_Accessor[xr.Dataset]):
         **options: Any,
     ) -> dict[str, xr.Dataset]:
         """For each statistic, a Dataset of the variables that have it. Each is read once."""
-        dataset, names = gaps.with_numpy_dtypes(self._labelled), statistic_names(stats)
+        dataset, names = (
+            gaps.with_numpy_dtypes(self._labelled),
+            statistic_names(stats, SUMMARY_STATS),
+        )
         dims = base.named_dims(dim, dataset)
         options = base.checked("describe", options, ("dtype", *OPTIONS))
         options |= {"skipna": skipna, "ddof": ddof, "keep_attrs": keep_attrs}
@@ -102,9 +132,9 @@ class DatasetAccessor(_Accessor[xr.Dataset]):
             if own := [stat for stat in names if has_statistic(array.dtype, stat)]:
                 accessor = DataArrayAccessor(xr.DataArray(array.variable))
                 shared = [each for each in dims if each in array.dims]
-                summary = accessor.describe(shared, stats=own, **options)
+                described = accessor.describe(shared, stats=own, **options)
                 for stat in own:
-                    found[stat][name] = summary.variables[stat]
+                    found[stat][name] = described.variables[stat]
         bare = dataset.drop_vars(list(dataset.data_vars))
         frame = bare.reduce(_given, set(dims) & set(bare.dims), keep_attrs=keep_attrs)
         return {stat: frame.assign(variables) for stat, variables in found.items()}

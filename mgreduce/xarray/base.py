@@ -55,6 +55,13 @@ def named_dims(dim: Dims, labelled: Labelled, other: xr.DataArray | None = None)
     return names
 
 
+def one_dim(dim: Dims, labelled: Labelled, subject: str) -> Hashable:
+    names = named_dims(dim, labelled)
+    if len(names) != 1:
+        raise ValueError(f"{subject} takes one dimension; choose from {tuple(labelled.dims)}")
+    return names[0]
+
+
 def checked(method: str, options: Mapping[str, Any], allowed: Collection[str]) -> dict[str, Any]:
     """The allowed options, with defaults for those that are not given."""
     if unknown := [name for name in options if name not in allowed]:

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 from mgreduce.api.quantiles import find_quantiles
 from mgreduce.operators.dtypes import has_statistic
 from mgreduce.operators.statistics import STATISTICS
-from mgreduce.xarray import base, gaps
+from mgreduce.xarray import base, gaps, operands
 from mgreduce.xarray.base import Accessor, Dims, Labelled, method_for
+from mgreduce.xarray.operands import Operand
 
 _OPTIONS = ("keepdims", "device", "split_every")
 
@@ -34,6 +35,7 @@ class Quantiles(Accessor[Labelled]):
         dim: Dims = None,
         *,
         method: str = "linear",
+        weights: Operand = None,
         skipna: bool | None = None,
         keep_attrs: bool | None = None,
         _stat: str = "quantile",
@@ -41,6 +43,11 @@ class Quantiles(Accessor[Labelled]):
     ) -> Labelled:
         options = base.checked(_stat, options, _OPTIONS) | {"method": method}
         labelled, q = self._labelled, np.array(q, np.float64)
+        if weights is not None:
+            labelled, weights = operands.paired(labelled, weights, "weights")
+            if extra := [name for name in weights.dims if name not in labelled.dims]:
+                raise ValueError(f"weights have the dimension {extra[0]!r}, which the data lacks")
+            options["weights"] = gaps.with_numpy_dtypes(weights).variable
         if q.ndim > 1:
             raise ValueError(f"q must be a number or a sequence of them, not of shape {q.shape}")
         gone = [] if options["keepdims"] else base.named_dims(dim, labelled)
@@ -76,9 +83,13 @@ def _find(
         axes = base.axes_of(variable, dims)
         if variable.ndim and not axes and isinstance(labelled, xr.Dataset):
             return variable
+        how = dict(options)
+        if (weights := how.get("weights")) is not None:
+            variable = operands.broadcast(variable, weights)
+            axes, how["weights"] = base.axes_of(variable, dims), operands.beside(weights, variable)
         data = gaps.for_skipna(variable.data, skipna)
         skipped = base.skips(skipna, data.dtype)
-        values = find_quantiles(stat, data, q, axes, skipna=skipped, quiet=True, **options)
+        values = find_quantiles(stat, data, q, axes, skipna=skipped, quiet=True, **how)
         left = base.dims_left(variable, dims, options["keepdims"])
         return gaps.result([stat] * np.ndim(q) + left, values)
 

@@ -10,6 +10,8 @@ from typing import Any
 import xarray as xr
 
 from mgreduce.api.inputs.loans import reading_loans
+from mgreduce.api.ptp import peak_to_peak
+from mgreduce.operators.dtypes import has_statistic
 from mgreduce.operators.statistics import STATISTICS
 from mgreduce.xarray import base, gaps, operands
 from mgreduce.xarray.base import OPTIONS, Dims, Labelled, method_for
@@ -45,6 +47,28 @@ class Reductions(Statistics[Labelled]):
     ) -> Labelled:
         """The product; NaN if skipping leaves fewer than `min_count` values."""
         return self._reduce("prod", dim, keep_attrs, options, skipna=skipna, min_count=min_count)
+
+    def ptp(
+        self,
+        dim: Dims = None,
+        *,
+        skipna: bool | None = None,
+        keep_attrs: bool | None = None,
+        **options: Any,
+    ) -> Labelled:
+        """The greatest value less the least, rounded once."""
+        options, dims = base.checked("ptp", options, OPTIONS), base.named_dims(dim, self._labelled)
+
+        def spanned(variable: xr.Variable) -> xr.Variable:
+            data, axes = gaps.for_skipna(variable.data, skipna), base.axes_of(variable, dims)
+            values = peak_to_peak(data, axes, skipna=base.skips(skipna, data.dtype), **options)
+            return gaps.result(base.dims_left(variable, dims, options["keepdims"]), values)
+
+        def suits(dtype: Any) -> bool:
+            return has_statistic(dtype, "max") and dtype.kind != "c"
+
+        coords = base.coords_without(self._labelled.coords, dims)
+        return base.each_variable(self._labelled, spanned, dims, suits, keep_attrs, coords)
 
     @reading_loans()
     def _reduce(

@@ -8,12 +8,13 @@ import xarray as xr
 from mgreduce.api.call import reduce_all
 from mgreduce.api.inputs import as_array
 from mgreduce.api.inputs.lossless import with_nan
+from mgreduce.api.summary import summarized
 from mgreduce.execute.plan_cache import remembered
 from mgreduce.operators.dtypes import has_statistic
 from mgreduce.operators.statistics import STATISTICS, Kind
 from mgreduce.xarray.base import skips
 
-_reduce_all = remembered(reduce_all)
+_reduce_all, _summarized = remembered(reduce_all), remembered(summarized)
 
 
 def statistic(
@@ -33,7 +34,7 @@ def statistic(
             return data  # a label beside the numbers, such as the name of a map projection
         if not record.is_arithmetic or (record.kind is Kind.MEAN and _holds_cftime(data)):
             return _by_xarray(stat, data, axis, skipna)
-        return statistics((stat,), data, axis, **options)[0]  # raises, and names the dtype
+        return _one(stat, data, axis, **options)  # raises, and names the dtype
     if np.ma.isMaskedArray(data) and not record.of_nonzero:
         if skipna is not None and not skipna:  # Each output has a gap, so no digit is lost.
             data = np.ma.filled(data.astype(np.float64), np.nan)
@@ -45,13 +46,16 @@ def statistic(
         options["min_count"] = min_count
         if data.dtype.kind in "biu" and options.get("dtype") is None:
             options["dtype"] = np.float64
-    return statistics((stat,), data, axis, skipna=skipna, **options)[0]
+    return _one(stat, data, axis, skipna=skipna, **options)
 
 
-def statistics(stats: tuple[str, ...], data: Any, axis: Any, **options: Any) -> list[Any]:
+def summary(stats: tuple[str, ...], data: Any, axis: Any, **options: Any) -> list[Any]:
+    return list(map(with_nan, _summarized(stats, as_array(data), axis, quiet=True, **options)))
+
+
+def _one(stat: str, data: Any, axis: Any, **options: Any) -> Any:
     # Cells that are always missing, such as land in a map of the sea, are no news in xarray.
-    results = _reduce_all(stats, as_array(data), axis, quiet=True, **options)
-    return list(map(with_nan, results))
+    return with_nan(_reduce_all((stat,), as_array(data), axis, quiet=True, **options)[0])
 
 
 def _holds_cftime(data: Any) -> bool:
