@@ -13,8 +13,10 @@ import pytest
 import xarray as xr
 
 from mgreduce.backends.arrays import to_host
+from tests.covariance.oracle import exact as exact_of_two
 from tests.oracle import assert_same
 from tests.quantiles.oracle import exact as exact_quantile
+from tests.rolling.oracle import exact_rolling
 from tests.weighted.oracle import grouped, weighted
 
 EXAMPLE = str(Path(__file__).parent.parent / "examples" / "climate.py")
@@ -33,7 +35,29 @@ def exact_results(path):
     }
 
 
+@functools.cache
+def exact_cells(path):
+    """Of every few cells, since fractions are slow."""
+    field = xr.load_dataset(path)
+    (field,) = (array for array in field.values() if array.ndim == 3)
+    some = np.s_[:, :: field.shape[1] // 4 + 1, :: field.shape[2] // 24 + 1]
+    values, months, time = field.data[some], field.time.dt.month.data, field.indexes["time"]
+    start = time[0].replace(year=1970, month=1, day=1, hour=0, minute=0, second=0)
+    nanoseconds = (time - start).to_numpy().astype("m8[ns]").astype("i8")[:, None, None]
+    index, q = exact_results(path)["series"][:, None, None], np.float64(0.9)
+    monthly = [exact_quantile(values[months == n], q, 0, skipna=True) for n in range(1, 13)]
+    return some[1:], {
+        "trend": exact_of_two("slope", values, nanoseconds, 0, skipna=True),
+        "correlation": exact_of_two("correlation", values, index, 0, skipna=True),
+        "monthly_p90": np.stack(monthly),
+        "running_mean": exact_rolling(values, 13, "mean", axis=0, min_count=7, center=True),
+    }
+
+
 def assert_exact(results, path):
+    cells, of_cells = exact_cells(path)
+    for name, right in of_cells.items():
+        assert_same(results[name].data[..., *cells], right, name)
     for name, right in exact_results(path).items():
         assert_same(results[name].data, right, name)
     assert results.series.dims == ("time",)

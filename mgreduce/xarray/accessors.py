@@ -8,7 +8,6 @@ import xarray as xr
 from mgreduce.api.custom import Reduction
 from mgreduce.api.inputs.loans import reading_loans
 from mgreduce.api.summary import SUMMARY_STATS, statistic_names
-from mgreduce.operators.dtypes import has_statistic
 from mgreduce.options import DEFAULT_STATS
 from mgreduce.xarray import base, gaps
 from mgreduce.xarray.base import OPTIONS, Dims, Labelled
@@ -129,7 +128,7 @@ class DatasetAccessor(_Accessor[xr.Dataset]):
         options |= {"skipna": skipna, "ddof": ddof, "keep_attrs": keep_attrs}
         found: dict[str, dict[Hashable, xr.Variable]] = {stat: {} for stat in names}
         for name, array in dataset.data_vars.items():
-            if own := [stat for stat in names if has_statistic(array.dtype, stat)]:
+            if own := [stat for stat in names if base.has_in_summary(array.dtype, stat)]:
                 accessor = DataArrayAccessor(xr.DataArray(array.variable))
                 shared = [each for each in dims if each in array.dims]
                 described = accessor.describe(shared, stats=own, **options)

@@ -83,6 +83,14 @@ def is_number(dtype: Any) -> bool:
     return has_statistic(dtype, "var")
 
 
+def is_ordered(dtype: Any) -> bool:
+    return has_statistic(dtype, "max") and dtype.kind != "c"
+
+
+def has_in_summary(dtype: Any, stat: str) -> bool:
+    return is_ordered(dtype) if stat == "median" else has_statistic(dtype, stat)
+
+
 def keeps_attrs(keep_attrs: bool | None) -> bool:
     return bool(xr.get_options()["keep_attrs"] if keep_attrs is None else keep_attrs)
 

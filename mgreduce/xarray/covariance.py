@@ -63,7 +63,7 @@ class Covariances(Accessor[Labelled]):
     def polyfit(
         self, dim: Hashable, deg: int, *, skipna: bool | None = None, **options: Any
     ) -> xr.Dataset:
-        """`trend` in the form of xarray's `polyfit`, for `xr.polyval`. `dim` may be a coordinate."""
+        """`trend` as xarray's `polyfit` gives it, for `xr.polyval`. `dim` may be a coordinate."""
         options = base.checked("polyfit", options, _OPTIONS)
         if deg != 1:
             raise ValueError(f"only a line is fitted exactly, so deg must be 1, not {deg!r}")
@@ -74,9 +74,8 @@ class Covariances(Accessor[Labelled]):
             raise ValueError(f"there is a dimension {DEGREE!r} already; rename it first")
         line = line.rename({_TERM: DEGREE}).assign_coords({DEGREE: [1, 0]})
         if isinstance(line, xr.DataArray):
-            fitted = line.to_dataset(name="polyfit_coefficients")
-        else:
-            fitted = line.rename({name: f"{name}_polyfit_coefficients" for name in line})
+            return line.to_dataset(name="polyfit_coefficients")
+        fitted = line.rename({name: f"{name}_polyfit_coefficients" for name in line})
         return fitted.assign_attrs(labelled.attrs)
 
     def _with(

@@ -11,7 +11,6 @@ import xarray as xr
 
 from mgreduce.api.inputs.loans import reading_loans
 from mgreduce.api.ptp import peak_to_peak
-from mgreduce.operators.dtypes import has_statistic
 from mgreduce.operators.statistics import STATISTICS
 from mgreduce.xarray import base, gaps, operands
 from mgreduce.xarray.base import OPTIONS, Dims, Labelled, method_for
@@ -64,11 +63,10 @@ class Reductions(Statistics[Labelled]):
             values = peak_to_peak(data, axes, skipna=base.skips(skipna, data.dtype), **options)
             return gaps.result(base.dims_left(variable, dims, options["keepdims"]), values)
 
-        def suits(dtype: Any) -> bool:
-            return has_statistic(dtype, "max") and dtype.kind != "c"
-
         coords = base.coords_without(self._labelled.coords, dims)
-        return base.each_variable(self._labelled, spanned, dims, suits, keep_attrs, coords)
+        return base.each_variable(
+            self._labelled, spanned, dims, base.is_ordered, keep_attrs, coords
+        )
 
     @reading_loans()
     def _reduce(

@@ -1,13 +1,11 @@
 """The greatest or least few values along a dimension."""
 
-import functools
 from collections.abc import Hashable
 from typing import Any
 
 import xarray as xr
 
 from mgreduce.api.topk import best
-from mgreduce.operators.dtypes import has_statistic
 from mgreduce.xarray import base, gaps
 from mgreduce.xarray.base import Accessor, Labelled, method_for
 
@@ -34,9 +32,8 @@ class Top(Accessor[Labelled]):
             found = best(data, k, axis, positions=_stat == "argtopk", skipna=skipped, **options)
             return gaps.result(variable.dims, found)
 
-        suits = functools.partial(has_statistic, stat="max")
         coords = base.coords_without(labelled.coords, [dim])
-        return base.each_variable(labelled, chosen, [dim], suits, keep_attrs, coords)
+        return base.each_variable(labelled, chosen, [dim], base.is_ordered, keep_attrs, coords)
 
     topk = method_for("topk", _best, "The `k` greatest values along `dim`, or the `-k` least.")
     argtopk = method_for("argtopk", _best, "The indices of `topk`'s values, for `isel`.")

@@ -9,6 +9,7 @@ import mgreduce as mg
 from mgreduce.bench import answers, calls, dataset, limits
 from mgreduce.bench.cases import CASES
 from mgreduce.bench.dataset import RepeatedBlock
+from mgreduce.bench.sweep_cases import FAMILIES, WINDOWS
 from tests.oracle import exact, rounded
 
 
@@ -30,8 +31,9 @@ def nudged(result):
 
 
 def test_every_reduction_has_a_case():
+    swept = {stat for kind in FAMILIES.keys() - {WINDOWS} for stat in FAMILIES[kind]} | {"rolling"}
     for cases in CASES.values():
-        assert {case.stat for case in cases} == set(mg.__all__) - {
+        assert {case.stat for case in cases} | swept == set(mg.__all__) - {
             "Accumulator",  # which has a suite of its own
             "cluster",
             "credentials",

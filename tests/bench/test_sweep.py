@@ -10,10 +10,19 @@ import pytest
 from PIL import Image
 
 import mgreduce as mg
-from mgreduce.bench import long_arithmetic, page, results, sweep, sweep_calls, sweep_data
+from mgreduce.bench import (
+    long_arithmetic,
+    page,
+    results,
+    sweep,
+    sweep_calls,
+    sweep_data,
+    sweep_family_answers,
+    sweep_family_calls,
+)
 from mgreduce.bench.options import GIB, KIB, MIB, BenchOptions
 from mgreduce.bench.sweep_answers import check
-from mgreduce.bench.sweep_cases import ARRAYS, LABELS, SMALL, SweepCase, draw
+from mgreduce.bench.sweep_cases import ARRAYS, FAMILIES, LABELS, SMALL, SweepCase, draw
 from mgreduce.bench.sweep_targets import targets
 from tests.bench.samples import every_suite
 from tests.bench.test_results import bench
@@ -122,6 +131,27 @@ def test_the_check_of_labels():
         check(np, case, inputs, (sums[1:], names[1:]))
     with pytest.raises(ArithmeticError, match="not exact"):
         check(np, case, inputs, (np.nextafter(sums, 0), names))
+
+
+def first_of(kind, stat):
+    cases = (draw(3, number, 16 * KIB) for number in range(1, 2000))
+    usual = kind, stat, "float64"
+    return next(c for c in cases if (c.kind, c.stat, c.dtype) == usual and c.length > 2 * c.width)
+
+
+def off_by_one(values):
+    return np.nextafter(values, np.inf) if values.dtype.kind == "f" else values + 1
+
+
+@pytest.mark.parametrize(("kind", "stat"), [(k, stat) for k in FAMILIES for stat in FAMILIES[k]])
+def test_a_familys_check_refuses_the_least_error(kind, stat):
+    case = first_of(kind, stat)
+    inputs = sweep_data.make(case, "cpu")
+    right = sweep_family_calls.ours(case, inputs)()
+    sweep_family_answers.check(np, case, inputs, right)
+    wrong = (off_by_one(right[0]), *right[1:]) if isinstance(right, tuple) else off_by_one(right)
+    with pytest.raises(ArithmeticError, match="not exact"):
+        sweep_family_answers.check(np, case, inputs, wrong)
 
 
 def test_targets_have_their_exceptions():

@@ -2,20 +2,28 @@
 
 import itertools
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from mgreduce.aggregations.contract import Aggregation
+from mgreduce.aggregations.covariance_matrix import CovarianceMatrix
+from mgreduce.aggregations.group_positions import GroupPositions
 from mgreduce.aggregations.group_quantiles import GroupQuantiles
 from mgreduce.aggregations.groups import ByGroups, Fill
 from mgreduce.aggregations.histogram import Histogram
 from mgreduce.aggregations.labels import Labels
+from mgreduce.aggregations.ptp import PeakToPeak
 from mgreduce.aggregations.quantiles import Select
 from mgreduce.aggregations.reduction import Reduce
+from mgreduce.aggregations.rolling import Rolling
 from mgreduce.aggregations.scan import Scan
 from mgreduce.aggregations.scattered_groups import FoundGroups, ScatteredGroups
+from mgreduce.aggregations.topk import TopK
 from mgreduce.aggregations.unsorted_groups import UnsortedGroups
+from mgreduce.aggregations.weighed_cells import WeighedCells
+from mgreduce.aggregations.weighted_quantiles import WeightedSelect
 from mgreduce.api.custom import Reduction
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cuda import runtime
@@ -35,6 +43,8 @@ F8, EDGES, Q = np.dtype("f8"), np.array([-1e200, -1, 0, 0.5, 1e200]), np.array([
 LABELS = np.array([3, 3, 3, 0, 1, 0, 3, 1, 0, 0, 4, 1])  # Group 2 is empty, and 4 is left out.
 GROUPING = 0, 4, None, (Fill(F8, np.float64("nan")),)
 QUANTILE = Request(F8, (Output("quantile", F8),), True)
+CORRELATION = Request(F8, (Output("correlation", F8),), ddof=1.0)
+NOWHERE = Fill(np.dtype(np.intp), np.intp(-1))
 POSITIVES = Reduction(identity=0, map=lambda x: int(x > 0), combine=lambda a, b: a + b)
 
 
@@ -72,6 +82,21 @@ FAMILIES = {
     ),
     "histogram": (lambda how: histogram(how, None), (0, 1)),
     "weighted histogram": (lambda how: histogram(how, F8), (0, 1)),
+    "histograms": (lambda how: histogram(how, None), (0,)),
+    "weighted histograms": (lambda how: histogram(how, F8), (0,)),
+    "group positions": (
+        lambda how: GroupPositions(request_for(F8, ("argmax",)), how, *GROUPING[:3], (NOWHERE,)),
+        (0,),
+    ),
+    "weighted quantiles": (
+        lambda how: WeightedSelect(
+            replace(QUANTILE, weight=F8), how, Q, METHODS["inverted_cdf"], 256
+        ),
+        (0,),
+    ),
+    "topk": (lambda how: TopK(Request(F8, ()), how, 5, 12, True, 0), (0,)),
+    "ptp": (lambda how: PeakToPeak(request_for(F8, ("max", "min")), how, F8), (0,)),
+    "matrix": (lambda how: CovarianceMatrix(CORRELATION, how, 3, ""), (0,)),
     "labels": (lambda how: Labels(Request(F8, ()), how, 99), (0, 1)),
 }
 
@@ -105,7 +130,8 @@ def test_every_aggregation_is_listed():
         return {each for child in kind.__subclasses__() for each in {child, *below(child)}}
 
     listed = {type(make(Settings())) for make, _ in FAMILIES.values()}
-    assert listed == below(Aggregation) - {FoundGroups}  # which never has a state
+    # Two never have a state, and a weighted histogram's is that of the third.
+    assert listed == below(Aggregation) - {FoundGroups, Rolling, WeighedCells}
 
 
 @pytest.mark.parametrize("flavour", ["normal", "any bits", "special"])
