@@ -34,6 +34,7 @@ extern "C" __global__ void steps(const double (*given)[TILE], Enclosure* found) 
 @pytest.mark.parametrize("name", STATS)
 def test_the_cpus_bound(monkeypatch, name):
     """An offset cancels, and equal terms all round one way."""
+    monkeypatch.setattr("mgreduce.backends.cpu.proved.plan.DOUBTFUL", 0)
     offsets = np.exp2(np.linspace(20, 22, 2000))
     a, b = (np.repeat(sample("f8", (3, 2000), seed=k) + offsets, [1, 1, 126], 0) for k in (0, 1))
     found, true = np.array(results(name, a, b, 0, device="cpu")), unweighted.spread_error
