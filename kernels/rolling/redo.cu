@@ -48,7 +48,8 @@ struct ExactWindow {
     constexpr int BATCH = 8;  // loads in flight
     ROLLED for (; row < last; row += BATCH) {
       Value x[BATCH];
-      UNROLL for (int j = 0; j < BATCH; ++j) x[j] = promote(column[smaller(row + j, last - 1) * step]);
+      UNROLL for (int j = 0; j < BATCH; ++j)
+        x[j] = promote(column[smaller(row + j, last - 1) * step]);
       ROLLED for (int j = 0; j < BATCH && row + j < last; ++j) take(sign, widen(x[j]));
     }
   }
@@ -65,14 +66,16 @@ struct ExactWindow {
     if (!SQUARES) return void(round_ratio(slot, sum, n, false, arena));
     const Big squares = arena.multiply(n, arena.from(scratch.squares.range()));
     const Big scatter = arena.add(squares, -arena.multiply(sum, sum));
-    round_ratio(slot, scatter, arena.multiply(n, arena.add(n, arena.from(-ddof))), STAT == STD, arena);
+    const Big bottom = arena.multiply(n, arena.add(n, arena.from(-ddof)));
+    round_ratio(slot, scatter, bottom, STAT == STD, arena);
   }
 
  private:
   INLINE void take(int sign, double x) {
     const Unpacked term(x);
     if (term.finite) return take(sign, term.negative, term.size, term.exponent);
-    if (!is_missing(x)) count += sign, infinities[0] += sign * (x > 0), infinities[1] += sign * (x < 0);
+    count += sign * !is_missing(x);
+    infinities[0] += sign * (x > 0), infinities[1] += sign * (x < 0);
   }
   INLINE void take(int sign, i64 x) { take(sign, x < 0, x < 0 ? 0 - u64(x) : x, 0); }
   INLINE void take(int sign, u64 x) { take(sign, false, x, 0); }

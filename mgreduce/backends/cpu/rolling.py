@@ -20,7 +20,9 @@ from mgreduce.exact.lanes import LANES, as_bits, choose, float_at, read, repeate
 from mgreduce.operators.request import Request
 from mgreduce.operators.window import Window
 
-HEIGHT = 256  # rows for a lane, whose states then fit the cache
+# A lane takes short segments up to the first of these rows, and cuts one that passes the second.
+# Its elements and states then fit the first or the second level of the cache.
+HEIGHT, LONGEST = 256, 1024
 SHARES_FOR_A_THREAD = 4
 WORK = 8  # for an element, in the numbers by which threads are repaid
 
@@ -49,7 +51,7 @@ def rolling(
     results = np.empty(x.shape, f"f{max(output.dtype.itemsize, 4)}")
 
     # A team merges the totals of the parts in between, so those grow with the window's root.
-    parts = -(-size // max(HEIGHT, 2 * math.isqrt(size)))
+    parts = -(-size // max(LONGEST, 2 * math.isqrt(size)))
     span = size * max(min(HEIGHT // size, -(-length // size)), 1)
     height, (whole, rest) = -(-span // parts), divmod(length - 1, span)
     teams = whole * parts + rest // height + 1
@@ -109,48 +111,41 @@ def _locate(plan: Plan, teams: int, first: int, end: int, places: Any) -> int:
 
 
 @borrowing
-def _bound(plan: Plan, places: Any, shift: int, rows: int) -> bool:
-    """Find which of these rows, moved by `shift`, exist. Returns whether the lanes are adjacent."""
-    adjacent = True
+def _bound(plan: Plan, places: Any, shift: int, rows: int) -> tuple[int, int]:
+    """Find which of these rows, moved by `shift`, exist. Returns those that do in every lane."""
+    low, high = 0, rows
     for lane in range(LANES):
         row = places[ROW, lane] + shift
-        places[LOW, lane] = max(-row, 0)
-        places[HIGH, lane] = max(min(plan.length - row, places[ROOM, lane], rows), 0)
+        places[LOW, lane], places[HIGH, lane] = -row, min(plan.length - row, places[ROOM, lane])
         places[FIRST, lane] = places[ORIGIN, lane] + row * plan.columns
-        adjacent &= places[FIRST, lane] == places[FIRST, 0] + lane
-        adjacent &= places[HIGH, lane] == places[HIGH, 0]
-    return adjacent and plan.columns >= LANES and places[ROW, 0] == places[ROW, LANES - 1]
+        low, high = max(low, places[LOW, lane]), min(high, places[HIGH, lane])
+    return low, high
 
 
 @borrowing
 def _gather(plan: Plan, places: Any, shift: int, rows: int, tile: Any, top: int) -> None:
     """Into `tile` from its row `top`, with NaN for the elements that do not exist."""
-    adjacent = _bound(plan, places, shift, rows)
-    for j in range(top, top + rows):
-        write(tile, j * LANES, 0, (repeated(np.nan),))
-    for lane in range(1 if adjacent else LANES):
-        first = places[FIRST, lane]
-        for j in range(places[LOW, lane], places[HIGH, lane]):
-            at, index = np.uint64((top + j) * LANES + lane), first + j * plan.columns
-            if adjacent:
-                for k in range(LANES):
-                    tile[at + np.uint64(k)] = float_at(plan.data, index + k, plan.itemsize)
-            else:
-                tile[at] = float_at(plan.data, index, plan.itemsize)
+    low, high = _bound(plan, places, shift, rows)
+    for j in range(rows):
+        row, at = plan.data + j * plan.columns * plan.itemsize, np.uint64((top + j) * LANES)
+        if low <= j < high:
+            for lane in range(LANES):
+                tile[at + np.uint64(lane)] = float_at(row, places[FIRST, lane], plan.itemsize)
+            continue
+        for lane in range(LANES):
+            exists = places[LOW, lane] <= j < places[HIGH, lane]
+            x = float_at(row, places[FIRST, lane], plan.itemsize) if exists else np.nan
+            tile[at + np.uint64(lane)] = x
 
 
 @borrowing
-def _scatter(plan: Plan, places: Any, tile: Any, results: Any) -> None:
-    adjacent = _bound(plan, places, np.int64(0), plan.height)
-    for lane in range(1 if adjacent else LANES):
-        first = places[FIRST, lane]
-        for j in range(places[HIGH, lane]):
-            at, index = np.uint64(j * LANES + lane), np.uint64(first + j * plan.columns)
-            if adjacent:
-                for k in range(LANES):
-                    results[index + np.uint64(k)] = tile[at + np.uint64(k)]
-            else:
-                results[index] = tile[at]
+def _scatter(plan: Plan, places: Any, rows: int, tile: Any, results: Any) -> None:
+    _bound(plan, places, np.int64(0), rows)
+    for j in range(min(rows, plan.length)):
+        for lane in range(LANES):
+            if j < places[HIGH, lane]:
+                index = np.uint64(places[FIRST, lane] + j * plan.columns)
+                results[index] = tile[np.uint64(j * LANES + lane)]
 
 
 @functools.cache
@@ -200,7 +195,7 @@ def _loop_of(family: states.Family) -> Any:
                         for k in range(words):
                             between[k * LANES + lane] = totals[at + k]
                     state = merged(state, read(between, 0, LANES, state))
-                for j in range(start, start + size):
+                for j in range(start, min(start + size, plan.length)):
                     state = added(state, read(tile, (size + j) * LANES, 0, like)[0], how)
                     whole = merged(state, read(left, (j - start) * words * LANES, LANES, state))
                     found = choose(whole[0] >= least, result(whole, how), np.nan)
@@ -209,9 +204,9 @@ def _loop_of(family: states.Family) -> Any:
             if only_totals:
                 continue
             if singles.size:
-                _scatter(plan, places, tile, singles)
+                _scatter(plan, places, rows, tile, singles)
             else:
-                _scatter(plan, places, tile, doubles)
+                _scatter(plan, places, rows, tile, doubles)
             for lane in range(min(LANES, share[1] - first)):
                 doubts.flat[places[DOUBT, lane]] = unsure >> lane & 1
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mgreduce.exact import enclosure, pair
-from mgreduce.exact.compiled import inlined
+from mgreduce.exact.compiled import fma, inlined
 from mgreduce.exact.enclosure import LOSS_FACTOR, SPREAD_SLACK, TINY
-from mgreduce.exact.lanes import Lanes, choose, lesser, repeated, with_sign
+from mgreduce.exact.lanes import Lanes, as_bits, choose, lesser, repeated, with_sign
 from mgreduce.exact.pair import two_sum
 from mgreduce.operators.request import Output
 from mgreduce.operators.statistics import Kind, Statistic, Units
@@ -106,8 +106,19 @@ def _sum_merged(a: State, b: State) -> State:
 
 @inlined
 def _sum(state: State, how: How) -> Lanes:
+    """Where no lane has lost anything, plain divisions nearly always round as the true one."""
     count, head, tail, lost = state
-    found = enclosure.quotient((head, tail), count if how.second else repeated(1.0))
+    count = choose(count > 1.0, count, 1.0) if how.second else repeated(1.0)
+    value = head / count
+    if how.step > 2.0**-52:
+        value, sure = enclosure.narrowed(value, (how.step, how.least, how.greatest)), tail == 0.0
+    else:
+        rest, error = two_sum(fma(-value, count, head), tail)
+        value, sure = value + rest / count, (error == 0.0) & (abs(tail) * 2.0**32 <= abs(head))
+        sure &= (abs(head) > 2.0**-900) | (head == 0.0)
+    if not as_bits(~(sure & (lost == 0.0) & (value == value))):
+        return value
+    found = enclosure.quotient((head, tail), count)
     return _decided(enclosure.widened(found, LOSS_FACTOR * lost), how)
 
 
