@@ -314,4 +314,4 @@ def _paired(piece: Piece) -> Piece:
 
 @functools.cache
 def _sum_of(weight: np.dtype, dtype: np.dtype) -> Request:
-    return Request(weight, (Output("sum", dtype),))
+    return Request(weight, (Output("sum", dtype),), quiet=True)

@@ -8,7 +8,7 @@ import numpy as np
 from mgreduce.exact import big
 from mgreduce.exact.accumulator import add_stored, new_accumulator, store
 from mgreduce.exact.big import Big
-from mgreduce.exact.compiled import compiled, inner
+from mgreduce.exact.compiled import borrowing, compiled
 from mgreduce.exact.formats import Format, format_of
 from mgreduce.exact.grid import SUM_DIGITS
 from mgreduce.exact.rounding import round_ratio
@@ -33,7 +33,7 @@ def densities(state: State, edges: Sequence[np.ndarray]) -> np.ndarray:
     sums = real, (imaginary[0] if imaginary else real)
     totals = tuple(_totals(each, outputs).arrays for each in sums[:parts])
     exact = tuple(each.arrays for each in sums), (totals[0], totals[-1])
-    sides = tuple(map(as_two_floats, (*edges, np.arange(2))[:2]))
+    sides = tuple(map(as_two_floats, (*edges, np.empty(0))[:2]))
     bits, signs = np.zeros((count, parts), np.uint64), np.zeros((count + outputs, parts))
     _divide(format_of(dtype), *exact, sides, bits, signs)
 
@@ -83,17 +83,18 @@ def _add_runs(
     return pool
 
 
-@inner
+@borrowing
 def _edge(arena: np.ndarray, edges: np.ndarray, at: int) -> Big:
-    return big.add(arena, big.from_float(arena, edges[at, 0]), big.from_float(arena, edges[at, 1]))
+    upper = big.from_float(arena, edges[at, 0])
+    return big.add(arena, upper, big.from_float(arena, edges[at, 1])) if edges[at, 1] else upper
 
 
-@inner
+@borrowing
 def _width(arena: np.ndarray, edges: np.ndarray, at: int) -> Big:
     return big.add(arena, _edge(arena, edges, at + 1), big.negated(_edge(arena, edges, at)))
 
 
-@inner
+@borrowing
 def _dot(arena: np.ndarray, a: Big, b: Big, c: Big, d: Big) -> Big:
     """a c + b d"""
     return big.add(arena, big.multiply(arena, a, c), big.multiply(arena, b, d))
@@ -109,7 +110,7 @@ def _divide(
     signs: np.ndarray,
 ) -> None:
     """(a + bi) / (c + di) is (a + bi)(c - di) / (c² + d²). The totals' signs follow the sums'."""
-    arena, parts, columns = big.new_arena(), bits.shape[1], len(edges[1]) - 1
+    arena, parts, columns = big.new_arena(), bits.shape[1], max(len(edges[1]) - 1, 1)
     cells, empty = (len(edges[0]) - 1) * columns, arena[0]
     for output in range(len(bits) // cells):
         arena[0] = empty
@@ -126,7 +127,8 @@ def _divide(
             if not (a[3] or b[3]):
                 continue
             bottom = big.multiply(arena, norm, _width(arena, edges[0], cell // columns))
-            bottom = big.multiply(arena, bottom, _width(arena, edges[1], cell % columns))
+            if len(edges[1]):
+                bottom = big.multiply(arena, bottom, _width(arena, edges[1], cell % columns))
             for part in range(parts if bottom[3] > 0 else 0):
                 if parts == 1:
                     top = big.negated(a) if c[3] < 0 else a
