@@ -134,7 +134,7 @@ def test_the_check_of_labels():
 
 
 def first_of(kind, stat):
-    cases = (draw(3, number, 16 * KIB) for number in range(1, 2000))
+    cases = (draw(3, number, 16 * KIB) for number in range(1, 10_000))
     usual = kind, stat, "float64"
     return next(c for c in cases if (c.kind, c.stat, c.dtype) == usual and c.length > 2 * c.width)
 
