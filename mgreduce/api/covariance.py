@@ -171,6 +171,8 @@ def _common_shape(a: Any, b: Any, names: str) -> tuple[Any, ...]:
             f"{names[0]} of shape {a.shape} and {names[1]} of shape {b.shape} do not broadcast; "
             "give the smaller an axis of length 1 for each that it lacks, as with [:, None]"
         )
+    if any(1 not in both and math.isnan(both[0]) != math.isnan(both[1]) for both in sizes):
+        raise ValueError("one array's length is unknown; call its compute_chunk_sizes() first")
     return tuple(theirs if ours == 1 else ours for ours, theirs in sizes)
 
 
@@ -208,13 +210,12 @@ def _in_shape(array: Any, other: Any, shape: tuple[Any, ...]) -> Any:
     import dask.array as da
 
     array = array.rechunk({axis: 1 for axis, size in enumerate(array.shape) if size == 1})
-    ours, theirs = (
-        [(1,)] * (len(shape) - each.ndim)
-        + list(each.chunks if is_lazy(each) else zip(each.shape, strict=True))
-        for each in (array, other)
-    )
-    chunks = tuple(far if own == (1,) else own for own, far in zip(ours, theirs, strict=True))
-    return da.broadcast_to(array, shape, chunks)
+    chunks = [(size,) for size in shape]
+    for each in filter(is_lazy, (other, array)):
+        for axis in range(-each.ndim, 0):
+            if each.shape[axis] != 1:
+                chunks[axis] = each.chunks[axis]
+    return da.broadcast_to(array, shape, tuple(chunks))
 
 
 def _along(x: Any, y: Any, axis: int) -> Any:

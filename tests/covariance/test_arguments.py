@@ -70,6 +70,13 @@ def test_unknown_chunk_sizes():
     y, x = (with_unknown_sizes(lazily(a, ((5, 0, 7), -1)), [0]) for a in (FIELD, INDEX))
     assert_all_same(results("trend", y, x, 0), expected("trend", FIELD, INDEX, 0))
     assert_all_same(results("trend", y, None, 0), expected("trend", FIELD, None, 0))
+    with pytest.raises(ValueError, match="length is unknown"):
+        mg.covariance(y, INDEX)
+
+
+def test_a_broadcast_view_beside_a_lazy_array():
+    view = np.broadcast_to(FIELD[:, :1], FIELD.shape)
+    assert_all_same(results("trend", view, lazily(INDEX, 5), 0), expected("trend", view, INDEX, 0))
 
 
 def test_nothing_is_expanded():
