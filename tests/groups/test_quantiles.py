@@ -27,7 +27,6 @@ LABELS = np.minimum(np.random.default_rng(0).geometric(0.3, 90), 9)  # of very u
 def route(request, monkeypatch):
     if request.param == "passes":
         monkeypatch.setattr(group_quantiles, "LONG_GROUP", 0)
-    monkeypatch.setattr("mgreduce.backends.cpu.quantiles.SORTED_ELEMENTS", 60)  # several boxes
     monkeypatch.setattr(groups, "LABELS_FOR_A_GROUP", 1)  # so that there are several lists
     monkeypatch.setattr(groups, "HOST_LABELS", 32)
     monkeypatch.setattr(groups, "GPU_LABELS", 32)
@@ -56,6 +55,12 @@ def test_masks_and_times(backend):
     check(found, "nanmedian", array, LABELS, [3, 2, 0, 1], 0)
     found, _ = by(backend, array, LABELS, "median", groups=[2, 0], fill_value=7)
     assert found.tolist() == [None, np.timedelta64(7, "s")]  # A masked group is not empty.
+
+
+def test_a_box_of_groups_that_are_shorter_than_the_longest(monkeypatch):
+    monkeypatch.setattr("mgreduce.backends.cpu.quantiles.SORTED_ELEMENTS", 20)
+    found, _ = mg.groupby(np.arange(28.0), np.arange(4).repeat([10, 10, 4, 4]), "median")
+    assert found.tolist() == [4.5, 14.5, 21.5, 25.5]
 
 
 @pytest.mark.parametrize("method", METHODS)
