@@ -31,6 +31,12 @@ settings.load_profile("seeded")
 SHARED_DATA = Path(__file__).parent.parent.parent / "shared" / "data"
 # Tests may skip without these, which the extra `test` leaves out.
 OPTIONAL = {"jax", "kubernetes_validate", "rmm", "torch"}
+# Or these keep each process busy while it waits: spinning threads, and the dashboard's sampling.
+AT_REST = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "200ms",
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+}
 _EMULATOR = EmulatedRuntime()
 
 
@@ -40,8 +46,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    # In each process that a test starts, OpenBLAS's idle threads would spin.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for name, value in AT_REST.items():
+        os.environ.setdefault(name, value)
+    dask.config.refresh()
     if config.getoption("--no-pool"):
         import cupy
 
