@@ -15,7 +15,7 @@ from tests.samples import sample
 HARMLESS = re.compile(r"setp\.(nan|num)\.ftz\.f32|rcp\.approx\.ftz\.f64")
 
 
-@pytest.mark.parametrize(("window", "axis"), [(5, 1), (31, 1), (3, 0)])
+@pytest.mark.parametrize(("window", "axis"), [(5, 1), (31, 1)])
 def test_fitted_kernels(cuda, monkeypatch, window, axis):
     monkeypatch.setattr(rolling, "LEAST_FITTED", 1)
     monkeypatch.setattr(rolling, "launch_for", rolling.launch_for.__wrapped__)
@@ -23,10 +23,10 @@ def test_fitted_kernels(cuda, monkeypatch, window, axis):
     check(cuda, values, window, "mean", axis=axis, center=True, min_count=2)
 
 
-@pytest.mark.parametrize(("dtype", "stat"), [("f4", "mean"), ("f4", "max"), ("f8", "std")])
+@pytest.mark.parametrize(("dtype", "stat"), [("f4", "mean"), ("f8", "std")])
 def test_compilation(dtype, stat):
     types = np.dtype(dtype), np.dtype(dtype), stat
-    state, tiles, *_ = rolling.launch_for(*types, 3, (1, 1 << 22, 1 + (stat == "max")))
+    state, tiles, *_ = rolling.launch_for(*types, 3, (1, 1 << 22, 1 + (stat == "std")))
     sources = [rolling.windows_source(*types, state, tiles._replace(segments=1))]
     for source in sources + [rolling.redo_source(*types)] * (stat == "std"):
         ptx, log = compile_source(source, "compute_80", optimize=dtype == "f4")

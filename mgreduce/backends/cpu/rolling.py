@@ -15,7 +15,6 @@ from mgreduce.backends.cpu.rolling_redo import redo
 from mgreduce.backends.cpu.rows import ready
 from mgreduce.backends.cpu.threads import in_threads, ranges, repaid
 from mgreduce.exact.compiled import borrowing, compiled
-from mgreduce.exact.enclosure import spacing_of
 from mgreduce.exact.lanes import LANES, as_bits, choose, float_at, read, repeated, write
 from mgreduce.operators.request import Request
 from mgreduce.operators.window import Window
@@ -58,13 +57,10 @@ def rolling(
     sizes = length, columns, size, window.after, span, height, parts, teams
     plan = Plan(quick.ctypes.data, x.itemsize, *sizes)
 
-    family, side = states.family_of(output.statistic), output.statistic.side
-    slack = states.slack_for(min(size, height) + parts)
-    how = states.How(
-        states.mode_of(output), float(-side), request.ddof, slack, *spacing_of(output.dtype)
-    )
-    totals = np.empty((outer, (teams + parts - 1) * (parts > 1), columns, family.words))
-    doubts = np.zeros((outer, columns, teams), bool)
+    family = states.family_of(output.statistic)
+    how = states.how_for(request, min(size, height) + parts)
+    totals = np.empty(outer * (teams + parts - 1) * columns * family.words * (parts > 1))
+    doubts = np.zeros(outer * columns * teams, bool)
     targets = [results.ravel()[: results.size * (results.dtype == t)].view(t) for t in ("f4", "f8")]
     least, threads = float(min(request.min_count, size + 1)), repaid(threads, WORK * x.size)
     for count in [teams + parts - 1] * (parts > 1) + [teams]:
@@ -83,7 +79,9 @@ def rolling(
     return results
 
 
-# What `_locate` finds for each lane.
+# The rows of `places`, which has a column for each lane. `_locate` finds where its line starts, its
+# first row, how many it has, and its entries among the totals and the doubts. `_bound` finds the
+# steps at which a tile's elements start and end, and the index of step 0.
 ORIGIN, ROW, ROOM, TOTAL, DOUBT, LOW, HIGH, FIRST = range(8)
 
 
@@ -164,14 +162,14 @@ def _loop_of(family: states.Family) -> Any:
         share: tuple[int, int],
     ) -> None:
         """With more `teams` than the plan's, it only finds the total of each one's leaving rows."""
-        places, totals = np.empty((8, LANES), np.int64), totals.reshape(-1)
+        places = np.empty((8, LANES), np.int64)
         tile = np.empty(2 * plan.height * LANES)
         left = np.empty(min(plan.size, plan.height) * words * LANES)
         between = np.empty(words * LANES)
         only_totals, like = teams > plan.teams, (repeated(0.0),)
         for first in range(share[0], share[1], LANES):
             rows = _locate(plan, teams, first, share[1], places)
-            size, unsure = min(plan.size, rows), 0
+            lanes, size, unsure = min(LANES, share[1] - first), min(plan.size, rows), 0
             _gather(plan, places, plan.after - plan.size, size, tile, np.int64(0))
             if not only_totals:
                 _gather(plan, places, plan.after, rows, tile, size)
@@ -182,15 +180,14 @@ def _loop_of(family: states.Family) -> Any:
                     state = added(state, read(tile, (start + j) * LANES, 0, like)[0], how)
                 if only_totals:
                     write(left, 0, LANES, state)
-                    for k in range(min(LANES, share[1] - first) * words):
-                        totals[places[TOTAL, k // words] * words + k % words] = left[
-                            k % words * LANES + k // words
-                        ]
+                    for lane in range(lanes):
+                        for k in range(words):
+                            totals[places[TOTAL, lane] * words + k] = left[k * LANES + lane]
                     break
 
                 state = empty()
                 for part in range(1, plan.parts):
-                    for lane in range(min(LANES, share[1] - first)):
+                    for lane in range(lanes):
                         at = (places[TOTAL, lane] + part * plan.columns) * words
                         for k in range(words):
                             between[k * LANES + lane] = totals[at + k]
@@ -207,8 +204,8 @@ def _loop_of(family: states.Family) -> Any:
                 _scatter(plan, places, rows, tile, singles)
             else:
                 _scatter(plan, places, rows, tile, doubles)
-            for lane in range(min(LANES, share[1] - first)):
-                doubts.flat[places[DOUBT, lane]] = unsure >> lane & 1
+            for lane in range(lanes):
+                doubts[places[DOUBT, lane]] = unsure >> lane & 1
 
     loop.__qualname__ += f"_{result.__name__}"
     return compiled(loop)

@@ -81,12 +81,8 @@ def _take(limbs: Any, sign: int, x: float, rest: float, squares: bool) -> None:
 
 @borrowing
 def _total(arena: Any, limbs: Any, row: int) -> Big:
-    first, end, carry = limbs[row, FIRST], limbs[row, END], 0
-    size = max(end - first, 0) + 2
-    for k in range(size):
-        carry += limbs[row, first + k] if first + k < end else 0
-        arena[arena[0] + k], carry = carry & DIGIT, carry >> 32
-    return big._claim(arena, size, first - ORIGIN, np.int64(1), np.bool_(True))
+    first = limbs[row, FIRST]
+    return big.from_limbs(arena, limbs[row], first, max(limbs[row, END] - first, 0), first - ORIGIN)
 
 
 @borrowing

@@ -10,10 +10,10 @@ import numpy as np
 
 from mgreduce.exact import enclosure, pair
 from mgreduce.exact.compiled import fma, inlined
-from mgreduce.exact.enclosure import LOSS_FACTOR, SPREAD_SLACK, TINY
+from mgreduce.exact.enclosure import LOSS_FACTOR, SPREAD_SLACK, TINY, spacing_of
 from mgreduce.exact.lanes import Lanes, as_bits, choose, lesser, repeated, with_sign
 from mgreduce.exact.pair import two_sum
-from mgreduce.operators.request import Output
+from mgreduce.operators.request import Request
 from mgreduce.operators.statistics import Kind, Statistic, Units
 
 State = tuple[Lanes, ...]
@@ -47,14 +47,12 @@ def family_of(statistic: Statistic) -> Family:
     return Family(_no_extreme, _extreme_added, _extreme_merged, _extreme, 2)
 
 
-def mode_of(output: Output) -> bool:
+def how_for(request: Request, steps: int) -> How:
+    """For states that take up to this many elements and merges, in turn."""
+    (output,), slack = request.outputs, SPREAD_SLACK * steps**2
     statistic = output.statistic
-    return statistic.kind in (Kind.COUNT, Kind.MEAN) or statistic.units is Units.DIFFERENCE
-
-
-def slack_for(steps: int) -> float:
-    """Of a spread whose states took up to this many elements and merges, in turn."""
-    return SPREAD_SLACK * steps**2
+    second = statistic.kind in (Kind.COUNT, Kind.MEAN) or statistic.units is Units.DIFFERENCE
+    return How(second, float(-statistic.side), request.ddof, slack, *spacing_of(output.dtype))
 
 
 @inlined
