@@ -67,7 +67,7 @@ class GroupQuantiles(Select, ByGroups):
             count = cuda.count_groups if on_gpu(counts) else cpu.count_groups
             count(piece, self.request.element, self._keys, buckets, counts, self.settings.threads)
 
-    def finish(self, state: State, resident: bool) -> Values | Aggregation:
+    def finish(self, state: State, resident: bool) -> Any:
         outputs, shape = math.prod(state.shape), (*state.shape, self.count)
         rows, counts = outputs * self.count, to_host(state.store.values)
         bins = counts[2 * rows :].reshape(-1, 1 << self._buckets(rows).digit)
@@ -108,7 +108,7 @@ class GroupQuantiles(Select, ByGroups):
         sizes = lister.counted(labels, self._keys)
         ends, cuts = sizes.cumsum(dtype=sizes.dtype), {0, self.count}
         step = max(self.slab_length(piece), -(-piece.elements // MOST_LISTS))
-        if len(marks := np.arange(step, piece.elements, step, sizes.dtype)):
+        if len(marks := np.arange(step, piece.elements, step, dtype=sizes.dtype)):
             cuts.update(np.searchsorted(ends, runtime.placed(marks, like=ends)).tolist())
         for first, end in itertools.pairwise(sorted(cuts)):
             own = sizes[first:end]

@@ -143,7 +143,7 @@ def statistics(
     **how: Any,
 ) -> dict[str, Any]:
     """As `by_groups`, for any of `groupby`'s names, in as few passes as they allow."""
-    passes, found = _passes(names, array, weights), {}
+    passes, found = _passes(names, array, weights), dict[str, Any]()
     wanted = {
         (stats, skipna): _declared(stats[0], array, q, method, skipna)
         for stats, skipna in passes
@@ -233,8 +233,9 @@ def group_quantiles(
 
 
 def _declared(stat: str, array: Any, q: Any, method: str, skipna: bool) -> Quantiles:
-    is_median = STATISTICS[stat].is_average
-    return declared(stat, array, *((0.5, "linear") if is_median else (q, method)), skipna, True)
+    if STATISTICS[stat].is_average:  # the median, beside a quantile that has these
+        q, method = 0.5, "linear"
+    return declared(stat, array, q, method, skipna, quiet=True)
 
 
 def _passes(names: Sequence[str], array: Any, weights: Any) -> Passes:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -30,8 +31,11 @@ class Intervals(NamedTuple):
         cls, bins: Any, labels: Any, right: bool = True, include_lowest: bool = False
     ) -> "Intervals":
         """`bins` is the edges, an IntervalIndex, or a number of equal bins that span the labels."""
-        if kind_of(labels.dtype) not in "biufmO":
-            raise TypeError(f"bins need labels that are real numbers or times, not {labels.dtype}")
+        if not (_is_real(labels.dtype) or labels.dtype.kind in "mMO"):
+            raise TypeError(
+                f"bins need labels that are times, or real numbers of up to 64 bits, "
+                f"not {labels.dtype}"
+            )
         if has(bins, "left", "right", "closed"):
             if bins.closed not in ("left", "right") or (bins.left[1:] != bins.right[:-1]).any():
                 raise ValueError("the intervals of bins must adjoin, and be closed on one side")
@@ -56,6 +60,10 @@ class Intervals(NamedTuple):
         return functools.partial(_codes, limits, len(self.edges))
 
 
+def _is_real(dtype: np.dtype) -> bool:
+    return kind_of(dtype) in "biuf" and dtype.itemsize <= 8
+
+
 def _equal_edges(count: int, labels: Any, right: bool) -> np.ndarray:
     if count < 1:
         raise ValueError(f"bins must be edges, or a number from 1 up, not {count}")
@@ -78,12 +86,12 @@ def _equal_edges(count: int, labels: Any, right: bool) -> np.ndarray:
 
 def _checked(bins: Any, labels: np.dtype) -> np.ndarray:
     """A copy on the host."""
-    edges = as_labels(bins)
-    if is_lazy(edges):
+    if is_lazy(bins):
         raise TypeError("bins cannot be a Dask array; compute it first")
+    check_count(operator.length_hint(bins) - 1)  # before a range is written out
+    edges = as_labels(bins)
     if edges.ndim != 1 or len(edges) < 2:
         raise ValueError(f"bins must be two or more edges in a row, not of shape {edges.shape}")
-    check_count(len(edges) - 1)
     has_gaps, edges = np.ma.is_masked(edges), np.array(to_host(edges))
     if labels.kind in "mM" and edges.dtype.kind in "OU":
         edges = np.array([labels.type(e) if isinstance(e, str) else unboxed(e) for e in edges])
@@ -93,7 +101,7 @@ def _checked(bins: Any, labels: np.dtype) -> np.ndarray:
         suit = edges.dtype.kind == labels.kind
     else:
         are_numbers = edges.dtype.kind == "O" and all(isinstance(e, int | float) for e in edges)
-        suit = are_numbers or kind_of(edges.dtype) in "biuf"
+        suit = are_numbers or _is_real(edges.dtype)
     if not suit:
         raise TypeError(f"bins of dtype {edges.dtype} cannot cut labels of dtype {labels}")
     if has_gaps or not (edges[:-1] < edges[1:]).all():

@@ -66,13 +66,16 @@ def joint_codes(codes: Sequence[Any], counts: Sequence[int]) -> Any:
         return _joint(counts, *(runtime.placed(each, like=codes[0]) for each in codes))
     import dask.array as da
 
-    dtype = np.min_scalar_type(math.prod(counts))
-    lazy = da.broadcast_arrays(*map(to_host, codes)) if _differ(codes) else codes
-    return da.map_blocks(functools.partial(_joint, counts), *lazy, meta=lazy[0]._meta.astype(dtype))
+    from mgreduce.execute.align import aligned
 
-
-def _differ(codes: Sequence[Any]) -> bool:
-    return not all(is_lazy(each) and each.chunks == codes[0].chunks for each in codes)
+    like = next(filter(is_lazy, codes))
+    if like.ndim > 1:  # Keys may lie along different axes.
+        own = (each.chunks if is_lazy(each) else [(n,) for n in each.shape] for each in codes)
+        chunks = [max(sizes, key=lambda c: (sum(c), len(c))) for sizes in zip(*own, strict=True)]
+        like = da.empty(tuple(map(sum, chunks)), chunks=tuple(chunks))
+    lazy = [aligned(to_host(each), like, "by") for each in codes]
+    meta = np.zeros((0,) * like.ndim, np.min_scalar_type(math.prod(counts)))
+    return da.map_blocks(functools.partial(_joint, counts), *lazy, chunks=like.chunks, meta=meta)
 
 
 def _joint(counts: Sequence[int], first: Any, *others: Any) -> Any:

@@ -92,7 +92,7 @@ class Grouping:
         if len(self.keys) == 1:
             return values
         shape = values.shape[:axis] + self.sizes.shape + values.shape[axis + 1 :]
-        full = np.ma.masked_array(np.zeros(shape, values.dtype), not is_count)
+        full: Any = np.ma.masked_array(np.zeros(shape, values.dtype), not is_count)
         full[(*[slice(None)] * axis, self.sizes > 0)] = values
         return full if np.ma.is_masked(values) else unmasked(full)
 

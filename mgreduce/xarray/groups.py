@@ -47,7 +47,7 @@ class Groups(Accessor[Labelled]):
         group: Operand,
         bins: Any,
         right: bool = True,
-        labels: ArrayLike | None = None,
+        labels: Any = None,
         precision: int = 3,
         include_lowest: bool = False,
     ) -> "GroupBy[Labelled]":
@@ -56,10 +56,10 @@ class Groups(Accessor[Labelled]):
         def cut(values: Any) -> tuple[Intervals, Any]:
             found = Intervals.of(bins, values, right, include_lowest)
             how = {"precision": precision, "include_lowest": include_lowest}
-            named = pd.cut(found.edges[:0], found.edges, found.right, labels or None, **how)
+            names = range(len(found.ends)) if labels is False else labels
+            named = pd.cut(found.edges[:0], found.edges, found.right, names, **how)
             return found, named.categories
 
-        labels = None if labels is None else list(np.asarray(labels, object))
         return GroupBy(self._labelled, group, None, cut)
 
 
@@ -286,12 +286,12 @@ class GroupBy(Statistics[Labelled]):
     ) -> dict[str, xr.Variable]:
         """If `labelled`, positions become their coordinate, and `fill_value` is one of that."""
         variable = operands.broadcast(variable, by)
-        axes = base.axes_of(variable, dims)
+        axes: tuple[int, ...] = base.axes_of(variable, dims)
         dtypes = [each.dtype for each in (variable, weights) if each is not None]
         data, labels = gaps.for_skipna(variable.data, skipna), operands.beside(by, variable)
         if weights is not None:
             options["weights"] = weights_for(operands.beside(weights, variable), data, None)
-        left = base.dims_left(variable, dims, keepdims=False)
+        left: list[Hashable] = base.dims_left(variable, dims, keepdims=False)
         names = [*left[: axes[0]], *self._coords, *left[axes[0] :]]
         counts = tuple(map(len, self._coords.values()))
 
@@ -305,7 +305,8 @@ class GroupBy(Statistics[Labelled]):
             lacks_nan = is_whole or stat in (*POSITIONS, *QUANTILES)
             return np.nan if self._may_be_empty and lacks_nan else None
 
-        checks_count = min_count is not None and (skipped("sum") or np.ma.isMaskedArray(data))
+        has_gaps: bool = skipped("sum") or np.ma.isMaskedArray(data)
+        checks_count: bool = min_count is not None and has_gaps
         alike: dict[Any, list[str]] = {}
         for stat in dict.fromkeys([*stats, *["count"] * checks_count]):
             alike.setdefault(fill(stat), []).append("nan" * skipped(stat) + stat)
@@ -351,7 +352,7 @@ class GroupBy(Statistics[Labelled]):
             return [*self._coords, *left]
         if self._by.ndim > 1:
             return [*left, *self._coords]
-        at = sum(name in left for name in variable.dims[: variable.get_axis_num(self._by.dims[0])])
+        at: int = len(set(left) & set(variable.dims[: variable.dims.index(self._by.dims[0])]))
         return [*left[:at], *self._coords, *left[at:]]
 
 

@@ -110,7 +110,7 @@ MANY = da.zeros(2, dtype=int)
         (ValueError, "two or more edges", [1, 2], "sum", {"bins": [0]}),
         (ValueError, "give edges", MANY, "sum", {"bins": 3}),
         (ValueError, "and the limit is", [1, 2], "sum", {"bins": 2**40}),
-        (TypeError, "real numbers or times", ["a", "b"], "sum", {"bins": [0, 1]}),
+        (TypeError, "times, or real numbers", ["a", "b"], "sum", {"bins": [0, 1]}),
         (TypeError, "cannot cut", np.zeros(2, "M8[s]"), "sum", {"bins": [0, 1]}),
         (
             OverflowError,
