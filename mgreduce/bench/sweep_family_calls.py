@@ -44,8 +44,9 @@ def _memory_forms(case: SweepCase, inputs: Inputs) -> Forms:
     import cupy
 
     block = cupy.ones(sum(x.nbytes for x in inputs if x is not None), "uint8")
-    if case.kind == WINDOWS:
-        return {"a copy": block.copy}
+    if case.kind == WINDOWS:  # by the driver, since CuPy's own kernel takes over twice as long
+        target = cupy.empty_like(block).data
+        return {"a copy": lambda: target.copy_from_device_async(block.data, block.nbytes)}
     read = gpu_reader(block)
     return {"reading": lambda: (read(), block)}  # The reader holds only its address.
 
