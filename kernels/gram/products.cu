@@ -41,15 +41,6 @@ INLINE Fragment load_early(const Fragment* at) {
 INLINE void prefetch(const void* at) { asm volatile("prefetch.global.L2 [%0];" : : "l"(at)); }
 #endif
 
-// Two rows of tiles are taken together, so that a block's warps share more of what they read.
-INLINE Entry tile_at(i64 number, int rows) {
-  Entry tile(number);
-  const int upper = tile.row & ~1, rank = int(number - Entry::before(upper));
-  if (upper + 1 == rows) return tile;
-  tile.column = rank / 2, tile.row = larger(upper + rank % 2, tile.column);
-  return tile;
-}
-
 struct Operands {
   Fragment a[FRAGMENTS], b[FRAGMENTS];
 
@@ -60,7 +51,8 @@ struct Operands {
     }
   }
 
-  // A digit of b must move to neighbouring registers. A plain copy would be made for each product.
+  // A digit of b must move to neighbouring registers. The compiler would repeat a plain copy for
+  // each product, which is an eighth slower, so it must not know that `zero` is zero.
   INLINE void multiply(int (&sums)[FRAGMENTS][2 * FRAGMENTS][4], u32 zero) const {
     UNROLL for (int j = 0; j < 2 * FRAGMENTS; ++j) {
       const Fragment& two = b[j / 2];
@@ -89,7 +81,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 1)
   const i64 warp = i64(blockIdx.x) * WARPS + warp_id(), tiles = Entry::before(rows);
   const i64 first = warp / tiles * share, pitch = fragment_index(1, groups, 0, 0);
   if (first >= steps) return;
-  const Entry tile = tile_at(warp % tiles, rows);
+  const Entry tile(warp % tiles);
   int row[GROUPS], column[GROUPS];
   UNROLL for (int k = 0; k < GROUPS; ++k) {
     row[k] = smaller(GROUPS * tile.row + k, groups - 1) * 2 * WARP + lane_id();

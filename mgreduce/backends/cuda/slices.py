@@ -26,7 +26,7 @@ STEP, SHARERS = 32, 4  # observations that a tensor core takes at once; threads 
 # A product of digits is at most 2**14, so an int32 holds the sum of under 2**12 steps.
 MOST_STEPS = 4094
 LEAST_STEPS = 16  # that repay a warp's additions to the sums
-SCRATCH_BYTES = 256 << 20
+SCRATCH_BYTES = 256 << 20  # Half of it is 5% slower on an H200, and four times it no faster.
 # Many tiles are shared evenly only in several waves of warps.
 TILES_FOR_A_WAVE, MOST_WAVES = 64, 8
 
@@ -81,8 +81,9 @@ def _slices_for(used: np.ndarray) -> tuple[np.ndarray, np.ndarray, Ranges]:
     used[special > 0] = False  # Its entries will all be NaN.
     owners, places = np.divmod(np.flatnonzero(used), POSITIONS)
     starts = places - (places - used.argmax(axis=1)[owners]) % DIGITS
-    owners, places = np.divmod(np.unique(owners * POSITIONS + starts), POSITIONS)
-    owners, positions = np.append(owners, variables), np.append(places + FIRST_POSITION, 0)
+    is_new = np.diff(owners * POSITIONS + starts, prepend=-1) > 0
+    owners = np.append(owners[is_new], variables)
+    positions = np.append(starts[is_new] + FIRST_POSITION, 0)
 
     ranges = Ranges.empty(variables)
     np.minimum.at(ranges.low, owners, positions // 4)
