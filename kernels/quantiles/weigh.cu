@@ -1,9 +1,60 @@
 // One pass of a weighted selection: as count.cu, but each bin is the exact sum of its weights, in
 // limbs of 32 bits. blockIdx.x is the output, blocks along y share its tiles, and z is the window:
 // as many of its bins as fit WINDOW words. Sums of integers do not depend on the order of atomics.
+#include "block.cuh"
 #include "quantiles/buckets.cuh"
 
-// As `Scale` of operators/weighted_quantiles.py. Weights too are read as integers.
+// Weights too are read as integers. An element that is left out has no weight.
+INLINE u64 weight_bits(const Tile<Stored>& tile, int j) {
+  return u64(tile.weight[j]) & ~0ull >> (64 - 8 * sizeof(StoredWeight));
+}
+
+// As `Survey` of operators/weighted_quantiles.py, with `below` inverted so that all start at zero.
+struct Survey {
+  u64 present, counts, positive, not_below, greatest;
+
+  INLINE void merge(const Survey& other) {
+    present += other.present, counts += other.counts, positive += other.positive;
+    not_below = larger(not_below, other.not_below), greatest = larger(greatest, other.greatest);
+  }
+};
+
+// The bits of the weights that are below zero lie between the last two.
+struct Signs {
+  u64 minus_zero, first_negative, last_negative;
+};
+
+// The pass before the others. It has their grid, with one window, and adds to each output's survey.
+extern "C" __global__ void __launch_bounds__(BLOCK, 2)
+    survey_weights(const Input input, const __grid_constant__ Layout layout, const Keys keys,
+                   const Signs signs, i64 skip_missing, Survey* surveys) {
+  Survey own = {};
+  const auto add = [&](const Tile<Stored>& tile) {
+    u32 missing = 0, positive = 0;
+    UNROLL for (int j = 0; j < TILE; ++j) {
+      const u64 bits = weight_bits(tile, j);
+      const bool is_missing = keys.is_missing(keys.of(tile.value[j]));  // A left-out one is not.
+      const bool is_negative = signs.first_negative <= bits && bits <= signs.last_negative;
+      missing += is_missing;
+      const bool is_skipped = is_missing && skip_missing && !is_negative;
+      if (!bits || bits == signs.minus_zero || is_skipped) continue;
+      ++positive;
+      own.not_below = larger(own.not_below, ~(bits - 1)), own.greatest = larger(own.greatest, bits);
+    }
+    own.present += __popc(tile.kept), own.counts += __popc(tile.kept) - missing;
+    own.positive += positive;
+  };
+  for_each_tile<Stored>(input, layout, locate_output(layout, blockIdx.x), threadIdx.x,
+                        i64(blockIdx.y) * BLOCK, layout.tiles, gridDim.y * BLOCK, add);
+  block_reduce(own);
+  if (threadIdx.x) return;
+  Survey& total = surveys[blockIdx.x];
+  atomicAdd(&total.present, own.present), atomicAdd(&total.counts, own.counts);
+  atomicAdd(&total.positive, own.positive);
+  atomicMax(&total.not_below, own.not_below), atomicMax(&total.greatest, own.greatest);
+}
+
+// As `Scale` of operators/weighted_quantiles.py.
 struct Scale {
   u64 least, greatest;  // the bits of the positive weights lie between these
   int fraction_bits, lowest, limbs, unused;
@@ -44,8 +95,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 2)
     UNROLL for (int j = 0; j < TILE; ++j) key[j] = keys.of(tile.value[j]);
     buckets.find(key, bucket);
     UNROLL for (int j = 0; j < TILE; ++j) {
-      // An element that is left out has no weight.
-      const u64 bits = u64(tile.weight[j]) & ~0ull >> (64 - 8 * sizeof(StoredWeight));
+      const u64 bits = weight_bits(tile, j);
       if (bits < scale.least || bits > scale.greatest || keys.is_missing(key[j])) continue;
       ++met;
       const Key offset = key[j] - buckets.starts[bucket[j]];

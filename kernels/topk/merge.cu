@@ -32,3 +32,17 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
   merged.keys[row * merged.width + place + low] = key;
   if (merged.indices) merged.indices[row * merged.width + place + low] = index;
 }
+
+// As `values_of` of operators/keys.py. `plain` is for the elements' own order, and `top_bits` are
+// those of the element that has the key `order.top`. bfloat16 is `widened` to float32.
+extern "C" __global__ void __launch_bounds__(BLOCK)
+    write_values(const Runs runs, const Order order, const Keys plain, i64 top_bits, i64 widened,
+                 void* values) {
+  const i64 at = i64(blockIdx.x) * BLOCK + threadIdx.x;
+  if (at >= runs.rows * runs.width) return;
+  const Key key = runs.keys[at] ^ order.flip;
+  const Key turned = order.keys.flip_positive ^ plain.flip_positive;
+  const u64 bits = key == order.top ? top_bits : plain.bits_of((key + order.keys.least) ^ turned);
+  if (widened) static_cast<u32*>(values)[at] = bits << 16;
+  else static_cast<Stored*>(values)[at] = from_low_bits<Stored>(bits);
+}

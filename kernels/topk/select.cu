@@ -7,17 +7,6 @@
 #include "topk/runs.cuh"
 #include "topk/sort.cuh"
 
-// As `Order` of operators/keys.py.
-struct Order {
-  Keys keys;
-  u64 zero, zero_as, top, flip;
-
-  INLINE Key of(Value x) const {
-    const Key key = keys.of(x), tied = key == Key(zero) ? Key(zero_as) : key;
-    return smaller(Key(tied - Key(keys.least)), Key(top)) ^ Key(flip);
-  }
-};
-
 // What a pass met within a bucket. The keys are less the bucket's first.
 struct Met {
   Key least, greatest;

@@ -119,7 +119,9 @@ class TopK(Aggregation):
         if self.positions:
             found = _without_gaps(indices, state.notes)
         else:
-            found = values_of(keys, self._order, self.request.element)
+            found = (cuda.values_of if on_gpu(keys) else values_of)(
+                keys, self._order, self.request.element
+            )
         found = runtime.current().upload(found) if resident else to_host(found)
         found = found.view(result.dtype).reshape(shape)
         if result.masked and not resident:

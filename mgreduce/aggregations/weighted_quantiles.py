@@ -113,17 +113,16 @@ class WeightedSelect(Select):
         return MOST_BINS
 
     def _survey(self, piece: Piece) -> Survey:
-        """Where the data is, since a survey costs less than the way to a GPU."""
-        resident, shape = on_gpu(piece.data), piece.output_shape
-        places = np.arange(math.prod(shape)).reshape(shape)
-        boxes = list(piece.boxes(tuple(range(piece.data.ndim)), BOX_ELEMENTS[resident]))
+        if self.settings.uses_gpu(piece.data):
+            return cuda.survey_of(piece, self.request, self.settings.threads)
+        places = np.arange(math.prod(piece.output_shape)).reshape(piece.output_shape)
+        boxes = list(piece.boxes(tuple(range(piece.data.ndim)), BOX_ELEMENTS[False]))
 
         def of_box(box: Box) -> Survey:
-            with runtime.device_of(piece.data):
-                return weighted_rows.survey_of(piece.cut(box), self.request)
+            return weighted_rows.rows_of(piece.cut(box), self.request, to_host).survey
 
         total = Survey(*map(np.copy, Survey.of_nothing(places.size)))
-        found = in_threads(of_box, boxes, 1 if resident else self.settings.threads)
+        found = in_threads(of_box, boxes, self.settings.threads)
         for box, survey in zip(boxes, found, strict=True):
             own = np.ravel(places[tuple(box[axis] for axis in piece.kept_axes)])
             for array, part in zip(total, survey.merged(total.of(own)), strict=True):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mgreduce.backends.arrays import on_gpu, to_host
+from mgreduce.backends.arrays import on_gpu
 from mgreduce.backends.best import Best
 from mgreduce.backends.cpu import topk as cpu
 from mgreduce.backends.cuda import runtime
@@ -34,8 +34,8 @@ class Rows(NamedTuple):
     survey: Survey
 
 
-def rows_of(piece: Piece, request: Request, place: Callable[[Any], Any] = lambda a: a) -> Rows:
-    """`place` may bring each array to another device."""
+def rows_of(piece: Piece, request: Request, place: Callable[[Any], Any]) -> Rows:
+    """`place` brings an array to the device for the work."""
     assert request.weight is not None
     shape = math.prod(piece.output_shape), piece.elements
 
@@ -90,7 +90,9 @@ def select(rows: Rows, quantiles: Quantiles) -> tuple[Any, Any]:
     ]
     spoilt = (survey.counts < survey.present) & (not request.skipna)
     keys = np.where(spoilt | (survey.counts == 0), order.top, np.concatenate(parts, axis=1))
-    return values_of(keys, order, request.element), (survey.counts == 0) & ~spoilt
+    keys = keys.astype(order.dtype, order="C", copy=False)
+    bits = (cuda.values_of if on_gpu(keys) else values_of)(keys, order, request.element)
+    return bits, (survey.counts == 0) & ~spoilt
 
 
 def _chosen(best: Best, weights: Any, survey: Survey, scale: Scale, quantiles: Quantiles) -> Any:
@@ -157,8 +159,3 @@ def _carried(digits: list[Any]) -> list[Any]:
     for at in range(len(digits) - 1):
         digits[at : at + 2] = digits[at] & DIGIT, digits[at + 1] + (digits[at] >> DIGIT_BITS)
     return digits
-
-
-def survey_of(piece: Piece, request: Request) -> Survey:
-    """On the host."""
-    return Survey(*map(to_host, rows_of(piece, request).survey))

@@ -51,7 +51,7 @@ def bits_of(keys: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 class Order(NamedTuple):
-    """Keys by which the best element is the least, as `struct Order` of kernels/topk/select.cu.
+    """Keys by which the best element is the least, as `struct Order` of kernels/topk/runs.cuh.
 
     They have 32 bits or 64, as the fields do. Every NaN or NaT has one key, beside the greatest
     number's, which is where NumPy sorts them.
@@ -84,7 +84,7 @@ def order_of(dtype: np.dtype, descending: bool, ties_zeros: bool, skipna: bool =
 
 
 def values_of(keys: Any, order: Order, dtype: np.dtype) -> Any:
-    """The bits of the elements that have these keys, on their device. bfloat16 becomes float32."""
+    """The bits of the elements that have these keys. bfloat16 becomes float32."""
     word, width = order.dtype.type, 8 * dtype.itemsize
     positive, negative = (word(int(each) % 2**width) for each in keys_of(dtype)[:2])
     if can_be_missing(dtype):

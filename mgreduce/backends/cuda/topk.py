@@ -4,6 +4,7 @@ import functools
 import math
 import struct
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,8 @@ from mgreduce.backends.cuda.streaming import slabs
 from mgreduce.backends.cuda.tuning import BLOCK, MOST_IN_A_BLOCK, TILE, power_above, power_below
 from mgreduce.backends.cuda.views import view_of
 from mgreduce.backends.piece import Piece
-from mgreduce.operators.keys import Order, carrier
+from mgreduce.operators import keys as host
+from mgreduce.operators.keys import Order, carrier, keys_of
 from mgreduce.operators.request import Request
 
 SORTED = 256  # An output of up to this many elements is sorted whole, with no pass.
@@ -91,6 +93,27 @@ def merge(left: Best, right: Best, element: np.dtype, k: int) -> Best:
     return merged
 
 
+def values_of(keys: Any, order: Order, element: np.dtype) -> Any:
+    """As that of operators/keys.py, in one launch."""
+    gpu, (top, dtype) = runtime.current(), _top(order, element)
+    values, plain = gpu.empty(keys.shape, dtype), by_value(struct.pack("4Q", *keys_of(element)))
+    if keys.size:
+        code = kernel_source, "merge.cu", carrier(element), Variant(False, False)
+        source = _runs(gpu, Best(keys, None)), _packed(order), plain
+        rest = top, int(dtype.itemsize > element.itemsize), gpu.address(values)
+        launch, _ = kernel(gpu, "write_values", *code)
+        launch((-(-keys.size // BLOCK),), (BLOCK,), (*source, *rest))
+    return values
+
+
+@functools.cache
+def _top(order: Order, element: np.dtype) -> tuple[int, np.dtype]:
+    """The bits, as an int64, of the element that has the key `top`; and the dtype of all bits."""
+    bits = host.values_of(np.array([order.top ^ order.flip]), order, element)
+    own = bits.astype(np.uint64) >> 8 * (bits.itemsize - element.itemsize)
+    return own.view(np.int64).item(), bits.dtype
+
+
 def _empty(gpu: Runtime, rows: int, width: int, dtype: np.dtype, indexed: bool) -> Best:
     indices = gpu.empty((rows, width), np.dtype(np.int64)) if indexed else None
     return Best(gpu.empty((rows, width), dtype), indices)
@@ -104,7 +127,7 @@ def _runs(gpu: Runtime, best: Best) -> np.ndarray:
 
 @functools.cache
 def _packed(order: Order) -> np.ndarray:
-    """`struct Order` of kernels/topk/select.cu, which does not use the greatest of its `Keys`."""
+    """`struct Order` of kernels/topk/runs.cuh, which does not use the greatest of its `Keys`."""
     return by_value(struct.pack("8Q", *order[:3], 0, *order[3:]))
 
 
