@@ -58,4 +58,32 @@ struct Buckets {
                           shares * BLOCK, add);
     return present;
   }
+
+  // Copies an output's keys that are in the buckets to `kept`, in no order, and counts them in
+  // `held`. Both are in shared memory, and the block must know that there is `room`.
+  INLINE void collect(const Input& input, const Layout& layout, const Offsets& origin,
+                      const Keys& keys, Key* kept, u32 room, u32* held) const {
+    const Key within = low_bits(shift + digit);
+    const auto add = [&](const Tile<Stored>& tile) {
+      Key key[TILE];
+      int bucket[TILE];
+      UNROLL for (int j = 0; j < TILE; ++j) key[j] = keys.of(tile.value[j]);
+      find(key, bucket);
+      UNROLL for (int j = 0; j < TILE; ++j)
+        if (Key(key[j] - starts[bucket[j]]) <= within && tile.keeps(j) && !keys.is_missing(key[j]))
+          kept[smaller(atomicAdd(held, 1u), room - 1)] = key[j];
+    };
+    for_each_tile<Stored>(input, layout, origin, threadIdx.x, 0, layout.tiles, BLOCK, add);
+  }
+
+  // As `count`, for keys that were collected.
+  INLINE void count_kept(const Key* kept, u32 held, u32* bins) const {
+    ROLLED for (u32 k = threadIdx.x; k < held; k += BLOCK) {
+      int bucket[1];
+      find({kept[k]}, bucket);
+      const Key offset = kept[k] - starts[bucket[0]];
+      if (offset <= low_bits(shift + digit))
+        atomicAdd(bins + (bucket[0] << digit) + u32(offset >> shift), 1u);
+    }
+  }
 };

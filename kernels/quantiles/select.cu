@@ -121,10 +121,10 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 2)
 
 constexpr int DIGIT_BITS = 8, DIGIT_BINS = 1 << DIGIT_BITS;
 
-// What is known of a wanted key: its bucket, and its rank within that.
+// What is known of a wanted key: its bucket, its rank within that, and the bucket's size.
 struct Target {
   Key start;
-  u32 rank;
+  u32 rank, among;
 
   // Moves to the bin of its bucket that holds the rank. A whole warp must call this together.
   INLINE void narrow(const Buckets& buckets, const u32* bins) {
@@ -145,13 +145,13 @@ struct Target {
     if (left >= size) return;
     int bin = 0;
     ROLLED while (left >= mine[bin]) left -= mine[bin++];
-    *this = {Key(known.start + (Key(lane_id() * EACH + bin) << buckets.shift)), left};
+    *this = {Key(known.start + (Key(lane_id() * EACH + bin) << buckets.shift)), left, mine[bin]};
   }
 };
 
-// Writes the targets' distinct starts in increasing order, and returns how many there are. A whole
-// warp must call this together.
-INLINE int list_buckets(const Target* targets, int size, Key* starts) {
+// Writes the targets' distinct starts in increasing order, and returns how many there are, and
+// in `keys` how many keys those buckets hold. A whole warp must call this together.
+INLINE int list_buckets(const Target* targets, int size, Key* starts, u32& keys) {
   const int lane = lane_id();
   const Key mine = targets[smaller(lane, size - 1)].start;
   bool first = lane < size;
@@ -160,32 +160,42 @@ INLINE int list_buckets(const Target* targets, int size, Key* starts) {
   int place = 0;
   ROLLED for (int k = 0; k < size; ++k) place += firsts >> k & 1 && targets[k].start < mine;
   if (first) starts[place] = mine;
+  keys = warp_sum(first ? targets[lane].among : 0u);
   return __popc(firsts);
 }
 
 // For longer outputs: a block takes one, of fewer than 2^32 elements, and makes a pass over it for
 // each byte of the keys. Each round of passes finds both neighbours of up to 16 quantiles.
+// Once the keys of their buckets fit in the bins that they leave free, the passes read only those.
 extern "C" __global__ void __launch_bounds__(BLOCK, 3)
     select_by_counting(const Input input, const __grid_constant__ Layout layout, const Keys keys,
                        const Wanted wanted) {
-  __shared__ u32 bins[WARP * DIGIT_BINS + WARP];
+  __shared__ u64 space[(WARP * DIGIT_BINS + WARP) / 2];
+  u32* const bins = reinterpret_cast<u32*>(space);
   __shared__ Key starts[WARP];
   __shared__ Target targets[WARP];  // the lower and then the upper neighbour of each quantile
-  __shared__ u32 count, present, distinct;
+  __shared__ u32 count, present, distinct, candidates, held;
   const Offsets origin = locate_output(layout, blockIdx.x);
   const int thread = threadIdx.x;
 
   ROLLED for (i64 first = 0; first < wanted.size; first += WARP / 2) {
     const int size = 2 * int(smaller(wanted.size - first, i64(WARP / 2)));
     const auto position = [&](int k) { return wanted.method.locate(wanted.q[first + k], count); };
-    if (thread == 0) starts[0] = 0, distinct = 1, count = present = 0;
+    if (thread == 0) starts[0] = 0, distinct = 1, count = present = held = 0, candidates = ~0u;
+    Key* const kept = reinterpret_cast<Key*>(bins + size * DIGIT_BINS);
+    const u32 room = (WARP - size) * DIGIT_BINS * sizeof(u32) / sizeof(Key);
+    bool is_kept = false;
     __syncthreads();
 
     ROLLED for (int shift = KEY_BITS - DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS) {
       const Buckets buckets = {starts, int(distinct), shift, DIGIT_BITS};
       for (int k = thread; k < buckets.size * DIGIT_BINS; k += BLOCK) bins[k] = 0;
+      if (!is_kept && shift && candidates < room)
+        buckets.collect(input, layout, origin, keys, kept, room, &held), is_kept = true;
       __syncthreads();
-      const u32 met = buckets.count(input, layout, origin, keys, 0, 1, bins);
+      u32 met = 0;
+      if (is_kept) buckets.count_kept(kept, smaller(held, room), bins);
+      else met = buckets.count(input, layout, origin, keys, 0, 1, bins);
       __syncthreads();
 
       if (shift == KEY_BITS - DIGIT_BITS) {  // The first pass tells the ranks.
@@ -195,15 +205,16 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 3)
         __syncthreads();
         if (thread < size) {
           const Position at = position(thread / 2);
-          targets[thread] = {0, thread % 2 ? at.upper() : at.lower};
+          targets[thread] = {0, thread % 2 ? at.upper() : at.lower, count};
         }
         __syncthreads();
       }
       ROLLED for (int k = warp_id(); k < size; k += WARPS) targets[k].narrow(buckets, bins);
       __syncthreads();
       if (warp_id() == 0) {
-        const int listed = list_buckets(targets, size, starts);
-        if (thread == 0) distinct = listed;
+        u32 within;
+        const int listed = list_buckets(targets, size, starts, within);
+        if (thread == 0) distinct = listed, candidates = within;
       }
       __syncthreads();
     }

@@ -31,6 +31,7 @@ from mgreduce.backends.piece import Piece
 from mgreduce.operators.finalize import FLOATING_POINT, report
 
 FEW_KEYS = 1 << 16  # So many rows cost little, however few the labels are.
+SAMPLED_FOR_A_KEY = 32  # Of even groups, one in e**32 is then missed.
 FEW_LABELS = 1 << 13  # The host sorts so many in less time than it takes to have a GPU do so.
 
 
@@ -175,7 +176,11 @@ def occurring(labels: Any, keys: range | None) -> Any:
         groups = distinct(labels)
         check_count(len(groups))
         return groups
-    rows = np.flatnonzero(members.counted(labels, keys))
+    # Most often all of the range occurs, and a sample shows that.
+    step = len(labels) // (SAMPLED_FOR_A_KEY * len(keys)) | 1
+    rows = np.flatnonzero(members.counted(labels[::step], keys))
+    if step > 1 and len(rows) < len(keys):
+        rows = np.flatnonzero(members.counted(labels, keys))
     return (rows + wrapped(keys.start)).astype(labels.dtype)
 
 

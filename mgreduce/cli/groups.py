@@ -4,6 +4,7 @@ import dataclasses
 import math
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 import dask.array as da
 import numpy as np

@@ -31,23 +31,23 @@ def test_each_key_gets_an_axis(backend):
 def test_lazy_keys_with_their_own_groups_and_bins():
     lazy, years = da.from_array(MAPS, (1, 17, 2)), da.from_array(YEARS, 40)
     own = {"groups": ([2002, 1999], None), "bins": (None, [-1, 1, 3]), "axis": 1}
-    found, (_, ends) = mg.groupby(lazy, (years, MONTHS), ["mean"], **own)
-    assert (found["mean"].shape, ends.tolist()) == ((2, 2, 2, 3), [[-1, 1], [1, 3]])
+    found, (_, ends) = mg.groupby(lazy, (years, MONTHS), ["median"], **own)
+    assert (found["median"].shape, ends.tolist()) == ((2, 2, 2, 3), [[-1, 1], [1, 3]])
     codes = np.where(YEARS == 2002, MONTHS // 2, -1)
-    check(found["mean"].compute().reshape(2, 4, 3), "mean", MAPS, codes, range(4), 1)
+    check(found["median"].compute().reshape(2, 4, 3), "median", MAPS, codes, range(4), 1)
 
 
 def test_a_tuple_of_single_labels_is_one_key():
-    found, named = mg.groupby([1.0, 2, 4], ("a", "b", "a"), "sum")
-    assert (found.tolist(), named.tolist()) == ([5, 2], ["a", "b"])
-    assert mg.groupby([1.0, 2, 4], (["a", "b", "a"],), "sum")[1][0].tolist() == ["a", "b"]
+    found, named = mg.groupby([1.0, 2, 4], ("a", "b", "a"), "median")
+    assert (found.tolist(), named.tolist()) == ([2.5, 2], ["a", "b"])
+    assert mg.groupby([1.0, 2, 4], (["a", "b", "a"],), "median")[1][0].tolist() == ["a", "b"]
 
 
-def bin_of_each(labels, bins, put=np.asarray):
+def bin_of_each(labels, bins):
     """-1 for a label that no bin holds."""
     own = np.arange(len(labels))
-    counts, _ = mg.groupby(put(own * 1.0), (put(own), put(labels)), "count", bins=(None, bins))
-    return [row.index(1) if any(row) else -1 for row in to_host(counts).tolist()]
+    found, _ = mg.groupby(np.ones(len(own)), (own, labels), "median", bins=(None, bins))
+    return [row.index(1) if 1 in row else -1 for row in found.tolist()]
 
 
 BIG = 2**53
@@ -82,11 +82,11 @@ def test_bins_as_pandas_takes_them():
     left = pd.IntervalIndex.from_breaks([0, 1, 3, 7], "left")
     zoned = pd.Series(days.tz_localize("UTC"))
     for labels, bins in [(numbers, 7), (numbers * 0, 2), (numbers, left), (days, days[1::2])]:
-        assert bin_of_each(labels, bins, lambda a: a) == pd.cut(labels, bins).codes.tolist()
-    assert bin_of_each(zoned, list(zoned[1::2]), lambda a: a) == [-1, -1, 0, 0, 1, 1]
+        assert bin_of_each(labels, bins) == pd.cut(labels, bins).codes.tolist()
+    assert bin_of_each(zoned, list(zoned[1::2])) == [-1, -1, 0, 0, 1, 1]
     edges = ["1999-12-31T23", "2000-01-02T12", "2000-01-03"]
     assert bin_of_each(days.to_numpy("M8[D]"), edges) == [0, 0, 1, -1, -1, -1]
-    assert bin_of_each(np.ma.masked_equal([1, 2], 2), [0, 5], np.ma.asarray) == [0, -1]
+    assert bin_of_each(np.ma.masked_equal([1, 2], 2), [0, 5]) == [0, -1]
 
 
 MANY = da.zeros(2, dtype=int)

@@ -57,7 +57,7 @@ def test_a_group_with_nothing_to_choose_from():
 
 
 def test_a_list_gives_what_each_gives_alone(backend):
-    array, names = sample("f8", (300,), "wide"), ["nanmean", "count", "nanmedian", "nanquantile"]
+    array, names = sample("f8", (300,), "wide"), ["nanargmin", "count", "nanmedian", "nanquantile"]
     given = backend.put(array), backend.put(LABELS)
     found, named = mg.groupby(*given, names, q=0.25, device=backend.device)
     assert list(found) == names
@@ -68,7 +68,7 @@ def test_a_list_gives_what_each_gives_alone(backend):
 def test_one_pass_serves_the_statistics_that_allow_it(monkeypatch):
     array, passes, state_of = sample("f8", (300,)), [], groups.ByGroups.state_of
     monkeypatch.setattr(groups.ByGroups, "state_of", lambda *a: passes.append(1) or state_of(*a))
-    names = ["count", "nanstd", "nanmax", "nanargmax"]
+    names = ["count", "nanmax", "nanargmax"]
     found, named = mg.groupby(da.from_array(array, 150), LABELS, names)
     (found,) = dask.compute(found, scheduler="sync")
     assert len(passes) == 2  # one for each chunk

@@ -129,6 +129,19 @@ def test_few_long_groups_on_a_gpu_need_no_list(emulator, monkeypatch):
     assert set(emulator.log) - {"wait"} == {"count_group_digits"}
 
 
+@pytest.mark.parametrize("flavour", ["normal", "offset", "few"])
+def test_groups_that_a_block_narrows_before_it_can_keep_their_keys(cuda, flavour):
+    array, labels = sample("f8", (14000,), flavour), np.arange(14000) % 3 // 2
+    array[::50] = np.nan
+    check(by(cuda, array, labels, "nanmedian")[0], "nanmedian", array, labels, [0, 1], 0)
+
+
+def test_a_rare_label_on_a_gpu_has_its_group(cuda):
+    labels = np.where(np.arange(900) == 4, 1, np.arange(900) // 450 * 2)
+    found, named = by(cuda, np.arange(900.0), labels, "median")
+    assert (found.tolist(), named.tolist()) == ([225, 4, 674.5], [0, 1, 2])
+
+
 @pytest.mark.parametrize(("dtype", "label", "general"), [("i4", "i8", False), ("i8", "u1", True)])
 def test_nvrtc_compiles_the_passes(dtype, label, general):
     source = launch.groups_source(np.dtype(dtype), Variant(general, general), np.dtype(label))
