@@ -13,8 +13,10 @@ template <int SQUARED> struct ComomentSums {
   enum { X = SQUARED == ELEMENTS ? A : B, Y = A + B - X };
 };
 
+using Partner = Choice<WEIGHTED, decltype(promote(StoredWeight())), i64>::Type;
+
 // Zero for an element that is left out, as its value is.
-template <class T> INLINE auto partner_of(const T& tile, int j) {
+template <class T> INLINE Partner partner_of(const T& tile, int j) {
   if constexpr (WEIGHTED) return tile.weight[j];
   else return tile.keeps(j) ? tile.index(j) : 0;
 }

@@ -33,7 +33,6 @@ template <int SQUARED, i64 TICK> struct alignas(8) Comoments : ComomentSums<SQUA
   Window<SUM_DIGITS> sums[AB];
   Window<SQUARE_DIGITS> products[SUMS - AB];
 
-  using Partner = typename Choice<WEIGHTED, decltype(promote(StoredWeight())), i64>::Type;
   static constexpr bool FITS_A_DOUBLE =
       IS_FLOAT<Value> && IS_FLOAT<Partner> && sizeof(Value) == 4 && sizeof(Partner) == 4;
 

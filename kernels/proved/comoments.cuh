@@ -4,43 +4,71 @@
 #include "partners.cuh"
 #include "proved/sums.cuh"
 
-// The sum of a tile's terms, in half the steps that an Enclosure takes. The level starts at an
+// The sum of a tile's terms, in under half the steps that an Enclosure takes. The level starts at an
 // anchor which they move by about a quarter at most, so the difference of two levels is exact.
-struct Anchored {
-  double anchor, level;
-  Interval tail = {};
+// With COARSE, no term has bits below 2^-1000, so the rests show if the level took everything.
+template <bool COARSE> struct Anchored {
+  double anchor, level, tail = 0;
+  u32 rests = 0;
 
-  // No term is greater in magnitude than `bound`.
+  // No term is greater in magnitude than `bound`, which is zero or at least 2^-800.
   INLINE explicit Anchored(double bound) : anchor(4 * TILE * bound), level(anchor) {}
 
   INLINE void add(double x) {
     const double before = level;
-    level += x, tail.add(x + (before - level));
+    level += x, keep(x + (before - level));
   }
 
   INLINE void add_product(double a, double b) {
     const double before = level;
-    level = fma(a, b, before);
-    tail.merge({__fma_rd(a, b, before - level), __fma_ru(a, b, before - level)});
+    level = fma(a, b, before), keep(fma(a, b, before - level));
   }
 
-  INLINE Enclosure sum() const { return {level - anchor, tail}; }
+  INLINE Enclosure sum() const {
+    const double radius = COARSE && !(rests << 1) ? 0 : TILE * TILE * 0x1p-106;
+    return {level - anchor, {__fma_rd(-radius, anchor, tail), __fma_ru(radius, anchor, tail)}};
+  }
+
+ private:
+  INLINE void keep(double rest) { tail += rest, rests |= leading_bits(rest); }
 };
 
-// As Anchored, in plain doubles.
-struct Unanchored : Interval {
-  INLINE explicit Unanchored(double) : Interval{} {}
-  INLINE Enclosure sum() const { return Enclosure::of(*this); }
+// As Anchored, for an Interval or an Enclosure.
+template <class Sum> struct Unanchored : Sum {
+  INLINE explicit Unanchored(double) : Sum{} {}
+  INLINE Enclosure sum() const {
+    if constexpr (sizeof(Sum) == sizeof(Enclosure)) return *this;
+    else return Enclosure::of(*this);
+  }
 };
 
-// At least the magnitude of each finite one, or else not finite.
-template <class T> INLINE double bound_of(const T (&x)[TILE]) {
-  using Real = typename Choice<IS_FLOAT<T>, T, double>::Type;
-  u32 most = 0;
-  UNROLL for (const T each : x) most = larger(most, leading_bits(Real(each)) & ~0u >> 1);
-  if constexpr (sizeof(Real) == 4) return widen(bit_cast<float>(most));
-  else return bit_cast<double>(u64(most + 1) << 32);
-}
+template <class T> constexpr bool IS_DOUBLE = IS_FLOAT<T> && sizeof(T) == 8;
+
+// A tile of one variable, as doubles.
+template <class T, bool BY_BITS> struct Variable {
+  double value[TILE];
+  double bound;  // on their magnitudes: zero or at least 2^-400
+
+  // If one is not finite, so is its double, or else all are NaN.
+  INLINE explicit Variable(const T (&x)[TILE]) {
+    u32 most = 0;
+    if constexpr (IS_FLOAT<T> && !IS_DOUBLE<T>) {
+      UNROLL for (const T each : x) most = larger(most, magnitude(each));
+      const double scale = most < 0xffu << 24 ? 0x1p896 : bit_cast<double>(~0ull);
+      UNROLL for (int j = 0; j < TILE; ++j) value[j] = BY_BITS ? shifted(bit_cast<int>(x[j])) * scale : widen(x[j]);
+      bound = shifted(most / 2) * scale;
+    } else {
+      UNROLL for (int j = 0; j < TILE; ++j) most = larger(most, magnitude(value[j] = as_double(x[j])));
+      bound = bit_cast<double>(u64(most ? larger(most / 2 + 1, 623u << 20) : 0) << 32);
+    }
+  }
+
+ private:
+  // 2^-896 times the finite float with these bits. A conversion takes as long as four additions.
+  static INLINE double shifted(int bits) {
+    return bit_cast<double>(u64(i64(bits) * (1 << 29)) & ~(7ull << 60));
+  }
+};
 
 // Unless PAIRED, a tile is added in plain doubles, and the results are narrower floats. With ALONE,
 // an output has just one tile. The others are as for the exact operator.
@@ -48,27 +76,24 @@ template <int SQUARED, i64 TICK, bool PAIRED, bool ALONE>
 struct alignas(8) ProvedComoments : Operator, ComomentSums<SQUARED> {
   using Sums = ComomentSums<SQUARED>;
   using Sums::A, Sums::AA, Sums::AB, Sums::B, Sums::BB, Sums::X, Sums::Y;
-  using Step = typename Choice<PAIRED, Anchored, Unanchored>::Type;
+  // The shortest outputs often lie on ties, which a radius would leave in doubt.
+  using Fine = typename Choice<(TILE < 8), Unanchored<Enclosure>,
+                               Anchored<!IS_DOUBLE<Value> && !IS_DOUBLE<Partner>>>::Type;
+  using Step = typename Choice<PAIRED, Fine, Unanchored<Interval>>::Type;
 
   Enclosure total[Sums::COUNT];
   u32 has_nan;  // An infinity leaves the output in doubt.
 
   template <class T, class Scratch> INLINE void add(const T& tile, Scratch&) {
-    const auto a = [&](int j) { return as_double(tile.value[j]); };
-    const double most_a = bound_of(tile.value);
-    add_terms(A, most_a, [&](Step& sum, int j) { sum.add(a(j)); });
-    if constexpr (SQUARED & ELEMENTS)
-      add_terms(AA, most_a * most_a, [&](Step& sum, int j) { sum.add_product(a(j), a(j)); });
-
+    const Variable<Value, /*A*/true> a(tile.value);
+    add_values(A, a);
+    if constexpr (SQUARED & ELEMENTS) add_products(AA, a, a);
     if constexpr (WEIGHTED) {
-      const auto b = [&](int j) { return as_double(tile.weight[j]); };
-      const double most_b = bound_of(tile.weight);
-      add_terms(AB, most_a * most_b, [&](Step& sum, int j) { sum.add_product(a(j), b(j)); });
-      add_terms(B, most_b, [&](Step& sum, int j) { sum.add(b(j)); });
-      if constexpr (SQUARED & PARTNERS)
-        add_terms(BB, most_b * most_b, [&](Step& sum, int j) { sum.add_product(b(j), b(j)); });
+      const Variable<Partner, /*B*/true> b(tile.weight);
+      add_products(AB, a, b), add_values(B, b);
+      if constexpr (SQUARED & PARTNERS) add_products(BB, b, b);
     } else {
-      add_positions(tile, most_a);
+      add_positions(tile, a);
     }
 
     if (const double probe = total[AB].head; probe - probe != 0) {
@@ -114,21 +139,28 @@ struct alignas(8) ProvedComoments : Operator, ComomentSums<SQUARED> {
     else total[k].merge(sum);
   }
 
-  template <class Add> INLINE void add_terms(int k, double bound, Add add) {
-    Step sum(bound);
-    UNROLL for (int j = 0; j < TILE; ++j) add(sum, j);
+  template <class First> INLINE void add_values(int k, const First& x) {
+    Step sum(x.bound);
+    UNROLL for (const double each : x.value) sum.add(each);
+    take(k, sum.sum());
+  }
+
+  template <class First, class Second> INLINE void add_products(int k, const First& x, const Second& y) {
+    Step sum(x.bound * y.bound);
+    UNROLL for (int j = 0; j < TILE; ++j) sum.add_product(x.value[j], y.value[j]);
     take(k, sum.sum());
   }
 
   // A position is the tile's first plus a short distance, so Σx and Σx² need only those of ints.
-  template <class T> INLINE void add_positions(const T& tile, double most_a) {
+  template <class T, class Second> INLINE void add_positions(const T& tile, const Second& y) {
     const double first = tile.index(0), near = tile.distance(1),
                  far = tile.distance(T::PACK) - tile.distance(T::PACK - 1);
-    double x = first;
-    add_terms(AB, most_a * (first + tile.distance(TILE - 1)), [&](Step& sum, int j) {
-      sum.add_product(as_double(tile.value[j]), x);
-      x += (j + 1) % T::PACK ? near : far;
-    });
+    struct {
+      double value[TILE], bound;
+    } x = {{first}, first + tile.distance(TILE - 1)};
+    UNROLL for (int j = 1; j < TILE; ++j) x.value[j] = x.value[j - 1] + (j % T::PACK ? near : far);
+    add_products(AB, x, y);
+
     int distances = 0, squares = 0;
     tile.for_each_kept([&](int j) {
       distances += tile.distance(j), squares += tile.distance(j) * tile.distance(j);

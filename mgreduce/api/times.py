@@ -1,6 +1,7 @@
 """Times as the x of a trend. As in xarray's `polyfit`, dates count nanoseconds from 1970."""
 
 import datetime
+import functools
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from mgreduce.api.inputs import as_array, is_lazy, unboxed
 from mgreduce.api.inputs.kinds import is_a
 from mgreduce.api.inputs.lossless import with_gaps
+from mgreduce.operators.dtypes import NOT_A_TIME
 
 MOST_CONVERTED = 1 << 20  # A longer x is not worth a copy.
 
@@ -18,15 +20,19 @@ def as_coordinate(x: Any) -> tuple[Any, int]:
         x = _from_objects(x)
     if x.dtype.kind not in "mM":
         return x, 1
-    tick = 1
-    if x.dtype.kind == "M":
-        if np.datetime_data(x.dtype)[0] in ("Y", "M", "generic"):  # These have no one length.
-            x = x.astype("M8[D]")
-        unit, count = np.datetime_data(x.dtype)
-        tick = count * int(np.timedelta64(1, unit).astype("m8[ns]").astype(np.int64))
-        if not 0 < tick <= 2**53:
-            raise TypeError(f"x cannot have dtype {x.dtype}; use a unit from nanoseconds to years")
+    if x.dtype.kind == "M" and np.datetime_data(x.dtype)[0] in ("Y", "M", "generic"):
+        x = x.astype("M8[D]")  # Those have no one length.
+    tick = _nanoseconds(x.dtype) if x.dtype.kind == "M" else 1
     return _as_floats(x) if type(x) is np.ndarray and x.size <= MOST_CONVERTED else x, tick
+
+
+@functools.cache
+def _nanoseconds(dates: np.dtype) -> int:
+    unit, count = np.datetime_data(dates)
+    tick = count * int(np.timedelta64(1, unit).astype("m8[ns]").astype(np.int64))  # type: ignore[call-overload]
+    if not 0 < tick <= 2**53:
+        raise TypeError(f"x cannot have dtype {dates}; use a plain unit from nanoseconds to years")
+    return tick
 
 
 def _from_objects(x: np.ndarray) -> np.ndarray:
@@ -49,9 +55,9 @@ def _origin(date: Any) -> Any:
 
 def _as_floats(times: np.ndarray) -> np.ndarray:
     """If those hold them exactly, as they do whole seconds. The quick paths take only numbers."""
-    gaps = np.isnat(times)
-    ticks = np.where(gaps, 0, times.astype(np.int64))
+    ticks = times.astype(np.int64)
     floats = ticks.astype(np.float64)
-    if not (floats < 2.0**63).all() or (floats.astype(np.int64) != ticks).any():
+    if floats.max(initial=0) == 2.0**63 or (floats.astype(np.int64) != ticks).any():
         return times
-    return np.where(gaps, np.nan, floats)
+    floats[ticks == NOT_A_TIME] = np.nan
+    return floats

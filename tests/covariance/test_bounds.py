@@ -22,7 +22,8 @@ STEPS = """
 #include "proved/comoments.cuh"
 extern "C" __global__ void steps(const double (*given)[TILE], Enclosure* found) {
   const auto &a = given[2 * blockIdx.x], &b = given[2 * blockIdx.x + 1];
-  Anchored sum(bound_of(a)), products(bound_of(a) * bound_of(b));
+  const Variable<double, true> x(a), y(b);
+  Anchored<false> sum(x.bound), products(x.bound * y.bound);
   for (int j = 0; j < TILE; ++j) sum.add(a[j]), products.add_product(a[j], b[j]);
   const Enclosure all[] = {sum.sum(), products.sum(), product(sum.sum(), products.sum()),
                            {0, over_root(Interval::of(a[0]), Interval::of(fabs(b[0])))}};
@@ -48,6 +49,10 @@ def test_the_gpus_steps(cuda):
     flavours = [each for each in FLAVOURS if each != "special"]
     cases = np.concatenate([sample("f8", (8, 2, 16), each) for each in flavours])
     cases[8:16, 1] = sample("f8", (8, 16), "tiny")
+    # The level takes none of these, and the tail rounds at every step.
+    cases[:8, :, 0], cases[:8, :, 1:] = 1, np.random.default_rng(0).uniform(0.5, 1, (8, 2, 15))
+    cases[:8, 0, 1:] *= 2.0**-47
+    cases[:8, 1, 0] += np.arange(8) / 256
     gpu, text = runtime.current(), source.source_of(np.dtype("f8"), Variant(False, False), STEPS)
 
     def failures(text):
@@ -64,8 +69,8 @@ def test_the_gpus_steps(cuda):
         return counts
 
     assert not failures(text).any()
-    tighter = text.replace("4 * TILE * bound", "TILE * bound / 256").replace("0x1p-49", "0x1p-59")
-    assert failures(tighter).all()
+    tighter = text.replace("0x1p-106", "0x1p-116").replace("0x1p-49", "0x1p-59")
+    assert failures(tighter)[[0, 1, 3]].all()
 
 
 def test_ordinary_data_needs_no_redo(monkeypatch):
