@@ -83,8 +83,8 @@ class Histogram(Aggregation):
 
     def without_inputs(self) -> "Histogram":
         """For a graph, in which those are tasks of their own."""
-        first, *other = (each._replace(inputs=(None,) * len(each.inputs)) for each in self.recipes)
-        return replace(self, recipe=first, second=self.second and (self.second[0], *other))
+        bare = [each._replace(inputs=(None,) * len(each.inputs)) for each in self.recipes]
+        return replace(self, recipe=bare[0], second=self.second and (self.second[0], bare[1]))
 
     def given(self, *inputs: Any) -> "Histogram":
         own = len(inputs) - (len(self.second[1].inputs) if self.second else 0)

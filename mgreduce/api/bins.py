@@ -51,11 +51,12 @@ def joint_recipes(
     """By the rules of `np.histogram2d`, which first gives both arrays one dtype."""
     elements = [element_dtype(array.dtype) for array in arrays]
     common = np.result_type(*map(seen_as, elements))
-    has_length = hasattr(bins, "__len__") and getattr(bins, "ndim", 1) and not isinstance(bins, str)
+    is_single = isinstance(bins, str) or getattr(bins, "ndim", None) == 0
+    has_length = hasattr(bins, "__len__") and not is_single
     if has_length and len(bins) == 1:
         raise ValueError("`bins` must be a number, edges, or one of those for each of x and y")
     bins = bins if has_length and len(bins) == 2 else (bins, bins)
-    if limits is not None and len(limits) != 2:
+    if limits is not None and not (hasattr(limits, "__len__") and len(limits) == 2):
         raise ValueError("range must have a pair (low, high), or None, for each of x and y")
     ends = [(), ()] if limits is None else [() if each is None else _ends(each) for each in limits]
     given = [_if_edges(element, each) for element, each in zip(elements, bins, strict=True)]
