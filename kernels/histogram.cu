@@ -23,6 +23,7 @@ struct Work {
   Teams teams;
   i64 outputs;
   int together, copies;  // powers of two; with CLAIMS, `copies` is the slots
+  u32 run, histograms;   // for codes: so many elements at a time belong to each of these in turn
   int stores;            // whether the counts are new, and no other block has their outputs
 };
 
@@ -117,14 +118,21 @@ INLINE void count_in_slots(const Input& input, const Layout& layout, const Cells
     if (words[slot]) atomicAdd(counts + key_of_slot(words[slot]), u64(words[slots + slot]));
 }
 
-// For one axis.
+// For one axis, of fewer than 2^32 elements. The cells of all the histograms are numbered in turn,
+// and an element outside the bins gets the number after the last.
 template <class Code>
 INLINE void write_codes(const Input& input, const Layout& layout, const Cells& cells,
                         const Work& work, Code* codes) {
-  for_each_located(input, layout, cells, work, nullptr, 0,
-                   [&](const auto& tile, const int (&cell)[TILE]) {
-                     tile.for_each_kept([&](int j) { codes[tile.index(j)] = cell[j]; });
-                   });
+  const u32 count = cells.count(), none = work.histograms * count;
+  for_each_located(
+      input, layout, cells, work, nullptr, 0, [&](const auto& tile, const int (&cell)[TILE]) {
+        if (work.histograms == 1)
+          return tile.for_each_kept([&](int j) { codes[tile.index(j)] = cell[j]; });
+        tile.for_each_kept([&](int j) {
+          const u32 at = tile.index(j), first = at / work.run % work.histograms * count;
+          codes[at] = cell[j] == count ? none : first + cell[j];
+        });
+      });
 }
 
 extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)

@@ -7,7 +7,7 @@ import contextlib
 import contextvars
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -40,6 +40,8 @@ MOST_CELLS = 1 << 31  # of all the outputs of an array in memory, or of a chunk
 STATE_CELLS = 1 << 27  # Chunks whose states would have more are cut, if those must be merged.
 UNKNOWN_BINS = 1 << 10  # a guess, for planning
 
+MOST_PREPARED_BINS = 1 << 12  # since a remembered call keeps its edges
+
 # A CPU adds the weights of one output to digits, if it has up to this many cells. Beyond that the
 # groups' pairs of doubles are quicker, since they take less of the cache and less time to round.
 FEW_CELLS = 1 << 13
@@ -51,7 +53,10 @@ HOST_BOX, GPU_BOX = (1 << 20, 1 << 17), (1 << 26, 1 << 24)
 
 @dataclass(frozen=True, eq=False)
 class Histogram(Aggregation):
-    """It is `given` the inputs of its recipes, and then has its edges. The bins come first."""
+    """It is `given` the inputs of its recipes, and then has its edges. The bins come first.
+
+    If it has not been, `whole` takes the recipes' own inputs, and gives the edges after the counts.
+    """
 
     recipe: Recipe
     density: bool
@@ -81,10 +86,10 @@ class Histogram(Aggregation):
     def most_outputs(self) -> int:
         return max(STATE_CELLS // max(self.rows_each, 1), 1)
 
-    def without_inputs(self) -> "Histogram":
-        """For a graph, in which those are tasks of their own."""
-        bare = [each._replace(inputs=(None,) * len(each.inputs)) for each in self.recipes]
-        return replace(self, recipe=bare[0], second=self.second and (self.second[0], bare[1]))
+    def with_inputs(self, change: Callable[[Any], Any]) -> "Histogram":
+        """With each input of its recipes changed."""
+        new = [each._replace(inputs=tuple(map(change, each.inputs))) for each in self.recipes]
+        return replace(self, recipe=new[0], second=self.second and (self.second[0], new[1]))
 
     def given(self, *inputs: Any) -> "Histogram":
         own = len(inputs) - (len(self.second[1].inputs) if self.second else 0)
@@ -139,6 +144,30 @@ class Histogram(Aggregation):
         return self._bins_first(values, state.shape)
 
     def whole(self, piece: Piece) -> Values:
+        if self.edges:
+            return self._in_boxes(piece)
+        # The inputs may be on their way from a GPU, so all that can do without them comes first.
+        piece = self._plain(piece)
+        counter, ready = self._counter(piece), self._with_own_inputs()
+        values = ready._counted(counter, piece) if counter else ready._in_boxes(piece)
+        return values + ready._edges_beside(piece.data)
+
+    def prepared(self, piece: Piece) -> Callable[..., Values] | None:
+        """For a call whose edges do not depend on its data."""
+        if self.rows_each > MOST_PREPARED_BINS or not on_gpu(piece.data):
+            return None
+        with runtime.device_of(piece.data):
+            if (counter := self._counter(piece)) is None:
+                return None
+        ready, form = self._with_own_inputs(), piece[1:]
+
+        def repeat(data: Any) -> Values:
+            with runtime.device_of(data):
+                return ready._counted(counter, Piece(data, *form)) + ready._edges_beside(data)
+
+        return repeat
+
+    def _in_boxes(self, piece: Piece) -> Values:
         """Weights and densities take far more memory than counts, so they go in boxes."""
         uses_gpu, resident = self.settings.uses_gpu(piece.data), on_gpu(piece.data)
         is_cheap = self.request.weight is None and (uses_gpu or not self.density)
@@ -199,21 +228,43 @@ class Histogram(Aggregation):
         labels = labels if labels.dtype == declared else widened(labels, declared)
         return piece._replace(where=pair.where, labels=labels)
 
+    def _with_own_inputs(self) -> "Histogram":
+        return self.given(*(each for recipe in self.recipes for each in recipe.inputs))
+
+    def _edges_beside(self, data: Any) -> Values:
+        arrays = [each.values for each in self.edges if not isinstance(each.values, range)]
+        return list(map(runtime.current().upload, arrays)) if on_gpu(data) else arrays
+
+    def _counter(self, piece: Piece) -> cuda.Counter | None:
+        """For counts that stay on a GPU, once it is known how many they are."""
+        stays = on_gpu(piece.data) and self.settings.device != "cpu"
+        if not (
+            stays and self.request.weight is None and piece.data.size * math.prod(self._shape) > 0
+        ):
+            return None
+        return cuda.Counter(_paired(piece), self._coordinates, self._shape)
+
+    def _counted(self, counter: cuda.Counter, piece: Piece) -> Values:
+        gpu, shape = runtime.current(), piece.output_shape
+        if self._can_hit(piece):
+            counts = counter.counts(piece.data, self.grid)
+        else:
+            counts = Counts(math.prod(shape) * self.rows_each, gpu.device()).values
+        return self._bins_first(gpu.upload(self._from_counts(counts, True)), shape)
+
     def _whole(self, piece: Piece) -> Values:
         """Counts on a GPU need not start as zeros, and sums whose rounding is proved no state."""
         resident, uses_gpu = on_gpu(piece.data), self.settings.uses_gpu(piece.data)
         if resident != uses_gpu or self._spanned is not None or not self._can_hit(piece):
             return super().whole(piece)
-        if resident and self.request.weight is None:
-            counts = cuda.counts_of(_paired(self._plain(piece)), self._coordinates, self.grid)
-            values = runtime.current().upload(self._from_counts(counts, True))
-            return self._bins_first(values, piece.output_shape)
+        if counter := self._counter(piece := self._plain(piece)):
+            return self._counted(counter, piece)
         most = MOST_WEIGHTS if resident or self._is_own_code(piece) else HOST_CODES
         is_sum = self.request.weight is not None and not self.density
         if not is_sum or piece.data.size > most or (not resident and self._has_few_cells(piece)):
             return super().whole(piece)
         with self._naming_overflow():
-            (sums,) = self._by_cell(piece).whole(self._labelled(self._plain(piece), resident))
+            (sums,) = self._by_cell(piece).whole(self._labelled(piece, resident))
         return self._bins_first(sums, piece.output_shape)
 
     def _bins_first(self, values: Any, outputs: Shape) -> Values:
@@ -257,19 +308,14 @@ class Histogram(Aggregation):
 
     def _labelled(self, piece: Piece, uses_gpu: bool) -> Piece:
         """The weights as a vector, labelled by their places among the cells of all outputs."""
-        (flat, shape), cells = as_vector(piece), self.rows_each
-        outputs = shape[1]
+        flat, (_, outputs, run) = as_vector(piece)
         if self._is_own_code(piece) and on_gpu(flat.data) == uses_gpu:
             codes = flat.data
         elif uses_gpu:
-            codes = cuda.codes_of(_paired(flat), self._coordinates, self.grid, outputs * cells)
+            codes = cuda.codes_of(_paired(flat), self._coordinates, self.grid, outputs, run)
         else:
-            codes = cpu.codes_of(flat, self.grid, self.settings.threads)
-        if outputs > 1:
-            arange = runtime.current().cupy.arange if uses_gpu else np.arange
-            codes, starts = codes.reshape(shape), (arange(outputs) * cells).astype(codes.dtype)
-            codes = np.where(codes < cells, codes + starts[:, None], outputs * cells)
-        return Piece.of(flat.weights, (0,), flat.keep(), labels=codes.reshape(-1))
+            codes = cpu.codes_of(flat, self.grid, outputs, run, self.settings.threads)
+        return Piece.of(flat.weights, (0,), flat.keep(), labels=codes)
 
     def _weigh_on_gpu(self, table: Any, piece: Piece) -> None:
         gpu, threads = runtime.current(), self.settings.threads

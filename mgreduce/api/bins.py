@@ -151,10 +151,10 @@ def _end(given: Any) -> Any:
 
 
 def _span(array: Any, device: str | None, skipna: bool) -> tuple[Any, ...]:
-    """The count and the extremes: lazy, or on the host. With no values they are masked, or zero."""
+    """The count and the extremes: of the array's kind. With no values they are masked, or 0."""
     how: dict[str, Any] = {"device": device, "strategy": None, "split_every": None}
     found = _reduce_all(("count", "min", "max"), array, None, skipna=skipna, masked=True, **how)
-    return tuple(0 if each is np.ma.masked else to_host(each) for each in found)
+    return tuple(0 if each is np.ma.masked else each for each in found)
 
 
 def _estimate(name: str, array: Any, ends: tuple[Any, ...], skipna: bool) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from mgreduce.aggregations.histogram import Histogram
 from mgreduce.api import arguments
 from mgreduce.api.bins import joint_recipes, unit_recipe
-from mgreduce.api.histogram import checked_weights, counted, edges_of, ordered_dtype
+from mgreduce.api.histogram import checked_weights, counted, ordered_dtype
 from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, takes_values
 from mgreduce.api.weights import same_shape
 from mgreduce.operators.dtypes import element_dtype, kind_of
@@ -77,8 +77,8 @@ def histogram2d_of(
     recipes = joint_recipes(arrays, bins, limits, device, skipna)[order]
     second = element_dtype(other.dtype), recipes[1]
     aggregation = Histogram(request, settings, recipes[0], bool(density), _FLOAT, second)
-    counts, found = counted(aggregation, array, tuple(range(array.ndim)), weights, other)
-    x_edges, y_edges = edges_of(found, recipes, array)[order]
+    counts, *edges = counted(aggregation, array, tuple(range(array.ndim)), weights, other)
+    x_edges, y_edges = edges[order]
     return counts.transpose((0, 1)[order]), x_edges, y_edges
 
 

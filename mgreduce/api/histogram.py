@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -19,9 +19,11 @@ from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, takes_values
 from mgreduce.api.inputs.lossless import filled
 from mgreduce.api.reductions import count
 from mgreduce.api.weights import weights_for
-from mgreduce.backends.cuda.runtime import device_of, placed
+from mgreduce.backends.arrays import on_gpu, to_host
+from mgreduce.backends.cuda.runtime import device_of
+from mgreduce.execute.plan_cache import remembered
 from mgreduce.operators.dtypes import can_be_missing, element_dtype
-from mgreduce.operators.edges import Edges, Recipe
+from mgreduce.operators.edges import Edges
 from mgreduce.operators.finalize import warn
 from mgreduce.operators.request import Request
 
@@ -60,8 +62,30 @@ def histogram_of(
     skipna: bool = False,
 ) -> tuple[Any, Any]:
     """With `skipna`, NaN spoils neither a range found from the data nor, as a weight, a bin."""
+    array, is_pair = as_array(a), type(limits) in (tuple, list) and len(limits) == 2
+    if weights is None and type(bins) is int and is_pair and on_gpu(array) and array.dtype != bool:
+        return _bins_last(*_between(array, bins, *limits, axis, density, device))
+    return _bins_last(*_histogram(array, bins, limits, axis, weights, density, device, skipna))
+
+
+@remembered
+def _between(
+    a: Any, bins: int, low: Any, high: Any, axis: Axis, density: bool, device: str | None
+) -> list[Any]:
+    return _histogram(a, bins, (low, high), axis, None, density, device, False)
+
+
+def _histogram(
+    array: Any,
+    bins: Any,
+    limits: Any,
+    axis: Axis,
+    weights: Any,
+    density: bool,
+    device: str | None,
+    skipna: bool,
+) -> list[Any]:
     settings = arguments.settings(device)
-    array = as_array(a)
     element, axes = ordered_dtype(array), arguments.reduced_axes(axis, array, lenient=False)
     if element.kind == "b":
         warn("Converting input from bool to uint8 for compatibility.")
@@ -76,11 +100,11 @@ def histogram_of(
         check_size(outputs, int(bins))  # before the pass that finds the range
     recipe = recipe_for(array, bins, limits, device, skipna)
     check_size(outputs, recipe.size - 1)
-    aggregation = Histogram(request, settings, recipe, bool(density))
-    counts, found = counted(aggregation, array, axes, weights)
-    if counts.ndim > 1:
-        counts = counts.transpose((*range(1, counts.ndim), 0))
-    return counts, edges_of(found, [recipe], array)[0]
+    return counted(Histogram(request, settings, recipe, bool(density)), array, axes, weights)
+
+
+def _bins_last(counts: Any, edges: Any) -> tuple[Any, Any]:
+    return counts.transpose((*range(1, counts.ndim), 0)) if counts.ndim > 1 else counts, edges
 
 
 def ordered_dtype(array: Any) -> np.dtype:
@@ -92,41 +116,34 @@ def ordered_dtype(array: Any) -> np.dtype:
 
 def counted(
     aggregation: Histogram, array: Any, axes: tuple[int, ...], weights: Any, second: Any = None
-) -> tuple[Any, tuple[Edges, ...]]:
-    """The counts, with the bins first, and the edges unless the array is lazy."""
-    inputs = [each for recipe in aggregation.recipes for each in recipe.inputs]
+) -> list[Any]:
+    """The counts, with the bins first, and then any edges of each coordinate."""
+    how = {"weights": weights, "labels": second}
     if not is_lazy(array):
-        aggregation = aggregation.given(*(x.compute() if is_lazy(x) else x for x in inputs))
-        return run(aggregation, array, axes, weights=weights, labels=second)[0], aggregation.edges
-    for recipe in aggregation.recipes:
-        if not any(map(is_lazy, recipe.inputs)):
-            recipe.make(*recipe.inputs)  # raises now what a task would raise later
-    if weights is not None and 0 in array.shape:
-        weights = np.zeros((), weights.dtype)
-    rechecks = second is None and len(axes) == array.ndim
-    aggregation = replace(aggregation.without_inputs(), rechecks=rechecks)
-    return run(aggregation, array, axes, weights=weights, labels=second, given=inputs)[0], ()
-
-
-def edges_of(found: Sequence[Edges], recipes: Sequence[Recipe], array: Any) -> list[Any]:
-    """As arrays of the data's kind."""
-    if not is_lazy(array):
-        return [placed(edges.values, like=array) for edges in found]
+        return run(aggregation.with_inputs(_computed), array, axes, **how)
     from mgreduce.execute.plan import derived
 
-    return [
-        derived(
-            functools.partial(_edges, make, dtype),
-            inputs,
-            Result("edges", dtype, leading=(size,)),
-            array,
-        )
-        for make, inputs, size, dtype in recipes
-    ]
+    recipes = aggregation.with_inputs(to_host).recipes
+    for make, inputs, _, _ in recipes:
+        if not any(map(is_lazy, inputs)):
+            make(*inputs)  # raises now what a task would raise later
+    if weights is not None and 0 in array.shape:
+        how["weights"] = np.zeros((), weights.dtype)
+    rechecks = second is None and len(axes) == array.ndim
+    bare = replace(aggregation.with_inputs(lambda _: None), rechecks=rechecks)
+    values = run(bare, array, axes, given=[x for each in recipes for x in each.inputs], **how)
+    for make, inputs, size, dtype in recipes:
+        edges = Result("edges", dtype, leading=(size,))
+        values.append(derived(functools.partial(_edges, make, dtype), inputs, edges, array))
+    return values
+
+
+def _computed(value: Any) -> Any:
+    return value.compute() if is_lazy(value) else value
 
 
 def _edges(make: Callable[..., Edges], dtype: np.dtype, *inputs: Any) -> np.ndarray:
-    return make(*inputs).values.astype(dtype, copy=False)
+    return np.asarray(make(*inputs).values, dtype)
 
 
 def _outputs(array: Any, axes: tuple[int, ...]) -> float:

@@ -126,6 +126,14 @@ def test_any_chunks(backend, chunks, axis):
     assert_same(weighed.compute(), sums_for(CUBE, WEIGHTS, axis, EDGES))
 
 
+def test_a_repeated_call_counts_its_own_data_between_its_own_edges(cuda):
+    for values, limits in (CUBE, (0, 1.0)), (WEIGHTS, (0, 1.0)), (CUBE, (0, 2.0)), (CUBE, (0, 1.0)):
+        counts, edges = mg.histogram(cuda.put(values), 6, limits, axis=0)
+        right = of_numpy(values, 6, limits)[1]
+        assert_both((counts.get(), edges.get()), (counts_for(values, 0, right), right))
+        counts[...], edges[...] = 0, 0
+
+
 def test_too_many_counts_are_refused_before_any_work():
     vast = np.broadcast_to(np.float32(1), (2**30, 2**20))
     for bins in 4096, np.arange(4097):

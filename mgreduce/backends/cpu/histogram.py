@@ -64,12 +64,19 @@ def count(piece: Piece, grid: Grid, totals: np.ndarray, threads: int) -> None:
     in_threads(count_outputs, boxes, outer)
 
 
-def codes_of(vector: Piece, grid: Grid, threads: int) -> np.ndarray:
-    """The cell of each element, or else the number of cells."""
+def codes_of(vector: Piece, grid: Grid, outputs: int, run: int, threads: int) -> np.ndarray:
+    """Each element's place among the cells of all outputs, or else the number of those.
+
+    A `run` of elements belongs to each output in turn.
+    """
     locate, codes = _locator(grid, vector.elements), np.empty(vector.shape, np.uint32)
     boxes = list(vector.boxes(vector.axes, COPIED_ELEMENTS))
     in_threads(lambda box: locate(vector.cut(box), _NO_COUNTS, codes[box]), boxes, threads)
-    return codes
+    if outputs == 1:
+        return codes
+    cells, codes = cells_of(grid), codes.reshape(-1, outputs, run)
+    starts = np.arange(outputs, dtype=np.uint32)[:, None] * cells
+    return np.where(codes < cells, codes + starts, outputs * cells).reshape(-1)
 
 
 def weigh(piece: Piece, grid: Grid, window: Window, rows: np.ndarray, threads: int) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,9 +26,10 @@ from mgreduce.backends.cuda.tuning import (
     choose_teams,
     power_below,
 )
-from mgreduce.backends.cuda.views import View, view_of
+from mgreduce.backends.cuda.views import Rows, View, view_of
 from mgreduce.backends.piece import Piece
 from mgreduce.operators.density import as_two_floats, rough_widths
+from mgreduce.operators.partial import Shape
 from mgreduce.operators.request import Request
 
 
@@ -47,45 +49,70 @@ CLAIMED = Shared(0, 12280, claims=True)
 ELEMENTS_FOR_A_COPY = 8  # of a counter, at least, since each is cleared and summed
 TILES_IN_A_ROW = 16  # that a thread takes before a long row's team grows
 
-_BINS = struct.Struct("3Q2d4i")
+_BINS, _WORK = struct.Struct("3Q2d4i"), struct.Struct("2iq5i4x")
 _COUNT = np.dtype(np.int64)
 
 
-def count(piece: Piece, request: Request, grid: Grid, counts: Any, threads: int) -> None:
-    """Add to the counts of each output's cells, without waiting.
+class Counter:
+    """The launch for a piece on the current GPU, or for others of its form. It needs no edges.
 
     The weights of the piece and of the request are the second coordinate, here and below.
     """
-    gpu, steps = runtime.current(), piece.row_steps()
-    _tables, packed = _uploaded(gpu, grid)
+
+    def __init__(self, piece: Piece, request: Request, bins: Shape, rows: Rows = None) -> None:
+        """With this many bins along each coordinate."""
+        self._gpu = gpu = runtime.current()
+        view, cells = view_of(gpu, piece, request, rows), math.prod(bins)
+        shared = next((t for t in TIERS if cells < t.words and not 0 < t.ends < bins[0]), CLAIMED)
+        code = kernel(gpu, "histogram", histogram_source, request.element, view.variant, shared, 0)
+        tables = power_below(shared.words // (cells + 1))
+        across, size, shares = teams = _teams(view, tables, code.resident_blocks)
+        together = max(across, WARP // size)
+        elements = walk_of(view.geometry).tiles * TILE // shares
+        repaid = power_below(elements // (ELEMENTS_FOR_A_COPY * cells))
+        copies = min(tables * size // BLOCK, max(WARP // together, 1), repaid)
+        copies = power_below(shared.words // 2) if shared.claims else copies
+        self._launch = _launcher(code, view, teams, together, copies, 0, 0)
+        self._size, self._can_store = view.outputs * cells, shares == 1 and not shared.claims
+
+    def add(self, data: Any, cells: np.ndarray, counts: int) -> None:
+        """To the counts at this address."""
+        self._launch(self._gpu.address(data), cells, counts, False)
+
+    def counts(self, data: Any, grid: Grid) -> Any:
+        """A new array of each output's, without waiting."""
+        gpu = self._gpu
+        counts, (_tables, cells) = gpu.empty((self._size,), _COUNT), _uploaded(gpu, grid)
+        if not self._can_store:
+            gpu.clear(gpu.address(counts), counts.nbytes)
+        self._launch(gpu.address(data), cells, gpu.address(counts), self._can_store)
+        return counts
+
+
+def count(piece: Piece, request: Request, grid: Grid, counts: Any, threads: int) -> None:
+    """Add to the counts of each output's cells, without waiting."""
+    gpu, steps, bins = runtime.current(), piece.row_steps(), tuple(each.total for each in grid)
+    _tables, cells = _uploaded(gpu, grid)
     for box, slab in slabs(gpu, piece, request, tuple(range(piece.data.ndim)), threads):
         sides = zip(steps, (box[axis] for axis in piece.kept_axes), strict=True)
         first = sum(step * (side.start or 0) for step, side in sides if step)
         address = gpu.address(counts) + 8 * first * cells_of(grid)
-        _count(gpu, request, view_of(gpu, slab, request, steps), grid, packed, address, False)
+        slab = slab._replace(where=slab.keep(), hidden=None)  # which lasts until the launch
+        Counter(slab, request, bins, steps).add(slab.data, cells, address)
 
 
-def counts_of(piece: Piece, request: Request, grid: Grid) -> Any:
-    """As `count`, into a new array, for a piece on this GPU."""
-    gpu = runtime.current()
-    counts = gpu.empty((math.prod(piece.output_shape) * cells_of(grid),), _COUNT)
-    _tables, packed = _uploaded(gpu, grid)
-    _count(gpu, request, view_of(gpu, piece, request), grid, packed, gpu.address(counts), True)
-    return counts
-
-
-def codes_of(vector: Piece, request: Request, grid: Grid, most: int) -> Any:
-    """The cell of each element on this GPU, or else the number of cells. The dtype holds `most`."""
+def codes_of(vector: Piece, request: Request, grid: Grid, outputs: int, run: int) -> Any:
+    """On this GPU, as the CPU's `codes_of` gives them."""
+    none = outputs * cells_of(grid)
     gpu, shared = runtime.current(), TIERS[len(grid[0].starts) > TIERS[0].ends]
-    codes = gpu.empty(vector.shape, np.dtype(np.uint16 if most < 1 << 16 else np.uint32))
+    codes = gpu.empty(vector.shape, np.dtype(np.uint16 if none < 1 << 16 else np.uint32))
     view = view_of(gpu, vector._replace(where=None, hidden=None), request)
     view = view._replace(geometry=view.geometry._replace(extent=vector.shape))
-    _tables, packed = _uploaded(gpu, grid)
-    code = kernel(
-        gpu, "histogram", histogram_source, request.element, view.variant, shared, codes.itemsize
-    )
-    teams = _teams(view, 1, code.resident_blocks)
-    _launch(code, view, teams, packed, (1, 1, False), gpu.address(codes))
+    _tables, cells = _uploaded(gpu, grid)
+    source = histogram_source, request.element, view.variant, shared, codes.itemsize
+    code = kernel(gpu, "histogram", *source)
+    launch = _launcher(code, view, _teams(view, 1, code.resident_blocks), 1, 1, run, outputs)
+    launch(view.data, cells, gpu.address(codes), False)
     return codes
 
 
@@ -114,31 +141,6 @@ def _uploaded(gpu: Runtime, grid: Grid) -> tuple[list[Any], np.ndarray]:
     return tables, by_value(packed.ljust(2 * _BINS.size, b"\0"))
 
 
-def _count(
-    gpu: Runtime,
-    request: Request,
-    view: View,
-    grid: Grid,
-    packed: np.ndarray,
-    address: int,
-    is_new: bool,
-) -> None:
-    cells, ends = cells_of(grid), len(grid[0].starts)
-    shared = next((t for t in TIERS if cells < t.words and not 0 < t.ends < ends), CLAIMED)
-    code = kernel(gpu, "histogram", histogram_source, request.element, view.variant, shared, 0)
-    tables = power_below(shared.words // (cells + 1))
-    across, size, shares = teams = _teams(view, tables, code.resident_blocks)
-    together = max(across, WARP // size)
-    elements = walk_of(view.geometry).tiles * TILE // shares
-    repaid = power_below(elements // (ELEMENTS_FOR_A_COPY * cells))
-    copies = min(tables * size // BLOCK, max(WARP // together, 1), repaid)
-    stores = is_new and shares == 1 and not shared.claims
-    if is_new and not stores:
-        gpu.clear(address, 8 * view.outputs * cells)
-    number = power_below(shared.words // 2) if shared.claims else copies
-    _launch(code, view, teams, packed, (together, number, stores), address)
-
-
 def _teams(view: View, tables: int, resident: int) -> Teams:
     """For blocks that can count for this many outputs at most."""
     walk, outputs = walk_of(view.geometry), view.outputs
@@ -155,15 +157,17 @@ def _teams(view: View, tables: int, resident: int) -> Teams:
     return Teams(across, size, max(shares, -(-walk.tiles * TILE // MOST_IN_A_BLOCK)))
 
 
-def _launch(
-    code: Kernel, view: View, teams: Teams, cells: np.ndarray, tables: tuple[int, ...], results: int
-) -> None:
-    """`tables` is the rest of `struct Work`."""
-    layout = layout_of(view.geometry, teams.size, False)
-    bits = teams.across.bit_length() - 1, teams.size.bit_length() - 1
-    work = by_value(struct.pack("2iq3i4x", *bits, view.outputs, *tables))
+def _launcher(code: Kernel, view: View, teams: Teams, *fields: int) -> Callable[..., None]:
+    """`fields` are those of `struct Work` between `outputs` and `stores`."""
+    layout, view = layout_of(view.geometry, teams.size, False), view._replace(piece=None)
+    work = teams.across.bit_length() - 1, teams.size.bit_length() - 1, view.outputs, *fields
     grid = -(-view.outputs * teams.size // BLOCK), teams.shares
-    code.launch(grid, (BLOCK,), (view.input(layout, False), layout.struct, cells, work, results))
+
+    def launch(data: int, cells: np.ndarray, results: int, stores: bool) -> None:
+        source = view._replace(data=data).input(layout, False), layout.struct
+        code.launch(grid, (BLOCK,), (*source, cells, by_value(_WORK.pack(*work, stores)), results))
+
+    return launch
 
 
 def histogram_source(element: np.dtype, variant: Variant, shared: Shared, code_bytes: int) -> str:
