@@ -8,13 +8,14 @@
 struct Plan {
   const Stored* data;
   Result* results;
-  u8* doubts;    // a word that is set if any result is in doubt, then a byte for each run
-  void* totals;  // with several parts to a segment, the state of each part
+  u8* doubts;  // a word that is set if any result is in doubt, then a byte for each run
+  void *totals, *between;  // with several parts to a segment, two states for each
   i64 lines, length, columns, window, after;
   i64 teams, parts;  // for each line, and for each segment
   double ddof;
   u32 min_count;
-  int column_bits, member_bits, run_bits;
+  int height, run_bits;  // of a part, and of a run
+  int column_bits, member_bits;
 
   INLINE u8& doubt_of(i64 run) const { return doubts[8 + run]; }
 

@@ -1,10 +1,10 @@
 // The state of a stretch of elements. Each is plain data, all zero for no elements, and has:
 //
-//   count            of its elements
-//   add(x, present)  takes in an element if it is present
-//   merge(other)     takes in the elements of another state, in any order
-//   quick(sure)      the Result, with no branch; it clears `sure` if that may be wrong
-//   careful(ddof)    the Result, or IN_DOUBT
+//   count              of its elements
+//   add(x, present)    takes in an element if it is present
+//   merge(other)       takes in the elements of another state, in any order
+//   quick(ddof, sure)  the Result, but it clears `sure` if that may be wrong
+//   careful(ddof)      the Result, or IN_DOUBT
 //
 // The last two need a count of at least one. docs/rolling.md derives the quick division.
 #pragma once
@@ -65,7 +65,7 @@ struct Counted {
 
   INLINE void add(Value, bool present) { count += present; }
   INLINE void merge(const Counted& other) { count += other.count; }
-  INLINE Result quick(bool&) const { return careful(0); }
+  INLINE Result quick(double, bool&) const { return careful(0); }
   INLINE Result careful(double) const { return nearest<Result>(count); }
 };
 
@@ -83,7 +83,7 @@ struct Extreme {
     merge({present ? Key(order_of<false>(x)) ^ FLIP : 0, present});
   }
   INLINE void merge(const Extreme& other) { best = larger(best, other.best), count += other.count; }
-  INLINE Result quick(bool&) const { return careful(0); }
+  INLINE Result quick(double, bool&) const { return careful(0); }
 
   INLINE Result careful(double) const {
     const Value x = from_order<false, Value>(best ^ FLIP);
@@ -102,7 +102,7 @@ template <class Sum> struct Summed {
   }
   INLINE void merge(const Summed& other) { sum.merge(other.sum), count += other.count; }
 
-  INLINE Result quick(bool& sure) const {
+  INLINE Result quick(double, bool& sure) const {
     const double n = count, inverse = inverse_of(n);
     const auto share = [&](double x) { return STAT == MEAN ? divided(x, n, inverse) : x + 0.0; };
     double low, high;
@@ -175,7 +175,20 @@ template <class Sum> struct Spread {
     count += other.count, infinite |= other.infinite;
   }
 
-  INLINE Result quick(bool& sure) const { return sure = false, Result(); }
+  INLINE Result quick(double ddof, bool& sure) const {
+    if constexpr (sizeof(Result) == 8) {
+      const Result result = careful(ddof);
+      return sure = bits_of(result) != IN_DOUBT, result;
+    }
+    // With ends within 2^-40 of each other, the steps from one err by far less than 2^-39.
+    const double n = count, bottom = n * (n - ddof);
+    const Interval ends = scatter().interval();
+    const double variance = ends.high * inverse_of(bottom);
+    const double near = STAT == STD ? sqrt(variance) : variance;
+    sure &= (ends.low >= ends.high * (1 - 0x1p-40)) & (bottom > 0x1p-100) & (bottom < 0x1p100);
+    sure &= nearest_bits<Result>(near * (1 - 0x1p-39)) == nearest_bits<Result>(near * (1 + 0x1p-39));
+    return sure &= !infinite, nearest<Result>(near + 0.0);
+  }
 
   INLINE Result careful(double ddof) const {
     const double n = count;
@@ -184,10 +197,15 @@ template <class Sum> struct Spread {
     // The std of two elements is often a tie, which only their difference decides.
     if (STAT == STD && count == 2 && ddof == 0)
       return decided(quotient(sum.estimate() < 0 ? -sum : sum, Sum::of(2)));
-    Sum scatter = {}, freedom = Sum::of(n), bottom = {};
-    scatter.add_product(squares, n), add_product(scatter, -sum, sum);
+    Sum freedom = Sum::of(n), bottom = {};
     freedom.add(-ddof), bottom.add_product(freedom, n);
-    const Sum variance = quotient(scatter, bottom);
+    const Sum variance = quotient(scatter(), bottom);
     return decided(STAT == STD ? root(variance) : variance);
+  }
+
+  INLINE Sum scatter() const {
+    Sum found = {};
+    found.add_product(squares, double(count)), add_product(found, -sum, sum);
+    return found;
   }
 };

@@ -15,13 +15,6 @@ constexpr int ITEMS = TILE_ROWS * SEGMENTS;
 using Count = Choice<FITTED, int, i64>::Type;
 using Number = Choice<FITTED, u32, u64>::Type;
 
-INLINE Plan fitted(Plan plan) {
-  if (FITTED) plan.member_bits = MEMBER_BITS, plan.column_bits = COLUMN_BITS;
-  if (FITTED && !PARTED) plan.parts = 1;
-  if (STAGED) plan.columns = 1;
-  return plan;
-}
-
 INLINE int clamped(Count x, int most) { return larger(smaller(x, Count(most)), Count(0)); }
 INLINE u32 bits_between(int first, int end) { return ~(~0u << end) & ~0u << first; }
 
@@ -61,25 +54,26 @@ template <int SIZE> struct Tile {
 
 // Where a thread works. `teams` is how many a line has in this kernel.
 struct Place {
-  i64 origin;  // of its line
-  Count row;   // at which its team's part starts
-  int room;    // the rows of that part
-  int member;
-  const State* totals;  // the part's own, and then the later ones of its line
+  Number line, team;  // the team's number is within that line
+  i64 origin;         // the line's first element
+  Count row;          // at which the team's part starts
+  int room, member;   // `room` is the rows of that part
 
-  INLINE Place(const Plan& plan, Number teams) {
-    const Number thread = Number(blockIdx.x) * BLOCK + threadIdx.x, parts = plan.parts;
+  INLINE Place(const Plan& plan, Number teams, Number block = blockIdx.x) {
+    const Number thread = block * BLOCK + threadIdx.x, parts = PARTED ? plan.parts : 1;
     const Number slot = thread >> plan.column_bits, column = thread - (slot << plan.column_bits);
-    const Number team = slot >> plan.member_bits, bundle = team / teams, at = team % teams;
-    const Number line = (bundle << plan.column_bits) + column, columns = plan.columns;
-    const int height = ITEMS << plan.member_bits, span = int(plan.window) * SEGMENTS;
-    const int start = at % parts * height;
+    const Number every = slot >> plan.member_bits, columns = STAGED ? 1 : plan.columns;
+    line = (every / teams << plan.column_bits) + column, team = every % teams;
     origin = line + i64(line - line % columns) * Count(plan.length - 1);
-    row = at / parts * span + start;
-    room = line < Number(plan.lines) ? smaller(span - start, height) : 0;
-    member = slot - (team << plan.member_bits);
-    totals = static_cast<const State*>(plan.totals) + column +
-             ((bundle * Number(plan.teams + parts - 1) + at) << plan.column_bits);
+    const int span = int(plan.window) * SEGMENTS, start = team % parts * plan.height;
+    row = team / parts * span + start;
+    room = line < Number(plan.lines) ? smaller(span - start, plan.height) : 0;
+    member = slot - (every << plan.member_bits);
+  }
+
+  // This line's, for a part.
+  INLINE State& among(void* states, const Plan& plan, i64 part) const {
+    return static_cast<State*>(states)[part * plan.lines + line];
   }
 };
 
@@ -92,49 +86,82 @@ INLINE State either(bool first, const State& a, const State& b) {
   return bit_cast<State>(words);
 }
 
+INLINE State shuffle(const State& state, int lane) {
+  auto words = bit_cast<Words<State>>(state);
+  UNROLL for (u32& word : words.word) word = __shfl_sync(ALL_LANES, word, lane);
+  return bit_cast<State>(words);
+}
+
 // The merged `entering` of a team's earlier members and `leaving` of its later ones. All threads
 // of a block call this together.
-INLINE State of_others(State entering, State leaving, const Plan& plan) {
-  const int across = 1 << plan.column_bits, end = across << plan.member_bits;
-  State found = {};
-  for (int step = across; step < smaller(end, WARP); step *= 2) {
-    const bool later = threadIdx.x & step;
-    const State before = shuffle_xor(entering, step), after = shuffle_xor(leaving, step);
-    found.merge(either(later, before, after)), entering.merge(before), leaving.merge(after);
-  }
-  const int apart = larger(across, WARP);
-  if (end <= apart) return found;
-
-  constexpr int SHARING = STAGED ? WARP : 1;  // threads that have the same two states by now
+INLINE State of_others(const State& entering, const State& leaving, const Plan& plan) {
+  const int across = 1 << plan.column_bits, end = across << plan.member_bits, lane = lane_id();
+  constexpr int SHARING = STAGED ? WARP : 1;  // threads that publish one pair of states
   __shared__ State published[2][BLOCK / SHARING];
-  if (threadIdx.x % SHARING == 0)
+  State found = {};
+  if (end == across) return found;
+
+  // Within a warp, in ever larger groups. Odd members keep their group's entering, and even ones
+  // its leaving.
+  const u32 shared = across < WARP ? across : 0;
+  if (shared) {
+    const bool odd = lane & across;
+    State kept = either(odd, entering, leaving);
+    found = shuffle_xor(either(odd, leaving, entering), across), kept.merge(found);
+    for (int step = 2 * across; step < smaller(end, WARP); step *= 2) {
+      found.merge(shuffle(kept, (lane ^ step) & ~across | (lane & step ? across : 0)));
+      kept.merge(shuffle_xor(kept, step));
+    }
+    if (end <= WARP) return found;
+    if (!STAGED || lane < 2) published[!odd][(threadIdx.x & ~shared) / SHARING] = kept;
+  } else {
     published[0][threadIdx.x / SHARING] = entering, published[1][threadIdx.x / SHARING] = leaving;
+  }
   __syncthreads();
-  for (int step = apart; step < end; step += apart) {
+  for (int step = larger(across, WARP); step < end; step += larger(across, WARP)) {
     const u32 other = threadIdx.x ^ step;
-    found.merge(published[other > threadIdx.x][other / SHARING]);
+    found.merge(published[other > threadIdx.x][(other & ~shared) / SHARING]);
   }
   return found;
 }
 
-// For windows of several parts: the state of the elements that leave in each.
-extern "C" __global__ void __launch_bounds__(BLOCK) rolling_totals(const Plan given) {
+// For segments of several parts, first: the state of the elements that leave in each part.
+extern "C" __global__ void __launch_bounds__(BLOCK) rolling_totals(const Plan plan) {
   if constexpr (PARTED) {
-    const Plan plan = fitted(given);
     const Place place(plan, plan.teams + plan.parts - 1);
     const Count first = place.row + Count(plan.after - plan.window);
-    const int members = 1 << plan.member_bits;
-    const auto steps = [&](Count rows) {
-      return (clamped(rows, place.room) - place.member + members - 1) >> plan.member_bits;
-    };
-    Tile<ITEMS> tile;
-    tile.exists = bits_between(steps(-first), steps(Count(plan.length) - first));
-    tile.load(plan.data + place.origin + (first + place.member) * plan.columns,
-              members * plan.columns);
+    const int end = clamped(Count(plan.length) - first, place.room), members = 1 << plan.member_bits;
     State state = {};
-    UNROLL for (int j = 0; j < ITEMS; ++j) tile.add_to(state, j);
+    ROLLED for (int row = clamped(-first, end) + place.member; row < end; row += members * ITEMS) {
+      Tile<ITEMS> tile;
+      tile.exists = bits_between(0, smaller((end - row + members - 1) >> plan.member_bits, ITEMS));
+      tile.load(plan.data + place.origin + (first + row) * plan.columns, members * plan.columns);
+      UNROLL for (int j = 0; j < ITEMS; ++j) tile.add_to(state, j);
+    }
     state.merge(of_others(state, state, plan));
-    if (place.member == 0 && place.room) *const_cast<State*>(place.totals) = state;
+    if (place.member == 0 && place.room) place.among(plan.totals, plan, place.team) = state;
+  }
+}
+
+// Then, for each part, the state of all the parts in between its leaving and entering elements. A
+// team takes a segment, as below, with totals for elements.
+extern "C" __global__ void __launch_bounds__(BLOCK) rolling_between(const Plan plan) {
+  if constexpr (PARTED) {
+    const Place place(plan, (plan.teams + plan.parts - 1) / plan.parts);
+    const i64 each = ((plan.parts - 1) >> plan.member_bits) + 1, start = place.team * plan.parts;
+    const i64 first = start + place.member * each;
+    const i64 end = place.line < plan.lines ? smaller(first + each, start + plan.parts) : 0;
+    State left = {}, entered = {};
+    for (i64 part = end - 1; part >= first; --part) {
+      if (part < plan.teams) place.among(plan.between, plan, part) = left;
+      if (part + 1 < plan.teams) entered.merge(place.among(plan.totals, plan, part + plan.parts));
+      left.merge(place.among(plan.totals, plan, part));
+    }
+    entered = of_others(entered, left, plan);
+    for (i64 part = first; part < smaller(end, plan.teams); ++part) {
+      place.among(plan.between, plan, part).merge(entered);
+      if (part + 1 < plan.teams) entered.merge(place.among(plan.totals, plan, part + plan.parts));
+    }
   }
 }
 
@@ -205,12 +232,10 @@ struct Staging {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
-    rolling_windows(const Plan given) {
-  const Plan plan = fitted(given);
-  const Place place(plan, plan.teams);
+INLINE void windows_of(const Plan& plan, Number block) {
+  const Place place(plan, plan.teams, block);
   const Count row = place.row + place.member * ITEMS;
-  const i64 step = plan.columns, index = place.origin + row * step;
+  const i64 step = STAGED ? 1 : plan.columns, index = place.origin + row * step;
   const int room = clamped(place.room - place.member * ITEMS, ITEMS);
   const u32 wanted = existing(plan, row, room);
 
@@ -227,15 +252,12 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
   }
   Result* next = plan.results + index;
 
-  // The members share out the totals of the parts in between.
-  State common = {};
-  ROLLED for (int k = 1 + place.member; PARTED && k < plan.parts && place.room;
-              k += 1 << plan.member_bits)
-    common.merge(place.totals[k << plan.column_bits]);
+  State between = {};
+  if (PARTED && plan.parts > 1 && place.room) between = place.among(plan.between, plan, place.team);
 
   UNROLL for (int start = 0; start < ITEMS; start += TILE_ROWS) {
-    // What each window has of this thread's elements.
-    State windows[TILE_ROWS], left = common, entered = {};
+    // What each window has of this thread's elements, and then of the others'.
+    State windows[TILE_ROWS], left = {}, entered = {};
     UNROLL for (int j = TILE_ROWS - 1; j >= 0; --j) {
       windows[j] = left;
       if (start) entering.add_to(left, start - TILE_ROWS + j);
@@ -243,25 +265,32 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
     }
     UNROLL for (int j = 0; j < TILE_ROWS; ++j)
       entering.add_to(entered, start + j), windows[j].merge(entered);
-
-    // And of the other members'.
+    u32 count = left.count + entered.count - smaller(room, TILE_ROWS);
     if (plan.member_bits) {
-      if (PARTED) entered.merge(common);
-      const State others = of_others(entered, left, plan);
+      State others = of_others(entered, left, plan);
+      if (PARTED) others.merge(between);
       UNROLL for (State& window : windows) window.merge(others);
+      count += others.count;
     }
 
+    // Where a warp's windows all have one count, it is divided by more cheaply.
     u32 unsure = 0;
-    UNROLL for (int j = 0; j < TILE_ROWS; ++j) {
-      bool sure = true;
-      const Result result = windows[j].quick(sure);
-      const bool enough = windows[j].count >= plan.min_count;
-      const Result found = from_low_bits<Result>(
-          opaque(enough ? bits_of(result) : bits_of(missing_value<Result>())));
-      Result* const at = STAGED ? staging.place(start + j) : advance(next, step);
-      if (wanted & 1 << (start + j)) *at = found;
-      if (enough && !sure) unsure |= 1 << j;
-    }
+    const auto finish = [&](bool are_full) {
+      UNROLL for (int j = 0; j < TILE_ROWS; ++j) {
+        State window = windows[j];
+        if (are_full) window.count = plan.window;
+        bool sure = true;
+        const Result result = window.quick(plan.ddof, sure);
+        const bool enough = are_full || window.count >= plan.min_count;
+        const auto bits = opaque(enough ? bits_of(result) : bits_of(missing_value<Result>()));
+        Result* const at = STAGED ? staging.place(start + j) : advance(next, step);
+        if (wanted & 1 << (start + j)) *at = from_low_bits<Result>(bits);
+        if (enough && !sure) unsure |= 1 << j;
+      }
+    };
+    const bool is_full = !(wanted >> start) || (count == plan.window && count >= plan.min_count);
+    if (FULL && FITTED && STAT == MEAN && __all_sync(ALL_LANES, is_full)) finish(true);
+    else finish(false);
     if (!(unsure &= wanted >> start)) continue;
 
     State listed[TILE_ROWS];  // A copy, so that the others stay in registers.
@@ -275,4 +304,15 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
     }
   }
   if constexpr (STAGED) staging.store(plan, __popc(wanted));
+}
+
+extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
+    rolling_windows(const Plan given) {
+  Plan plan = given;
+  if (FITTED) plan.member_bits = MEMBER_BITS, plan.column_bits = COLUMN_BITS;
+  ROLLED for (int k = 0; k < ROUNDS; ++k) {
+    if (k && plan.member_bits && plan.member_bits + plan.column_bits > 5) __syncthreads();
+    if (k && STAGED) __syncwarp();
+    windows_of(plan, Number(blockIdx.x) * ROUNDS + k);
+  }
 }

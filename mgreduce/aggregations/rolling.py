@@ -1,6 +1,7 @@
 """Rolling statistics: for each element, one of the window around it along a piece's one axis."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from mgreduce.backends.cuda import runtime
 from mgreduce.backends.nvtx import stage
 from mgreduce.backends.piece import Piece
 from mgreduce.operators.dtypes import kind_of
+from mgreduce.operators.partial import Shape
 from mgreduce.operators.window import Window
 
 
@@ -33,8 +35,25 @@ class Rolling(Reduce):
         """Its results would all have to come back."""
         return False
 
-    def prepared(self, piece: Piece) -> None:
-        return None
+    def prepared(self, piece: Piece) -> Callable[[Any], Values] | None:
+        """For an array that the kernels read where it lies."""
+        data, device = piece.data, self.settings.device_for(piece.data)
+        if device is None or not on_gpu(data) or not data.size:
+            return None
+        gpu, lines = runtime.current(), _lines(data.shape, piece.axes[0])
+        if not data.flags.c_contiguous or gpu.address(data) % data.itemsize:
+            return None
+        with gpu.on_device(device):
+            fill = cuda.prepared(gpu, data.dtype, lines, self.window, self.request)
+        dtype = self.request.outputs[0].dtype
+
+        def roll(data: Any) -> Values:
+            with gpu.on_device(device):
+                results = gpu.empty(data.shape, dtype)
+                fill(gpu.address(data), gpu.address(results))
+            return [results]
+
+        return roll
 
     @stage("rolling")
     def whole(self, piece: Piece) -> Values:
@@ -42,8 +61,7 @@ class Rolling(Reduce):
         order = piece.by_stride(range(piece.data.ndim))
         turned, at = piece.mapped(lambda array: array.transpose(order)), order.index(piece.axes[0])
         shape, device = turned.data.shape, self.settings.device_for(piece.data)
-        lines = math.prod(shape[:at]), shape[at], math.prod(shape[at + 1 :])
-        window = self.window.within(shape[at])
+        lines, window = _lines(shape, at), self.window.within(shape[at])
         with runtime.on_device(device):
             if not piece.data.size:
                 results = np.empty(shape, self.request.outputs[0].dtype)
@@ -61,7 +79,7 @@ class Rolling(Reduce):
             return [np.ma.MaskedArray(results, np.isnan(results))]
         return [results]
 
-    def _on_gpu(self, data: Any, lines: tuple[int, int, int], window: Window) -> Any:
+    def _on_gpu(self, data: Any, lines: cuda.Lines, window: Window) -> Any:
         gpu, element = runtime.current(), data.dtype.newbyteorder("=")
         if not on_gpu(data):
             data = gpu.upload(np.asarray(data, element, "C").view(f"u{element.itemsize}"))
@@ -70,11 +88,16 @@ class Rolling(Reduce):
         elif not data.flags.c_contiguous:
             data = data.copy()
         results = gpu.empty(lines, self.request.outputs[0].dtype)
-        cuda.rolling(gpu, gpu.address(data), element, results, window, self.request)
+        fill = cuda.prepared(gpu, element, lines, window, self.request)
+        fill(gpu.address(data), gpu.address(results))
         return results
 
 
-def _as_floats(piece: Piece, lines: tuple[int, int, int]) -> tuple[np.ndarray, np.ndarray | None]:
+def _lines(shape: Shape, axis: int) -> cuda.Lines:
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+def _as_floats(piece: Piece, lines: cuda.Lines) -> tuple[np.ndarray, np.ndarray | None]:
     """The nearest, with NaN for what is masked; and what they lack, if any integer is too long."""
     data, rests = to_host(piece.data), None
     is_single = kind_of(data.dtype) == "f" and data.itemsize < 8

@@ -9,6 +9,7 @@ from mgreduce.aggregations.rolling import Rolling
 from mgreduce.api import arguments
 from mgreduce.api.call import request_for
 from mgreduce.api.inputs import as_array, takes_values
+from mgreduce.execute.plan_cache import remembered
 from mgreduce.execute.run import run
 from mgreduce.operators.dtypes import element_dtype, kind_of, result_dtype
 from mgreduce.operators.request import Output
@@ -19,6 +20,7 @@ STATS = "count", "sum", "mean", "var", "std", "min", "max"
 
 
 @takes_values
+@remembered
 def rolling(
     a: Any,
     window: int,

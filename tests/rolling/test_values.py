@@ -9,6 +9,7 @@ import xarray as xr
 import mgreduce as mg
 from mgreduce.api.rolling import STATS
 from mgreduce.backends.cpu import rolling as cpu
+from mgreduce.backends.cuda import rolling as cuda
 from tests.oracle import assert_same
 from tests.rolling.oracle import exact_rolling
 from tests.samples import FLAVOURS, sample
@@ -87,15 +88,15 @@ def test_the_bound_of_a_spread_is_needed(monkeypatch):
         check(run, values, 6, "std")
 
 
-def test_ordinary_data_needs_no_exact_sums(backend, emulator, monkeypatch):
+def test_ordinary_data_needs_no_exact_sums(backend, monkeypatch):
     monkeypatch.setattr(cpu, "redo", None)
+    monkeypatch.setattr(cuda, "redo_source", None)
     normal = sample("f8", 300)
     gaps = np.where(normal > 0.5, np.nan, normal)
     for values in (gaps, normal.round(1), normal + 1e12, np.exp(-16 * normal**2), 0 * normal + 0.1):
         check(backend, values, 6, "mean", min_count=1)
         check(backend, values, 31, "std", min_count=1)
     check(backend, normal, 2, "std")
-    assert "rolling_redo" not in emulator.log
 
 
 def test_integers_that_no_float_holds(backend):

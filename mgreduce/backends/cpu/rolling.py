@@ -172,7 +172,7 @@ def _loop_of(family: states.Family) -> Any:
             lanes, size, unsure = min(LANES, share[1] - first), min(plan.size, rows), 0
             _gather(plan, places, plan.after - plan.size, size, tile, np.int64(0))
             if not only_totals:
-                _gather(plan, places, plan.after, rows, tile, size)
+                _gather(plan, places, plan.after, min(rows, plan.length), tile, size)
             for start in range(0, rows, size):
                 state = empty()
                 for j in range(size - 1, -1, -1):

@@ -4,6 +4,7 @@ import functools
 import math
 import struct
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,24 +21,27 @@ from mgreduce.operators.statistics import PLAIN, Kind
 from mgreduce.operators.window import Window
 
 # The most results for a thread, by the bytes of a state: it holds one for each in registers.
-MOST_ROWS = {4: 16, 8: 16, 16: 16, 24: 16, 32: 8, 48: 8, 64: 8}
+MOST_ROWS = {4: 16, 8: 16, 16: 16, 24: 16, 32: 8, 48: 4, 64: 4}
 MOST_ITEMS = 16  # of several short segments
 STAGED_BYTES = 64  # of a tile, so that two for each thread fit shared memory
 LEAST_BLOCK, LEAST_ACROSS = 128, WARP
-AHEAD = 4 << 20  # bytes to prefetch
+AHEAD = 0  # bytes to prefetch
 MOST_FITTED = 1 << 30  # rows and threads
 # By the most bytes of those states, so that few are spilled.
-RESIDENT_THREADS = (128, 768), (384, 512), (512, 256)
+RESIDENT_THREADS = (128, 768), (384, 512), (1024, 256)
 # Sums in plain doubles leave too many longer windows in doubt.
 MOST_UNPAIRED = 1 << 12
-# A member of a team merges the totals of about this many parts, unless it has the block to itself.
-PARTS_EACH = 4
+# For a thread that finds the totals of parts, and for one that merges those.
+TILES_EACH, PARTS_EACH = 8, 16
+ROUNDS, FULL, MOST_BLOCK = 1, 1, BLOCK
 
 # A thread of redo.cu starts with a whole window, so a run has at least an eighth as many results.
 LEAST_RUN, RUNS_IN_A_WINDOW = 64, 8
 REDO_BLOCKS = 128
 ARENA_DIGITS = 10 * LIMBS  # for a variance over the whole grid, and its comparison with a tie
 SCRATCH_BYTES = 2 * (8 * LIMBS + 8) + 4 * ARENA_DIGITS
+
+Lines = tuple[int, int, int]  # a dense shape, along whose middle axis the window moves
 
 
 class State(NamedTuple):
@@ -71,57 +75,61 @@ class Launch(NamedTuple):
     members: int
 
 
-def rolling(
-    gpu: Runtime, data: int, element: np.dtype, results: Any, window: Window, request: Request
-) -> None:
-    """Fill `results` from the elements at `data`. Lines run along the middle of three axes."""
-    (outer, length, columns), (stat, dtype, _) = results.shape, request.outputs[0]
-    types = element, dtype, stat
-    state, tiles, teams, parts, across, members = launch_for(*types, window.size, results.shape)
-    bundles = -(-outer * columns // across)
-    rounds = PLAIN[stat].is_arithmetic
-
+def prepared(
+    gpu: Runtime, element: np.dtype, lines: Lines, window: Window, request: Request
+) -> Callable[[int, int], None]:
+    """A function that fills the results at its second address from the elements at its first."""
+    (outer, length, columns), (stat, dtype, _) = lines, request.outputs[0]
+    types, rounds = (element, dtype, stat), PLAIN[stat].is_arithmetic
+    state, tiles, teams, parts, across, members = launch_for(*types, window.size, lines)
     run = max(LEAST_RUN, power_above(window.size // RUNS_IN_A_WINDOW))
-    runs = -(-outer * length // run) * columns
-    doubts = gpu.allocate(8 + runs * rounds, zeroed=(8 + runs) * rounds)
-    states = bundles * across * (teams + parts - 1)
-    totals = gpu.allocate(states * state.size) if parts > 1 else doubts
-    plan = by_value(
-        struct.pack(
-            "4Q7qd4i",
-            *(data, gpu.address(results), doubts.address, totals.address),
-            *(outer * columns, length, columns, window.size, window.after, teams, parts),
-            *(request.ddof, min(request.min_count, window.size + 1)),
-            *(count.bit_length() - 1 for count in (across, members, run)),
-        )
+    runs, height = -(-outer * length // run) * columns, tiles.tile_rows * tiles.segments * members
+    states = outer * columns * (teams + parts - 1) * state.size * (parts > 1)
+    sizes = struct.pack(
+        "7qd3i",
+        *(outer * columns, length, columns, window.size, window.after, teams, parts, request.ddof),
+        *(min(request.min_count, window.size + 1), height, run.bit_length() - 1),
     )
 
-    def launch(name: str, threads: int) -> None:
-        function = kernel(gpu, name, windows_source, *types, state, tiles).launch
-        function((-(-threads // tiles.block),), (tiles.block,), (plan,))
+    def step(name: str, teams: int, members: int, across: int, rounds: int = 1) -> Any:
+        threads = -(-outer * columns // across) * across * teams * members
+        rest = sizes + struct.pack("3i", across.bit_length() - 1, members.bit_length() - 1, 0)
+        launch = kernel(gpu, name, windows_source, *types, state, tiles).launch
+        return functools.partial(
+            launch, (-(-threads // (tiles.block * rounds)),), (tiles.block,)
+        ), rest
 
+    steps = [step("rolling_windows", teams, members, across, ROUNDS)]
     if parts > 1:
-        launch("rolling_totals", states * members)
-    launch("rolling_windows", bundles * across * teams * members)
-    if rounds and gpu.read(doubts.address, 1)[0]:
-        blocks = min(-(-runs // BLOCK), REDO_BLOCKS)
-        scratch = gpu.allocate(blocks * BLOCK * SCRATCH_BYTES)
-        redo = kernel(gpu, "rolling_redo", redo_source, *types).launch
-        redo((blocks,), (BLOCK,), (plan, scratch.address, runs))
+        few = max(members // TILES_EACH, 1), min(power_above(parts // PARTS_EACH), tiles.block)
+        first, second = ((n, min(power_above(columns), tiles.block // n)) for n in few)
+        steps.insert(0, step("rolling_between", -(-teams // parts), *second))
+        steps.insert(0, step("rolling_totals", teams + parts - 1, *first))
+
+    def fill(data: int, results: int) -> None:
+        flags = (8 + runs + -runs % 8) * rounds
+        scratch = gpu.allocate(flags + 2 * states, zeroed=flags)
+        doubts, totals = scratch.address, scratch.address + flags
+        places = struct.pack("5Q", data, results, doubts, totals, totals + states)
+        for launch, rest in steps:
+            launch((plan := by_value(places + rest),))
+        if rounds and gpu.read(doubts, 1)[0]:
+            blocks = min(-(-runs // BLOCK), REDO_BLOCKS)
+            limbs = gpu.allocate(blocks * BLOCK * SCRATCH_BYTES)
+            redo = kernel(gpu, "rolling_redo", redo_source, *types).launch
+            redo((blocks,), (BLOCK,), (plan, limbs.address, runs))
+
+    return fill
 
 
 @functools.lru_cache(maxsize=512)
-def launch_for(
-    element: np.dtype, result: np.dtype, stat: str, size: int, shape: tuple[int, int, int]
-) -> Launch:
+def launch_for(element: np.dtype, result: np.dtype, stat: str, size: int, shape: Lines) -> Launch:
     """Only a large array has a kernel fitted to its window's size."""
     (outer, length, columns), state = shape, _state(element, result, stat, size)
     cell, staged = max(element.itemsize, result.itemsize, 4), columns == 1
     rows = min(MOST_ROWS[state.size], STAGED_BYTES // cell)
     across = min(power_above(columns), LEAST_ACROSS)
-    while across > 1 and size > PARTS_EACH * rows * (BLOCK // across) ** 2:
-        across //= 2
-    members = min(power_above(-(-size // rows)), BLOCK // across)
+    members = min(power_above(-(-size // rows)), MOST_BLOCK // across)
     parts, tiles = -(-size // (rows * members)), Tiles(rows, staged, rows)
 
     teams = _teams(length, size, parts, tiles, members)
@@ -197,6 +205,8 @@ def windows_source(
         '#include "rolling/windows.cu"',
         RESIDENT_BLOCKS=next(n for most, n in RESIDENT_THREADS if held <= most) // tiles.block,
         AHEAD=AHEAD,
+        ROUNDS=ROUNDS,
+        FULL=FULL,
         **{name.upper(): value for name, value in tiles._asdict().items()},
     )
 
