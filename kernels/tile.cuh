@@ -64,7 +64,7 @@ INLINE Offsets locate_output(const Layout& layout, i64 output) {
   return locate({}, layout.dimensions, layout.kept, output);
 }
 
-constexpr u32 WHOLE_TILE = ~0u >> (32 - TILE);
+[[maybe_unused]] constexpr u32 WHOLE_TILE = ~0u >> (32 - TILE);
 
 // Where a tile starts.
 struct Cursor {
@@ -123,8 +123,9 @@ template <class Stored> struct Tile {
   static constexpr int PACK = Pack<Stored>::SIZE;
 
   Value value[TILE];                   // zero where an element is left out
-  Weight weight[WEIGHTED ? TILE : 1];  // likewise
+  Weight weight[WEIGHTED ? TILE : 1];  // likewise; with SHARED_PARTNERS, only if it is missing
   u32 kept;                            // bit j is set if value[j] counts
+  u32 dropped = 0;                     // or if it exists and does not
 
   INLINE Tile(const Input& input, const Layout& layout, const Cursor& at) : kept(WHOLE_TILE) {
     const Offsets& step = layout.axis.step;
@@ -274,10 +275,11 @@ template <class Stored> struct Tile {
 
   INLINE void clear(int j) {
     value[j] = Value();
-    if constexpr (WEIGHTED) weight[j] = Weight();
+    if constexpr (WEIGHTED)
+      if (!SHARED_PARTNERS || is_missing(weight[j])) weight[j] = Weight();
   }
 
-  INLINE void drop(int j) { clear(j), kept &= ~(1u << j); }
+  INLINE void drop(int j) { clear(j), kept &= ~(1u << j), dropped |= 1u << j; }
 
   INLINE void apply_mask(const u8* mask, i64 step) {
     u8 wanted[TILE];

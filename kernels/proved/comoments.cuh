@@ -4,6 +4,9 @@
 #include "partners.cuh"
 #include "proved/sums.cuh"
 
+// The values of SHARED_PARTNERS: see partners_once.cu. Without `skipna`, none is ever dropped.
+enum Sharing { NOT_SHARED, NONE_DROPPED, SOME_DROPPED };
+
 // The sum of a tile's terms, in under half the steps that an Enclosure takes. The level starts at an
 // anchor which they move by about a quarter at most, so the difference of two levels is exact.
 // With COARSE, no term has bits below 2^-1000, so the rests show if the level took everything.
@@ -48,6 +51,7 @@ template <class T> constexpr bool IS_DOUBLE = IS_FLOAT<T> && sizeof(T) == 8;
 template <class T, bool BY_BITS> struct Variable {
   double value[TILE];
   double bound;  // on their magnitudes: zero or at least 2^-400
+  bool has_nan;
 
   // If one is not finite, so is its double, or else all are NaN.
   INLINE explicit Variable(const T (&x)[TILE]) {
@@ -56,10 +60,11 @@ template <class T, bool BY_BITS> struct Variable {
       UNROLL for (const T each : x) most = larger(most, magnitude(each));
       const double scale = most < 0xffu << 24 ? 0x1p896 : bit_cast<double>(~0ull);
       UNROLL for (int j = 0; j < TILE; ++j) value[j] = BY_BITS ? shifted(bit_cast<int>(x[j])) * scale : widen(x[j]);
-      bound = shifted(most / 2) * scale;
+      bound = shifted(most / 2) * scale, has_nan = most > 0xffu << 24;
     } else {
       UNROLL for (int j = 0; j < TILE; ++j) most = larger(most, magnitude(value[j] = as_double(x[j])));
       bound = bit_cast<double>(u64(most ? larger(most / 2 + 1, 623u << 20) : 0) << 32);
+      has_nan = IS_FLOAT<T> && most > 0x7ffu << 21;
     }
   }
 
@@ -85,21 +90,35 @@ struct alignas(8) ProvedComoments : Operator, ComomentSums<SQUARED> {
   u32 has_nan;  // An infinity leaves the output in doubt.
 
   template <class T, class Scratch> INLINE void add(const T& tile, Scratch&) {
+    if (SHARED_PARTNERS == SOME_DROPPED && tile.dropped) {
+      Partner dropped[TILE];
+      UNROLL for (int j = 0; j < TILE; ++j) dropped[j] = tile.keeps(j) ? 0 : partner_of(tile, j);
+      add_partners(Variable<Partner, /*B*/true>(dropped));
+    }
     const Variable<Value, /*A*/true> a(tile.value);
-    add_values(A, a);
-    if constexpr (SQUARED & ELEMENTS) add_products(AA, a, a);
+    has_nan |= a.has_nan;
     if constexpr (WEIGHTED) {
       const Variable<Partner, /*B*/true> b(tile.weight);
-      add_products(AB, a, b), add_values(B, b);
-      if constexpr (SQUARED & PARTNERS) add_products(BB, b, b);
+      has_nan |= b.has_nan, add_products(AB, a, b);
+      if constexpr (!SHARED_PARTNERS) add_partners(b);
     } else {
       add_positions(tile, a);
     }
+    add_values(A, a);
+    if constexpr (SQUARED & ELEMENTS) add_products(AA, a, a);
+  }
 
-    if (const double probe = total[AB].head; probe - probe != 0) {
-      UNROLL for (int j = 0; j < TILE; ++j)
-        has_nan |= is_missing(tile.value[j]) || is_missing(partner_of(tile, j));
-    }
+  INLINE void add_partner(Partner partner) {
+    const double b = as_double(partner);
+    total[B].add(b);
+    if constexpr (SQUARED & PARTNERS) total[BB].add_product(b, b);
+  }
+
+  // With SHARED_PARTNERS, their sums so far are of those that were dropped.
+  template <class State> INLINE void complete(const State& of_all) {
+    total[B] = -total[B], total[B].merge(of_all.rest.total[B]);
+    if constexpr (SQUARED & PARTNERS)
+      total[BB] = -total[BB], total[BB].merge(of_all.rest.total[BB]);
   }
 
   INLINE void merge(const ProvedComoments& other) {
@@ -149,6 +168,11 @@ struct alignas(8) ProvedComoments : Operator, ComomentSums<SQUARED> {
     Step sum(x.bound * y.bound);
     UNROLL for (int j = 0; j < TILE; ++j) sum.add_product(x.value[j], y.value[j]);
     take(k, sum.sum());
+  }
+
+  template <class Partners> INLINE void add_partners(const Partners& b) {
+    add_values(B, b);
+    if constexpr (SQUARED & PARTNERS) add_products(BB, b, b);
   }
 
   // A position is the tile's first plus a short distance, so Σx and Σx² need only those of ints.

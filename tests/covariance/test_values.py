@@ -117,6 +117,7 @@ def test_constants_and_empties(backend):
 @pytest.mark.parametrize(("name", "first", "second"), [FORMS[1], ("correlation", "f4", "f4")])
 def test_short_outputs_on_a_gpu_need_no_redo(cuda, monkeypatch, name, first, second):
     monkeypatch.setattr(tuning, "LEAST_FITTED", 1)
+    monkeypatch.setattr(tuning, "LEAST_SHARING", 1)
     monkeypatch.setattr("mgreduce.backends.cuda.many_outputs.finish_lost", None)
     a, b = operands(first, second, [(7, 41), (7, 1)], "normal")
     a[:, :20] += 288

@@ -14,6 +14,7 @@ from mgreduce.backends.cuda.layout import (
     Layout,
     ShortLayout,
     Variant,
+    forward_layout_of,
     layout_of,
     short_layout_of,
     walk_of,
@@ -27,6 +28,7 @@ from mgreduce.backends.cuda.outputs import (
 )
 from mgreduce.backends.cuda.runtime import Runtime
 from mgreduce.backends.cuda.tuning import BLOCK, power_below
+from mgreduce.operators.comoments import Comoments
 from mgreduce.operators.request import Request
 
 Constants = dict[str, int]
@@ -68,6 +70,8 @@ class _Planner:
         self._known = dict(zip(("ONLY_STAT", "ONLY_KIND", "ONLY_BYTES"), form, strict=True))
         self._known["INITIAL"] = only.initial is not None
         self._known["MAX_OUTPUTS"] = self._room = 1 if alone else MAX_OUTPUTS
+        self._shared = fitted and _shares_partners(geometry, request, len(some))
+        self._known["SHARED_PARTNERS"] = self._shared * (1 + request.skipna)  # `enum Sharing`
 
     def short(self, short: ShortLayout, variant: Variant) -> Launches:
         together, blocks = tuning.short_shape(self._request, short.length)
@@ -83,7 +87,11 @@ class _Planner:
         reduce = self._kernel("reduce_short", "short.cu", variant, known).launch
         plan = self._plan(short.layout.trimmed(dimensions), pack_teams(1, 1), 1, meet=False)
         grid = (-(-len(self._some) // (BLOCK * together)),)
-        return self._launches([Launch(reduce, grid, plan)], short.layout, 0)
+        steps = [Launch(reduce, grid, plan)]
+        if self._shared:
+            along = forward_layout_of(self._geometry).trimmed(dimensions)
+            steps.insert(0, self._sum_partners(variant, known, along, 1))
+        return self._launches(steps, short.layout, 0)
 
     def in_teams(self, tile: int, variant: Variant) -> Launches:
         geometry, count = self._geometry, len(self._some)
@@ -96,13 +104,20 @@ class _Planner:
         packed = layout.trimmed(dimensions)
         meet = shares <= size * tuning.SHARES_EACH and grid[0] <= tuning.MOST_MEETINGS
         plan = self._plan(packed, pack_teams(across, size), shares, meet=meet)
-        steps = [Launch(reduce, grid, plan)]
+        steps = [self._sum_partners(variant, known, packed, shares)] if self._shared else []
+        steps.append(Launch(reduce, grid, plan))
         if shares > 1 and not meet:
             size = min(power_below(shares), BLOCK)
             plan = self._plan(packed, pack_teams(1, size), shares, meet=False)
             merge = self._kernel("merge_proved", "proved.cu", variant, known).launch
             steps.append(Launch(merge, (-(-count * size // BLOCK),), plan))
         return self._launches(steps, layout, count * shares if shares > 1 else 0)
+
+    def _sum_partners(
+        self, variant: Variant, known: Constants, layout: bytes, shares: int
+    ) -> Launch:
+        launch = self._kernel("sum_partners", "partners_once.cu", variant, known).launch
+        return Launch(launch, (1,), self._plan(layout, pack_teams(1, 1), shares, meet=False))
 
     def _kernel(self, name: str, file: str, variant: Variant, known: Constants) -> Kernel:
         request = self._request
@@ -122,7 +137,17 @@ class _Planner:
     def _launches(self, steps: list[Launch], layout: Layout, states: int) -> Launches:
         results, words = len(self._request.outputs), self._request.words + estimates.MORE_WORDS
         places = struct.Struct(f"10q{results}q{8 * (self._room - results)}x")
-        return Launches(tuple(steps), layout.shifts, 8 * words * states, places)
+        return Launches(tuple(steps), layout.shifts, 8 * words * (states + self._shared), places)
+
+
+def _shares_partners(geometry: Geometry, request: Request, outputs: int) -> bool:
+    """Whether kernels/partners_once.cu suits, as for a field beside an index or its times."""
+    if not isinstance(request.operator, Comoments) or geometry.weights is None:
+        return False
+    steps = enumerate(zip(geometry.shape, geometry.weights.strides, strict=True))
+    is_along = [axis for axis, (size, stride) in steps if size > 1 and stride] == [*geometry.axes]
+    is_plain = len(geometry.axes) == 1 and geometry.mask_strides is None
+    return is_along and is_plain and outputs >= tuning.LEAST_SHARING
 
 
 def _room_for(layout: Layout) -> int:

@@ -80,6 +80,7 @@ def source_of(element: np.dtype, variant: Variant, *lines: str, **constants: int
         "GENERAL": variant.general,
         "WEIGHTED": variant.weight is not None,
         "GROUPED": variant.grouped,
+        "SHARED_PARTNERS": False,
         "MAX_DIMENSIONS": MAX_DIMENSIONS,
         "MAX_OUTPUTS": MAX_OUTPUTS,
         "MOST_LISTED": tuning.MOST_LISTED,

@@ -24,6 +24,8 @@ MOST_LISTED = 1024
 # From this many elements, a kernel that proves its rounding is compiled for its one statistic,
 # and for the length of short outputs.
 LEAST_FITTED = 1 << 22
+# Outputs with the same partners, from which one block adds those up in a small part of the time.
+LEAST_SHARING = 2048
 SHORT = 32  # Up to this many, one thread holds all of an output's elements.
 # The last of the blocks that share outputs merges their states, if a thread has at most this many.
 SHARES_EACH = 8
