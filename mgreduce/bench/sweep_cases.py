@@ -97,7 +97,8 @@ class SweepCase(NamedTuple):
         name = self.stat.removeprefix("nan")
         if name.startswith("arg") or name == "histogram":
             return "int64"
-        if self.kind == MATRICES or name in ("bincount", "histogram2d"):
+        by_position = name == "trend" and not self.weights
+        if self.kind == MATRICES or by_position or name in ("bincount", "histogram2d"):
             return "float64"
         if self.dtype in _INTEGERS and name not in ("min", "max"):
             return np.zeros(1, self.dtype).sum().dtype.name if name == "sum" else "float64"
