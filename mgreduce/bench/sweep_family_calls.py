@@ -69,7 +69,7 @@ def _numbagg_forms(numbagg: Any, case: SweepCase, inputs: Inputs) -> Forms:
 
 
 def _torch_forms(torch: Any, case: SweepCase, inputs: Inputs) -> Forms:
-    x, _, _, labels = (each if each is None else torch.from_dlpack(each) for each in inputs)
+    x, _, _, labels = Inputs(*(x if x is None else torch.from_dlpack(x) for x in inputs))
     if case.kind == TOP:
         return {"topk": lambda: torch.topk(x, min(case.width, case.length), case.axes[0])}
     if case.kind == MATRICES:

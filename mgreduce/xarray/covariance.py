@@ -105,28 +105,31 @@ def _line(
     options: dict[str, Any],
 ) -> Labelled:
     """Each variable that has the dimension, with its slope and intercept along `_TERM`."""
-    dim = base.one_dim(dim, labelled, "a trend")
-    if x is None and dim in labelled.coords:
-        x = labelled[dim]
-    along, coords = None, labelled.coords
+    name: Hashable = base.one_dim(dim, labelled, "a trend")
+    if x is None and name in labelled.coords:
+        x = labelled[name]
+    along = None
+    coords: xr.Coordinates = labelled.coords
     if x is not None:
         labelled, x = operands.paired(labelled, x, "x")
-        if dim not in x.dims:
-            raise ValueError(f"x must vary along {dim!r}, but its dimensions are {x.dims}")
+        if name not in x.dims:
+            raise ValueError(f"x must vary along {name!r}, but its dimensions are {x.dims}")
         along, coords = gaps.with_numpy_dtypes(x).variable, operands.shared_coords(labelled, x)
     if isinstance(labelled, xr.Dataset):
-        labelled = labelled.drop_vars([name for name in labelled if dim not in labelled[name].dims])
+        labelled = labelled.drop_vars(
+            [each for each in labelled if name not in labelled[each].dims]
+        )
 
     def fitted(variable: xr.Variable) -> xr.Variable:
         variable = operands.broadcast(variable, along)
         y = gaps.for_skipna(variable.data, skipna)
         x = None if along is None else gaps.for_skipna(operands.beside(along, variable), skipna)
-        terms = trend(y, x, variable.get_axis_num(dim), skipna=skipna is None or skipna, **options)
+        terms = trend(y, x, variable.get_axis_num(name), skipna=skipna is None or skipna, **options)
         both = concatenated([each[None] for each in terms], 0)
-        return gaps.result([_TERM, *base.dims_left(variable, [dim], False)], both)
+        return gaps.result([_TERM, *base.dims_left(variable, [name], False)], both)
 
-    coords = base.coords_without(coords, [dim])
-    return base.each_variable(labelled, fitted, [dim], base.is_number, keep_attrs, coords)
+    coords = base.coords_without(coords, [name])
+    return base.each_variable(labelled, fitted, [name], base.is_number, keep_attrs, coords)
 
 
 def matrix(

@@ -33,14 +33,13 @@ class Histograms(Accessor[Labelled]):
         """
         labelled, weights = _with(self._labelled, weights, "weights")
         dims, keep = base.named_dims(dim, labelled, weights), base.keeps_attrs(keep_attrs)
-        how = {"density": density, "device": device, "skipna": skipna is None or bool(skipna)}
+        skipped = skipna is None or bool(skipna)
+        how: dict[str, Any] = {"density": density, "device": device, "skipna": skipped}
 
         def counted(array: xr.DataArray) -> xr.DataArray:
             variable, (factors,) = _beside(array.variable, weights)
-            data, left = (
-                gaps.for_skipna(variable.data, skipna),
-                base.dims_left(variable, dims, False),
-            )
+            data = gaps.for_skipna(variable.data, skipna)
+            left: list[Hashable] = base.dims_left(variable, dims, False)
             axis = base.axes_of(variable, dims) if left else None
             counts, edges = histogram_of(data, bins, range, axis=axis, weights=factors, **how)
             own, coords = _bins(array, edges, keep)

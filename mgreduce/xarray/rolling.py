@@ -20,7 +20,7 @@ class Rolling(Accessor[Labelled]):
         min_periods: int | None,
         center: bool | Mapping[Any, bool],
     ) -> None:
-        super().__init__(labelled)
+        self._labelled: Labelled = labelled
         self._dim: Hashable = base.one_dim(list(windows), labelled, "a window")
         self._window = windows[self._dim]
         centred = center.get(self._dim, False) if isinstance(center, Mapping) else center
@@ -53,7 +53,9 @@ class Rolling(Accessor[Labelled]):
         def rolled(variable: xr.Variable) -> xr.Variable:
             if self._dim not in variable.dims:
                 return variable
-            how = options | self._options | {"axis": variable.get_axis_num(self._dim)}
+            how: dict[str, Any] = (
+                options | self._options | {"axis": variable.get_axis_num(self._dim)}
+            )
             return gaps.result(variable.dims, rolling(variable.data, self._window, stat, **how))
 
         labelled, dims = self._labelled, [self._dim]
