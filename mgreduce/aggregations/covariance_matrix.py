@@ -61,7 +61,7 @@ class CovarianceMatrix(Aggregation):
 
     def finish(self, state: State, resident: bool) -> Values:
         request = self.request
-        correlates = request.outputs[0].stat == "correlation"
+        correlates = request.outputs[0].statistic.is_normalized
         matrix, status = state.store.rounded(request.ddof, correlates, self.settings.threads)
         if state.seen <= request.ddof:
             status = status & ~INVALID | NO_FREEDOM

@@ -17,6 +17,7 @@ from mgreduce.backends.arrays import as_result, concatenated
 from mgreduce.backends.cuda import runtime
 from mgreduce.operators.dtypes import element_dtype
 from mgreduce.operators.request import Output, Request
+from mgreduce.operators.statistics import STATISTICS
 
 MOST_VARIABLES = 1024
 
@@ -81,7 +82,7 @@ def _pair_by_pair(stat: str, blocks: Sequence[Any], ddof: float, device: str | N
     """With gaps, each pair has sums of its own for both of its variables."""
 
     def part(a: Any, b: Any) -> Any:
-        if stat == "correlation":
+        if STATISTICS[stat].is_normalized:
             return correlation(a[:, None], b[None], -1, device=device)
         return covariance(a[:, None], b[None], -1, ddof=ddof, device=device)
 

@@ -45,6 +45,8 @@ class Statistic:
     of_every: bool = False  # whether it asks that of every element, and not of any
     refuses_empty: bool = False  # whether NumPy raises for no elements
     is_second: bool = False  # whether it is the second of two that are one operator's own
+    is_normalized: bool = False  # whether it is divided by both variables' spreads
+    needs_order: bool = False  # whether complex numbers lack it, though they have extremes
     q_limit: int = 1  # the greatest `q` of a quantile
 
     @property
@@ -97,12 +99,12 @@ STATISTICS = PLAIN | {
     "weight": Statistic(Kind.TOTAL, Units.WEIGHTS, of_weights=True),
     "norm": Statistic(Kind.OTHER),
     "covariance": Statistic(Kind.SPREAD, Units.NONE),
-    "correlation": Statistic(Kind.OTHER, Units.NONE),
+    "correlation": Statistic(Kind.OTHER, Units.NONE, is_normalized=True),
     "slope": Statistic(Kind.OTHER, Units.NONE),
     "intercept": Statistic(Kind.OTHER, is_second=True),
     "reduction": Statistic(Kind.OTHER, Units.NONE),  # a user's own
     # NumPy's is the mean of the middle two.
-    "median": Statistic(Kind.MEAN, cf_name="median", times="mM"),
+    "median": Statistic(Kind.MEAN, cf_name="median", times="mM", needs_order=True),
     "quantile": Statistic(Kind.OTHER, refuses_empty=True),
     "percentile": Statistic(Kind.OTHER, refuses_empty=True, q_limit=100),
 }

@@ -88,7 +88,7 @@ def is_ordered(dtype: Any) -> bool:
 
 
 def has_in_summary(dtype: Any, stat: str) -> bool:
-    return is_ordered(dtype) if stat == "median" else has_statistic(dtype, stat)
+    return is_ordered(dtype) if STATISTICS[stat].needs_order else has_statistic(dtype, stat)
 
 
 def keeps_attrs(keep_attrs: bool | None) -> bool:

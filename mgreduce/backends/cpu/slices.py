@@ -227,7 +227,7 @@ def _multiply_elements(scratch: Any, special: Any, size: int, layout: Any, limbs
     for row in range(len(owners)):
         for k in range(row * PITCH, row * PITCH + size):
             bits = np.int64(bits_of(values[k]))
-            field = bits >> 52 & 2047
+            field = int(bits >> 52 & 2047)
             amount = bits & (1 << 52) - 1 | (field > 0) << 52
             zeros = max(bit_length(amount & -amount) - 1, 0)
             values[k] = math.copysign(amount >> zeros, values[k])
