@@ -4,7 +4,8 @@ A bucket is the keys of one output that share the digits found so far. A pass co
 in each bucket that holds a wanted rank. Its partial is a histogram, which merges by addition.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,16 @@ def first_buckets(outputs: int, bits: int, digit: int) -> Buckets:
     return Buckets(np.zeros(outputs, np.uint64), np.arange(outputs + 1), bits - digit, digit)
 
 
+class Moves(NamedTuple):
+    """Between the host and the bins' device. Many bins stay on a GPU, which searches them."""
+
+    there: Callable[[Any], Any] = np.asarray
+    back: Callable[[Any], Any] = np.asarray
+
+
+ON_HOST = Moves()
+
+
 class Search(NamedTuple):
     """What is known after a pass."""
 
@@ -47,22 +58,24 @@ class Search(NamedTuple):
     present: np.ndarray  # for each output, of those that are not masked
 
     @classmethod
-    def begin(cls, quantiles: Quantiles, bins: np.ndarray, present: np.ndarray) -> "Search":
+    def begin(
+        cls, quantiles: Quantiles, bins: Any, present: np.ndarray, moves: Moves = ON_HOST
+    ) -> "Search":
         """From the count of `first_buckets`, which also tells the ranks."""
-        counts = bins.sum(axis=1)
+        counts = moves.back(bins.sum(axis=1))
         ranks, weights = quantiles.locate(counts)
         homes = np.broadcast_to(np.arange(len(counts)), ranks.shape)
         bits = 8 * quantiles.request.element.itemsize
         starts, bounds, _, _ = first_buckets(len(counts), bits, 0)
         whole = cls(bits, starts, bounds, counts, homes, ranks, weights, counts, present)
-        return whole.narrowed(bins, present)
+        return whole.narrowed(bins, present, moves)
 
     def buckets(self, digit: int) -> Buckets:
         return Buckets(self.starts, self.bounds, self.bits - digit, digit)
 
-    def narrowed(self, bins: np.ndarray, present: np.ndarray) -> "Search":
+    def narrowed(self, bins: Any, present: np.ndarray, moves: Moves = ON_HOST) -> "Search":
         """From the counts of `buckets`, of shape (buckets, 2**digit)."""
-        sizes = bins.sum(axis=1)
+        sizes = moves.back(bins.sum(axis=1))
         if not (np.array_equal(sizes, self.sizes) and np.array_equal(present, self.present)):
             raise RuntimeError(
                 "the input changed between two of the passes that find its quantiles; it must give "
@@ -72,17 +85,20 @@ class Search(NamedTuple):
         bits = self.bits - (width.bit_length() - 1)
         before = np.cumsum(sizes) - sizes
         places, ends = before[self.homes] + self.ranks, bins.cumsum()
+        found = moves.back(np.searchsorted(ends, moves.there(places), "right"))
         # An output with no elements stays in its own first bin.
-        found = np.where(self.counts > 0, ends.searchsorted(places, "right"), self.homes * width)
+        found = np.where(self.counts > 0, found, self.homes * width)
         chosen, homes = np.unique(found, return_inverse=True)
+        homes, at = homes.reshape(found.shape), moves.there(chosen)
+        sizes, ends = moves.back(bins.take(at)), moves.back(ends.take(at))
         parents, digits = np.divmod(chosen, width)
         return self._replace(
             bits=bits,
             starts=self.starts[parents] + (digits.astype(np.uint64) << np.uint64(bits)),
             bounds=parents.searchsorted(self.bounds),
-            sizes=bins.ravel()[chosen],
-            homes=homes.reshape(found.shape),
-            ranks=places - (ends[found] - bins.ravel()[found]),
+            sizes=sizes,
+            homes=homes,
+            ranks=places - (ends - sizes)[homes],
         )
 
     def finish(self, quantiles: Quantiles) -> Found:
