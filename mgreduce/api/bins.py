@@ -9,7 +9,8 @@ import numpy as np
 
 from mgreduce.api.call import reduce_all
 from mgreduce.api.inputs import as_array, is_lazy, unboxed
-from mgreduce.backends.arrays import to_host
+from mgreduce.backends.arrays import on_gpu, to_host
+from mgreduce.backends.cuda.runtime import device_of
 from mgreduce.execute.plan_cache import remembered
 from mgreduce.operators.dtypes import element_dtype, kind_of
 from mgreduce.operators.edges import (
@@ -154,6 +155,9 @@ def _span(array: Any, device: str | None, skipna: bool) -> tuple[Any, ...]:
     """The count and the extremes: of the array's kind. With no values they are masked, or 0."""
     how: dict[str, Any] = {"device": device, "strategy": None, "split_every": None}
     found = _reduce_all(("count", "min", "max"), array, None, skipna=skipna, masked=True, **how)
+    if on_gpu(array):  # Each copy to the host is a wait of its own, during which the GPU idles.
+        with device_of(array):
+            return found[0] if skipna else array.size, np.stack(found[1:])
     return tuple(0 if each is np.ma.masked else each for each in found)
 
 

@@ -64,7 +64,7 @@ def histogram_of(
     """With `skipna`, NaN spoils neither a range found from the data nor, as a weight, a bin."""
     array, is_pair = as_array(a), type(limits) in (tuple, list) and len(limits) == 2
     if weights is None and type(bins) is int and is_pair and on_gpu(array) and array.dtype != bool:
-        return _bins_last(*_between(array, bins, *limits, axis, density, device))
+        return _bins_last(*_between(array, bins, limits[0], limits[1], axis, density, device))
     return _bins_last(*_histogram(array, bins, limits, axis, weights, density, device, skipna))
 
 

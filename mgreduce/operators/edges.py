@@ -53,12 +53,12 @@ def spaced_edges(element: np.dtype, bins: int, low: Any, high: Any) -> Edges:
 
 
 def spanning_edges(
-    make: Callable[[Any, Any], Edges], dtype: np.dtype, count: Any, least: Any, greatest: Any
+    make: Callable[[Any, Any], Edges], dtype: np.dtype, count: Any, *extremes: Any
 ) -> Edges:
-    """`make` them from ends of this dtype, for data with these statistics."""
+    """`make` them from ends of this dtype, for data whose extremes come singly or as a pair."""
     if not count:
         return make(0, 1)
-    low, high = np.array([least, greatest], dtype)
+    low, high = np.array(extremes, dtype).ravel()
     if not (np.isfinite(low) and np.isfinite(high)):
         raise ValueError(
             f"autodetected range of [{low}, {high}] is not finite; "
@@ -67,17 +67,17 @@ def spanning_edges(
     return make(low, high)._replace(spanned=int(count))
 
 
-def unit_edges(length: int, is_fixed: bool, count: Any, least: Any, greatest: Any) -> Edges:
+def unit_edges(length: int, is_fixed: bool, count: Any, *extremes: Any) -> Edges:
     """A bin for each whole number up to the greatest, and at least `length` of them."""
-    if count and least < 0:
+    least, greatest = map(int, np.ravel(extremes)) if count else (0, -1)
+    if least < 0:
         raise ValueError(f"bincount takes no negative elements, and there is a {least}")
-    needed = int(greatest) + 1 if count else 0
-    if is_fixed and needed > length:
+    if is_fixed and greatest >= length:
         raise ValueError(
-            f"minlength={length} is the length of a lazy bincount, and there is a {needed - 1}; "
+            f"minlength={length} is the length of a lazy bincount, and there is a {greatest}; "
             "give a greater one, or none"
         )
-    check_units(length := max(length, needed))
+    check_units(length := max(length, greatest + 1))
     return Edges(range(length + 1), 0, length - 1, int(count))
 
 

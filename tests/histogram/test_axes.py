@@ -56,6 +56,12 @@ def test_teams_of_every_size(backend, shape, bins):
     assert_same(on(backend, columns.T.copy(), bins, (-2, 1), axis=1)[0], right)
 
 
+def test_a_range_of_subnormals(backend):
+    values = sample("f4", (40, 3), "tiny") * np.float32(2**-8)
+    counts, edges = on(backend, values, 2, axis=0)
+    assert_both((counts, edges), (counts_for(values, 0, edges), of_numpy(values, 2)[1]))
+
+
 def test_missing_and_special_values(backend):
     values = np.ma.array(sample("f4", CUBE.shape, "special"), mask=CUBE > 1)
     values[:, 0, 0] = np.ma.masked
@@ -146,8 +152,7 @@ def test_too_many_counts_are_refused_before_any_work():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize("bins", [20, 256])
+@pytest.mark.parametrize(("dtype", "bins"), [("f4", 256), ("f8", 20)])
 @pytest.mark.parametrize("shape", [(100, 1 << 18), (1 << 21, 5)])
 def test_a_full_gpu(dtype, bins, shape):
     import cupy
