@@ -25,7 +25,8 @@ from mgreduce.exact.status import NO_EXTREME, NO_VALUE
 from mgreduce.operators import radix
 from mgreduce.operators.partial import Shape
 
-LONG_GROUP = 1 << 15  # From this mean size, passes beside few outputs beat a list of members.
+LONG_GROUP = 1 << 13  # From this mean size for each byte of the dtype, passes beat a list.
+MOST_FETCHED = 1 << 17  # More counts are searched on their GPU, since copying them takes longer.
 MOST_LISTS = 4  # Each reads all the labels, and holds the members of its share of the groups.
 HELD_STATES = 8  # about, while a graph runs
 
@@ -69,13 +70,15 @@ class GroupQuantiles(Select, ByGroups):
 
     def finish(self, state: State, resident: bool) -> Any:
         outputs, shape = math.prod(state.shape), (*state.shape, self.count)
-        rows, counts = outputs * self.count, to_host(state.store.values)
+        rows, counts = outputs * self.count, state.store.values
+        counts = counts if len(counts) > MOST_FETCHED else to_host(counts)
         bins = counts[2 * rows :].reshape(-1, 1 << self._buckets(rows).digit)
-        present = counts[:rows] + (self.search.counts if self.search else bins.sum(axis=1))
+        missing, masked = to_host(counts[: 2 * rows]).reshape(2, rows)
+        present = missing + (self.search.counts if self.search else to_host(bins.sum(axis=1)))
         found = self._after(bins, present)
         if isinstance(found, Aggregation):
             return found
-        sizes = (present + counts[rows : 2 * rows])[: self.count]
+        sizes = (present + masked)[: self.count]
         met = np.flatnonzero(sizes) if outputs else np.arange(self.count)
         found = found._replace(status=found.status & ~(NO_EXTREME | NO_VALUE))
         values = self._delivered(found, shape, state.seen, resident)
@@ -86,7 +89,8 @@ class GroupQuantiles(Select, ByGroups):
     def whole(self, piece: Piece) -> Values:
         """Short groups, and those that many outputs share, are read through lists of members."""
         outputs, resident = math.prod(piece.output_shape), on_gpu(piece.data)
-        is_long = outputs < MOST_OUTPUTS and piece.elements >= LONG_GROUP * self.count
+        least = LONG_GROUP * self.request.element.itemsize * self.count
+        is_long = outputs < MOST_OUTPUTS and piece.elements >= least
         if is_long or piece.elements > MOST_LABELS or not piece.data.size:
             bins = self._bins_for(piece, outputs * self.count)
             return replace(self, bins=bins).over(lambda: [piece], resident)

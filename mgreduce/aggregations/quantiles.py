@@ -106,9 +106,10 @@ class Select(Aggregation):
         count = len(self.search.starts) if planned is None else planned * self._buckets_each
         return self.search.buckets(radix.digit_for(self.search.bits, count, self.bins))
 
-    def _after(self, bins: np.ndarray, present: np.ndarray) -> Found | Aggregation:
+    def _after(self, bins: Any, present: np.ndarray) -> Found | Aggregation:
         """What one pass's counts tell: the values, or the next pass."""
-        total, quantiles = (bins, present), self.quantiles
+        moves = radix.Moves(runtime.current().upload, to_host) if on_gpu(bins) else radix.ON_HOST
+        total, quantiles = (bins, present, moves), self.quantiles
         search = self.search.narrowed(*total) if self.search else Search.begin(quantiles, *total)
         if search.bits and self.q.size:
             return replace(self, search=search)

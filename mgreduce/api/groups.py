@@ -10,7 +10,7 @@ import numpy as np
 
 from mgreduce.aggregations.group_positions import GroupPositions
 from mgreduce.aggregations.group_quantiles import GroupQuantiles
-from mgreduce.aggregations.groups import ByGroups, Fill
+from mgreduce.aggregations.groups import GAPS, ByGroups, Fill
 from mgreduce.aggregations.scattered_groups import FEW_LABELS, FoundGroups, ScatteredGroups
 from mgreduce.aggregations.unsorted_groups import UnsortedGroups
 from mgreduce.api import arguments
@@ -31,7 +31,7 @@ from mgreduce.api.weights import (
     weights_for,
 )
 from mgreduce.backends.arrays import on_gpu, to_host
-from mgreduce.backends.cuda.runtime import placed
+from mgreduce.backends.cuda.runtime import device_of, placed
 from mgreduce.backends.cuda.scatter import MOST_OUTPUTS
 from mgreduce.operators.dtypes import can_be_missing, element_dtype, missing_value, result_dtype
 from mgreduce.operators.quantiles import Quantiles
@@ -217,19 +217,26 @@ def group_quantiles(
     strategy: str | None = None,
     split_every: SplitEvery = None,
 ) -> Any:
-    """As `by_groups`, with the axes of `q` first. The groups may be on a GPU."""
+    """As `by_groups`, with the axes of `q` first. Groups on a GPU are those that occur, sorted."""
     request, settings = quantiles.request, arguments.settings(device, strategy)
     fills = (fill_for(fill_value, request.outputs[0], request.masked),)
     if isinstance(groups, int):
         keys: range | None = range(groups)
     else:
         is_repeated = (is_lazy(array) and not is_lazy(labels)) or len(axes) > 1
-        keys = None if is_repeated else as_range(groups, labels)
+        keys = None if is_repeated else as_range(groups, labels, GAPS if on_gpu(groups) else 1)
     if keys is None:
         labels, keys = coded(labels, groups, stays=on_gpu(array)), range(len(groups))
+    if has_gaps := on_gpu(groups) and len(keys) > len(groups):  # whose results are dropped
+        fills = (fills[0]._replace(value=fills[0].dtype.type(0)),)
     fields = request, settings, axes[0], len(keys), None, fills, quantiles.q, quantiles.method
     aggregation = GroupQuantiles(*fields, least=keys.start)
-    return run(aggregation, array, axes, labels=labels, split_every=split_every)[0]
+    (values,) = run(aggregation, array, axes, labels=labels, split_every=split_every)
+    if not has_gaps:
+        return values
+    with device_of(values):
+        rows = placed(groups, like=values).astype(np.int64) - keys.start
+        return values.take(rows, quantiles.q.ndim + axes[0])
 
 
 def _declared(stat: str, array: Any, q: Any, method: str, skipna: bool) -> Quantiles:

@@ -63,7 +63,9 @@ def coded(labels: Any, groups: Any, stays: bool = False) -> Any:
 
     They are on the host, but with `stays`, those of an array on a GPU are there.
     """
-    return coded_by(functools.partial(codes_of, groups=to_host(groups)), labels, len(groups), stays)
+    if on_gpu(groups):  # They are `groups_on_gpu`, so each label is one of them.
+        return coded_by(functools.partial(np.searchsorted, groups), labels, len(groups), stays)
+    return coded_by(functools.partial(codes_of, groups=groups), labels, len(groups), stays)
 
 
 def coded_by(code: Callable[[Any], Any], labels: Any, count: int, stays: bool = False) -> Any:
@@ -84,14 +86,14 @@ def coded_by(code: Callable[[Any], Any], labels: Any, count: int, stays: bool = 
     return codes.reshape(labels.shape)
 
 
-def as_range(groups: Any, labels: Any) -> range | None:
-    """The groups, if they are consecutive integers, so that the labels can serve as codes."""
+def as_range(groups: Any, labels: Any, gaps: int) -> range | None:
+    """That of increasing integers, if it has at most `gaps` for each: labels are codes in it."""
     if is_masked(labels) or not len(groups) or {labels.dtype.kind, groups.dtype.kind} - set("iu"):
         return None
     with runtime.device_of(groups):
         keys, limits = range(int(groups[0]), int(groups[-1]) + 1), np.iinfo(labels.dtype)
         held = limits.min <= keys.start and keys.stop - 1 <= min(limits.max, 2**63 - 1)
-        fits = held and labels.dtype.isnative and keys.stop - keys.start == len(groups)
+        fits = held and labels.dtype.isnative and keys.stop - keys.start <= gaps * len(groups)
         return keys if fits and (groups[:-1] < groups[1:]).all() else None
 
 

@@ -27,6 +27,7 @@ LABELS = np.minimum(np.random.default_rng(0).geometric(0.3, 90), 9)  # of very u
 def route(request, monkeypatch):
     if request.param == "passes":
         monkeypatch.setattr(group_quantiles, "LONG_GROUP", 0)
+        monkeypatch.setattr(group_quantiles, "MOST_FETCHED", 1000)  # Some passes have more.
     monkeypatch.setattr(groups, "LABELS_FOR_A_GROUP", 1)  # so that there are several lists
     monkeypatch.setattr(groups, "HOST_LABELS", 32)
     monkeypatch.setattr(groups, "GPU_LABELS", 32)
@@ -116,14 +117,14 @@ def test_memory_does_not_grow_with_the_array():
         finally:
             tracemalloc.stop()
 
-    mg.groupby(np.zeros(1 << 15), np.zeros(1 << 15, int), "median")  # compiles
+    mg.groupby(np.zeros(1 << 16), np.zeros(1 << 16, int), "median")  # compiles
     (_, small), (found, large) = peak(18), peak(36)
     assert_same(found, (36 << 17) + np.array([-1.5, -0.5, 0.5]))
     assert large - small < 8 << 20  # The array has grown by 36 MiB.
 
 
 def test_few_long_groups_on_a_gpu_need_no_list(emulator, monkeypatch):
-    monkeypatch.setattr(group_quantiles, "LONG_GROUP", 10)
+    monkeypatch.setattr(group_quantiles, "LONG_GROUP", 1)
     array, labels = EmulatedArray(sample("f8", (90,))), EmulatedArray(LABELS)
     mg.groupby(array, labels, "median", groups=np.arange(1, 10))
     assert set(emulator.log) - {"wait"} == {"count_group_digits"}
@@ -134,6 +135,15 @@ def test_groups_that_a_block_narrows_before_it_can_keep_their_keys(cuda, flavour
     array, labels = sample("f8", (14000,), flavour), np.arange(14000) % 3 // 2
     array[::50] = np.nan
     check(by(cuda, array, labels, "nanmedian")[0], "nanmedian", array, labels, [0, 1], 0)
+
+
+@pytest.mark.parametrize("step", [2, 1000])
+def test_labels_with_gaps_are_matched_on_their_gpu(cuda, monkeypatch, step):
+    monkeypatch.setattr("mgreduce.api.labels.codes_of", None)
+    array, labels, how = sample("i8", (2, 90)), LABELS * step - 7, {"q": Q, "method": "lower"}
+    found, named = by(cuda, array, labels, "quantile", **how)
+    assert named.tolist() == sorted(set(labels))
+    check(found, "quantile", array, labels, named.tolist(), 1, **how)
 
 
 def test_a_rare_label_on_a_gpu_has_its_group(cuda):
