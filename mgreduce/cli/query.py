@@ -127,7 +127,7 @@ def plan(query: Query, dataset: Dataset, date_example: str = "") -> tuple[list[T
 def _wanted(query: Query, by: Sequence[By], dataset: Dataset, skipped: Skipped) -> list[Variable]:
     if query.names:
         return selection.all_named(dataset, query.names)
-    roles = {"labels": [each.name for each in by], "weights": [query.weights]}
+    roles: dict[str, list[Any]] = {"labels": [each.name for each in by], "weights": [query.weights]}
     variables = dict(dataset.variables)
     for role, names in roles.items():
         for name in names:

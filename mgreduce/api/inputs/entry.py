@@ -78,7 +78,7 @@ def _with_other_types(function: Callable[..., Any], arguments: dict[str, Any]) -
         arguments[role] = _converted(role, value if stays else stored.loaded(value))
     a = arguments["a"]
     shape = (len(a.columns[0]), len(a.columns)) if isinstance(a, Frame) else a.shape
-    by = labelled.get("by")
+    by: Any = labelled.get("by")
     for key in by if is_tuple_of_keys(by) else [by]:
         check_pairing(labelled | {"by": key}, shape, arguments.get("axis"))
 

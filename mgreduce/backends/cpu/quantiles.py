@@ -39,7 +39,7 @@ def select(piece: Piece, quantiles: Quantiles) -> Found:
     counts = _write_keys(values, keep, keys_of(quantiles.request.element), keys)
     keys.sort(axis=1)
     ranks, weights = quantiles.locate(counts)
-    chosen = keys.take(ranks + np.arange(0, keys.size, keys.shape[1]))
+    chosen = keys.take(ranks + np.arange(0, keys.size, values.shape[1]))
     return quantiles.finish(chosen, weights, counts, _present(values, keep))
 
 

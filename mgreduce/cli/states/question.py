@@ -26,7 +26,8 @@ _JOINED_BY_COMMAS = ("var",)  # flags whose one value may name several things
 
 
 def question_of(query: Query) -> Question:
-    given = vars(query) | vars(query.reading) | {"by": query.by[0] if query.by else None}
+    given = vars(query) | vars(query.reading)
+    given["by"] = query.by[0] if query.by else None
     return {
         flag: list(given[name]) if isinstance(given[name], tuple) else given[name]
         for flag, name in _FIELDS.items()
