@@ -26,9 +26,11 @@ class PeakToPeak(Reduce):
         return [Result("ptp", self.dtype, self.request.masked)]
 
     def finish(self, state: State, resident: bool) -> Values:
+        require_elements(state.seen)
         return self._difference(*super().finish(state, resident))
 
     def whole(self, piece: Piece) -> Values:
+        require_elements(piece.elements)
         return self._difference(*Reduce(self.request, self.settings).whole(piece))
 
     def prepared(self, piece: Piece) -> Callable[..., Values] | None:
@@ -69,3 +71,8 @@ class PeakToPeak(Reduce):
         if dtype.kind != "m":
             return values.astype(dtype, copy=False)
         return np.where(np.isnat(high), NOT_A_TIME, values.view(whole)).view(dtype)
+
+
+def require_elements(count: float) -> None:
+    if not count:
+        raise ValueError("a zero-size array has no ptp")

@@ -57,6 +57,8 @@ def joint_recipes(
     if has_length and len(bins) == 1:
         raise ValueError("`bins` must be a number, edges, or one of those for each of x and y")
     bins = bins if has_length and len(bins) == 2 else (bins, bins)
+    if names := [each for each in bins if isinstance(each, str)]:
+        raise TypeError(f"histogram2d has no bins={names[0]!r}; give a number of bins, or edges")
     if limits is not None and not (hasattr(limits, "__len__") and len(limits) == 2):
         raise ValueError("range must have a pair (low, high), or None, for each of x and y")
     ends = [(), ()] if limits is None else [() if each is None else _ends(each) for each in limits]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.aggregations.ptp import PeakToPeak
+from mgreduce.aggregations.ptp import PeakToPeak, require_elements
 from mgreduce.api import arguments
 from mgreduce.api.arguments import Axis, SplitEvery
 from mgreduce.api.call import run
@@ -49,8 +49,8 @@ def peak_to_peak(
     """With `skipna`, NaN and NaT are left out, and are the result only where all are such."""
     settings, array = arguments.settings(device, strategy), as_array(a)
     element, axes = ordered_dtype(array), arguments.reduced_axes(axis, array, lenient=True)
-    if any(array.shape[each] == 0 for each in axes):
-        raise ValueError("a zero-size array has no ptp")
+    for each in axes:
+        require_elements(array.shape[each])
     own = result_dtype("max", element)
     dtype = np.dtype(own.str.replace("M", "m"))
     if out is not None:

@@ -73,6 +73,13 @@ def test_chunks_are_read_once(backend):
     assert source.reads == 6
 
 
+@pytest.mark.parametrize("chunks", [2, 4])
+def test_chunks_that_turn_out_to_be_empty(chunks):
+    values = lazily(np.arange(4, dtype="f4"), chunks)
+    with pytest.raises(ValueError, match="zero-size array has no ptp"):
+        mg.ptp(values[values > 9]).compute()
+
+
 @pytest.mark.parametrize(
     ("values", "options", "error", "message"),
     [

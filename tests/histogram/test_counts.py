@@ -105,6 +105,7 @@ def test_either_coordinate_may_be_lazy(backend):
         ({"y": Y * np.nan}, ValueError, "not finite"),
         ({"bins": (3, 0)}, ValueError, "positive"),
         ({"bins": 2.5}, TypeError, "integer"),
+        ({"bins": "auto"}, TypeError, "has no bins='auto'"),
         ({"bins": [3]}, ValueError, "each of x and y"),
         ({"bins": [3, 2, 1]}, ValueError, "monotonically"),
         ({"bins": 4097}, ValueError, "at most 16777216 bins"),
