@@ -1,5 +1,5 @@
-// The second variable of a covariance, a correlation or a trend. Each element's partner is loaded as
-// its weight or, unless WEIGHTED, is its position.
+// The second variable of a covariance, a correlation or a trend. Each element's partner is loaded
+// as its weight or, unless WEIGHTED, is its position.
 #pragma once
 #include "elements.cuh"
 

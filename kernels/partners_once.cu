@@ -13,5 +13,5 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
     state.rest.add_partner(plan.outputs.skip_missing && is_missing(partner) ? Partner() : partner);
   }
   block_reduce(state);
-  if (!threadIdx.x) places.of_partners(plan) = state;
+  if (!threadIdx.x) *places.of_partners(plan) = state;
 }

@@ -233,6 +233,19 @@ template <class Stored> struct Tile {
   }
 
   INLINE void load_weights(const char* weights, const Layout& layout) {
+    // Every output reads these, so the caches should keep them.
+    if constexpr (SHARED_PARTNERS && sizeof(StoredWeight) >= sizeof(Stored) && TILE % PACK == 0) {
+      constexpr int SIZE = sizeof(StoredWeight), EACH = Pack<StoredWeight>::SIZE;
+      if (kept == WHOLE_TILE && within_pack == 1 && layout.axis.step.weight == SIZE &&
+          reinterpret_cast<u64>(weights) % 16 == 0) {
+        UNROLL for (int j = 0; j < TILE; j += EACH) {
+          const char* const at = weights + i64(j / PACK * SIZE) * between_packs + j % PACK * SIZE;
+          const auto pack = bit_cast<Pack<StoredWeight>>(__ldg(reinterpret_cast<const uint4*>(at)));
+          UNROLL for (int k = 0; k < EACH; ++k) weight[j + k] = promote(pack.element[k]);
+        }
+        return;
+      }
+    }
     if constexpr (sizeof(StoredWeight) == sizeof(Stored))
       if (layout.packed_weights && kept == WHOLE_TILE)
         return load_packs<StoredWeight>(weight, weights);
@@ -279,7 +292,7 @@ template <class Stored> struct Tile {
       if (!SHARED_PARTNERS || is_missing(weight[j])) weight[j] = Weight();
   }
 
-  INLINE void drop(int j) { clear(j), kept &= ~(1u << j), dropped |= 1u << j; }
+  INLINE void drop(int j) { clear(j), dropped |= kept & 1u << j, kept &= ~(1u << j); }
 
   INLINE void apply_mask(const u8* mask, i64 step) {
     u8 wanted[TILE];

@@ -31,8 +31,8 @@ struct Places {
     return {data, mask, weights, groups, members, first_index, plan.outputs.skip_missing};
   }
   // For partners_once.cu. It follows any shares.
-  INLINE State& of_partners(const Plan& plan) const {
-    return shares[plan.shares > 1 ? plan.count * plan.shares : 0];
+  INLINE State* of_partners(const Plan& plan) const {
+    return shares + (plan.shares > 1 ? plan.count * plan.shares : 0);
   }
   INLINE void sound() const { *static_cast<volatile u8*>(alarm) = 1; }
 };
@@ -42,9 +42,11 @@ INLINE void raise(const Places& places, u32 flags) {
   if (places.alarm && raise(&places.report->status, flags)) places.sound();
 }
 
-template <class State>
+// proved/comoments.cuh has the one operator that needs this step.
+template <class Any> INLINE void complete(Any&, const Any*, i64) {}
+
 INLINE void deliver(State state, i64 output, i64 index, const Plan& plan, const Places& places) {
-  if constexpr (SHARED_PARTNERS > 0) state.rest.complete(places.of_partners(plan));
+  complete(state, places.of_partners(plan), plan.layout.axis.size);
   if constexpr (INITIAL) state.add(Single<Stored>{{from_low_bits<Value>(places.initial)}}, state);
   Outputs one;
   one.ddof = plan.outputs.ddof, one.min_count = plan.outputs.min_count;

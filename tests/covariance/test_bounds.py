@@ -22,7 +22,7 @@ STEPS = """
 #include "proved/comoments.cuh"
 extern "C" __global__ void steps(const double (*given)[TILE], Enclosure* found) {
   const auto &a = given[2 * blockIdx.x], &b = given[2 * blockIdx.x + 1];
-  const Variable<double, true> x(a), y(b);
+  const Variable x(a), y(b);
   Anchored<false> sum(x.bound), products(x.bound * y.bound);
   for (int j = 0; j < TILE; ++j) sum.add(a[j]), products.add_product(a[j], b[j]);
   const Enclosure all[] = {sum.sum(), products.sum(), product(sum.sum(), products.sum()),
@@ -86,6 +86,7 @@ def test_ordinary_data_needs_no_redo(monkeypatch):
     ("file", "element", "partner", "squared", "target"),
     [
         ("proved.cu", "f4", "f2", BOTH, "compute_90"),
+        ("partners_once.cu", "f8", "f8", BOTH, "compute_75"),
         ("short.cu", "i8", None, PARTNERS, "compute_75"),
         ("redo.cu", "f4", "M8[s]", BOTH, "sm_75"),  # the most shared memory
     ],

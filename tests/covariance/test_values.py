@@ -114,15 +114,25 @@ def test_constants_and_empties(backend):
             check(backend, name, *operands(first, second, [shape, shape], "normal"), 0)
 
 
-@pytest.mark.parametrize(("name", "first", "second"), [FORMS[1], ("correlation", "f4", "f4")])
-def test_short_outputs_on_a_gpu_need_no_redo(cuda, monkeypatch, name, first, second):
+def test_short_lines_on_a_gpu_need_no_redo(cuda, monkeypatch):
+    monkeypatch.setattr(tuning, "LEAST_FITTED", 1)
+    monkeypatch.setattr("mgreduce.backends.cuda.many_outputs.finish_lost", None)
+    a = 288 + sample("f4", (9, 41))
+    a[:, 0], a[:, 1], a[2, 2], a[1:, 3], a[4, 4] = 0, 0.1, np.nan, np.nan, np.inf
+    check(cuda, "trend", a, None, 0, skipna=True)
+
+
+def test_a_gpu_adds_up_an_index_once(cuda, monkeypatch):
+    """Each output takes away the part that it drops, which an infinity there does not allow."""
     monkeypatch.setattr(tuning, "LEAST_FITTED", 1)
     monkeypatch.setattr(tuning, "LEAST_SHARING", 1)
-    monkeypatch.setattr("mgreduce.backends.cuda.many_outputs.finish_lost", None)
-    a, b = operands(first, second, [(7, 41), (7, 1)], "normal")
-    a[:, :20] += 288
-    a[:, 0], a[:, 1], a[2, 2], a[1:, 3] = 0, 0.1, np.nan, np.nan
-    check(cuda, name, a, b, 0, skipna=True)
+    a, b = operands("f4", "f4", [(50, 33), (50, 1)], "normal")
+    a[:, 0], a[::3, 1], a[7, 2:9], b[20] = np.nan, np.nan, np.nan, np.nan
+    with monkeypatch.context() as patch:
+        patch.setattr("mgreduce.backends.cuda.many_outputs.finish_lost", None)
+        check(cuda, "covariance", a, b, 0, skipna=True)
+    b[7] = np.inf
+    check(cuda, "covariance", a, b, 0, skipna=True)
 
 
 @pytest.mark.parametrize("flavour", ["normal", "any bits", "special"])

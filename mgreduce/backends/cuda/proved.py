@@ -100,7 +100,9 @@ class _Planner:
         known = {"TILE": tile, "RESIDENT_BLOCKS": blocks, "MAX_DIMENSIONS": dimensions}
         reduce, resident = self._kernel("reduce_proved", "proved.cu", variant, known)
         across, size, shares = tuning.choose_teams(walk_of(geometry, tile), count, resident)
-        layout, grid = layout_of(geometry, size, False, tile), (-(-count * size // BLOCK), shares)
+        # Where whole warps lie across outputs, interleaving only scatters a tile's partners.
+        lanes = 1 if self._shared and across >= tuning.WARP else size
+        layout, grid = layout_of(geometry, lanes, False, tile), (-(-count * size // BLOCK), shares)
         packed = layout.trimmed(dimensions)
         meet = shares <= size * tuning.SHARES_EACH and grid[0] <= tuning.MOST_MEETINGS
         plan = self._plan(packed, pack_teams(across, size), shares, meet=meet)
