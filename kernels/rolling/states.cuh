@@ -1,7 +1,7 @@
 // The state of a stretch of elements. Each is plain data, all zero for no elements, and has:
 //
 //   count              of its elements
-//   add(x, present)    takes in an element if it is present
+//   add(x, present)    takes in an element if it is present; if not, x is zero
 //   merge(other)       takes in the elements of another state, in any order
 //   quick(ddof, sure)  the Result, but it clears `sure` if that may be wrong
 //   careful(ddof)      the Result, or IN_DOUBT
@@ -11,18 +11,20 @@
 #include "proved/enclosure.cuh"
 #include "rolling/plan.cuh"
 
-INLINE double not_a_number() { return bit_cast<double>(~0ull); }
+constexpr double GREATEST = 0x1.fffffffffffffp1023;
 
-// NaN for what would leave a sum in doubt: an integer that no double holds, or a finite value that
-// could overflow. An infinite sum is then the true one.
+// Without these values, a sum is infinite only if the true one is. NaN in their place leaves it in
+// doubt.
+template <class T> INLINE bool could_overflow(T x) {
+  if constexpr (!IS_FLOAT<T> || sizeof(T) < 8 || (STAT != SUM && STAT != MEAN)) return false;
+  else return fabs(x) >= power_of_two(ESTIMATE_TOP) && fabs(x) <= GREATEST;
+}
+
+// NaN for an integer that no double holds.
 template <class T> INLINE double term_of(T x) {
-  if constexpr (sizeof(T) == 4 && IS_FLOAT<T>) return widen(x);
+  if constexpr (IS_FLOAT<T>) return widen(x);
   else if constexpr (sizeof(T) == 4) return double(x);
-  else if constexpr (!IS_FLOAT<T>) return fabs(double(x)) < 0x1p53 ? double(x) : not_a_number();
-  else {
-    const u32 above = (leading_bits(x) & 0x7ff00000) - ((1023 + ESTIMATE_TOP) << 20);
-    return above < (1024 - ESTIMATE_TOP) << 20 ? not_a_number() : x;
-  }
+  else return fabs(double(x)) < 0x1p53 ? double(x) : bit_cast<double>(~0ull);
 }
 
 // Within 2^-52 of 1 / n. A true division would branch.
@@ -97,9 +99,7 @@ template <class Sum> struct Summed {
   Sum sum;
   u32 count;
 
-  INLINE void add(Value x, bool present) {
-    sum.add(term_of(present ? x : Value())), count += present;
-  }
+  INLINE void add(Value x, bool present) { sum.add(term_of(x)), count += present; }
   INLINE void merge(const Summed& other) { sum.merge(other.sum), count += other.count; }
 
   INLINE Result quick(double, bool& sure) const {
@@ -117,7 +117,8 @@ template <class Sum> struct Summed {
       sure &= (fabs(sum.tail.low) + fabs(sum.tail.high)) * 0x1p32 <= size;
       sure &= (size > 0x1p-900) | (size == 0);
     }
-    sure &= (low <= high) & (nearest_bits<Result>(low) == nearest_bits<Result>(high));
+    if constexpr (sizeof(Result) == 8) sure &= low == high;
+    else sure &= (low <= high) & (nearest_bits<Result>(low) == nearest_bits<Result>(high));
     return nearest<Result>(high);
   }
 
@@ -157,11 +158,11 @@ template <class Sum> struct Spread {
 
   INLINE void add(Value x, bool present) {
     const double term = term_of(x);
-    if (!count) pivot = present ? term : 0;
+    if (!count) pivot = term;
     Sum difference;
     set_difference(difference, present ? term : pivot, pivot);
     sum.merge(difference), add_product(squares, difference, difference);
-    count += present, infinite |= present & (fabs(term) > 0x1.fffffffffffffp1023);
+    count += present, infinite |= fabs(term) > GREATEST;
   }
 
   // Moving a pivot by δ turns the sum S into S + n δ, and adds δ times both to the squares.
@@ -186,7 +187,8 @@ template <class Sum> struct Spread {
     const double variance = ends.high * inverse_of(bottom);
     const double near = STAT == STD ? sqrt(variance) : variance;
     sure &= (ends.low >= ends.high * (1 - 0x1p-40)) & (bottom > 0x1p-100) & (bottom < 0x1p100);
-    sure &= nearest_bits<Result>(near * (1 - 0x1p-39)) == nearest_bits<Result>(near * (1 + 0x1p-39));
+    const double less = near * (1 - 0x1p-39), more = near * (1 + 0x1p-39);
+    sure &= nearest_bits<Result>(less) == nearest_bits<Result>(more);
     return sure &= !infinite, nearest<Result>(near + 0.0);
   }
 

@@ -30,16 +30,16 @@ template <class T> INLINE T* advance(T*& at, i64 step) {
   return before;
 }
 
+// Elements that are not present are zero.
 template <int SIZE> struct Tile {
   Value x[SIZE];
-  u32 exists;  // a bit for each
+  u32 present;  // a bit for each. Before `load`, it says which exist.
 
-  // A float that does not exist becomes NaN, so that one test serves.
   template <class Locate> INLINE void load(Locate locate) {
     UNROLL for (int j = 0; j < SIZE; ++j) {
       const auto* const at = locate(j);
-      x[j] = from_low_bits<Value>(~0ull);
-      if (exists & 1 << j) x[j] = promote(*at);
+      x[j] = Value();
+      if (present & 1 << j) x[j] = promote(*at);
     }
   }
 
@@ -47,9 +47,26 @@ template <int SIZE> struct Tile {
     load([&](int) { return advance(first, step); });
   }
 
-  INLINE void add_to(State& state, int j) const {
-    state.add(x[j], IS_FLOAT<Value> ? !is_missing(x[j]) : exists >> j & 1);
+  // Leaves out NaN, and puts one in place of a term that could overflow. Most tiles need neither.
+  INLINE void clean() {
+    if (!is_suspect()) return;
+    UNROLL for (int j = 0; j < SIZE; ++j)
+      if (is_missing(x[j])) x[j] = Value(), present &= ~(1 << j);
+    if (!is_suspect()) return;
+    UNROLL for (Value& each : x)
+      if (could_overflow(each)) each = from_low_bits<Value>(~0ull);
   }
+
+  // True if it has NaN or a large value, at one instruction for an element.
+  INLINE bool is_suspect() const {
+    float probe = 0;
+    if constexpr (IS_FLOAT<Value>)
+      UNROLL for (const Value each : x)
+        probe = fmaf(nan_if_missing(each), nan_if_missing(each), probe);
+    return magnitude(probe) >= 0xffu << 24;
+  }
+
+  INLINE void add_to(State& state, int j) const { state.add(x[j], present & 1 << j); }
 };
 
 // Where a thread works. `teams` is how many a line has in this kernel.
@@ -59,8 +76,8 @@ struct Place {
   Count row;          // at which the team's part starts
   int room, member;   // `room` is the rows of that part
 
-  INLINE Place(const Plan& plan, Number teams, Number block = blockIdx.x) {
-    const Number thread = block * BLOCK + threadIdx.x, parts = PARTED ? plan.parts : 1;
+  INLINE Place(const Plan& plan, Number teams) {
+    const Number thread = Number(blockIdx.x) * BLOCK + threadIdx.x, parts = PARTED ? plan.parts : 1;
     const Number slot = thread >> plan.column_bits, column = thread - (slot << plan.column_bits);
     const Number every = slot >> plan.member_bits, columns = STAGED ? 1 : plan.columns;
     line = (every / teams << plan.column_bits) + column, team = every % teams;
@@ -130,13 +147,17 @@ extern "C" __global__ void __launch_bounds__(BLOCK) rolling_totals(const Plan pl
   if constexpr (PARTED) {
     const Place place(plan, plan.teams + plan.parts - 1);
     const Count first = place.row + Count(plan.after - plan.window);
-    const int end = clamped(Count(plan.length) - first, place.room), members = 1 << plan.member_bits;
+    const int end = clamped(Count(plan.length) - first, place.room);
+    const int members = 1 << plan.member_bits;
     State state = {};
     ROLLED for (int row = clamped(-first, end) + place.member; row < end; row += members * ITEMS) {
       Tile<ITEMS> tile;
-      tile.exists = bits_between(0, smaller((end - row + members - 1) >> plan.member_bits, ITEMS));
+      tile.present = bits_between(0, smaller((end - row + members - 1) >> plan.member_bits, ITEMS));
       tile.load(plan.data + place.origin + (first + row) * plan.columns, members * plan.columns);
+      tile.clean();
+      const u32 count = state.count + __popc(tile.present);
       UNROLL for (int j = 0; j < ITEMS; ++j) tile.add_to(state, j);
+      state.count = count;
     }
     state.merge(of_others(state, state, plan));
     if (place.member == 0 && place.room) place.among(plan.totals, plan, place.team) = state;
@@ -173,7 +194,7 @@ struct Staging {
     Result result;
   };
   static constexpr int BANKS = 128 / sizeof(Cell), OWN = LEAD * WARP, CELLS = OWN + ITEMS * WARP;
-  static constexpr bool APART = LEAD == ITEMS;
+  static constexpr bool APART = LEAD == ITEMS, ONE_TEAM = FITTED && (1 << MEMBER_BITS) >= WARP;
 
   Cell* cells;
   i64 first;   // the index of the warp's first result
@@ -182,11 +203,15 @@ struct Staging {
   // With PADDED, a spare cell after each row of banks spreads the threads' tiles over them.
   static constexpr int padded(u32 cell) { return cell + (PADDED ? cell / BANKS : 0); }
 
-  INLINE Staging(const Plan& plan, i64 index) {
+  // Of a tile that starts at `start`. One team's tiles may each lie within a row of banks.
+  static INLINE int padded(u32 start, int j) {
+    return ONE_TEAM && BANKS % ITEMS == 0 ? padded(start) + j : padded(start + j);
+  }
+
+  INLINE explicit Staging(i64 index) {
     if constexpr (STAGED) {
       __shared__ Cell all[WARPS][padded(CELLS)];
-      const bool one_team = FITTED && (1 << MEMBER_BITS) >= WARP;
-      offset = one_team ? lane_id() * ITEMS : u32(index) - __shfl_sync(ALL_LANES, u32(index), 0);
+      offset = ONE_TEAM ? lane_id() * ITEMS : u32(index) - __shfl_sync(ALL_LANES, u32(index), 0);
       cells = all[warp_id()], first = index - offset;
     }
   }
@@ -207,19 +232,14 @@ struct Staging {
         if (u64(source(j)) < u64(size))
           mine[padded(j * WARP)].value = promote(plan.data[source(j)]);
     }
-    // Few warps fit a multiprocessor, so a later one had best find its elements in the L2 cache.
-    constexpr int FETCHED = 64 / sizeof(Stored);
-    const i64 later = own + AHEAD / sizeof(Stored) + lane_id() * FETCHED;
-    UNROLL for (int k = 0; AHEAD && k < ITEMS * WARP; k += WARP * FETCHED)
-      if (later + k < size) prefetch(plan.data + later + k);
     __syncwarp();
     const u32 lead = offset + (APART ? 0 : WARP - plan.window);
-    leaving.load([&](int j) { return &cells[padded(lead + j)].value; });
-    entering.load([&](int j) { return &(cells + padded(OWN))[padded(offset + j)].value; });
+    leaving.load([&](int j) { return &cells[padded(lead, j)].value; });
+    entering.load([&](int j) { return &(cells + padded(OWN))[padded(offset, j)].value; });
     __syncwarp();
   }
 
-  INLINE Result* place(int j) const { return &cells[padded(offset + j)].result; }
+  INLINE Result* place(int j) const { return &cells[padded(offset, j)].result; }
 
   // This thread has placed `count` results.
   INLINE void store(const Plan& plan, int count) const {
@@ -232,8 +252,9 @@ struct Staging {
   }
 };
 
-INLINE void windows_of(const Plan& plan, Number block) {
-  const Place place(plan, plan.teams, block);
+extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS) rolling_windows(Plan plan) {
+  if (FITTED) plan.member_bits = MEMBER_BITS, plan.column_bits = COLUMN_BITS;
+  const Place place(plan, plan.teams);
   const Count row = place.row + place.member * ITEMS;
   const i64 step = STAGED ? 1 : plan.columns, index = place.origin + row * step;
   const int room = clamped(place.room - place.member * ITEMS, ITEMS);
@@ -241,9 +262,10 @@ INLINE void windows_of(const Plan& plan, Number block) {
 
   Tile<TILE_ROWS> leaving;
   Tile<ITEMS> entering;
-  leaving.exists = existing(plan, row + Count(plan.after - plan.window), room);
-  entering.exists = existing(plan, row + Count(plan.after), room);
-  const Staging staging(plan, index);
+  const Count ahead = row + Count(plan.after);
+  leaving.present = existing(plan, ahead - Count(plan.window), smaller(room, TILE_ROWS));
+  entering.present = existing(plan, ahead, room);
+  const Staging staging(index);
   if constexpr (STAGED) {
     staging.load(plan, leaving, entering);
   } else {
@@ -254,6 +276,11 @@ INLINE void windows_of(const Plan& plan, Number block) {
 
   State between = {};
   if (PARTED && plan.parts > 1 && place.room) between = place.among(plan.between, plan, place.team);
+  leaving.clean(), entering.clean();
+
+  // Counting bits spares each state its own additions, and its register.
+  const u32 present = leaving.present | entering.present << TILE_ROWS;
+  const auto count_from = [&](int j) { return __popc(present & bits_between(0, TILE_ROWS) << j); };
 
   UNROLL for (int start = 0; start < ITEMS; start += TILE_ROWS) {
     // What each window has of this thread's elements, and then of the others'.
@@ -265,36 +292,39 @@ INLINE void windows_of(const Plan& plan, Number block) {
     }
     UNROLL for (int j = 0; j < TILE_ROWS; ++j)
       entering.add_to(entered, start + j), windows[j].merge(entered);
-    u32 count = left.count + entered.count - smaller(room, TILE_ROWS);
+    left.count = count_from(start), entered.count = count_from(start + TILE_ROWS);
+    State others = {};
     if (plan.member_bits) {
-      State others = of_others(entered, left, plan);
+      others = of_others(entered, left, plan);
       if (PARTED) others.merge(between);
       UNROLL for (State& window : windows) window.merge(others);
-      count += others.count;
     }
 
-    // Where a warp's windows all have one count, it is divided by more cheaply.
+    // Where a warp's windows are all full, they share one reciprocal.
     u32 unsure = 0;
     const auto finish = [&](bool are_full) {
       UNROLL for (int j = 0; j < TILE_ROWS; ++j) {
         State window = windows[j];
-        if (are_full) window.count = plan.window;
+        window.count = are_full ? u32(plan.window) : others.count + count_from(start + j + 1);
         bool sure = true;
         const Result result = window.quick(plan.ddof, sure);
         const bool enough = are_full || window.count >= plan.min_count;
         const auto bits = opaque(enough ? bits_of(result) : bits_of(missing_value<Result>()));
         Result* const at = STAGED ? staging.place(start + j) : advance(next, step);
-        if (wanted & 1 << (start + j)) *at = from_low_bits<Result>(bits);
+        const bool is_own = STAGED && Staging::ONE_TEAM;  // even if it is not wanted
+        if (is_own || wanted & 1 << (start + j)) *at = from_low_bits<Result>(bits);
         if (enough && !sure) unsure |= 1 << j;
       }
     };
+    const u32 count = left.count + entered.count + others.count - smaller(room, TILE_ROWS);
     const bool is_full = !(wanted >> start) || (count == plan.window && count >= plan.min_count);
-    if (FULL && FITTED && STAT == MEAN && __all_sync(ALL_LANES, is_full)) finish(true);
+    if (FITTED && STAT == MEAN && __all_sync(ALL_LANES, is_full)) finish(true);
     else finish(false);
     if (!(unsure &= wanted >> start)) continue;
 
     State listed[TILE_ROWS];  // A copy, so that the others stay in registers.
-    UNROLL for (int j = 0; j < TILE_ROWS; ++j) listed[j] = windows[j];
+    UNROLL for (int j = 0; j < TILE_ROWS; ++j)
+      listed[j] = windows[j], listed[j].count = others.count + count_from(start + j + 1);
     ROLLED for (; unsure; unsure &= unsure - 1) {
       const int j = __ffs(unsure) - 1;
       const Result result = listed[j].careful(plan.ddof);
@@ -304,15 +334,4 @@ INLINE void windows_of(const Plan& plan, Number block) {
     }
   }
   if constexpr (STAGED) staging.store(plan, __popc(wanted));
-}
-
-extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS)
-    rolling_windows(const Plan given) {
-  Plan plan = given;
-  if (FITTED) plan.member_bits = MEMBER_BITS, plan.column_bits = COLUMN_BITS;
-  ROLLED for (int k = 0; k < ROUNDS; ++k) {
-    if (k && plan.member_bits && plan.member_bits + plan.column_bits > 5) __syncthreads();
-    if (k && STAGED) __syncwarp();
-    windows_of(plan, Number(blockIdx.x) * ROUNDS + k);
-  }
 }

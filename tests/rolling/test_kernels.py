@@ -12,15 +12,16 @@ from tests.oracle import assert_same
 from tests.rolling.test_values import check
 from tests.samples import sample
 
-HARMLESS = re.compile(r"setp\.(nan|num)\.ftz\.f32|rcp\.approx\.ftz\.f64")
+HARMLESS = re.compile(r"fma\.rn\.ftz\.f32|setp\.(nan|num)\.ftz\.f32|rcp\.approx\.ftz\.f64")
 
 
-@pytest.mark.parametrize(("window", "axis"), [(5, 1), (31, 1)])
-def test_fitted_kernels(cuda, monkeypatch, window, axis):
+@pytest.mark.parametrize("window", [5, 31, 500])
+def test_fitted_kernels(cuda, monkeypatch, window):
     monkeypatch.setattr(rolling, "LEAST_FITTED", 1)
     monkeypatch.setattr(rolling, "launch_for", rolling.launch_for.__wrapped__)
-    values = sample("f4", (20, 70), "wide")
-    check(cuda, values, window, "mean", axis=axis, center=True, min_count=2)
+    values = sample("f4", (2, 1200), "wide")
+    values[1, ::7] = np.nan
+    check(cuda, values, window, "mean", center=True, min_count=2)
 
 
 @pytest.mark.parametrize(("dtype", "stat"), [("f4", "mean"), ("f8", "std")])
@@ -42,14 +43,14 @@ def test_compilation(dtype, stat):
         ("f4", "std", "tiny"),
         ("f4", "max", "tiny"),
         ("f8", "mean", "special"),
-        ("f8", "std", "any bits"),
+        ("f8", "std", "huge"),
     ],
 )
 def test_a_full_gpu_agrees_with_the_cpu(dtype, stat, flavour):
     import cupy
 
     values = sample(dtype, 1 << 22, flavour)
-    values[1 << 19 :] = sample(dtype, 7 << 19)
+    values[1 << 16 :] = sample(dtype, 63 << 16)
     for shape, axis, window in [
         (-1, 0, 5),
         ((-1, 128), 1, 31),

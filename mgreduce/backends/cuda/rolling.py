@@ -24,19 +24,15 @@ from mgreduce.operators.window import Window
 MOST_ROWS = {4: 16, 8: 16, 16: 16, 24: 16, 32: 8, 48: 4, 64: 4}
 MOST_ITEMS = 16  # of several short segments
 STAGED_BYTES = 64  # of a tile, so that two for each thread fit shared memory
-LEAST_BLOCK, LEAST_ACROSS = 128, WARP
-AHEAD = 0  # bytes to prefetch
+LEAST_BLOCK = 128  # A block's place is free only once its last warp has ended.
 MOST_FITTED = 1 << 30  # rows and threads
-# By the most bytes of those states, so that few are spilled.
-RESIDENT_THREADS = (128, 768), (384, 512), (1024, 256)
 # Sums in plain doubles leave too many longer windows in doubt.
 MOST_UNPAIRED = 1 << 12
 # For a thread that finds the totals of parts, and for one that merges those.
 TILES_EACH, PARTS_EACH = 8, 16
-ROUNDS, FULL, MOST_BLOCK = 1, 1, BLOCK
 
-# A thread of redo.cu starts with a whole window, so a run has at least an eighth as many results.
-LEAST_RUN, RUNS_IN_A_WINDOW = 64, 8
+# A thread of redo.cu starts by adding up a whole window. Rounding a result costs about 64 of that.
+LEAST_RUN, RUNS_IN_A_WINDOW = 64, 64
 REDO_BLOCKS = 128
 ARENA_DIGITS = 10 * LIMBS  # for a variance over the whole grid, and its comparison with a tie
 SCRATCH_BYTES = 2 * (8 * LIMBS + 8) + 4 * ARENA_DIGITS
@@ -91,15 +87,13 @@ def prepared(
         *(min(request.min_count, window.size + 1), height, run.bit_length() - 1),
     )
 
-    def step(name: str, teams: int, members: int, across: int, rounds: int = 1) -> Any:
+    def step(name: str, teams: int, members: int, across: int) -> Any:
         threads = -(-outer * columns // across) * across * teams * members
         rest = sizes + struct.pack("3i", across.bit_length() - 1, members.bit_length() - 1, 0)
         launch = kernel(gpu, name, windows_source, *types, state, tiles).launch
-        return functools.partial(
-            launch, (-(-threads // (tiles.block * rounds)),), (tiles.block,)
-        ), rest
+        return functools.partial(launch, (-(-threads // tiles.block),), (tiles.block,)), rest
 
-    steps = [step("rolling_windows", teams, members, across, ROUNDS)]
+    steps = [step("rolling_windows", teams, members, across)]
     if parts > 1:
         few = max(members // TILES_EACH, 1), min(power_above(parts // PARTS_EACH), tiles.block)
         first, second = ((n, min(power_above(columns), tiles.block // n)) for n in few)
@@ -128,8 +122,10 @@ def launch_for(element: np.dtype, result: np.dtype, stat: str, size: int, shape:
     (outer, length, columns), state = shape, _state(element, result, stat, size)
     cell, staged = max(element.itemsize, result.itemsize, 4), columns == 1
     rows = min(MOST_ROWS[state.size], STAGED_BYTES // cell)
-    across = min(power_above(columns), LEAST_ACROSS)
-    members = min(power_above(-(-size // rows)), MOST_BLOCK // across)
+    if PLAIN[stat].kind is Kind.SPREAD and size > rows * WARP:
+        rows *= 2  # Its merges across a large team would be most of the work.
+    across = min(power_above(columns), WARP)
+    members = min(power_above(-(-size // rows)), BLOCK // across)
     parts, tiles = -(-size // (rows * members)), Tiles(rows, staged, rows)
 
     teams = _teams(length, size, parts, tiles, members)
@@ -196,17 +192,15 @@ def _source(element: np.dtype, result: np.dtype, stat: str, *lines: str, **const
 def windows_source(
     element: np.dtype, result: np.dtype, stat: str, state: State, tiles: Tiles
 ) -> str:
-    held = tiles.tile_rows * state.size
+    held = tiles.tile_rows * state.size  # Fewer threads have the registers for more.
+    threads = 768 if held <= 128 else 512 if tiles.tile_rows <= MOST_ROWS[state.size] else 256
     return _source(
         *(element, result, stat),
         '#include "rolling/states.cuh"',
         f"using State = {state.cuda_type};",
         f'static_assert(sizeof(State) == {state.size}, "rolling.py declares another layout");',
         '#include "rolling/windows.cu"',
-        RESIDENT_BLOCKS=next(n for most, n in RESIDENT_THREADS if held <= most) // tiles.block,
-        AHEAD=AHEAD,
-        ROUNDS=ROUNDS,
-        FULL=FULL,
+        RESIDENT_BLOCKS=threads // tiles.block,
         **{name.upper(): value for name, value in tiles._asdict().items()},
     )
 
