@@ -102,7 +102,7 @@ def _as_floats(piece: Piece, lines: cuda.Lines) -> tuple[np.ndarray, np.ndarray 
     data, rests = to_host(piece.data), None
     is_single = kind_of(data.dtype) == "f" and data.itemsize < 8
     with np.errstate(invalid="ignore"):  # a signalling NaN
-        x = np.require(data, np.float32 if is_single else np.float64, "CA")
+        x = np.require(data, np.float32 if is_single else np.float64, ["C", "A"])
         if piece.hidden is not None:
             x = np.ascontiguousarray(np.where(piece.hidden, np.nan, x))
     if data.dtype.kind in "iu" and data.itemsize == 8 and (abs(x) >= 2.0**53).any():

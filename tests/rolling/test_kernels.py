@@ -53,6 +53,7 @@ def test_a_full_gpu_agrees_with_the_cpu(dtype, stat, flavour):
     values[1 << 16 :] = sample(dtype, 63 << 16)
     for shape, axis, window in [
         (-1, 0, 5),
+        (-1, 0, 1000),
         ((-1, 128), 1, 31),
         ((-1, 512), 0, 1000),
         (-1, 0, 10**5),
