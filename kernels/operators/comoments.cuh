@@ -66,10 +66,11 @@ template <int SQUARED, i64 TICK> struct alignas(8) Comoments : ComomentSums<SQUA
     UNROLL for (int k = AB; k < SUMS; ++k) use(products[k - AB], k);
   }
 
-  INLINE void merge(const Comoments& other) {
+  // Out of line, like `finish`: their copies were half of the time that a kernel took to compile.
+  OUTLINE void merge(const Comoments& other) {
     special |= other.special;
-    UNROLL for (int k = 0; k < AB; ++k) sums[k].merge(other.sums[k]);
-    UNROLL for (int k = 0; k < SUMS - AB; ++k) products[k].merge(other.products[k]);
+    ROLLED for (int k = 0; k < AB; ++k) sums[k].merge(other.sums[k]);
+    ROLLED for (int k = 0; k < SUMS - AB; ++k) products[k].merge(other.products[k]);
   }
 
   // Only total.cuh calls this, so the windows are empty.
@@ -78,7 +79,7 @@ template <int SQUARED, i64 TICK> struct alignas(8) Comoments : ComomentSums<SQUA
   }
 
   // As operators/comoments.py does.
-  INLINE void finish(Job& job) const {
+  OUTLINE void finish(Job& job) const {
     Arena& arena = job.arena;
     const Big count = arena.from(job.count, 0),
               freedom = arena.add(count, arena.from(-job.outputs.ddof));

@@ -40,7 +40,7 @@ def covariance(
 
     With `skipna`, a pair counts only if neither is NaN.
     """
-    how = {"skipna": skipna, "device": device, "split_every": split_every}
+    how: dict[str, Any] = {"skipna": skipna, "device": device, "split_every": split_every}
     return of_two(NEITHER, a, b, axis, ddof=ddof, quiet=False, **how)[0]
 
 
