@@ -31,15 +31,16 @@ class Intervals(NamedTuple):
         cls, bins: Any, labels: Any, right: bool = True, include_lowest: bool = False
     ) -> "Intervals":
         """`bins` is the edges, an IntervalIndex, or a number of equal bins that span the labels."""
-        if not (_is_real(labels.dtype) or labels.dtype.kind in "mMO"):
+        if not (_is_real(labels.dtype) or labels.dtype.kind in "mMOUT"):
             raise TypeError(
-                f"bins need labels that are times, or real numbers of up to 64 bits, "
+                f"bins need labels that are text, times, or real numbers of up to 64 bits, "
                 f"not {labels.dtype}"
             )
         if has(bins, "left", "right", "closed"):
             if bins.closed not in ("left", "right") or (bins.left[1:] != bins.right[:-1]).any():
                 raise ValueError("the intervals of bins must adjoin, and be closed on one side")
             bins, right = bins.left[:1].append(bins.right), bins.closed == "right"
+            include_lowest = False  # As in pandas, they are taken as they are.
         elif isinstance(bins, int | np.integer):
             bins = _equal_edges(int(bins), labels, right)
         return cls(_checked(bins, labels.dtype), bool(right), bool(include_lowest))
@@ -53,7 +54,7 @@ class Intervals(NamedTuple):
         """From a vector of such labels to each one's bin, or else the number of bins."""
         opens = np.full(len(self.edges), not self.right)  # whether it is in the bin that it starts
         opens[0] |= self.include_lowest
-        if labels.kind == "O":
+        if labels.kind in "OUT":
             return functools.partial(_codes_of_objects, self.edges.astype(object), opens)
         find = {"f": _float_limits, "m": _time_limits}.get(kind_of(labels), _integer_limits)
         limits = find(self.edges, opens, labels.newbyteorder("="))
@@ -68,8 +69,10 @@ def _equal_edges(count: int, labels: Any, right: bool) -> np.ndarray:
     if count < 1:
         raise ValueError(f"bins must be edges, or a number from 1 up, not {count}")
     check_count(count)
-    if is_lazy(labels) or kind_of(labels.dtype) in "mO" or not labels.size:
-        raise ValueError("a number of bins needs some labels, as numbers in memory; give edges")
+    if not _is_real(labels.dtype):
+        raise ValueError(f"a number of bins is for numbers, not {labels.dtype}; give edges as bins")
+    if is_lazy(labels) or not labels.size:
+        raise ValueError("a number of bins needs some labels in memory; give edges as bins")
     low, high = (float(end) for end in on_host(describe(labels, stats=("min", "max"))).values())
     if not math.isfinite(high - low):
         raise ValueError(f"the labels' range of [{low}, {high}] is not finite; give edges as bins")
@@ -78,9 +81,12 @@ def _equal_edges(count: int, labels: Any, right: bool) -> np.ndarray:
         return np.linspace(low - margin, high + margin, count + 1)
     edges = np.linspace(low, high, count + 1)
     edges[0 if right else -1] += (low - high if right else high - low) * MARGIN
-    # Integers beyond 2**53 may have been rounded inwards.
-    if labels.dtype.kind in "iu" and max(-low, high) >= 2**53:
-        edges[[0, -1]] = np.nextafter(edges[[0, -1]], [-np.inf, np.inf])
+    # The margin may be less than an ulp, and long integers may have been rounded inwards.
+    is_rounded = labels.dtype.kind in "iu" and max(-low, high) >= 2**53
+    if is_rounded or (right and edges[0] == low):
+        edges[0] = np.nextafter(edges[0], -np.inf)
+    if is_rounded or (not right and edges[-1] == high):
+        edges[-1] = np.nextafter(edges[-1], np.inf)
     return edges
 
 
@@ -97,6 +103,8 @@ def _checked(bins: Any, labels: np.dtype) -> np.ndarray:
         edges = np.array([labels.type(e) if isinstance(e, str) else unboxed(e) for e in edges])
     if labels.kind == "O":
         suit = edges.dtype.kind not in "mM"  # NumPy would turn those of nanoseconds into integers.
+    elif labels.kind in "UT":
+        suit = edges.dtype.kind in "OUT"
     elif labels.kind in "mM":
         suit = edges.dtype.kind == labels.kind
     else:
@@ -153,8 +161,11 @@ def _codes(limits: np.ndarray, edges: int, labels: Any) -> Any:
 
 def _codes_of_objects(edges: np.ndarray, opens: np.ndarray, labels: np.ndarray) -> np.ndarray:
     found = distinct(labels)
-    at = np.searchsorted(edges, found).clip(max=len(edges) - 1)
-    passed = at + _is_past(found, edges[at], opens[at])
+    try:
+        at = np.searchsorted(edges, found.astype(object)).clip(max=len(edges) - 1)
+    except TypeError as error:
+        raise TypeError(f"the edges of bins must be of the labels' kind ({error})") from None
+    passed = at + _is_past(found.astype(object), edges[at], opens[at])
     return np.append(np.where(passed == 0, len(edges), passed) - 1, len(edges) - 1)[
         codes_of(labels, found)
     ]

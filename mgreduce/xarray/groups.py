@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from mgreduce.api import arguments
-from mgreduce.api.groups import QUANTILES, checked_names, per_key, statistics
+from mgreduce.api.groups import QUANTILES, per_key, statistics
 from mgreduce.api.inputs import is_lazy
 from mgreduce.api.inputs.lossless import EVERY_INTEGER, filled
 from mgreduce.api.intervals import Intervals
@@ -21,7 +21,7 @@ from mgreduce.backends.arrays import to_host
 from mgreduce.operators.dtypes import can_be_missing, has_statistic
 from mgreduce.operators.ranks import METHODS
 from mgreduce.operators.statistics import STATISTICS, Kind
-from mgreduce.options import DEFAULT_STATS, POSITIONS
+from mgreduce.options import DEFAULT_STATS, GROUP_STATS, POSITIONS
 from mgreduce.xarray import base, gaps, operands
 from mgreduce.xarray.base import Accessor, Dims, Labelled, method_for
 from mgreduce.xarray.operands import Operand
@@ -30,6 +30,7 @@ from mgreduce.xarray.reductions import Reductions
 from mgreduce.xarray.statistics import Statistics
 
 _OPTIONS = ("device", "strategy", "split_every")
+_DESCRIBED = (*GROUP_STATS, *POSITIONS, "median")
 
 
 class Groups(Accessor[Labelled]):
@@ -55,6 +56,8 @@ class Groups(Accessor[Labelled]):
 
         def cut(values: Any) -> tuple[Intervals, Any]:
             found = Intervals.of(bins, values, right, include_lowest)
+            if isinstance(bins, pd.IntervalIndex):
+                return found, bins
             how = {"precision": precision, "include_lowest": include_lowest}
             names = range(len(found.ends)) if labels is False else labels
             named = pd.cut(found.edges[:0], found.edges, found.right, names, **how)
@@ -163,15 +166,21 @@ class GroupBy(Statistics[Labelled]):
         stats: Iterable[str] = DEFAULT_STATS,
         skipna: bool = True,
         ddof: float = 0,
+        fill_value: Any = None,
         keep_attrs: bool | None = None,
         **options: Any,
     ) -> Any:
-        """A Dataset with a variable for each statistic; for a Dataset, a dict of them."""
-        names = checked_names(stats, None, "linear", False)
-        if skipping := [name for name in names if name not in STATISTICS]:
-            raise ValueError(f"describe has skipna in place of {skipping[0]!r}")
+        """A Dataset with a variable for each statistic; for a Dataset, a dict of them.
+
+        `fill_value` is for positions that are lacking.
+        """
+        names = list(dict.fromkeys([stats] if isinstance(stats, str) else stats))
+        if not names or (unknown := [name for name in names if name not in _DESCRIBED]):
+            problem = f"unknown statistic {unknown[0]!r}" if names else "stats is empty"
+            raise ValueError(f"{problem}; choose from {', '.join(_DESCRIBED)}")
         options = base.checked("groupby().describe", options, _OPTIONS)
-        found = self._all(names, dim, keep_attrs, None, options | {"skipna": skipna, "ddof": ddof})
+        options |= {"skipna": skipna, "ddof": ddof, "fill_value": fill_value}
+        found = self._all(names, dim, keep_attrs, None, options)
         if isinstance(self._labelled, xr.Dataset):
             return found
         return xr.Dataset({s: each.variable for s, each in found.items()}, found[names[0]].coords)
@@ -260,6 +269,7 @@ class GroupBy(Statistics[Labelled]):
         own = [name for name in variable.dims if name in dims] if variable.ndim else None
         whole, found, statistic = xr.DataArray(variable), variable, STATISTICS[stat]
         how = {k: v for k, v in options.items() if k != "ddof" or statistic.kind is Kind.SPREAD}
+        how.pop("fill_value", None)
         if stat in QUANTILES and own:
             del how["strategy"]
             found = getattr(Quantiles(whole), stat)(dim=own, **how).variable
@@ -268,7 +278,10 @@ class GroupBy(Statistics[Labelled]):
             how |= {"skipna": True} if statistic.always_skips else {}
             found = Reductions(whole)._reduce(stat, own, False, {}, weights=named, **how).variable
         sizes = {name: len(coordinate) for name, coordinate in self._coords.items()}
-        return found.set_dims({**sizes, **found.sizes})
+        last = {stat: len(options["q"])} if np.ndim(options.get("q")) else {}
+        if len(sizes) > 1:
+            return found.set_dims({**found.sizes, **sizes, **last}).transpose(..., *sizes, *last)
+        return found.set_dims({**sizes, **found.sizes, **last}).transpose(..., *last)
 
     def _by_groups(
         self,
@@ -299,10 +312,10 @@ class GroupBy(Statistics[Labelled]):
             return not STATISTICS[stat].always_skips and base.skips(skipna, *dtypes, stat=stat)
 
         def fill(stat: str) -> Any:
-            if stat in POSITIONS and (labelled or fill_value is not None):
+            if stat in POSITIONS:  # They stay integers, for `isel`.
                 return -1 if labelled else fill_value
             is_whole = STATISTICS[stat].side and not can_be_missing(variable.dtype)
-            lacks_nan = is_whole or stat in (*POSITIONS, *QUANTILES)
+            lacks_nan = is_whole or stat in QUANTILES
             return np.nan if self._may_be_empty and lacks_nan else None
 
         has_gaps: bool = skipped("sum") or np.ma.isMaskedArray(data)
@@ -346,11 +359,15 @@ class GroupBy(Statistics[Labelled]):
         return look_up(positions)
 
     def _order(self, variable: xr.Variable, dims: list[Hashable]) -> list[Hashable]:
-        """xarray puts the groups first in a Dataset; else in place of their dimension, or last."""
+        """As in xarray: a Dataset has one key's groups first, and several last.
+
+        A DataArray has them in place of the labels' dimension if that is one, and else last.
+        """
         left: list[Hashable] = base.dims_left(variable, dims, keepdims=False)
-        if isinstance(self._labelled, xr.Dataset):
+        is_dataset = isinstance(self._labelled, xr.Dataset)
+        if is_dataset and len(self._coords) == 1:
             return [*self._coords, *left]
-        if self._by.ndim > 1:
+        if is_dataset or self._by.ndim > 1:
             return [*left, *self._coords]
         at: int = len(set(left) & set(variable.dims[: variable.dims.index(self._by.dims[0])]))
         return [*left[:at], *self._coords, *left[at:]]

@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -194,6 +195,12 @@ def test_positions_and_their_coordinates():
     assert series.mg.groupby(PHASE, groups=[7, 0]).idxmin(fill_value=0).values.tolist() == [10, 0]
     with pytest.raises(ValueError, match="give a fill_value"):
         array.mg.groupby(PHASE).argmax()
+    halves = series.mg.groupby_bins("time", [0, 20, 40]).argmax()
+    assert series.isel(time=halves).values.tolist() == [3, 4]
+    found = array.mg.groupby(PHASE).describe(stats=["argmax", "count"], fill_value=-1)
+    assert [found[s].values[:, 2, 0].tolist() for s in found] == [[-1, -1], [0, 0]]
+    with pytest.raises(ValueError, match="unknown statistic 'quantile'"):
+        array.mg.groupby(PHASE).describe(stats=["quantile"])
     with pytest.raises(ValueError, match="along one dimension"):
         array.mg.groupby(REGION).argmax()
 
@@ -217,5 +224,11 @@ def test_several_keys_and_bins_are_labelled_as_xarrays():
     for bins, options in [*cuts, ([10, 20, 30], {"include_lowest": True})]:
         right = theirs(array.groupby_bins("y", bins, **options), "max")
         xr.testing.assert_identical(array.mg.groupby_bins("y", bins, **options).max(), right)
+    given = {"bins": pd.IntervalIndex.from_breaks([10, 20, 30]), "include_lowest": True}
+    right = theirs(array.groupby_bins("y", **given), "count")
+    xr.testing.assert_identical(array.mg.groupby_bins("y", **given).count(), right)
+    data = array.to_dataset().assign(depth=("x", [1.0, 2]))
+    assert data.mg.groupby(["phase", "half"]).max().heat.dims == ("y", "x", "phase", "half")
+    assert data.mg.groupby("phase").quantile([0, 1]).depth.dims == ("phase", "x", "quantile")
     with pytest.raises(ValueError, match="two keys are named 'phase'"):
         array.mg.groupby(["phase", PHASE])

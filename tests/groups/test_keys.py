@@ -83,6 +83,8 @@ def test_bins_as_pandas_takes_them():
     zoned = pd.Series(days.tz_localize("UTC"))
     for labels, bins in [(numbers, 7), (numbers * 0, 2), (numbers, left), (days, days[1::2])]:
         assert bin_of_each(labels, bins) == pd.cut(labels, bins).codes.tolist()
+    assert bin_of_each(1e16 + np.array([0, 2, 4]), 2) == [0, 0, 1]  # The margin is under an ulp.
+    assert bin_of_each(["b", "a", "q"], ["a", "m", "z"]) == [0, -1, 1]
     assert bin_of_each(zoned, list(zoned[1::2])) == [-1, -1, 0, 0, 1, 1]
     edges = ["1999-12-31T23", "2000-01-02T12", "2000-01-03"]
     assert bin_of_each(days.to_numpy("M8[D]"), edges) == [0, 0, 1, -1, -1, -1]
@@ -110,7 +112,10 @@ MANY = da.zeros(2, dtype=int)
         (ValueError, "two or more edges", [1, 2], "sum", {"bins": [0]}),
         (ValueError, "give edges", MANY, "sum", {"bins": 3}),
         (ValueError, "and the limit is", [1, 2], "sum", {"bins": 2**40}),
-        (TypeError, "times, or real numbers", ["a", "b"], "sum", {"bins": [0, 1]}),
+        (TypeError, "times, or real numbers", [1j, 2], "sum", {"bins": [0, 1]}),
+        (TypeError, "cannot cut", ["a", "b"], "sum", {"bins": [0, 1]}),
+        (TypeError, "of the labels' kind", np.array([1, 2], object), "sum", {"bins": ["a", "b"]}),
+        (ValueError, "is for numbers, not datetime64", np.zeros(2, "M8[s]"), "sum", {"bins": 3}),
         (TypeError, "cannot cut", np.zeros(2, "M8[s]"), "sum", {"bins": [0, 1]}),
         (
             OverflowError,
