@@ -11,6 +11,7 @@ from mgreduce.api import arguments
 from mgreduce.api.bins import joint_recipes, unit_recipe
 from mgreduce.api.histogram import checked_weights, counted, ordered_dtype
 from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, takes_values
+from mgreduce.api.inputs.pairing import check_pairing
 from mgreduce.api.weights import same_shape
 from mgreduce.operators.dtypes import element_dtype, kind_of
 from mgreduce.operators.request import Request
@@ -33,6 +34,7 @@ def histogram2d(
     `x` and `y` have one shape, to which weights broadcast. Each bin's weights are summed exactly.
     If either is a Dask array, the results are lazy.
     """
+    check_pairing({"x": x, "y": y, "weights": weights}, getattr(x, "shape", ()), None)
     return histogram2d_of(x, y, bins, range, weights=weights, density=density, device=device)
 
 
@@ -48,6 +50,7 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0, *, device: str | N
         raise ValueError(f"minlength must not be negative, and is {length}")
     if isinstance(x, list | tuple) and not x:
         x = np.empty(0, np.intp)
+    check_pairing({"x": x, "weights": weights}, getattr(x, "shape", ()), None)
     return _bincount(x, weights, length, length > 0 and dask.is_dask_collection(x), device)
 
 

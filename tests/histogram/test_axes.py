@@ -5,6 +5,7 @@ import pickle
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 
 import mgreduce as mg
@@ -138,6 +139,14 @@ def test_a_repeated_call_counts_its_own_data_between_its_own_edges(cuda):
         right = of_numpy(values, 6, limits)[1]
         assert_both((counts.get(), edges.get()), (counts_for(values, 0, right), right))
         counts[...], edges[...] = 0, 0
+
+
+def test_a_frames_columns_share_their_edges_but_are_grouped_apart():
+    frame = pd.DataFrame({"whole": [1, 2, 3], "real": [0.5, 9, 2]})
+    edges = of_numpy(frame.to_numpy(), 3)[1]
+    assert_both(mg.histogram(frame, 3, axis=0), (counts_for(frame.to_numpy(), 0, edges), edges))
+    frame["whole"] += 2**53
+    assert mg.groupby(frame, [0, 0, 0], "max", axis=0)[0].tolist() == [[2**53 + 3, 9]]
 
 
 def test_too_many_counts_are_refused_before_any_work():

@@ -114,7 +114,7 @@ def test_either_coordinate_may_be_lazy(backend):
         ({"range": [(0, np.inf), None]}, ValueError, "not finite"),
         ({"weights": Y[1:]}, ValueError, "do not broadcast"),
         ({"weights": Y + 1j}, TypeError, "real numbers"),
-        ({"x": pd.Series(X), "y": pd.Series(Y)[::-1]}, ValueError, "other labels"),
+        ({"x": pd.Series(X), "y": pd.Series(Y)[::-1]}, ValueError, "x and y have other labels"),
     ],
 )
 def test_bad_pairs(options, error, message):

@@ -11,7 +11,7 @@ from mgreduce.api.inputs.lossless import are_real_numbers, joined
 
 
 def is_by_column(frame: Frame, arguments: dict[str, Any]) -> bool:
-    if "bins" in arguments:  # A histogram's columns share their edges.
+    if "bins" in arguments and "by" not in arguments:  # A histogram's columns share their edges.
         return False
     axis = arguments.get("axis")
     axis = axis[0] if isinstance(axis, tuple | list) and len(axis) == 1 else axis
@@ -55,7 +55,8 @@ def as_one_array(frame: Frame) -> np.ndarray:
         families[kind if kind in "mM" else "number"] = f"{name!r} ({column.dtype})"
     if len(families) > 1:
         names = " and ".join(families.values())
-        raise TypeError(f"the columns {names} cannot be reduced together; use axis=0")
+        advice = "use axis=0, or else one column at a time"
+        raise TypeError(f"the columns {names} cannot be reduced together; {advice}")
     return frame.as_array()
 
 
