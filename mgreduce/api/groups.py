@@ -19,7 +19,7 @@ from mgreduce.api.call import run
 from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, is_masked, takes_values, unboxed
 from mgreduce.api.inputs.entry import is_tuple_of_keys
 from mgreduce.api.intervals import Intervals
-from mgreduce.api.keys import Key, joined, unfolded
+from mgreduce.api.keys import Key, check_product, joined, unfolded
 from mgreduce.api.labels import as_labels, as_range, coded, groups_on_gpu
 from mgreduce.api.quantiles import declared
 from mgreduce.api.summary import describe
@@ -95,6 +95,7 @@ def groupby(
     given = [(by, groups, bins)]
     if several:
         own = per_key(groups, len(by), "groups"), per_key(bins, len(by), "bins")
+        check_product([int(n) for n in own[1] if isinstance(n, int | np.integer)])
         given = list(zip(by, *own, strict=True))
     keys = [_key(array, labels, *each) for labels, each in zip(columns, given, strict=True)]
     labels, named = joined(keys)

@@ -122,8 +122,8 @@ def _checked(bins: Any, labels: np.dtype) -> np.ndarray:
 
 def _float_limits(edges: np.ndarray, opens: np.ndarray, _: np.dtype) -> np.ndarray:
     """In float64, which holds every label. Python compares integers with floats exactly."""
-    exact, limits = edges.astype(object), edges.astype(np.float64)
-    past = _is_past(limits.astype(object), exact, opens)
+    limits, exact = edges.astype(np.float64), np.float64 if edges.dtype.kind == "f" else object
+    past = _is_past(limits.astype(exact), edges.astype(exact), opens)
     return np.where(past, np.nextafter(limits, -np.inf), limits)[~past | (limits > -np.inf)]
 
 

@@ -278,7 +278,7 @@ class GroupBy(Statistics[Labelled]):
             how |= {"skipna": True} if statistic.always_skips else {}
             found = Reductions(whole)._reduce(stat, own, False, {}, weights=named, **how).variable
         sizes = {name: len(coordinate) for name, coordinate in self._coords.items()}
-        last = {stat: len(options["q"])} if np.ndim(options.get("q")) else {}
+        last = {stat: len(options["q"])} if np.ndim(options.get("q", 0)) else {}
         if len(sizes) > 1:
             return found.set_dims({**found.sizes, **sizes, **last}).transpose(..., *sizes, *last)
         return found.set_dims({**sizes, **found.sizes, **last}).transpose(..., *last)

@@ -104,6 +104,7 @@ MANY = da.zeros(2, dtype=int)
             "sum",
             {"groups": [range(20000)] * 2},
         ),
+        (ValueError, "the keys make", (MANY, MANY), "sum", {"bins": (2**28, 2**28)}),
         (ValueError, "for each of the 2 keys", ([1, 2], [1, 2]), "sum", {"bins": [0, 1, 2]}),
         (ValueError, "one label for each", ([1, 2], [1]), "sum", {}),
         (ValueError, "not both", [1, 2], "sum", {"bins": [0, 1], "groups": [1]}),
@@ -140,6 +141,16 @@ def test_each_key_must_pair_with_the_data():
     frame = pd.DataFrame({"x": [1.0, 2], "k": [0, 1]})
     with pytest.raises(ValueError, match="cannot be paired by position"):
         mg.groupby(frame.x, (frame.k, frame.k[::-1]), "sum")
+    with pytest.raises(ValueError, match=r"by\[0\] and by\[1\] have other labels"):
+        mg.groupby(np.ones(2), (frame.k, frame.k[::-1]), "sum")
+
+
+def test_each_column_of_a_frame_keeps_its_dtype():
+    frame = pd.DataFrame({"i": [BIG + 1, BIG + 3, 5, 7], "f": [0.5, np.nan, 1.5, 2]})
+    how = {"axis": 0, "q": [0, 1], "method": "lower", "bins": (None, [0, 9])}
+    found, _ = mg.groupby(frame, ([0, 0, 1, 1], [1, 2, 3, 4]), ["nanquantile", "argmax"], **how)
+    assert found["argmax"].tolist() == [[[1, 1]], [[3, 3]]]
+    assert found["nanquantile"][:, 0, 0].tolist() == [[BIG + 1, 0.5], [BIG + 3, 0.5]]
 
 
 def test_persisted_chunks_take_few_tasks(monkeypatch):

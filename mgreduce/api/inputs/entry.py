@@ -79,8 +79,10 @@ def _with_other_types(function: Callable[..., Any], arguments: dict[str, Any]) -
     a = arguments["a"]
     shape = (len(a.columns[0]), len(a.columns)) if isinstance(a, Frame) else a.shape
     by: Any = labelled.get("by")
-    for key in by if is_tuple_of_keys(by) else [by]:
+    keys = by if is_tuple_of_keys(by) else [by]
+    for key in keys:
         check_pairing(labelled | {"by": key}, shape, arguments.get("axis"))
+    check_pairing({f"by[{at}]": key for at, key in enumerate(keys)}, shape, None)
 
     if from_store and not lazy:
         return stored.computed(function, arguments)
