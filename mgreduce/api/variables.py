@@ -57,13 +57,19 @@ def _arrays(value: Any, rowvar: bool) -> list[Any]:
         return [own]
     array = as_array_or_frame(value)
     if isinstance(array, Frame):
-        frame = array._replace(columns=list(map(with_nan, array.columns)))
+        frame = array._replace(columns=list(map(with_nan if rowvar else _variable, array.columns)))
         array = as_one_array(frame)
         return frame.columns if array.dtype.kind == "O" and not rowvar else [array]
     if is_tabular(value):
-        return [with_nan(array)]
+        return [_variable(array) if array.ndim == 1 else with_nan(array)]
     is_whole = np.ma.isMaskedArray(array) and not np.ma.is_masked(array)
     return [array.data if is_whole else array]
+
+
+def _variable(column: Any) -> Any:
+    """One with a gap has only NaN entries, so its digits do not matter."""
+    has_gap = np.ma.is_masked(column) and column.dtype.kind in "biu"
+    return with_nan(column.astype(_FLOAT) if has_gap else column)
 
 
 def as_one_matrix(blocks: Sequence[Any]) -> tuple[Any, str]:

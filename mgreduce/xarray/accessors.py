@@ -5,6 +5,7 @@ from typing import Any
 
 import xarray as xr
 
+from mgreduce.api.covariance_matrices import corrcoef, cov
 from mgreduce.api.custom import Reduction
 from mgreduce.api.inputs.loans import reading_loans
 from mgreduce.api.summary import SUMMARY_STATS, statistic_names
@@ -73,11 +74,11 @@ class DataArrayAccessor(_Accessor[xr.DataArray]):
         self, dim: Hashable, *, ddof: int = 1, device: str | None = None
     ) -> xr.DataArray:
         """The covariances over `dim` of the variables along the one other dimension."""
-        return matrix(self._labelled, dim, ddof, device)
+        return matrix(self._labelled, dim, cov, ddof=ddof, device=device)
 
     def corr_matrix(self, dim: Hashable, *, device: str | None = None) -> xr.DataArray:
         """The correlations over `dim` of the variables along the one other dimension."""
-        return matrix(self._labelled, dim, None, device)
+        return matrix(self._labelled, dim, corrcoef, device=device)
 
     @reading_loans()
     def describe(

@@ -1,12 +1,11 @@
 """Covariances, correlations and lines of least squares."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import xarray as xr
 
 from mgreduce.api.covariance import of_two, trend
-from mgreduce.api.covariance_matrices import corrcoef, cov
 from mgreduce.backends.arrays import concatenated
 from mgreduce.operators.comoments import BOTH, NEITHER
 from mgreduce.xarray import base, gaps, operands
@@ -72,7 +71,8 @@ class Covariances(Accessor[Labelled]):
         line = _line(labelled, dim if x is None else x.dims, x, skipna, False, options)
         if DEGREE in line.dims:
             raise ValueError(f"there is a dimension {DEGREE!r} already; rename it first")
-        line = line.rename({_TERM: DEGREE}).assign_coords({DEGREE: [1, 0]})
+        extra = [name for name in line.coords if name not in line.dims]  # which xarray drops too
+        line = line.drop_vars(extra).rename({_TERM: DEGREE}).assign_coords({DEGREE: [1, 0]})
         if isinstance(line, xr.DataArray):
             return line.to_dataset(name="polyfit_coefficients")
         fitted = line.rename({name: f"{name}_polyfit_coefficients" for name in line})
@@ -91,6 +91,8 @@ class Covariances(Accessor[Labelled]):
             return of_two(squared, a, b, axes, skipna=skipna is None or skipna, **options)[0]
 
         labelled, other = operands.paired(self._labelled, other, "other")
+        if not base.is_number(other.dtype):
+            raise TypeError(f"other must hold numbers, not {other.dtype}; for times, use trend")
         return reduce_numbers(
             labelled, of_both, dim, keep_attrs, other, skipna=skipna, keepdims=False
         )
@@ -133,9 +135,9 @@ def _line(
 
 
 def matrix(
-    array: xr.DataArray, dim: Hashable, ddof: int | None, device: str | None
+    array: xr.DataArray, dim: Hashable, function: Callable[..., Any], **options: Any
 ) -> xr.DataArray:
-    """Of covariances over `dim`, or of correlations if `ddof` is None."""
+    """What `cov` or `corrcoef` gives over `dim`, along the other dimension and its twin."""
     dim = base.one_dim(dim, array, "a matrix")
     if array.ndim != 2:
         raise ValueError(
@@ -144,7 +146,7 @@ def matrix(
         )
     (rows,) = (name for name in array.dims if name != dim)
     data = gaps.with_numpy_dtypes(array).transpose(rows, dim).data
-    values = corrcoef(data, device=device) if ddof is None else cov(data, ddof=ddof, device=device)
+    values = function(data, **options)
     coords = base.coords_without(array.coords, [dim]).to_dataset()
     along = {*coords.dims, *(name for name, coord in coords.coords.items() if coord.ndim)}
     mirrored = coords.rename({name: f"{name}_other" for name in along})

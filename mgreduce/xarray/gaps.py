@@ -7,6 +7,7 @@ import xarray as xr
 
 from mgreduce.api.inputs import as_array, is_lazy, is_masked
 from mgreduce.api.inputs.lossless import holds, with_nan
+from mgreduce.backends.cuda import runtime
 
 Holder = TypeVar("Holder", xr.DataArray, xr.Dataset)
 
@@ -44,6 +45,15 @@ def for_skipna(data: Any, skipna: bool | None) -> Any:
     """The data as an array, in which a gap is NaN unless it is to be skipped."""
     array = as_array(data)
     return array if skipna is None or skipna else _as_floats(array)
+
+
+def weights_for_skipna(weights: xr.DataArray, skipna: bool | None) -> xr.DataArray:
+    """For calls that leave out a value only by a weight of zero."""
+    weights = with_numpy_dtypes(weights)
+    if weights.dtype.kind != "f" or not (skipna is None or skipna):
+        return weights
+    with runtime.device_of(weights.data):
+        return weights.fillna(0)
 
 
 def result(dims: Any, values: Any) -> xr.Variable:

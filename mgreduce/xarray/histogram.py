@@ -64,9 +64,9 @@ class Histograms(Accessor[Labelled]):
 
         Each of the two has a dimension and edges, named as by `histogram`.
         """
-        labelled, second = _with(self._labelled, other, "other")
+        labelled, second = operands.paired(self._labelled, other, "other")
         labelled, weights = _with(labelled, weights, "weights")
-        assert second is not None
+        second = gaps.with_numpy_dtypes(second)
         keep, skipped = base.keeps_attrs(keep_attrs), skipna is None or bool(skipna)
 
         def counted(array: xr.DataArray) -> xr.DataArray:
@@ -91,7 +91,12 @@ class Histograms(Accessor[Labelled]):
         return _each_array(labelled, counted, _is_real, coords, keep)
 
     def bincount(
-        self, *, weights: Operand = None, minlength: int = 0, device: str | None = None
+        self,
+        *,
+        weights: Operand = None,
+        minlength: int = 0,
+        skipna: bool | None = None,
+        device: str | None = None,
     ) -> Labelled:
         """How often each whole number from 0 occurs. Lazy data needs a `minlength` above all."""
         labelled, weights = _with(self._labelled, weights, "weights")
@@ -104,7 +109,9 @@ class Histograms(Accessor[Labelled]):
                 raise ValueError("xarray must know a lazy result's length; give minlength")
             factors = None
             if weights is not None:
-                spread = operands.broadcast(weights.variable, variable)
+                spread = operands.broadcast(
+                    gaps.weights_for_skipna(weights, skipna).variable, variable
+                )
                 factors = spread.transpose(*variable.dims).data.ravel()
             counts = bincount(variable.data.ravel(), factors, minlength, device=device)
             return xr.DataArray(xr.Variable(f"{_prefix(array)}bin", counts), name=array.name)

@@ -47,7 +47,7 @@ class Quantiles(Accessor[Labelled]):
             labelled, weights = operands.paired(labelled, weights, "weights")
             if extra := [name for name in weights.dims if name not in labelled.dims]:
                 raise ValueError(f"weights have the dimension {extra[0]!r}, which the data lacks")
-            options["weights"] = gaps.with_numpy_dtypes(weights).variable
+            options["weights"] = gaps.weights_for_skipna(weights, skipna).variable
         if q.ndim > 1:
             raise ValueError(f"q must be a number or a sequence of them, not of shape {q.shape}")
         gone = [] if options["keepdims"] else base.named_dims(dim, labelled)

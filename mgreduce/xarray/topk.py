@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from mgreduce.api.topk import best
@@ -30,6 +31,9 @@ class Top(Accessor[Labelled]):
             data, axis = gaps.for_skipna(variable.data, skipna), variable.get_axis_num(dim)
             skipped = skipna is None or bool(skipna)
             found = best(data, k, axis, positions=_stat == "argtopk", skipna=skipped, **options)
+            if _stat == "argtopk" and np.ma.isMaskedArray(found):  # a column with gaps
+                last = np.flatnonzero(np.ma.getmaskarray(data))[: np.ma.count_masked(found)]
+                found = np.concatenate([found.compressed(), last])
             return gaps.result(variable.dims, found)
 
         coords = base.coords_without(labelled.coords, [dim])

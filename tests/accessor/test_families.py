@@ -1,6 +1,7 @@
 """Pairs, windows, top k, ranges and counts: xarray's labels around exact values."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -51,7 +52,7 @@ def test_polyfit_has_xarrays_form_and_suits_polyval():
     heat = cube("f8", holes=False)
     for labelled in (heat, xr.Dataset({"heat": heat, "depth": heat[0].drop_vars("time")})):
         ours, peer = labelled.mg.polyfit("time", 1), labelled.polyfit("time", 1)
-        assert_alike(ours.reset_coords(drop=True), peer)
+        assert_alike(ours, peer)
     line = xr.DataArray(3.0 + 2 * np.arange(4), {"step": np.arange(4) / 2})
     fitted = xr.polyval(line.step, line.mg.polyfit("step", 1).polyfit_coefficients)
     assert_same(fitted.data, line.data)
@@ -65,6 +66,7 @@ def test_matrices_have_a_twin_dimension():
         assert_same(found.data, exact_of_two(stat, rows[:, None], rows, 2, ddof=1))
         assert set(found.coords) == {"y", "y_other", "area", "area_other", "height"}
         assert found.sel(y=10, y_other=30) == found[2, 0]
+    assert table.mg.cov_matrix("time", ddof=None).identical(table.mg.cov_matrix("time"))
     assert_lazy_too(lambda a: a.mg.cov_matrix("time"), table)
 
 
@@ -88,11 +90,24 @@ def test_rolling_keeps_a_variable_without_the_dimension():
     )
 
 
+def test_rolling_counts_dates():
+    dates = cube("M8[s]")
+    ours, peer = dates.mg.rolling(time=2, min_periods=1), dates.rolling(time=2, min_periods=1)
+    xr.testing.assert_identical(ours.count(), peer.count())
+
+
+def test_a_weight_of_nan_leaves_its_value_out():
+    values, weights = xr.DataArray([1.0, 2, 3]), xr.DataArray([1, 1, np.nan])
+    assert values.mg.quantile(1, weights=weights, method="inverted_cdf") == 2
+    assert values.astype(int).mg.bincount(weights=weights).data.tolist() == [0, 1, 1, 0]
+
+
 def test_topk_skips_nan_and_its_indices_select_it():
     series = xr.DataArray([2.0, np.nan, 5, 2, -1], {"t": np.arange(5) * 10})
     assert series.mg.topk(3).data.tolist() == [5, 2, 2]
     assert series.mg.argtopk(-3).data.tolist() == [4, 0, 3]
     assert series.mg.argtopk(1, skipna=False).data.tolist() == [1]
+    assert xr.DataArray(pd.array([1, None, 3], "Int64")).mg.argtopk(3).data.tolist() == [2, 0, 1]
     heat = rough("f8")
     found = heat.mg.topk(2, "time")
     assert (found.dims, set(found.coords)) == (heat.dims, {"y", "area", "height"})
@@ -163,7 +178,11 @@ def test_bincount():
         (lambda a: a.mg.rolling(time=2, y=2), ValueError, "takes one dimension"),
         (lambda a: a.mg.rolling(tim=2), ValueError, "no dimension 'tim'"),
         (lambda a: a.mg.rolling(3), TypeError, "as in time=31"),
-        (lambda a: a.mg.rolling(time=0).mean(), ValueError, "at least 1"),
+        (lambda a: a.mg.rolling(time=0), ValueError, "at least 1"),
+        (lambda a: a.mg.rolling(time=2, min_periods=3), ValueError, "min_periods must be"),
+        (lambda a: a.mg.rolling(time=2).sum(skipna=False), ValueError, "windows skip NaN"),
+        (lambda a: a.mg.corr("time", "time"), TypeError, "other must hold numbers"),
+        (lambda a: a.mg.histogram2d(None), TypeError, "other must be a DataArray"),
         (lambda a: a.mg.polyfit("time", 2), ValueError, "deg must be 1"),
         (lambda a: a.mg.trend("time", x="y"), ValueError, "must vary along 'time'"),
         (lambda a: a.mg.corr(index()[1:], "time"), ValueError, "are not in other"),

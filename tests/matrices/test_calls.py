@@ -97,6 +97,13 @@ def test_frames_and_stores():
     assert_same(mg.cov(zarr.array(ROWS, chunks=(2, 9))), COVARIANCES)
 
 
+def test_a_gap_among_long_integers_gives_nan():
+    long = pd.Series([2**60, 2**60 + 2, None], dtype="Int64")
+    found = mg.cov(pd.DataFrame({"a": long, "b": [1.0, 2, 3]}), rowvar=False)
+    assert_same(found, np.array([[np.nan, np.nan], [np.nan, 1]]))
+    assert np.isnan(mg.cov(long))
+
+
 def test_a_masked_pair_counts_the_observations_that_both_have():
     rows = np.ma.masked_array(ROWS[:3], np.eye(3, 30, dtype=bool))
     expected = np.empty((2, 3, 3))
