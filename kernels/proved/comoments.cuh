@@ -132,7 +132,7 @@ struct alignas(8) ProvedComoments : Operator, ComomentSums<SQUARED> {
     special |= other.special;
   }
 
-  // As the exact operator does.
+  // As the exact operator does, but for INVALID: an array on a GPU has no floating-point warnings.
   INLINE void finish(Job& job) const {
     const double count = job.count, ddof = job.outputs.ddof;
     if (SQUARED == NEITHER && count <= ddof) return job.write_missing(NO_FREEDOM);

@@ -37,16 +37,24 @@ def _nanoseconds(dates: np.dtype) -> int:
 
 def _from_objects(x: np.ndarray) -> np.ndarray:
     """Python's times, or cftime's, which keep their distance from 1970 in their own calendar."""
-    gaps = np.ma.getmaskarray(x)
+    is_gap = np.frompyfunc(lambda each: each is None or each != each, 1, 1)
+    gaps = np.ma.getmaskarray(x) | np.asarray(is_gap(np.ma.getdata(x)), bool)
     items = np.ma.getdata(x)[~gaps].tolist()
     if items and all(is_a(each, "cftime", "datetime") for each in items):
         origin = _origin(items[0])
         times = np.datetime64(0, "us") + np.array([each - origin for each in items], "m8[us]")
     elif items and all(isinstance(each, datetime.date | datetime.timedelta) for each in items):
-        times = as_array([unboxed(each) for each in items])
+        times = as_array([unboxed(_in_utc(each)) for each in items])
     else:
         return x
     return with_gaps(times, gaps.ravel()).reshape(x.shape)
+
+
+def _in_utc(time: Any) -> Any:
+    """Without its zone, if it has one."""
+    if getattr(time, "tzinfo", None) is None:
+        return time
+    return time.astimezone(datetime.UTC).replace(tzinfo=None)
 
 
 def _origin(date: Any) -> Any:

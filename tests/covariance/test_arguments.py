@@ -126,6 +126,14 @@ def test_every_kind_of_date_gives_the_line_of_polyfit():
         assert_all_same(mg.trend(FIELD, x, 0), right)
 
 
+def test_pythons_dates_may_have_zones_and_gaps():
+    zones = [datetime.timezone(datetime.timedelta(hours=hours)) for hours in (0, 5, -3)]
+    dates = [datetime.datetime(1970, 1, 2, tzinfo=zone) for zone in zones]
+    right = mg.trend([1, 2, 4], np.array([24, 19, 27], "M8[h]"))
+    assert_all_same(mg.trend([1, 2, 4, 9], [*dates, None], skipna=True), right)
+    assert np.isnan(mg.trend([1, 2, 4, 9], [*dates, None])).all()
+
+
 def test_a_calendar_keeps_its_own_lengths():
     start = cftime.Datetime360Day(1971, 1, 1)
     dates = xr.CFTimeIndex([start + datetime.timedelta(each) for each in DAYS.tolist()])
