@@ -58,12 +58,13 @@ def pytest_configure(config):
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
     """Modules and tests live to the end, so the cycle collector need never walk them."""
-    gc.disable()
+    thresholds = gc.get_threshold()
+    gc.set_threshold(0)  # After `disable`, each of Dask's slices would disable it again.
     try:
         return (yield)
     finally:
         gc.freeze()
-        gc.enable()
+        gc.set_threshold(*thresholds)
 
 
 @pytest.hookimpl(wrapper=True, optionalhook=True)

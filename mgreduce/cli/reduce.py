@@ -194,7 +194,9 @@ def quick_imports() -> Iterator[None]:
         yield
         return
     atexit.register(gc.freeze)  # Nor is what Numba has loaded worth searching at the end.
-    gc.disable()
+    # Not `disable`: Dask notes that as it is imported, and would restore it after every slice.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(0)
     unused = {"scipy.fftpack", "scipy.sparse"} - sys.modules.keys()  # Dask does without them.
     sys.modules.update(dict.fromkeys(unused))  # type: ignore[arg-type]
     try:
@@ -203,4 +205,4 @@ def quick_imports() -> Iterator[None]:
         for name in unused:
             del sys.modules[name]
         gc.freeze()
-        gc.enable()
+        gc.set_threshold(*thresholds)

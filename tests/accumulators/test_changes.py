@@ -133,7 +133,8 @@ def test_one_grid_in_other_dtypes_is_alike():
     ("error", "words", "call"),
     [
         (ValueError, "no argmax", lambda: mg.Accumulator("argmax")),
-        (ValueError, "unknown statistic", lambda: mg.Accumulator("median")),
+        (ValueError, "unknown statistic", lambda: mg.Accumulator("mode")),
+        (ValueError, "needs all the elements", lambda: mg.Accumulator("median")),
         (TypeError, "rounds", lambda: mg.Accumulator("prod").update([1.0])),
         (ValueError, "no weighted form", lambda: mg.Accumulator("any").update([1], weights=1)),
         (ValueError, "no batch yet", lambda: mg.Accumulator().result()),

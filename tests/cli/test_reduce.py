@@ -307,3 +307,15 @@ def test_dates_that_cannot_be_joined_cost_only_their_labels():
     result = invoke("?.nc", "--dim", "x", "--stat", "sum", "--json")
     assert json.loads(result.stdout) == {"a": {"sum": [6, 7]}}
     assert "2.nc: the dates of 'time'" in result.stderr
+
+
+def test_the_collector_still_runs_after_the_quick_imports():
+    program = (
+        "import gc\n"
+        "from mgreduce.cli.reduce import quick_imports\n"
+        "with quick_imports():\n"
+        "    import dask.array as da\n"
+        "da.ones(4)[1:]\n"
+        "print(gc.isenabled(), gc.get_threshold()[0] > 0)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "True True\n"
