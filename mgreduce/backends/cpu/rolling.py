@@ -20,8 +20,8 @@ from mgreduce.operators.request import Request
 from mgreduce.operators.window import Window
 
 # A lane takes short segments up to the first of these rows, and cuts one that passes the second.
-# Its elements and states then fit the first or the second level of the cache.
-HEIGHT, LONGEST = 256, 1024
+# Its elements and states then stay in the cache. Cutting costs a pass, a quarter of the time.
+HEIGHT, LONGEST = 256, 4096
 SHARES_FOR_A_THREAD = 4
 WORK = 8  # for an element, in the numbers by which threads are repaid
 
