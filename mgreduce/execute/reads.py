@@ -85,7 +85,7 @@ class Recycler:
 def lazy_array(readable: Readable, chunks: Any, token: str, meta: Any, inline: bool) -> da.Array:
     """With `inline` each task has the reader. Otherwise it is sent once to each worker."""
     how = {"asarray": False, "fancy": False, "meta": meta, "inline_array": inline}
-    return da.from_array(readable, chunks, PREFIX + token, **how)
+    return da.from_array(readable, chunks, name=PREFIX + token, **how)
 
 
 def is_read(key: Any) -> bool:

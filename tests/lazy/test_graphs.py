@@ -266,3 +266,15 @@ assert_same(mg.sum(array, 1)[3:9].compute(), exact("sum", values, 1)[3:9])
 assert_same(mg.sum(array.rechunk((12, 2)), 0).compute(), exact("sum", values, 0))
 """
     in_another_process(script, DASK_ARRAY__QUERY_PLANNING="True")
+
+
+def test_files_under_query_planning(tmp_path):
+    for number in (1, 2):
+        np.save(tmp_path / f"{number}.npy", number * np.arange(12.0).reshape(3, 4))
+    script = f"""
+import mgreduce as mg
+first, second = (mg.open({str(tmp_path)!r} + f"/{{n}}.npy", chunks=(2, 2)) for n in (1, 2))
+assert mg.max(first, axis=1).compute().tolist() == [3, 7, 11]
+assert mg.max(second - first).compute() == 11
+"""
+    in_another_process(script, DASK_ARRAY__QUERY_PLANNING="True")
