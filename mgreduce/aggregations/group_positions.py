@@ -7,6 +7,7 @@ import numpy as np
 
 from mgreduce.aggregations.contract import Aggregation, State, Values
 from mgreduce.aggregations.groups import ByGroups, Fill
+from mgreduce.aggregations.positions import without_gaps
 from mgreduce.aggregations.reduction import delivered
 from mgreduce.backends.cuda import runtime
 from mgreduce.backends.cuda.streaming import slabs
@@ -58,20 +59,10 @@ class GroupPositions(ByGroups):
         *flat, counts = delivered(found, request, state.seen, resident)
         for at, (output, fill) in enumerate(zip(self.request.outputs, self.fills, strict=True)):
             if output.statistic.kind is Kind.POSITION:
-                flat[at] = _without_gaps(flat[at], state.spans)
+                flat[at] = without_gaps(flat[at], state.spans.items())
                 if not request.masked:
                     flat[at] = _filled(flat[at], counts == 0, fill, output.stat)
         return self.arranged(flat, state, resident)
-
-
-def _without_gaps(positions: Any, spans: dict[int, int]) -> Any:
-    """Chunks of unknown size are placed far apart, since only each one tells where it ends."""
-    starts, sizes = np.array(sorted(spans.items()), np.int64).reshape(-1, 2).T
-    gaps = starts - (np.cumsum(sizes) - sizes)
-    if not gaps.any():
-        return positions
-    later, gaps = (runtime.placed(each, like=positions) for each in (starts[1:], gaps))
-    return positions - gaps[np.searchsorted(later, positions, "right")]
 
 
 def _filled(positions: Any, lacking: Any, fill: Fill, stat: str) -> Any:

@@ -1,6 +1,5 @@
 """The k greatest or least elements of each output, or their indices."""
 
-import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mgreduce.aggregations.contract import Aggregation, Result, State, Values
+from mgreduce.aggregations.positions import without_gaps
 from mgreduce.backends.arrays import on_gpu, to_host
 from mgreduce.backends.best import ABSENT, Best
 from mgreduce.backends.cpu import topk as cpu
@@ -117,7 +117,7 @@ class TopK(Aggregation):
         (keys, indices), (result,) = state.store.best, self.results
         shape = *state.shape, min(self._kept, state.seen)
         if self.positions:
-            found = _without_gaps(indices, state.notes)
+            found = without_gaps(indices, state.notes)
         else:
             found = (cuda.values_of if on_gpu(keys) else values_of)(
                 keys, self._order, self.request.element
@@ -194,15 +194,3 @@ class TopK(Aggregation):
                 if target is not None:
                     target[place] = found.reshape(*cut.output_shape, -1)
         return Best(*(a if a is None else a.reshape(-1, shape[-1]) for a in best))
-
-
-def _without_gaps(indices: Any, spans: list[tuple[int, int]]) -> Any:
-    """Chunks of unknown size are numbered with room to spare, which this takes out."""
-    starts, sizes = np.array(sorted(spans) or [(0, 0)], np.int64).T
-    gaps = starts - (sizes.cumsum() - sizes)
-    if not gaps.any():
-        return indices
-    place = functools.partial(runtime.placed, like=indices)
-    return indices - place(np.append(0, gaps)).take(
-        np.searchsorted(place(starts), indices, "right")
-    )
