@@ -16,6 +16,7 @@ from mgreduce.api.inputs.lossless import EVERY_INTEGER, filled
 from mgreduce.api.intervals import Intervals
 from mgreduce.api.keys import Key, joined, unfolded
 from mgreduce.api.labels import as_labels
+from mgreduce.api.summary import statistic_names
 from mgreduce.api.weights import weights_for
 from mgreduce.backends.arrays import to_host
 from mgreduce.operators.dtypes import can_be_missing, has_statistic
@@ -25,7 +26,7 @@ from mgreduce.options import DEFAULT_STATS, GROUP_STATS, POSITIONS
 from mgreduce.xarray import base, gaps, operands
 from mgreduce.xarray.base import Accessor, Dims, Labelled, method_for
 from mgreduce.xarray.operands import Operand
-from mgreduce.xarray.quantiles import Quantiles
+from mgreduce.xarray.quantiles import Quantiles, checked_q, has_quantile
 from mgreduce.xarray.reductions import Reductions
 from mgreduce.xarray.statistics import Statistics
 
@@ -128,9 +129,7 @@ class GroupBy(Statistics[Labelled]):
         _stat: str = "quantile",
         **options: Any,
     ) -> Labelled:
-        q = np.array(q, np.float64)
-        if q.ndim > 1:
-            raise ValueError(f"q must be a number or a sequence of them, not of shape {q.shape}")
+        q = checked_q(q)
         if _stat in {*self._labelled.dims, *self._coords} - set(self._by.dims):
             raise ValueError(f"there is a dimension {_stat!r} already; rename it first")
         found = self._reduce(_stat, dim, keep_attrs, options, skipna=skipna, q=q, method=method)
@@ -174,10 +173,7 @@ class GroupBy(Statistics[Labelled]):
 
         `fill_value` is for positions that are lacking.
         """
-        names = list(dict.fromkeys([stats] if isinstance(stats, str) else stats))
-        if not names or (unknown := [name for name in names if name not in _DESCRIBED]):
-            problem = f"unknown statistic {unknown[0]!r}" if names else "stats is empty"
-            raise ValueError(f"{problem}; choose from {', '.join(_DESCRIBED)}")
+        names = list(statistic_names(stats, _DESCRIBED))
         options = base.checked("groupby().describe", options, _OPTIONS)
         options |= {"skipna": skipna, "ddof": ddof, "fill_value": fill_value}
         found = self._all(names, dim, keep_attrs, None, options)
@@ -222,8 +218,7 @@ class GroupBy(Statistics[Labelled]):
 
         def suits(stat: str, dtype: Any) -> bool:
             if stat in QUANTILES:
-                ordered = "iufmMV" + "b" * STATISTICS[stat].is_average  # bfloat16 is of kind V
-                return has_statistic(dtype, "min") and dtype.kind in ordered
+                return has_quantile(stat, dtype)
             return has_statistic(dtype, stat) and (factors is None or base.is_number(dtype))
 
         def reduced(stat: str, given: xr.Variable) -> xr.Variable:

@@ -1,5 +1,6 @@
 """Medians, and quantiles along a dimension of their own."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -42,14 +43,12 @@ class Quantiles(Accessor[Labelled]):
         **options: Any,
     ) -> Labelled:
         options = base.checked(_stat, options, _OPTIONS) | {"method": method}
-        labelled, q = self._labelled, np.array(q, np.float64)
+        labelled, q = self._labelled, checked_q(q)
         if weights is not None:
             labelled, weights = operands.paired(labelled, weights, "weights")
             if extra := [name for name in weights.dims if name not in labelled.dims]:
                 raise ValueError(f"weights have the dimension {extra[0]!r}, which the data lacks")
             options["weights"] = gaps.weights_for_skipna(weights, skipna).variable
-        if q.ndim > 1:
-            raise ValueError(f"q must be a number or a sequence of them, not of shape {q.shape}")
         gone = [] if options["keepdims"] else base.named_dims(dim, labelled)
         if _stat in labelled.dims and _stat not in gone:
             raise ValueError(f"there is a dimension {_stat!r} already; rename it first")
@@ -66,6 +65,18 @@ class Quantiles(Accessor[Labelled]):
     percentile = method_for(
         "percentile", _at, "As `quantile`, with `q` from 0 to 100 and the coordinate `percentile`."
     )
+
+
+def checked_q(given: ArrayLike) -> np.ndarray:
+    q = np.array(given, np.float64)
+    if q.ndim > 1:
+        raise ValueError(f"q must be a number or a sequence of them, not of shape {q.shape}")
+    return q
+
+
+def has_quantile(stat: str, dtype: Any) -> bool:
+    ordered = "iufmMV" + "b" * STATISTICS[stat].is_average  # bfloat16 is of kind V
+    return has_statistic(dtype, "min") and dtype.kind in ordered
 
 
 def _find(
@@ -93,9 +104,6 @@ def _find(
         left = base.dims_left(variable, dims, options["keepdims"])
         return gaps.result([stat] * np.ndim(q) + left, values)
 
-    def suits(dtype: Any) -> bool:
-        ordered = "iufmMV" + "b" * STATISTICS[stat].is_average  # bfloat16 is of kind V
-        return has_statistic(dtype, "min") and dtype.kind in ordered
-
+    suits = functools.partial(has_quantile, stat)
     coords = base.coords_without(labelled.coords, dims)
     return base.each_variable(labelled, found, dims, suits, keep_attrs, coords)
