@@ -6,7 +6,7 @@
 enum Stat { COUNT, SUM, MEAN, VAR, STD, MIN, MAX, ARGMIN, ARGMAX, PROD, ANY, ALL, COUNT_NONZERO };
 enum { OWN = -1, SECOND_OWN = -2 };
 
-// As in exact/status.py, which says what each means.
+// As in arithmetic/status.py, which says what each means.
 enum Status : u32 {
   EMPTY_MEAN = 1,
   NO_FREEDOM = 2,

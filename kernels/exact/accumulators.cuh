@@ -1,4 +1,4 @@
-// The two forms of an exact sum, on the grid of exact/grid.py: limb k weighs 2^(32 (k - ORIGIN)).
+// The two forms of an exact sum. As in arithmetic/grid.py, limb k weighs 2^(32 (k - ORIGIN)).
 //
 // Both take `add(amount, exponent)`, which adds amount * 2^exponent for |amount| < 2^52, and
 // `add_large`, for any amount. They tell through `agree_max` and `agree_min` which threads must use

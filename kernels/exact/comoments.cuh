@@ -1,4 +1,4 @@
-// Covariances and correlations from exact sums, as exact/comoments.py rounds them. The functions
+// Covariances and correlations from exact sums, as in arithmetic/comoments.py. The functions
 // that round return Status flags.
 #pragma once
 #include "exact/rounding.cuh"

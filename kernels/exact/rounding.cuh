@@ -1,4 +1,4 @@
-// Rounds exact values once, to nearest with ties to even. exact/rounding.py does the same on a CPU.
+// Rounds exact values once, to nearest with ties to even. A CPU has arithmetic/rounding.py.
 #pragma once
 #include "exact/big.cuh"
 #include "exact/pair.cuh"

@@ -1,4 +1,4 @@
-// The point between two values, rounded once. exact/interpolation.py does the same on a CPU.
+// The point between two values, rounded once. arithmetic/interpolation.py does the same on a CPU.
 #pragma once
 #include "exact/rounding.cuh"
 
@@ -22,7 +22,7 @@ struct Number {
   }
 };
 
-// As in exact/formats.py.
+// As in arithmetic/formats.py.
 struct Format {
   enum { FLOAT, SIGNED, UNSIGNED, TIME };
   int kind, width, precision, finest;

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.exact.grid import LIMBS, ORIGIN
-from mgreduce.exact.sums import ExactSums
+from mgreduce.arithmetic.grid import LIMBS, ORIGIN
+from mgreduce.arithmetic.sums import ExactSums
 from mgreduce.operators import product
 from mgreduce.operators.dtypes import kind_of, parts_of
 from mgreduce.operators.extremes import Extremes

@@ -9,7 +9,7 @@ import numpy as np
 from mgreduce.accumulators.columns import SPECIALS, Columns, partial_of
 from mgreduce.accumulators.contents import Contents, fits_its_positions, recoded, rows_of
 from mgreduce.accumulators.form import Form
-from mgreduce.exact.sums import ExactSums
+from mgreduce.arithmetic.sums import ExactSums
 from mgreduce.operators.finalize import finalize
 from mgreduce.operators.moments import Moments
 from mgreduce.operators.request import Output

@@ -14,9 +14,9 @@ from mgreduce.accumulators.contents import Contents, fits_its_positions
 from mgreduce.accumulators.form import Arrays, Form, Meanings
 from mgreduce.accumulators.groups import Groups
 from mgreduce.accumulators.labels import Encoded, dtype_named
+from mgreduce.arithmetic.grid import LIMBS
+from mgreduce.arithmetic.sums import ExactSums
 from mgreduce.backends.labels import distinct
-from mgreduce.exact.grid import LIMBS
-from mgreduce.exact.sums import ExactSums
 
 KIND = "accumulator"
 Key = str | int

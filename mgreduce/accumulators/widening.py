@@ -8,8 +8,8 @@ from numpy.typing import DTypeLike
 from mgreduce.accumulators.columns import EXTREMES, layout_of
 from mgreduce.accumulators.contents import Contents
 from mgreduce.api.inputs.lossless import holds
-from mgreduce.exact.grid import SUM_DIGITS
-from mgreduce.exact.sums import ExactSums
+from mgreduce.arithmetic.grid import SUM_DIGITS
+from mgreduce.arithmetic.sums import ExactSums
 from mgreduce.operators.dtypes import element_dtype
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from mgreduce.aggregations.contract import Aggregation, Result, State, Values
 from mgreduce.aggregations.reduction import delivered
+from mgreduce.arithmetic.status import EMPTY_MEAN, INVALID, NO_FREEDOM
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cpu import slices as cpu
 from mgreduce.backends.cuda import runtime
@@ -12,7 +13,6 @@ from mgreduce.backends.cuda.streaming import slabs
 from mgreduce.backends.gram import Gram
 from mgreduce.backends.piece import Piece
 from mgreduce.backends.settings import Device
-from mgreduce.exact.status import EMPTY_MEAN, INVALID, NO_FREEDOM
 from mgreduce.operators.finalize import Finished
 from mgreduce.operators.gram import ENTRY_BYTES, Ranges
 from mgreduce.operators.partial import Shape

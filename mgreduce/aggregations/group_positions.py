@@ -9,11 +9,11 @@ from mgreduce.aggregations.contract import Aggregation, State, Values
 from mgreduce.aggregations.groups import ByGroups, Fill
 from mgreduce.aggregations.positions import without_gaps
 from mgreduce.aggregations.reduction import delivered
+from mgreduce.arithmetic.status import NO_INDEX
 from mgreduce.backends.cuda import runtime
 from mgreduce.backends.cuda.streaming import slabs
 from mgreduce.backends.piece import Piece
 from mgreduce.backends.settings import Device
-from mgreduce.exact.status import NO_INDEX
 from mgreduce.operators.partial import Shape
 from mgreduce.operators.request import Output
 from mgreduce.operators.statistics import Kind

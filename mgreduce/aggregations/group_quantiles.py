@@ -11,6 +11,7 @@ import numpy as np
 from mgreduce.aggregations.contract import Aggregation, State, Values
 from mgreduce.aggregations.groups import LIKE_SIZES, MOST_LABELS, ByGroups
 from mgreduce.aggregations.quantiles import Select
+from mgreduce.arithmetic.status import NO_EXTREME, NO_VALUE
 from mgreduce.backends import labels as host_members
 from mgreduce.backends.arrays import on_gpu, to_host
 from mgreduce.backends.counts import Counts
@@ -21,7 +22,6 @@ from mgreduce.backends.cuda import runtime
 from mgreduce.backends.cuda.scatter import MOST_OUTPUTS
 from mgreduce.backends.piece import Groups, Piece
 from mgreduce.backends.settings import Device
-from mgreduce.exact.status import NO_EXTREME, NO_VALUE
 from mgreduce.operators import radix
 from mgreduce.operators.partial import Shape
 

@@ -17,13 +17,13 @@ from mgreduce.aggregations.groups import (
 )
 from mgreduce.aggregations.reduction import without_weightless
 from mgreduce.aggregations.scattered_groups import ScatteredGroups
+from mgreduce.arithmetic.lanes import LANES
 from mgreduce.backends.cpu import pair_results, pairs, proved, scatter, scatter_sums
 from mgreduce.backends.cpu.scatter import Keys, Scattered
 from mgreduce.backends.cpu.table import HostTable
 from mgreduce.backends.cpu.threads import in_threads
 from mgreduce.backends.labels import codes_of, extreme
 from mgreduce.backends.piece import Piece
-from mgreduce.exact.lanes import LANES
 
 STRETCH = 1 << 15  # results that are rounded at a time, so that they stay in a cache
 MOST_ROWS_FOR_A_STATE = 1 / 4  # for each label, since its rows are copied twice more

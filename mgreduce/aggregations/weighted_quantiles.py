@@ -8,6 +8,7 @@ import numpy as np
 
 from mgreduce.aggregations.contract import Aggregation, State, Values
 from mgreduce.aggregations.quantiles import COLUMNS_TOGETHER, ROWS_TOGETHER, Select
+from mgreduce.arithmetic import status as flag
 from mgreduce.backends import weighted_rows
 from mgreduce.backends.arrays import on_gpu, to_host
 from mgreduce.backends.counts import Counts
@@ -17,7 +18,6 @@ from mgreduce.backends.cuda import runtime
 from mgreduce.backends.cuda import weighted_quantiles as cuda
 from mgreduce.backends.piece import Box, Piece
 from mgreduce.backends.settings import Device
-from mgreduce.exact import status as flag
 from mgreduce.operators.partial import Shape
 from mgreduce.operators.quantiles import Found, Quantiles
 from mgreduce.operators.weighted_quantiles import LIMB_BITS, Scale, Survey, WeightedQuantiles

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.arithmetic.formats import format_of
 from mgreduce.backends.arrays import on_gpu, to_host
 from mgreduce.backends.cpu.threads import in_threads, repaid
 from mgreduce.backends.cuda import gram as cuda
 from mgreduce.backends.cuda import runtime
 from mgreduce.backends.settings import Device
-from mgreduce.exact.formats import format_of
 from mgreduce.operators import gram as host
 from mgreduce.operators.gram import Ranges
 

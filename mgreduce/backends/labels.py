@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.arithmetic.compiled import compiled
 from mgreduce.backends.arrays import on_gpu, to_host
 from mgreduce.backends.cpu.threads import in_threads, ranges, repaid
 from mgreduce.backends.cuda import runtime
-from mgreduce.exact.compiled import compiled
 
 _FAMILIES = "biuf", "U", "S", "M", "m"
 _SMALL_RANGE = 1 << 16

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mgreduce.exact import big, formats
-from mgreduce.exact.comoments import comoment, round_correlation, round_covariance
-from mgreduce.exact.compiled import compiled
-from mgreduce.exact.formats import Format, format_of, from_bits
-from mgreduce.exact.grid import SQUARE_DIGITS, SUM_DIGITS
-from mgreduce.exact.rounding import round_ratio
-from mgreduce.exact.status import INVALID, NO_FREEDOM
-from mgreduce.exact.sums import HAS_NAN, Stored
+from mgreduce.arithmetic import big, formats
+from mgreduce.arithmetic.comoments import comoment, round_correlation, round_covariance
+from mgreduce.arithmetic.compiled import compiled
+from mgreduce.arithmetic.formats import Format, format_of, from_bits
+from mgreduce.arithmetic.grid import SQUARE_DIGITS, SUM_DIGITS
+from mgreduce.arithmetic.rounding import round_ratio
+from mgreduce.arithmetic.status import INVALID, NO_FREEDOM
+from mgreduce.arithmetic.sums import HAS_NAN, Stored
 from mgreduce.operators.operator import Finishing, State
 from mgreduce.operators.statistics import STATISTICS
 from mgreduce.operators.weighted import ProductSums

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mgreduce.exact import big
-from mgreduce.exact.accumulator import add_stored, new_accumulator, store
-from mgreduce.exact.big import Big
-from mgreduce.exact.compiled import borrowing, compiled
-from mgreduce.exact.formats import Format, format_of
-from mgreduce.exact.grid import SUM_DIGITS
-from mgreduce.exact.rounding import round_ratio
-from mgreduce.exact.sums import ExactSums, Stored
+from mgreduce.arithmetic import big
+from mgreduce.arithmetic.accumulator import add_stored, new_accumulator, store
+from mgreduce.arithmetic.big import Big
+from mgreduce.arithmetic.compiled import borrowing, compiled
+from mgreduce.arithmetic.formats import Format, format_of
+from mgreduce.arithmetic.grid import SUM_DIGITS
+from mgreduce.arithmetic.rounding import round_ratio
+from mgreduce.arithmetic.sums import ExactSums, Stored
 from mgreduce.operators.operator import State
 
 # What a sum is, by its flags: NaN is 1, +inf is 2 and -inf is 4.

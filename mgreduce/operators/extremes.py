@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mgreduce.exact.status import NO_EXTREME, NO_INDEX, NO_VALUE
+from mgreduce.arithmetic.status import NO_EXTREME, NO_INDEX, NO_VALUE
 from mgreduce.operators.dtypes import NOT_A_TIME, can_be_missing, kind_of, missing_value, parts_of
 from mgreduce.operators.operator import Finishing, Operator, State
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mgreduce.exact import status as flag
+from mgreduce.arithmetic import status as flag
 from mgreduce.operators.dtypes import missing_value
 from mgreduce.operators.operator import Finishing
 from mgreduce.operators.partial import Partial

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mgreduce.exact import big
-from mgreduce.exact.big import Big
-from mgreduce.exact.comoments import comoment, round_correlation, round_covariance
-from mgreduce.exact.compiled import borrowing, compiled
-from mgreduce.exact.formats import Format, Written, infinite, missing
-from mgreduce.exact.grid import DIGIT, LIMBS
-from mgreduce.exact.status import INVALID
-from mgreduce.exact.sums import HAS_NAN
+from mgreduce.arithmetic import big
+from mgreduce.arithmetic.big import Big
+from mgreduce.arithmetic.comoments import comoment, round_correlation, round_covariance
+from mgreduce.arithmetic.compiled import borrowing, compiled
+from mgreduce.arithmetic.formats import Format, Written, infinite, missing
+from mgreduce.arithmetic.grid import DIGIT, LIMBS
+from mgreduce.arithmetic.status import INVALID
+from mgreduce.arithmetic.sums import HAS_NAN
 
 SPARE_LIMBS = 2  # for the sum of 2**64 products
 ENTRY_BYTES = 40  # for each entry of the square, with ordinary float64

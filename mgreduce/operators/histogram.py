@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mgreduce.exact.grid import ORIGIN, SUM_DIGITS
-from mgreduce.exact.sums import ExactSums
+from mgreduce.arithmetic.grid import ORIGIN, SUM_DIGITS
+from mgreduce.arithmetic.sums import ExactSums
 from mgreduce.operators.dtypes import is_bfloat16
 from mgreduce.operators.operator import State
 

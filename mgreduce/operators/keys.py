@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mgreduce.exact.formats import FLOAT, TIME, UNSIGNED, Format, format_of
+from mgreduce.arithmetic.formats import FLOAT, TIME, UNSIGNED, Format, format_of
 from mgreduce.operators.dtypes import can_be_missing, is_bfloat16, missing_value
 
 

@@ -2,13 +2,19 @@
 
 import numpy as np
 
-from mgreduce.exact import big, formats
-from mgreduce.exact.compiled import compiled, inner
-from mgreduce.exact.formats import Format, Written, format_of, from_bits
-from mgreduce.exact.grid import DIGIT, SQUARE_DIGITS, SUM_DIGITS
-from mgreduce.exact.rounding import round_big, round_ratio
-from mgreduce.exact.status import EMPTY_MEAN, INVALID, NO_FREEDOM
-from mgreduce.exact.sums import HAS_MINUS_INFINITY, HAS_NAN, HAS_PLUS_INFINITY, ExactSums, Stored
+from mgreduce.arithmetic import big, formats
+from mgreduce.arithmetic.compiled import compiled, inner
+from mgreduce.arithmetic.formats import Format, Written, format_of, from_bits
+from mgreduce.arithmetic.grid import DIGIT, SQUARE_DIGITS, SUM_DIGITS
+from mgreduce.arithmetic.rounding import round_big, round_ratio
+from mgreduce.arithmetic.status import EMPTY_MEAN, INVALID, NO_FREEDOM
+from mgreduce.arithmetic.sums import (
+    HAS_MINUS_INFINITY,
+    HAS_NAN,
+    HAS_PLUS_INFINITY,
+    ExactSums,
+    Stored,
+)
 from mgreduce.operators.dtypes import parts_of
 from mgreduce.operators.operator import Finishing, Operator, State
 

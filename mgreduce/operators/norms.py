@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from mgreduce.exact import big, formats
-from mgreduce.exact.compiled import compiled
-from mgreduce.exact.formats import ONE, Format, format_of, from_bits
-from mgreduce.exact.rounding import round_ratio
-from mgreduce.exact.sums import HAS_NAN, Stored
+from mgreduce.arithmetic import big, formats
+from mgreduce.arithmetic.compiled import compiled
+from mgreduce.arithmetic.formats import ONE, Format, format_of, from_bits
+from mgreduce.arithmetic.rounding import round_ratio
+from mgreduce.arithmetic.sums import HAS_NAN, Stored
 from mgreduce.operators.dtypes import kind_of
 from mgreduce.operators.moments import Moments, Sums
 from mgreduce.operators.operator import Finishing, Operator, State

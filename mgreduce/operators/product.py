@@ -7,12 +7,12 @@ import math
 
 import numpy as np
 
-from mgreduce.exact import formats, pair
-from mgreduce.exact.compiled import compiled, inner
-from mgreduce.exact.formats import Format, Written, format_of, from_bits
-from mgreduce.exact.pair import Pair, power_of_two
-from mgreduce.exact.rounding import locate, settle
-from mgreduce.exact.status import INVALID
+from mgreduce.arithmetic import formats, pair
+from mgreduce.arithmetic.compiled import compiled, inner
+from mgreduce.arithmetic.formats import Format, Written, format_of, from_bits
+from mgreduce.arithmetic.pair import Pair, power_of_two
+from mgreduce.arithmetic.rounding import locate, settle
+from mgreduce.arithmetic.status import INVALID
 from mgreduce.operators.dtypes import parts_of
 from mgreduce.operators.operator import Finishing, Operator, State
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mgreduce.exact import status as flag
-from mgreduce.exact.formats import from_bits
-from mgreduce.exact.interpolation import interpolate
+from mgreduce.arithmetic import status as flag
+from mgreduce.arithmetic.formats import from_bits
+from mgreduce.arithmetic.interpolation import interpolate
 from mgreduce.operators import finalize, ranks
 from mgreduce.operators.keys import bits_of, element_format
 from mgreduce.operators.request import Request

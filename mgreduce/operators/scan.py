@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.exact import big
-from mgreduce.exact.big import Big
-from mgreduce.exact.compiled import compiled, inner
-from mgreduce.exact.formats import Format, format_of
-from mgreduce.exact.rounding import round_big
-from mgreduce.exact.status import UNFIT
-from mgreduce.exact.sums import HAS_MINUS_INFINITY, HAS_PLUS_INFINITY, Stored
+from mgreduce.arithmetic import big
+from mgreduce.arithmetic.big import Big
+from mgreduce.arithmetic.compiled import compiled, inner
+from mgreduce.arithmetic.formats import Format, format_of
+from mgreduce.arithmetic.rounding import round_big
+from mgreduce.arithmetic.status import UNFIT
+from mgreduce.arithmetic.sums import HAS_MINUS_INFINITY, HAS_PLUS_INFINITY, Stored
 from mgreduce.operators.dtypes import kind_of, missing_value
 from mgreduce.operators.finalize import finalize, report
 from mgreduce.operators.partial import Partial

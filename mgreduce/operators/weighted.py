@@ -6,13 +6,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from mgreduce.exact import big, formats
-from mgreduce.exact.compiled import compiled
-from mgreduce.exact.formats import Format, format_of, from_bits
-from mgreduce.exact.grid import CUBE_DIGITS, FAR_DIGITS, ORIGIN, SQUARE_DIGITS, SUM_DIGITS
-from mgreduce.exact.rounding import round_ratio
-from mgreduce.exact.status import EMPTY_MEAN, NO_FREEDOM
-from mgreduce.exact.sums import HAS_MINUS_INFINITY, HAS_PLUS_INFINITY, Stored
+from mgreduce.arithmetic import big, formats
+from mgreduce.arithmetic.compiled import compiled
+from mgreduce.arithmetic.formats import Format, format_of, from_bits
+from mgreduce.arithmetic.grid import CUBE_DIGITS, FAR_DIGITS, ORIGIN, SQUARE_DIGITS, SUM_DIGITS
+from mgreduce.arithmetic.rounding import round_ratio
+from mgreduce.arithmetic.status import EMPTY_MEAN, NO_FREEDOM
+from mgreduce.arithmetic.sums import HAS_MINUS_INFINITY, HAS_PLUS_INFINITY, Stored
 from mgreduce.operators.dtypes import parts_of
 from mgreduce.operators.moments import Sums, finish_part, not_finite
 from mgreduce.operators.operator import Finishing, State

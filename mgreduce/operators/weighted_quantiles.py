@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mgreduce.exact.formats import FLOAT, UNSIGNED
+from mgreduce.arithmetic.formats import FLOAT, UNSIGNED
 from mgreduce.operators import ranks
 from mgreduce.operators.keys import element_format
 from mgreduce.operators.quantiles import Found, Quantiles

@@ -5,9 +5,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from mgreduce.exact.accumulator import stored_span
-from mgreduce.exact.grid import ORIGIN
-from mgreduce.exact.sums import ExactSums
+from mgreduce.arithmetic.accumulator import stored_span
+from mgreduce.arithmetic.grid import ORIGIN
+from mgreduce.arithmetic.sums import ExactSums
 
 
 def canonical(partial):

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
+from mgreduce.arithmetic import enclosure
+from mgreduce.arithmetic.compiled import compiled
 from mgreduce.backends.cpu import pair_results, pairs, proved
 from mgreduce.backends.cpu.proved import unweighted
 from mgreduce.backends.piece import Piece
-from mgreduce.exact import enclosure
-from mgreduce.exact.compiled import compiled
 from tests.core.test_partials import request_for
 from tests.oracle import exact
 from tests.weighted.oracle import weighted

@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pytest
 
+from mgreduce.arithmetic import status
 from mgreduce.backends.cuda import estimates, scatter
 from mgreduce.backends.cuda.layout import Variant
 from mgreduce.backends.cuda.source import KERNELS, kernel_source
-from mgreduce.exact import status
 from mgreduce.operators.dtypes import kind_of, parts_of
 from mgreduce.options import GROUP_STATS, STATS
 from tests.core.nvrtc import compile_source, installed

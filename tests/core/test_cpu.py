@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import mgreduce as mg
+from mgreduce.arithmetic import compiled
 from mgreduce.backends.cpu.threads import in_threads
 from mgreduce.backends.cuda.probe import gpu_available
-from mgreduce.exact import compiled
 from tests.oracle import assert_same, exact
 from tests.samples import sample
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from numba.core.caching import IndexDataCacheFile
 
-from mgreduce.exact import jit
-from mgreduce.exact.compiled import compiled
+from mgreduce.arithmetic import jit
+from mgreduce.arithmetic.compiled import compiled
 
 
 def twice(x):

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mgreduce.aggregations.reduction import Reduce
+from mgreduce.arithmetic.grid import LIMBS, ORIGIN, SUM_DIGITS
+from mgreduce.arithmetic.sums import ExactSums
 from mgreduce.backends.piece import Piece
 from mgreduce.backends.settings import Settings
-from mgreduce.exact.grid import LIMBS, ORIGIN, SUM_DIGITS
-from mgreduce.exact.sums import ExactSums
 from mgreduce.operators.dtypes import result_dtype
 from mgreduce.operators.finalize import finalize
 from mgreduce.operators.partial import Partial

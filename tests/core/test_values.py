@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from mgreduce.exact import lanes, lanes_jit
+from mgreduce.arithmetic import lanes, lanes_jit
 from mgreduce.options import STRATEGIES
 from tests.core.checks import check
 from tests.samples import DTYPES, FLAVOURS, sample

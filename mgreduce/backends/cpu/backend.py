@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from mgreduce.arithmetic.sums import HAS_NAN
 from mgreduce.backends.cpu import (
     comoments,
     custom,
@@ -21,7 +22,6 @@ from mgreduce.backends.cpu.matrices import Matrix, in_place
 from mgreduce.backends.cpu.rows import Rows, as_rows, is_ready, row_reader, working_dtype
 from mgreduce.backends.cpu.threads import in_threads
 from mgreduce.backends.piece import Box, Piece
-from mgreduce.exact.sums import HAS_NAN
 from mgreduce.operators.comoments import Comoments
 from mgreduce.operators.custom.operator import Custom
 from mgreduce.operators.dtypes import parts_of

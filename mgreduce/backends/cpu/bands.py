@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.exact.compiled import borrowing, fma, inner
+from mgreduce.arithmetic.compiled import borrowing, fma, inner
 
 HEIGHT, WIDTH = 8, 512
 PITCH = WIDTH + 16  # keeps the rows out of each other's cache sets

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.arithmetic.compiled import compiled, inner
 from mgreduce.backends.cpu.rows import Rows
-from mgreduce.exact.compiled import compiled, inner
 from mgreduce.operators.dtypes import kind_of
 from mgreduce.operators.extremes import Extremes
 from mgreduce.operators.operator import State

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.arithmetic.compiled import compiled, inner
+from mgreduce.arithmetic.formats import FLOAT, TIME, UNSIGNED
+from mgreduce.arithmetic.grid import DIGIT
+from mgreduce.arithmetic.sums import HAS_MINUS_INFINITY, HAS_NAN, HAS_PLUS_INFINITY
 from mgreduce.backends.bins import Bins, Grid, Line, as_vector, cells_of, output_boxes
 from mgreduce.backends.cpu.backend import IN_PLACE_BYTES
 from mgreduce.backends.cpu.rows import as_rows, is_ready, read_only
 from mgreduce.backends.cpu.threads import in_threads, summed_in_threads
 from mgreduce.backends.piece import Box, Piece
-from mgreduce.exact.compiled import compiled, inner
-from mgreduce.exact.formats import FLOAT, TIME, UNSIGNED
-from mgreduce.exact.grid import DIGIT
-from mgreduce.exact.sums import HAS_MINUS_INFINITY, HAS_NAN, HAS_PLUS_INFINITY
 from mgreduce.operators.dtypes import NOT_A_TIME
 from mgreduce.operators.histogram import Window
 from mgreduce.operators.keys import element_format

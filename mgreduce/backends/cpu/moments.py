@@ -4,13 +4,19 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.arithmetic.accumulator import deposit, new_accumulator, store
+from mgreduce.arithmetic.compiled import as_input, borrowing, compiled
+from mgreduce.arithmetic.grid import DIGIT
+from mgreduce.arithmetic.sums import (
+    HAS_MINUS_INFINITY,
+    HAS_NAN,
+    HAS_PLUS_INFINITY,
+    ExactSums,
+    Stored,
+)
 from mgreduce.backends.cpu import peel
 from mgreduce.backends.cpu.peel import BLOCK
 from mgreduce.backends.cpu.rows import Rows, read_only
-from mgreduce.exact.accumulator import deposit, new_accumulator, store
-from mgreduce.exact.compiled import as_input, borrowing, compiled
-from mgreduce.exact.grid import DIGIT
-from mgreduce.exact.sums import HAS_MINUS_INFINITY, HAS_NAN, HAS_PLUS_INFINITY, ExactSums, Stored
 from mgreduce.operators.dtypes import NOT_A_TIME
 from mgreduce.operators.moments import Sums
 from mgreduce.operators.operator import State

@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from mgreduce.arithmetic import enclosure, pair
+from mgreduce.arithmetic.compiled import compiled
+from mgreduce.arithmetic.enclosure import TINY
+from mgreduce.arithmetic.lanes import choose
+from mgreduce.arithmetic.status import EMPTY_MEAN, NO_FREEDOM
 from mgreduce.backends.cpu import pairs, weighted_results
 from mgreduce.backends.cpu.rows import ready
 from mgreduce.backends.cpu.threads import in_threads
-from mgreduce.exact import enclosure, pair
-from mgreduce.exact.compiled import compiled
-from mgreduce.exact.enclosure import TINY
-from mgreduce.exact.lanes import choose
-from mgreduce.exact.status import EMPTY_MEAN, NO_FREEDOM
 from mgreduce.operators.dtypes import can_be_missing, missing_value
 from mgreduce.operators.finalize import Finished, masked_where_empty
 from mgreduce.operators.moments import Sums

@@ -16,13 +16,13 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from mgreduce.arithmetic.accumulator import deposit, new_accumulator, store
+from mgreduce.arithmetic.compiled import borrowing, compiled, fma
+from mgreduce.arithmetic.pair import absorbed
+from mgreduce.arithmetic.sums import HAS_NAN, ExactSums
 from mgreduce.backends.cpu import bands
 from mgreduce.backends.cpu.matrices import Matrix, reading_order
 from mgreduce.backends.cpu.rows import read_only
-from mgreduce.exact.accumulator import deposit, new_accumulator, store
-from mgreduce.exact.compiled import borrowing, compiled, fma
-from mgreduce.exact.pair import absorbed
-from mgreduce.exact.sums import HAS_NAN, ExactSums
 from mgreduce.operators.dtypes import kind_of
 from mgreduce.operators.extremes import Extremes
 from mgreduce.operators.moments import Moments, Sums

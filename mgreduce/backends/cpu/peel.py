@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.exact.accumulator import deposit, deposit_untracked, touch
-from mgreduce.exact.compiled import as_input, bits_of, borrowing, fma, inner
-from mgreduce.exact.grid import DIGIT, ORIGIN
-from mgreduce.exact.pair import power_of_two
+from mgreduce.arithmetic.accumulator import deposit, deposit_untracked, touch
+from mgreduce.arithmetic.compiled import as_input, bits_of, borrowing, fma, inner
+from mgreduce.arithmetic.grid import DIGIT, ORIGIN
+from mgreduce.arithmetic.pair import power_of_two
 
 # A level takes values of at most 2**(unit + SPAN); BLOCK of their counts fit an int64.
 BLOCK, SPAN = 2048, 50

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.arithmetic import pair
+from mgreduce.arithmetic.compiled import borrowing, compiled, inner
+from mgreduce.arithmetic.grid import DIGIT
 from mgreduce.backends.cpu.rows import Rows
-from mgreduce.exact import pair
-from mgreduce.exact.compiled import borrowing, compiled, inner
-from mgreduce.exact.grid import DIGIT
 from mgreduce.operators.operator import State
 from mgreduce.operators.product import (
     INFINITE,

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.arithmetic.compiled import bit_length, compiled, inner
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cpu.backend import COPIED_BYTES, IN_PLACE_BYTES
 from mgreduce.backends.cpu.rows import as_rows, is_ready, ready
 from mgreduce.backends.cpu.threads import summed_in_threads
 from mgreduce.backends.labels import codes_within
 from mgreduce.backends.piece import Box, Piece
-from mgreduce.exact.compiled import bit_length, compiled, inner
 from mgreduce.operators.keys import Keys, carrier, keys_of
 from mgreduce.operators.quantiles import Found, Quantiles
 from mgreduce.operators.radix import Buckets

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mgreduce.arithmetic.compiled import borrowing, compiled
+from mgreduce.arithmetic.lanes import LANES, as_bits, choose, float_at, read, repeated, write
 from mgreduce.backends.cpu import rolling_states as states
 from mgreduce.backends.cpu.rolling_redo import redo
 from mgreduce.backends.cpu.rows import ready
 from mgreduce.backends.cpu.threads import in_threads, ranges, repaid
-from mgreduce.exact.compiled import borrowing, compiled
-from mgreduce.exact.lanes import LANES, as_bits, choose, float_at, read, repeated, write
 from mgreduce.operators.request import Request
 from mgreduce.operators.window import Window
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.arithmetic import big, formats
+from mgreduce.arithmetic.big import Big
+from mgreduce.arithmetic.compiled import borrowing, compiled
+from mgreduce.arithmetic.formats import Format, format_of
+from mgreduce.arithmetic.grid import DIGIT, LIMBS, ORIGIN
+from mgreduce.arithmetic.lanes import float_at
+from mgreduce.arithmetic.rounding import round_ratio
 from mgreduce.backends.cpu.peel import taken_apart
 from mgreduce.backends.cpu.threads import in_threads, ranges
-from mgreduce.exact import big, formats
-from mgreduce.exact.big import Big
-from mgreduce.exact.compiled import borrowing, compiled
-from mgreduce.exact.formats import Format, format_of
-from mgreduce.exact.grid import DIGIT, LIMBS, ORIGIN
-from mgreduce.exact.lanes import float_at
-from mgreduce.exact.rounding import round_ratio
 from mgreduce.operators.request import Request
 from mgreduce.operators.statistics import Kind, Units
 from mgreduce.operators.window import Window

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mgreduce.exact import enclosure, pair
-from mgreduce.exact.compiled import fma, inlined
-from mgreduce.exact.enclosure import LOSS_FACTOR, SPREAD_SLACK, TINY, spacing_of
-from mgreduce.exact.lanes import Lanes, as_bits, choose, lesser, repeated, with_sign
-from mgreduce.exact.pair import two_sum
+from mgreduce.arithmetic import enclosure, pair
+from mgreduce.arithmetic.compiled import fma, inlined
+from mgreduce.arithmetic.enclosure import LOSS_FACTOR, SPREAD_SLACK, TINY, spacing_of
+from mgreduce.arithmetic.lanes import Lanes, as_bits, choose, lesser, repeated, with_sign
+from mgreduce.arithmetic.pair import two_sum
 from mgreduce.operators.request import Request
 from mgreduce.operators.statistics import Kind, Statistic, Units
 

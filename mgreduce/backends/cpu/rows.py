@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mgreduce.arithmetic.compiled import compiled
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.piece import Piece
-from mgreduce.exact.compiled import compiled
 from mgreduce.operators.dtypes import NOT_A_TIME, kind_of
 
 

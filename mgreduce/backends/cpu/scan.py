@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.arithmetic.compiled import compiled, inner
+from mgreduce.arithmetic.status import UNFIT
 from mgreduce.backends.cpu.extremes import order_of, ordering_of
 from mgreduce.backends.cpu.rows import filled, ready, working_dtype
 from mgreduce.backends.cpu.scan_floats import running_sums
-from mgreduce.exact.compiled import compiled, inner
-from mgreduce.exact.status import UNFIT
 from mgreduce.operators.dtypes import NOT_A_TIME
 from mgreduce.operators.partial import Partial
 from mgreduce.operators.request import Request

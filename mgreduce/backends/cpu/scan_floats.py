@@ -8,16 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.arithmetic import big
+from mgreduce.arithmetic.accumulator import add_stored, deposit, new_accumulator, new_pool, store
+from mgreduce.arithmetic.compiled import compiled, inner
+from mgreduce.arithmetic.formats import Format, format_of, from_bits
+from mgreduce.arithmetic.grid import LIMBS, SUM_DIGITS
+from mgreduce.arithmetic.pair import two_sum
+from mgreduce.arithmetic.rounding import round_big
+from mgreduce.arithmetic.sums import (
+    HAS_MINUS_INFINITY,
+    HAS_NAN,
+    HAS_PLUS_INFINITY,
+    ExactSums,
+    Stored,
+)
 from mgreduce.backends.cpu.peel import taken_apart
 from mgreduce.backends.cpu.rows import filled, ready
-from mgreduce.exact import big
-from mgreduce.exact.accumulator import add_stored, deposit, new_accumulator, new_pool, store
-from mgreduce.exact.compiled import compiled, inner
-from mgreduce.exact.formats import Format, format_of, from_bits
-from mgreduce.exact.grid import LIMBS, SUM_DIGITS
-from mgreduce.exact.pair import two_sum
-from mgreduce.exact.rounding import round_big
-from mgreduce.exact.sums import HAS_MINUS_INFINITY, HAS_NAN, HAS_PLUS_INFINITY, ExactSums, Stored
 from mgreduce.operators.moments import not_finite
 from mgreduce.operators.partial import Partial
 from mgreduce.operators.scan import estimates

@@ -14,6 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mgreduce.arithmetic import lanes
+from mgreduce.arithmetic.compiled import borrowing, compiled
+from mgreduce.arithmetic.lanes import LANES, choose, form_of
+from mgreduce.arithmetic.pair import two_sum
 from mgreduce.backends.cpu import pairs, scatter_sums
 from mgreduce.backends.cpu.matrices import LEAST_WIDTH
 from mgreduce.backends.cpu.scatter_terms import (
@@ -30,10 +34,6 @@ from mgreduce.backends.cpu.scatter_terms import (
 )
 from mgreduce.backends.cpu.threads import in_threads, ranges, repaid
 from mgreduce.backends.piece import Piece, new_bytes
-from mgreduce.exact import lanes
-from mgreduce.exact.compiled import borrowing, compiled
-from mgreduce.exact.lanes import LANES, choose, form_of
-from mgreduce.exact.pair import two_sum
 from mgreduce.operators.request import Request
 from mgreduce.operators.weighted import Weighted
 

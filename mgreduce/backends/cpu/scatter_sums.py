@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.arithmetic import enclosure, lanes
+from mgreduce.arithmetic.compiled import borrowing, compiled, inlined
+from mgreduce.arithmetic.lanes import LANES, choose, form_of
+from mgreduce.arithmetic.lossy_sums import joined
+from mgreduce.arithmetic.pair import two_sum
 from mgreduce.backends.cpu.proved.unweighted import rounded_sum
 from mgreduce.backends.cpu.scatter_terms import BLOCK, MET, NAN, ONE, TWO
-from mgreduce.exact import enclosure, lanes
-from mgreduce.exact.compiled import borrowing, compiled, inlined
-from mgreduce.exact.lanes import LANES, choose, form_of
-from mgreduce.exact.lossy_sums import joined
-from mgreduce.exact.pair import two_sum
 from mgreduce.operators.moments import Sums
 from mgreduce.operators.request import Request
 

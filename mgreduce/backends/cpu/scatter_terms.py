@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.arithmetic import lanes
+from mgreduce.arithmetic.compiled import borrowing, fma, inlined
+from mgreduce.arithmetic.enclosure import TINY
+from mgreduce.arithmetic.lanes import LANES, choose
+from mgreduce.arithmetic.lossy_sums import joined, product
+from mgreduce.arithmetic.pair import two_sum
 from mgreduce.backends.cpu.bands import LEAST_SQUARED
-from mgreduce.exact import lanes
-from mgreduce.exact.compiled import borrowing, fma, inlined
-from mgreduce.exact.enclosure import TINY
-from mgreduce.exact.lanes import LANES, choose
-from mgreduce.exact.lossy_sums import joined, product
-from mgreduce.exact.pair import two_sum
 
 BLOCK = 256  # labels that are read at a time, for all outputs
 # Where a block's planes start, after the elements' own. The last three hold a `Sum` for each.

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mgreduce.arithmetic import lanes
+from mgreduce.arithmetic.accumulator import deposit_untracked
+from mgreduce.arithmetic.compiled import bit_length, bits_of, borrowing, compiled, fma, inlined
+from mgreduce.arithmetic.grid import ORIGIN
+from mgreduce.arithmetic.lanes import LANES, choose, read, repeated, write
+from mgreduce.arithmetic.pair import power_of_two
+from mgreduce.arithmetic.sums import HAS_NAN, HAS_PLUS_INFINITY
 from mgreduce.backends.ahead import check_wanted
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cpu.threads import in_threads, repaid
 from mgreduce.backends.gram import Gram
 from mgreduce.backends.piece import new_bytes
-from mgreduce.exact import lanes
-from mgreduce.exact.accumulator import deposit_untracked
-from mgreduce.exact.compiled import bit_length, bits_of, borrowing, compiled, fma, inlined
-from mgreduce.exact.grid import ORIGIN
-from mgreduce.exact.lanes import LANES, choose, read, repeated, write
-from mgreduce.exact.pair import power_of_two
-from mgreduce.exact.sums import HAS_NAN, HAS_PLUS_INFINITY
 from mgreduce.operators.gram import ENTRY_BYTES, LENGTH, LOW, Ranges, stretch
 
 # A slice has whole numbers up to 2**SLICE_BITS, so a block's sum of products is at most 2**53.

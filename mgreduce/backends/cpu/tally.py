@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.arithmetic.compiled import compiled
 from mgreduce.backends.cpu.rows import Rows
-from mgreduce.exact.compiled import compiled
 from mgreduce.operators.dtypes import NOT_A_TIME
 from mgreduce.operators.operator import Operator, State
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.arithmetic.compiled import bit_length, compiled, inlined
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.best import ABSENT, Best
 from mgreduce.backends.cpu.rows import as_rows
 from mgreduce.backends.piece import Piece
-from mgreduce.exact.compiled import bit_length, compiled, inlined
 from mgreduce.operators.keys import Order, carrier
 
 STRETCH = (

@@ -11,11 +11,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from mgreduce.arithmetic.compiled import compiled, fma
+from mgreduce.arithmetic.grid import NEAR, ORDINARY, ORIGIN
+from mgreduce.arithmetic.sums import ExactSums
 from mgreduce.backends.cpu.moments import row_sums
 from mgreduce.backends.cpu.rows import Rows, read_only
-from mgreduce.exact.compiled import compiled, fma
-from mgreduce.exact.grid import NEAR, ORDINARY, ORIGIN
-from mgreduce.exact.sums import ExactSums
 from mgreduce.operators.operator import State
 from mgreduce.operators.weighted import OF_WEIGHTS, Weighted
 

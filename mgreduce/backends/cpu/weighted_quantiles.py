@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.arithmetic.compiled import compiled
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cpu.backend import COPIED_BYTES
 from mgreduce.backends.cpu.rows import as_rows, ready
 from mgreduce.backends.cpu.threads import summed_in_threads
 from mgreduce.backends.piece import Box, Piece
-from mgreduce.exact.compiled import compiled
 from mgreduce.operators.keys import Keys, carrier, keys_of
 from mgreduce.operators.radix import Buckets
 from mgreduce.operators.request import Request

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from mgreduce.exact import enclosure
-from mgreduce.exact.compiled import compiled, inlined
-from mgreduce.exact.enclosure import Enclosure
-from mgreduce.exact.lanes import choose
-from mgreduce.exact.pair import two_sum
+from mgreduce.arithmetic import enclosure
+from mgreduce.arithmetic.compiled import compiled, inlined
+from mgreduce.arithmetic.enclosure import Enclosure
+from mgreduce.arithmetic.lanes import choose
+from mgreduce.arithmetic.pair import two_sum
 from mgreduce.operators.request import Output
 from mgreduce.operators.statistics import Kind, Units
 

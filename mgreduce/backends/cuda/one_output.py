@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mgreduce.arithmetic.grid import LIMBS
 from mgreduce.backends.cuda import tuning
 from mgreduce.backends.cuda.kernels import Kernel, kernel
 from mgreduce.backends.cuda.layout import Geometry, Layout, layout_of
@@ -13,7 +14,6 @@ from mgreduce.backends.cuda.source import kernel_source
 from mgreduce.backends.cuda.tuning import BLOCK, TILE, WARP
 from mgreduce.backends.cuda.views import View
 from mgreduce.backends.nvtx import stage
-from mgreduce.exact.grid import LIMBS
 from mgreduce.operators.operator import Operator
 from mgreduce.operators.request import Request
 

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mgreduce.arithmetic.grid import LIMBS
 from mgreduce.backends.cuda.kernels import kernel
 from mgreduce.backends.cuda.layout import Variant
 from mgreduce.backends.cuda.outputs import by_value
 from mgreduce.backends.cuda.runtime import Runtime
 from mgreduce.backends.cuda.source import source_of, stored_type
 from mgreduce.backends.cuda.tuning import BLOCK, LEAST_FITTED, WARP, power_above
-from mgreduce.exact.grid import LIMBS
 from mgreduce.operators.request import Request
 from mgreduce.operators.statistics import PLAIN, Kind
 from mgreduce.operators.window import Window

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mgreduce.arithmetic.status import UNFIT
 from mgreduce.backends.cpu.backend import initial_partials
 from mgreduce.backends.cuda.kernels import kernel
 from mgreduce.backends.cuda.layout import (
@@ -23,7 +24,6 @@ from mgreduce.backends.cuda.runtime import Buffer, Runtime
 from mgreduce.backends.cuda.source import source_of, stored_type
 from mgreduce.backends.cuda.table import GpuTable
 from mgreduce.backends.cuda.tuning import BLOCK, WARP, power_above
-from mgreduce.exact.status import UNFIT
 from mgreduce.operators.dtypes import kind_of, parts_of
 from mgreduce.operators.finalize import report
 from mgreduce.operators.request import Request

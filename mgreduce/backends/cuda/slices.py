@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.arithmetic.sums import HAS_NAN, HAS_PLUS_INFINITY
 from mgreduce.backends.cuda import runtime
 from mgreduce.backends.cuda.gram import packed, triangle
 from mgreduce.backends.cuda.kernels import kernel
@@ -15,7 +16,6 @@ from mgreduce.backends.cuda.runtime import Runtime
 from mgreduce.backends.cuda.source import source_of
 from mgreduce.backends.cuda.tuning import BLOCK, WARP
 from mgreduce.backends.gram import Gram
-from mgreduce.exact.sums import HAS_NAN, HAS_PLUS_INFINITY
 from mgreduce.operators.gram import SPARE_LIMBS, Ranges
 
 # The positions of a float64's digits, and then one for NaN and one for infinities.

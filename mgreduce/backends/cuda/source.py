@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from mgreduce.arithmetic import grid
 from mgreduce.backends.cuda import tuning
 from mgreduce.backends.cuda.layout import MAX_DIMENSIONS, Variant
 from mgreduce.backends.cuda.outputs import MAX_OUTPUTS
-from mgreduce.exact import grid
 from mgreduce.operators.dtypes import is_bfloat16, kind_of
 from mgreduce.operators.operator import Operator
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mgreduce.exact.status import OVERFLOWED, UNFIT, WRAPPED
+from mgreduce.arithmetic.status import OVERFLOWED, UNFIT, WRAPPED
 from mgreduce.operators.custom.code import cuda_function
 from mgreduce.operators.custom.definition import Traced
 from mgreduce.operators.custom.expressions import TYPES

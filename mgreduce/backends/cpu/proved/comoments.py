@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.arithmetic import enclosure, pair
+from mgreduce.arithmetic.compiled import fma, inlined
+from mgreduce.arithmetic.enclosure import is_ordinary
+from mgreduce.arithmetic.lanes import Lanes, choose, repeated, square_root
+from mgreduce.arithmetic.pair import Pair, two_sum
 from mgreduce.backends.cpu.proved.family import CORRELATION, COVARIANCE, SLOPE, Family, State
-from mgreduce.exact import enclosure, pair
-from mgreduce.exact.compiled import fma, inlined
-from mgreduce.exact.enclosure import is_ordinary
-from mgreduce.exact.lanes import Lanes, choose, repeated, square_root
-from mgreduce.exact.pair import Pair, two_sum
 
 
 @inlined

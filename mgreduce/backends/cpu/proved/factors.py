@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.arithmetic import enclosure, pair
+from mgreduce.arithmetic.compiled import fma, inlined
+from mgreduce.arithmetic.lanes import Lanes, choose, exp2, exponent, fraction, repeated, with_sign
 from mgreduce.backends.cpu.proved.family import Family, State
-from mgreduce.exact import enclosure, pair
-from mgreduce.exact.compiled import fma, inlined
-from mgreduce.exact.lanes import Lanes, choose, exp2, exponent, fraction, repeated, with_sign
 
 _MOST_POWER = 900.0  # within which scaling a pair loses nothing that matters
 _VANISHES = -1100.0, -200.0  # below which a double, and any narrower format, rounds to zero

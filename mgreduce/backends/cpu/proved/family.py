@@ -8,7 +8,7 @@ docs/exactness.md derives the bounds.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from mgreduce.exact.lanes import Lanes
+from mgreduce.arithmetic.lanes import Lanes
 
 State = tuple[Lanes, ...]
 

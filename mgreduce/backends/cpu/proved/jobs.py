@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mgreduce.arithmetic import enclosure
+from mgreduce.arithmetic import status as flag
+from mgreduce.arithmetic.lanes import LANES, form_of
 from mgreduce.backends.cpu.proved import family as what
 from mgreduce.backends.cpu.proved import shares, unweighted, weighted
 from mgreduce.backends.cpu.proved.comoments import COMOMENTS
@@ -13,9 +16,6 @@ from mgreduce.backends.cpu.proved.family import NONZERO, PAIRED, PLAIN, Family
 from mgreduce.backends.cpu.proved.unweighted import EXTREMES, SPREADS, SUMS
 from mgreduce.backends.cpu.proved.walk import DATA, WEIGHTS, Walk, count_of, stored_dtypes
 from mgreduce.backends.piece import Piece
-from mgreduce.exact import enclosure
-from mgreduce.exact import status as flag
-from mgreduce.exact.lanes import LANES, form_of
 from mgreduce.operators.comoments import BOTH, ELEMENTS, Comoments
 from mgreduce.operators.dtypes import is_bfloat16, kind_of
 from mgreduce.operators.norms import AbsoluteSums, Largest, Length

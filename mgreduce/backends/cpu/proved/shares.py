@@ -8,6 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.arithmetic import lanes
+from mgreduce.arithmetic.compiled import borrowing, compiled, inlined
+from mgreduce.arithmetic.lanes import FORMS, LANES, Lanes, as_bits, choose, read, repeated, write
 from mgreduce.backends.cpu.proved.comoments import COMOMENTS
 from mgreduce.backends.cpu.proved.factors import FACTORS
 from mgreduce.backends.cpu.proved.family import COUNT, MASK, PAIRED, PLAIN, Family
@@ -23,9 +26,6 @@ from mgreduce.backends.cpu.proved.walk import (
     WHERE,
 )
 from mgreduce.backends.cpu.proved.weighted import BY_LEVEL
-from mgreduce.exact import lanes
-from mgreduce.exact.compiled import borrowing, compiled, inlined
-from mgreduce.exact.lanes import FORMS, LANES, Lanes, as_bits, choose, read, repeated, write
 
 Places = tuple[int, int, int, int]
 

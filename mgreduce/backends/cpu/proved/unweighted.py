@@ -4,6 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.arithmetic import enclosure, pair
+from mgreduce.arithmetic.compiled import fma, inlined
+from mgreduce.arithmetic.enclosure import TINY
+from mgreduce.arithmetic.lanes import Lanes, as_bits, below, choose, lesser, repeated, with_sign
+from mgreduce.arithmetic.pair import Pair, two_sum
 from mgreduce.backends.cpu.proved.family import (
     ALL,
     ANY,
@@ -17,11 +22,6 @@ from mgreduce.backends.cpu.proved.family import (
     Family,
     State,
 )
-from mgreduce.exact import enclosure, pair
-from mgreduce.exact.compiled import fma, inlined
-from mgreduce.exact.enclosure import TINY
-from mgreduce.exact.lanes import Lanes, as_bits, below, choose, lesser, repeated, with_sign
-from mgreduce.exact.pair import Pair, two_sum
 
 _U = 2.0**-53
 

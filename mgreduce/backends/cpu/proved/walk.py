@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mgreduce.arithmetic.lanes import LANES
 from mgreduce.backends.piece import Piece
-from mgreduce.exact.lanes import LANES
 
 # An axis is its length and its strides: in bytes of each operand, in groups, and in outputs or
 # positions. In a walk's tables, START is how far a step moves along the axis that was cut.

@@ -8,6 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.arithmetic import enclosure
+from mgreduce.arithmetic.compiled import fma, inlined
+from mgreduce.arithmetic.enclosure import Enclosure
+from mgreduce.arithmetic.lanes import Lanes, choose, repeated
+from mgreduce.arithmetic.lossy_sums import joined, product
+from mgreduce.arithmetic.pair import two_sum
 from mgreduce.backends.cpu.proved.family import (
     MEAN,
     PLAIN,
@@ -17,12 +23,6 @@ from mgreduce.backends.cpu.proved.family import (
     Family,
     State,
 )
-from mgreduce.exact import enclosure
-from mgreduce.exact.compiled import fma, inlined
-from mgreduce.exact.enclosure import Enclosure
-from mgreduce.exact.lanes import Lanes, choose, repeated
-from mgreduce.exact.lossy_sums import joined, product
-from mgreduce.exact.pair import two_sum
 
 
 @inlined

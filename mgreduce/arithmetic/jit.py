@@ -16,8 +16,8 @@ from numba.core.compiler import Compiler
 from numba.core.imputils import impl_ret_borrowed
 from numba.extending import lower_builtin, register_jitable, type_callable
 
-from mgreduce.exact import lanes_jit  # noqa: F401 (it tells Numba of lanes and `fma`)
-from mgreduce.exact.compiled import as_input, bit_length, bits_of
+from mgreduce.arithmetic import lanes_jit  # noqa: F401 (it tells Numba of lanes and `fma`)
+from mgreduce.arithmetic.compiled import as_input, bit_length, bits_of
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 

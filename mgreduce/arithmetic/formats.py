@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.exact.compiled import inner
-from mgreduce.exact.status import NO_VALUE, OVERFLOWED, UNFIT
+from mgreduce.arithmetic.compiled import inner
+from mgreduce.arithmetic.status import NO_VALUE, OVERFLOWED, UNFIT
 
 FLOAT, SIGNED, UNSIGNED, TIME = range(4)
 _KINDS = {"f": FLOAT, "c": FLOAT, "i": SIGNED, "u": UNSIGNED, "m": TIME, "M": TIME}

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.exact import pair
-from mgreduce.exact.compiled import fma, inlined
-from mgreduce.exact.lanes import binade, choose, square_root, with_sign
-from mgreduce.exact.pair import Pair, two_sum
+from mgreduce.arithmetic import pair
+from mgreduce.arithmetic.compiled import fma, inlined
+from mgreduce.arithmetic.lanes import binade, choose, square_root, with_sign
+from mgreduce.arithmetic.pair import Pair, two_sum
 
 Enclosure = tuple[Pair, float]  # the radius is NaN if nothing is known
 Spacing = tuple[float, float, float]  # a format's steps at 1 and at 0, and its greatest value

@@ -15,10 +15,10 @@ _unregistered: list[tuple[Callable[..., Any], dict[str, bool]]] = []  # with Num
 @functools.cache
 def _source_digest() -> str:
     digest = hashlib.sha256()
-    for folder in ("exact", "operators", "backends/cpu"):
+    for folder in ("arithmetic", "operators", "backends/cpu"):
         for path in sorted((_PACKAGE / folder).rglob("*.py")):
             source = path.read_bytes()
-            if folder == "exact" or b"mgreduce.exact" in source:
+            if folder == "arithmetic" or b"mgreduce.arithmetic" in source:
                 digest.update(source)
     return digest.hexdigest()[:10]
 
@@ -45,7 +45,7 @@ class _Compiled:
             raise cause from None
 
     def _load(self) -> None:
-        from mgreduce.exact import jit
+        from mgreduce.arithmetic import jit
 
         with _lock:  # Threads that each made their own would each compile it.
             while _unregistered:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.exact.accumulator import stored_span
-from mgreduce.exact.compiled import borrowing, inner
-from mgreduce.exact.grid import DIGIT, LIMBS, ORIGIN
+from mgreduce.arithmetic.accumulator import stored_span
+from mgreduce.arithmetic.compiled import borrowing, inner
+from mgreduce.arithmetic.grid import DIGIT, LIMBS, ORIGIN
 
 Big = tuple[int, int, int, int]
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mgreduce.exact.compiled import fma, inlined, inner
-from mgreduce.exact.lanes import square_root
+from mgreduce.arithmetic.compiled import fma, inlined, inner
+from mgreduce.arithmetic.lanes import square_root
 
 Pair = tuple[float, float]
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.exact import accumulator
-from mgreduce.exact.accumulator import add_stored, new_accumulator, new_pool, store
-from mgreduce.exact.compiled import compiled
-from mgreduce.exact.grid import DIGIT, LIMBS
+from mgreduce.arithmetic import accumulator
+from mgreduce.arithmetic.accumulator import add_stored, new_accumulator, new_pool, store
+from mgreduce.arithmetic.compiled import compiled
+from mgreduce.arithmetic.grid import DIGIT, LIMBS
 
 # Values that are flagged, not added. As `enum Special` in kernels/elements.cuh.
 HAS_NAN, HAS_PLUS_INFINITY, HAS_MINUS_INFINITY = 1, 2, 4

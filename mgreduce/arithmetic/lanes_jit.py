@@ -12,9 +12,9 @@ from numba.core.registry import cpu_target
 from numba.core.typeconv import Conversion
 from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
-from mgreduce.exact import lanes
-from mgreduce.exact.compiled import fma
-from mgreduce.exact.lanes import FORMS, LANES, SWAPPED
+from mgreduce.arithmetic import lanes
+from mgreduce.arithmetic.compiled import fma
+from mgreduce.arithmetic.lanes import FORMS, LANES, SWAPPED
 
 _DOUBLE, _INDEX = ir.DoubleType(), ir.IntType(32)
 _BIAS = 2.0**52 + 1023

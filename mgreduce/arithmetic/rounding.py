@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.exact import big, pair
-from mgreduce.exact.big import Big
-from mgreduce.exact.compiled import bit_length, borrowing, inner
-from mgreduce.exact.formats import ONE, ZERO, Format, Written, of_units, overflow, quantum
-from mgreduce.exact.grid import DIGIT
-from mgreduce.exact.pair import Pair, power_of_two
+from mgreduce.arithmetic import big, pair
+from mgreduce.arithmetic.big import Big
+from mgreduce.arithmetic.compiled import bit_length, borrowing, inner
+from mgreduce.arithmetic.formats import ONE, ZERO, Format, Written, of_units, overflow, quantum
+from mgreduce.arithmetic.grid import DIGIT
+from mgreduce.arithmetic.pair import Pair, power_of_two
 
 _HALF = np.uint64(1 << 63)
 _MOST_UNITS = np.uint64(2**64 - 1)

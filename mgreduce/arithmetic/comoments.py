@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from mgreduce.exact import big, formats
-from mgreduce.exact.big import Big
-from mgreduce.exact.compiled import borrowing
-from mgreduce.exact.formats import Format, Written
-from mgreduce.exact.rounding import round_ratio
-from mgreduce.exact.status import INVALID
+from mgreduce.arithmetic import big, formats
+from mgreduce.arithmetic.big import Big
+from mgreduce.arithmetic.compiled import borrowing
+from mgreduce.arithmetic.formats import Format, Written
+from mgreduce.arithmetic.rounding import round_ratio
+from mgreduce.arithmetic.status import INVALID
 
 
 @borrowing

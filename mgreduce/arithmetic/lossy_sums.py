@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from mgreduce.exact.compiled import fma, inlined
-from mgreduce.exact.enclosure import TINY
-from mgreduce.exact.lanes import choose
-from mgreduce.exact.pair import two_sum
+from mgreduce.arithmetic.compiled import fma, inlined
+from mgreduce.arithmetic.enclosure import TINY
+from mgreduce.arithmetic.lanes import choose
+from mgreduce.arithmetic.pair import two_sum
 
 Sum = tuple[Any, ...]
 

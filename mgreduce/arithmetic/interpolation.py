@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.exact import big
-from mgreduce.exact.big import Big
-from mgreduce.exact.compiled import bit_length, compiled, inner
-from mgreduce.exact.formats import (
+from mgreduce.arithmetic import big
+from mgreduce.arithmetic.big import Big
+from mgreduce.arithmetic.compiled import bit_length, compiled, inner
+from mgreduce.arithmetic.formats import (
     FLOAT,
     ONE,
     UNSIGNED,
@@ -19,9 +19,9 @@ from mgreduce.exact.formats import (
     of_units,
     quantum,
 )
-from mgreduce.exact.grid import DIGIT
-from mgreduce.exact.rounding import round_big, settle
-from mgreduce.exact.status import INVALID
+from mgreduce.arithmetic.grid import DIGIT
+from mgreduce.arithmetic.rounding import round_big, settle
+from mgreduce.arithmetic.status import INVALID
 
 # Whether it is negative, a uint64 amount, and the exponent of the amount's unit.
 Number = tuple[bool, Any, int]

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from mgreduce.exact.compiled import borrowing, inner
-from mgreduce.exact.grid import DIGIT, LIMBS, ORIGIN
+from mgreduce.arithmetic.compiled import borrowing, inner
+from mgreduce.arithmetic.grid import DIGIT, LIMBS, ORIGIN
 
 SPILLED = DIGIT
 POOL_HEADER = 2
