@@ -26,6 +26,8 @@ _NAMES = {
     "clusters.local": "cluster",
     "clusters.submit": "submit",
     "files": "open",
+    "rerouting.block": "exact",
+    "rerouting.report": "InexactError InexactWarning",
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
 
@@ -86,6 +88,9 @@ if TYPE_CHECKING:
     from mgreduce.clusters.local import cluster as cluster
     from mgreduce.clusters.submit import submit as submit
     from mgreduce.files import open as open
+    from mgreduce.rerouting.block import exact as exact
+    from mgreduce.rerouting.report import InexactError as InexactError
+    from mgreduce.rerouting.report import InexactWarning as InexactWarning
 else:  # Type checkers cannot read this, and take the names above.
     __all__ = sorted(_HOMES)
 

@@ -1,0 +1,121 @@
+"""The block in which calls are rerouted, and what happens to each."""
+
+import contextlib
+import functools
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from types import FrameType, ModuleType
+from typing import Any, NamedTuple
+
+from mgreduce.rerouting import patches
+from mgreduce.rerouting.report import InexactCall, InexactError, InexactWarning, Report
+from mgreduce.rerouting.table import Translator
+
+# An OverflowError is not among them: the library's own code would wrap the integer in silence.
+_REFUSALS = (TypeError, ValueError, LookupError, AttributeError, NotImplementedError)
+# The libraries' own are exact too, so they need no report.
+_NEVER_ROUNDED = {"all", "any", "count", "count_nonzero", "max", "min", "nanmax", "nanmin"}
+_LIBRARIES = {"contextlib", "dask", "flox", "mgreduce", "numpy", "xarray"}
+
+
+class _Block(NamedTuple):
+    report: Report
+    strict: bool
+
+
+# A context is copied to asyncio's tasks and Dask's threads, which may outlast the block. So a block
+# counts only while its own thread lists it.
+_entered: ContextVar[tuple[_Block, ...]] = ContextVar("mgreduce.exact", default=())
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.open: dict[int, _Block] = {}
+
+
+_thread = _Thread()
+
+
+@contextlib.contextmanager
+def exact(strict: bool = False) -> Iterator[Report]:
+    """Send xarray's and dask.array's own reductions to mgreduce, in this block and this thread.
+
+    A call that cannot be made exact goes to its library's code. It is listed in the report, and in
+    one `InexactWarning` at the end. With `strict`, it raises `InexactError` instead.
+    """
+    block, outer, open_here = _Block(Report(), strict), _open_blocks(), _thread.open
+    with patches.installed(_stand_in), _within((*outer, block)):
+        open_here[id(block)] = block
+        try:
+            yield block.report
+        finally:
+            del open_here[id(block)]
+    if block.report.inexact and not outer:
+        warnings.warn(block.report.inexact_listing(), InexactWarning, stacklevel=3)
+
+
+def _open_blocks() -> tuple[_Block, ...]:
+    return tuple(block for block in _entered.get() if id(block) in _thread.open)
+
+
+@contextlib.contextmanager
+def _within(blocks: tuple[_Block, ...]) -> Iterator[None]:
+    before = _entered.get()
+    _entered.set(blocks)
+    try:
+        yield
+    finally:
+        _entered.set(before)  # `reset` would fail in a notebook, whose cells differ in context.
+
+
+def _stand_in(owner: Any, name: str, translator: Translator) -> Callable[..., Any]:
+    original, full_name = getattr(owner, name), f"{owner.__name__}.{name}"
+
+    @functools.wraps(original)
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        if not (blocks := _open_blocks()):
+            return original(*args, **kwargs)
+        # Both the translator and the library may read them.
+        args, kwargs = tuple(map(_reusable, args)), {k: _reusable(v) for k, v in kwargs.items()}
+        with _within(()):
+            try:
+                result = translator(name, *args, **kwargs)
+            except _REFUSALS as error:
+                result, reason = None, str(error) or type(error).__name__
+            else:
+                reason = None
+            if reason is not None:
+                if name in _NEVER_ROUNDED:
+                    return original(*args, **kwargs)
+                call = InexactCall(full_name, reason, *_users_line())
+                if any(block.strict for block in blocks):
+                    raise InexactError(f"{full_name} cannot be made exact: {reason}")
+                result = original(*args, **kwargs)  # If the call is wrong, the library says so.
+                for block in blocks:
+                    block.report.inexact[call] += 1
+                return result
+        if result is NotImplemented:
+            return original(*args, **kwargs)
+        for block in blocks:
+            block.report.exact[full_name] += 1
+        return result
+
+    # A pickle then names the public function, which a worker has too.
+    is_module = isinstance(owner, ModuleType)
+    stand_in.__module__ = owner.__name__ if is_module else owner.__module__
+    stand_in.__qualname__ = name if is_module else f"{owner.__qualname__}.{name}"
+    return stand_in
+
+
+def _reusable(argument: Any) -> Any:
+    return list(argument) if isinstance(argument, Iterator) else argument
+
+
+def _users_line() -> tuple[str, int]:
+    frame: FrameType = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
