@@ -16,6 +16,7 @@ from mgreduce.cli.signals import as_interrupts
 COMMANDS = {
     "reduce": "Print or save exact statistics of files.",
     "merge": "Join saved states, and print or save their statistics.",
+    "run": "Run a script, with its xarray and dask.array reductions made exact.",
     "demo": "Compare answers and times with dask.array's, on generated data.",
     "doctor": "Check the installation and say how to fix what is missing.",
     "cluster": "Start a Dask cluster on this machine.",
@@ -28,6 +29,7 @@ Examples:
   mgreduce reduce measurements.csv
   mgreduce reduce 'sst/*.nc' --var sst --dim time --stat mean,std -o climate.nc
   mgreduce reduce sales.csv --by region --stat mean,median
+  mgreduce run analysis.py
   mgreduce demo
 
 \b
@@ -64,6 +66,8 @@ class Commands(click.Group):
                 status = 128 + (signals[0] if signals else signal.SIGINT)
             else:
                 status = _reported(error)
+        if callable(status):  # A user's script, which keeps Python's signals, warnings and errors.
+            status = status()
         sys.exit(status if isinstance(status, int) else 0)
 
 

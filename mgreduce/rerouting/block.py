@@ -46,15 +46,28 @@ def exact(strict: bool = False) -> Iterator[Report]:
     A call that cannot be made exact goes to its library's code. It is listed in the report, and in
     one `InexactWarning` at the end. With `strict`, it raises `InexactError` instead.
     """
-    block, outer, open_here = _Block(Report(), strict), _open_blocks(), _thread.open
-    with patches.installed(_stand_in), _within((*outer, block)):
+    report, is_due = Report(), not _open_blocks()  # An outer block warns for both.
+    try:
+        with rerouted(report, strict):
+            yield report
+    except Exception:
+        is_due = False  # A warning that is set to raise would take the error's place.
+        raise
+    finally:
+        if report.inexact and is_due:
+            warnings.warn(report.inexact_listing(), InexactWarning, stacklevel=3)
+
+
+@contextlib.contextmanager
+def rerouted(report: Report, strict: bool) -> Iterator[None]:
+    """The block, without its warning."""
+    block, open_here = _Block(report, strict), _thread.open
+    with patches.installed(_stand_in), _within((*_open_blocks(), block)):
         open_here[id(block)] = block
         try:
-            yield block.report
+            yield
         finally:
             del open_here[id(block)]
-    if block.report.inexact and not outer:
-        warnings.warn(block.report.inexact_listing(), InexactWarning, stacklevel=3)
 
 
 def _open_blocks() -> tuple[_Block, ...]:

@@ -35,8 +35,11 @@ def test_every_reduction_has_a_case():
     for cases in CASES.values():
         assert {case.stat for case in cases} | swept == set(mg.__all__) - {
             "Accumulator",  # which has a suite of its own
+            "InexactError",
+            "InexactWarning",
             "cluster",
             "credentials",
+            "exact",  # which has one too
             "open",
             "submit",
         }

@@ -27,13 +27,13 @@ from tests.cluster.processes import (
     running,
     wait_until,
 )
-from tests.cluster.samples import SUM, VALUES, batches, lazy, spread, tiled, true_sum
+from tests.cluster.samples import SUM, VALUES, batches, lazy, spread, tasks, tiled, true_sum
 from tests.oracle import assert_same
 
 pytestmark = pytest.mark.gpu
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
-TABLE = VALUES.reshape(200, 30)
+TABLE, ROWS = VALUES.reshape(200, 30), np.arange(200)
 
 
 def upload_if_possible(chunk):
@@ -91,6 +91,25 @@ def test_batches_on_the_gpu_equal_the_cpu(client):
     assert type(found["std"]) is np.float64
     for stat, expected in mg.describe(TABLE, device="cpu").items():
         assert_same(found[stat], expected)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, **how: mg.covariance(x, x * x, 0, **how),
+        lambda x, **how: mg.correlation(x, np.cos(ROWS)[:, None], 0, **how),
+        lambda x, **how: mg.trend(x, ROWS, 0, **how)[0],
+        lambda x, **how: mg.groupby(x, (ROWS // 50, ROWS % 12), "mean", axis=0, **how)[0],
+        lambda x, **how: mg.groupby(x, ROWS % 12, "argmax", axis=0, **how)[0],
+        lambda x, **how: mg.groupby(x, ROWS % 12, "median", axis=0, **how)[0],
+    ],
+    ids=["covariance", "correlation", "trend", "two keys", "positions", "medians"],
+)
+def test_pairs_and_groups_take_few_tasks(client, call):
+    x = spread(client, lambda: resident(da.from_array(TABLE, (2, 30), name=False)))
+    found = call(x)
+    assert len(tasks(found)) <= 2 * len(client.nthreads())
+    assert_same(to_host(found.compute()), call(TABLE, device="cpu"))
 
 
 def test_host_chunks_reach_the_gpu(client):
