@@ -18,7 +18,7 @@ def paired(
     labelled: Labelled, given: Operand, role: str, *, exact: bool = False
 ) -> tuple[Labelled, xr.DataArray]:
     """Both, at the labels of the data. With `exact`, their indexes must be equal."""
-    labelled = _without_empty_chunks(labelled)
+    labelled = without_empty_chunks(labelled)
     if isinstance(given, str):
         return labelled, _named(labelled, given, role)
     if not isinstance(given, xr.DataArray):
@@ -26,7 +26,7 @@ def paired(
             f"{role} must be a DataArray, or the name of a coordinate or variable, "
             f"not {type(given).__name__}"
         )
-    given = _without_empty_chunks(given)
+    given = without_empty_chunks(given)
     # Alignment would overwrite a coordinate that has an index on the other side only.
     _check_equal(labelled, given, set(labelled.xindexes) ^ set(given.xindexes), role)
     exact = exact or xr.get_options()["arithmetic_join"] == "exact"
@@ -54,7 +54,7 @@ def _named(labelled: xr.DataArray | xr.Dataset, name: str, role: str) -> xr.Data
         raise KeyError(f"there is no {name!r} to take as {role}; choose from {known}") from None
 
 
-def _without_empty_chunks(labelled: Labelled) -> Labelled:
+def without_empty_chunks(labelled: Labelled) -> Labelled:
     """A copy with no empty chunks, on which Dask fails to reorder, reshape or combine."""
     labelled = labelled.copy(deep=False)
     if isinstance(labelled, xr.Dataset):
