@@ -67,7 +67,7 @@ class Batcher:
         self._shared: dict[Any, frozenset[Any]] = {}  # steps that are left to Dask, and their needs
         self.placement: Placement | None = None
 
-        every = list(zip(*(_keys_beside(array, each) for each in arrays), strict=True))
+        every = list(zip(*(keys_beside(array, each) for each in arrays), strict=True))
         needs: list[Any] = [()] * len(every)
         bare = self.is_bare = all(each is None for each in arrays[1:])  # the usual, quick case
         futures = graph.futures if client and not rounds else {}
@@ -222,7 +222,7 @@ def local_threads() -> int:
     return dask.config.get("num_workers", None) or CPU_COUNT
 
 
-def _keys_beside(array: Any, operand: Any) -> Iterator[Any]:
+def keys_beside(array: Any, operand: Any) -> Iterator[Any]:
     """The operand's key for each of the array's chunks, in C order."""
     if operand is None:
         return itertools.repeat(None, math.prod(array.numblocks))

@@ -10,7 +10,7 @@ import functools
 import graphlib
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import dask.array as da
@@ -19,7 +19,9 @@ from dask._task_spec import convert_legacy_graph, cull
 from dask.base import clone_key
 from dask.core import toposort
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
-from dask.task_spec import Alias, Task, TaskRef
+from dask.task_spec import Alias, DataNode, Task, TaskRef
+
+from mgreduce.backends.arrays import on_gpu
 
 Nodes = dict[Any, Any]
 
@@ -36,6 +38,12 @@ class Pinned(Task):
     @property
     def block_fusion(self) -> bool:
         return True
+
+
+class Repeatable(Task):
+    """A task of ours that a batch may run itself, as it does Dask's elementwise steps."""
+
+    __slots__ = ()
 
 
 class Graph:
@@ -55,9 +63,13 @@ class Graph:
     @functools.cached_property
     def futures(self) -> dict[Any, Any]:
         """The source's, by their own keys. A graph may have one under another."""
-        stored = (layer for layer in self.source.layers.values() if layer.is_materialized())
-        values = (each for layer in stored for each in getattr(layer, "mapping", layer).values())
-        return {each.key: each for each in values if _is_future(each)}
+        return {each.key: each for each in self._stored() if _is_future(each)}
+
+    @property
+    def held_bytes(self) -> int:
+        """Of the arrays in the source itself, as after `persist` without a cluster."""
+        values = (each.value if isinstance(each, DataNode) else each for each in self._stored())
+        return sum(each.nbytes for each in values if isinstance(each, np.ndarray) or on_gpu(each))
 
     def movable(self, key: Any) -> Any:
         """The source's task or data for a key, unless an annotation says how it must run."""
@@ -129,6 +141,10 @@ class Graph:
         """End the tasks so far as a layer of their own, for several arrays to use."""
         if self._pending:
             self._close(f"mgreduce-tasks-{self.token}")
+
+    def _stored(self) -> Iterator[Any]:
+        layers = (layer for layer in self.source.layers.values() if layer.is_materialized())
+        return (each for layer in layers for each in getattr(layer, "mapping", layer).values())
 
     def _close(self, name: str, annotations: Any = None) -> None:
         nodes, self._pending = self._pending, {}

@@ -7,6 +7,7 @@ needs only an edge of the one on each side, so the graph and the work grow as th
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,19 +19,26 @@ from mgreduce.aggregations.contract import Aggregation
 from mgreduce.backends.arrays import concatenated, on_gpu
 from mgreduce.backends.cuda import runtime
 from mgreduce.backends.piece import Piece
-from mgreduce.execute.graph import Graph
+from mgreduce.execute.graph import Graph, Repeatable
 from mgreduce.execute.orders import Call
 from mgreduce.execute.pieces import as_declared
+from mgreduce.execute.placement import locate, ready_client
 from mgreduce.execute.plan import meta_of
+from mgreduce.execute.task_context import has_worker_to_itself
 
 
 def with_neighbours(aggregation: Aggregation, array: Any, axis: int) -> Any:
     """The one result, in the array's chunks."""
     (result,), (before, after) = aggregation.results, aggregation.reach or (0, 0)
     form = array.ndim, (axis,), (), array.shape[axis], on_gpu(array._meta), False
-    call = Call(aggregation, *form, thick_bytes=0, cores=1, prefers_gpu=False, last_threads=1)
     graph, sizes = Graph([array]), array.chunks[axis]
-    graph.token = tokenize(array.name, array.chunks, call)
+    client = ready_client() if graph.futures else None
+    placement = client and locate(client, [], on_gpu(array._meta))
+    # With more workers, a batch would fetch whole chunks for their edges.
+    is_alone = bool(placement and sum(placement.threads.values()) == 1)
+    step, cores = (Repeatable, placement.cores) if is_alone else (Task, 1)
+    call = Call(aggregation, *form, thick_bytes=0, cores=cores, prefers_gpu=False, last_threads=1)
+    graph.token = tokenize(array.name, array.chunks, call, is_alone)
     stretches = _stretches(sizes, max(before, after))
     lengths = [sum(sizes[at] for at in stretch) for stretch in stretches]
 
@@ -42,7 +50,7 @@ def with_neighbours(aggregation: Aggregation, array: Any, axis: int) -> Any:
         found: list[Any] = [None]
         for own, length in zip(chunks[:-1], lengths, strict=False):
             further = [] if length >= abs(count) or found[-1] is None else found[-1:]
-            task = Task(None, _edge, call, count, *(further + own if count > 0 else own + further))
+            task = step(None, _edge, call, count, *(further + own if count > 0 else own + further))
             found.append(graph.add("mgreduce-edge", task) if count else None)
         return found
 
@@ -54,11 +62,11 @@ def with_neighbours(aggregation: Aggregation, array: Any, axis: int) -> Any:
         earlier = edges(chunks, lengths, before)
         later = edges(chunks[::-1], lengths[::-1], -after)[::-1]
         for stretch, own, *sides in zip(stretches, chunks, earlier, later, strict=True):
-            task = Task(None, _results, call, [sizes[at] for at in stretch], *sides, *own)
+            arguments = _results, call, [sizes[at] for at in stretch], *sides, *own
             if len(stretch) == 1:
-                targets[line][stretch[0]] = task
+                targets[line][stretch[0]] = step(None, *arguments)
                 continue
-            whole = graph.add("mgreduce-stretch", task)
+            whole = graph.add("mgreduce-stretch", Task(None, *arguments))
             starts = itertools.accumulate((sizes[at] for at in stretch), initial=0)
             for at, (start, end) in zip(stretch, itertools.pairwise(starts), strict=True):
                 targets[line][at] = Task(None, _copied, whole, axis, slice(start, end))
@@ -105,7 +113,11 @@ def _results(call: Call, sizes: list[float], earlier: Any, later: Any, *chunks: 
             "its chunks do not have the sizes that it declares"
         )
     data = _joined(call, [each for each in (earlier, *chunks, later) if each is not None])
+    aggregation = call.aggregation
+    if has_worker_to_itself():
+        settings = aggregation.settings._replace(threads=call.cores)
+        aggregation = replace(aggregation, settings=settings)
     with runtime.device_of(data):
-        (values,) = call.aggregation.whole(Piece.of(data, call.axes))
+        (values,) = aggregation.whole(Piece.of(data, call.axes))
     start = 0 if earlier is None else earlier.shape[axis]
     return values[(*(slice(None),) * axis, slice(start, start + sum(found)))]

@@ -20,7 +20,9 @@ from mgreduce.execute.batches import Batcher
 from mgreduce.execute.carries import add_carries
 from mgreduce.execute.graph import Graph, Pinned
 from mgreduce.execute.layout import Batches, Layout
+from mgreduce.execute.own_reads import comes_from_files
 from mgreduce.execute.placement import BATCH, ready_client
+from mgreduce.execute.slabs import in_slabs, repays
 from mgreduce.execute.task_context import end_with_local_computations
 from mgreduce.operators.partial import Shape
 
@@ -50,7 +52,13 @@ def lazily(
     """
     client = ready_client()
     is_stored = bool(client and not aggregation.rounds and Graph([array]).futures)
-    source = rechunk.suited(aggregation, array, axes, is_stored, client is not None)
+    is_in_slabs = not (client or unfinished) and repays(
+        aggregation, array, axes, operands.get("by")
+    )
+    if is_in_slabs:
+        source = in_slabs(aggregation, array, axes[0])
+    else:
+        source = rechunk.suited(aggregation, array, axes, is_stored, client is not None)
     arrays = [source]
     arrays += [a if a is None else aligned(a, source, name) for name, a in operands.items()]
     inputs = _in_one_chunk(given or ())
@@ -77,7 +85,10 @@ def lazily(
     results = _arrays(graph, layout, last, array)
     if aggregation.scans and source is not array and not is_stored:
         return [rechunk.restored(results[0], array)]
-    return rechunk.rejoined(aggregation, results, array, axes)
+    is_recut = aggregation.prefers_whole and not math.isnan(array.size) and comes_from_files(array)
+    if is_in_slabs or is_recut:
+        return rechunk.rejoined(aggregation, results, array, axes)
+    return results
 
 
 def derived(function: Callable[..., Any], inputs: Sequence[Any], result: Result, like: Any) -> Any:

@@ -8,7 +8,7 @@ import dask
 import numpy as np
 from dask.utils import parse_bytes
 
-from mgreduce.aggregations.contract import Aggregation
+from mgreduce.aggregations.contract import Aggregation, Result
 from mgreduce.backends.arrays import on_gpu
 from mgreduce.backends.cuda import runtime
 from mgreduce.execute.disk_rechunk import through_a_file
@@ -62,7 +62,7 @@ def suited(
     room = max(room, elements) if is_small else room
     may_gather = is_small or not array.size <= elements
     if aggregation.prefers_whole and 0 < elements <= room and may_gather:
-        chunks = _cut(array, axes, room // elements) | {axis: (array.shape[axis],) for axis in axes}
+        chunks = cut(array, axes, room // elements) | {axis: (array.shape[axis],) for axis in axes}
         if array.size > HELD_CHUNKS * room and not on_gpu(array._meta) and comes_from_files(array):
             is_held = elements * outputs_of(array, axes) <= HELD_CHUNKS * room
             return _from_files(aggregation, array, chunks, is_held, on_cluster)
@@ -73,7 +73,7 @@ def suited(
             return _rechunked(aggregation, array, chunks, threshold=PIECES_FOR_A_CHUNK)
         return _rechunked(aggregation, array, chunks, None if plain else "tasks")
     most = aggregation.most_outputs
-    return array if most is None else _rechunked(aggregation, array, _cut(array, axes, most))
+    return array if most is None else _rechunked(aggregation, array, cut(array, axes, most))
 
 
 def restored(scanned: Any, array: Any) -> Any:
@@ -87,17 +87,19 @@ def restored(scanned: Any, array: Any) -> Any:
 
 
 def rejoined(aggregation: Aggregation, results: list[Any], array: Any, axes: Shape) -> list[Any]:
-    """Quantiles of a file, cut as the file is. Finer ones would shred `x` in `x - median`."""
-    if not aggregation.prefers_whole or math.isnan(array.size) or not comes_from_files(array):
-        return results
-    (result,), (form,) = results, aggregation.results
+    """Cut as the array is. Finer chunks would shred `x` in `x - median`."""
+    pairs = zip(results, aggregation.results, strict=True)
+    return [_rejoined(result, form, array, axes) for result, form in pairs]
+
+
+def _rejoined(result: Any, form: Result, array: Any, axes: Shape) -> Any:
     chunks = {}
     for axis, sizes in _kept_chunks(array, axes).items():
         gone = sum(each < axis for each in axes) * (result.ndim < len(form.leading) + array.ndim)
         place = len(form.leading) + axis - gone + (len(form.in_place) if gone else 0)
         if len(sizes) < result.numblocks[place]:
             chunks[place] = sizes
-    return [result.rechunk(chunks, method="tasks")] if chunks and result.size else results
+    return result.rechunk(chunks, method="tasks") if chunks and result.size else result
 
 
 def _from_files(
@@ -200,7 +202,7 @@ def _kept_chunks(array: Any, axes: Shape) -> dict[int, tuple[Any, ...]]:
     return {axis: sizes for axis, sizes in enumerate(array.chunks) if axis not in axes}
 
 
-def _cut(array: Any, axes: Shape, most: int) -> dict[int, Shape]:
+def cut(array: Any, axes: Shape, most: int) -> dict[int, Shape]:
     """New chunks for those kept axes that must be cut, for no chunk to have over `most` outputs."""
     chunks = {}
     for axis, sizes in reversed(_kept_chunks(array, axes).items()):

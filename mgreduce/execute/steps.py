@@ -17,6 +17,7 @@ from dask.utils import M
 
 from mgreduce.backends.arrays import on_gpu
 from mgreduce.backends.cuda import runtime
+from mgreduce.execute.graph import Repeatable
 from mgreduce.execute.reads import Recycler, Unread
 
 Steps = dict[Any, GraphNode]
@@ -100,6 +101,8 @@ def _is_own(node: Any) -> bool:
     if not isinstance(node, Task):
         is_future = isinstance(node, TaskRef) and type(node) is not TaskRef
         return not is_future  # which must stay in the scheduler's sight
+    if isinstance(node, Repeatable):
+        return True
     if node.func is _execute_subgraph:
         return all(map(_is_own, node.args[0].values()))
     wrapped = [value for name, value in node.kwargs.items() if name.endswith("_function")]

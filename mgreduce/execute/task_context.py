@@ -12,6 +12,7 @@ from typing import Any
 from dask.callbacks import Callback
 
 from mgreduce.backends.ahead import UNWANTED, Cancelled
+from mgreduce.backends.cuda.probe import is_gpu_worker
 
 
 def current_worker() -> Any:
@@ -19,6 +20,12 @@ def current_worker() -> Any:
     with contextlib.suppress(KeyError, ValueError):
         return sys.modules["distributed"].get_worker()
     return None
+
+
+def has_worker_to_itself() -> bool:
+    """Whether this is a GPU worker's one task thread, and not a helper of it."""
+    worker = current_worker()
+    return is_gpu_worker(worker) and threading.get_ident() in worker.active_threads
 
 
 @contextlib.contextmanager
