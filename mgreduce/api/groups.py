@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mgreduce.aggregations.group_positions import GroupPositions
 from mgreduce.aggregations.group_quantiles import GroupQuantiles
@@ -141,6 +142,7 @@ def statistics(
     method: str = "linear",
     weights: Any = None,
     ddof: float = 0,
+    dtype: DTypeLike | None = None,
     **how: Any,
 ) -> dict[str, Any]:
     """As `by_groups`, for any of `groupby`'s names, in as few passes as they allow."""
@@ -154,7 +156,7 @@ def statistics(
         if quantiles := wanted.get((stats, skipna)):
             values = [group_quantiles(array, labels, quantiles, axes, groups, **how)]
         else:
-            options = {"weights": weights, "skipna": skipna, "ddof": ddof, **how}
+            options = {"weights": weights, "skipna": skipna, "ddof": ddof, "dtype": dtype, **how}
             values = by_groups(array, labels, stats, axes, to_host(groups), **options)
         found |= {name: values[stats.index(name.removeprefix("nan"))] for name in own}
     return {name: found[name] for name in names}
@@ -170,6 +172,7 @@ def by_groups(
     weights: Any = None,
     skipna: bool,
     ddof: float = 0,
+    dtype: DTypeLike | None = None,
     fill_value: Any = None,
     device: str | None = None,
     strategy: str | None = None,
@@ -185,10 +188,10 @@ def by_groups(
     if groups is None and (0 < array.size < MOST_OUTPUTS * labels.size or labels.size > FEW_LABELS):
         ends = describe(labels, stats=("min", "max"), device="cuda")  # while the host plans
     ddof = arguments.degrees_of_freedom(ddof, None)
-    if weights is None and fill_value is None:
+    if weights is None and fill_value is None and dtype is None:
         request, fills = _plain(tuple(stats), array.dtype, is_masked(array), skipna, ddof)
     else:
-        request, fills = _filled(_request(stats, array, weights, skipna, ddof), fill_value)
+        request, fills = _filled(_request(stats, array, weights, skipna, ddof, dtype), fill_value)
     count, named = (len(groups), groups) if isinstance(groups, np.ndarray) else (groups or 0, None)
     if named is not None and not is_lazy(labels) and (is_lazy(array) or len(axes) > 1):
         labels, named = coded(labels, named), None  # Codes are smaller to send, and to repeat.
@@ -308,21 +311,28 @@ def _flat(operand: Any, array: Any, axes: tuple[int, ...]) -> Any:
     return moved.reshape(*moved.shape[: axes[0]], -1, *moved.shape[axes[0] + len(axes) :])
 
 
-def _request(stats: Sequence[str], array: Any, weights: Any, skipna: bool, ddof: float) -> Request:
+def _request(
+    stats: Sequence[str], array: Any, weights: Any, skipna: bool, ddof: float, dtype: Any
+) -> Request:
     element, masked = element_dtype(array.dtype), is_masked(array)
     if weights is not None and not all(STATISTICS[stat].side for stat in stats):
-        outputs = weighted_outputs(stats, array, weights)
+        outputs = weighted_outputs(stats, array, weights, dtype)
         return weighted_request(outputs, array, weights, skipna, ddof=ddof, quiet=True)
     if weights is not None:
         common_dtype(weights)
         masked |= is_masked(weights) and not holds_gpu_data(array)
-    return _unweighted(stats, element, masked, skipna, ddof)
+    return _unweighted(stats, element, masked, skipna, ddof, dtype)
 
 
 def _unweighted(
-    stats: Sequence[str], element: np.dtype, masked: bool, skipna: bool, ddof: float
+    stats: Sequence[str],
+    element: np.dtype,
+    masked: bool,
+    skipna: bool,
+    ddof: float,
+    dtype: Any = None,
 ) -> Request:
-    outputs = tuple(Output(stat, result_dtype(stat, element)) for stat in stats)
+    outputs = tuple(Output(stat, result_dtype(stat, element, dtype)) for stat in stats)
     return Request(element, outputs, skipna, ddof, masked=masked, quiet=True)
 
 
@@ -339,7 +349,7 @@ def _filled(request: Request, fill_value: Any) -> tuple[Request, tuple[Fill, ...
 def _plain(
     stats: tuple[str, ...], stored: np.dtype, masked: bool, skipna: bool, ddof: float
 ) -> tuple[Request, tuple[Fill, ...]]:
-    """With no weights or `fill_value`. It is cached with what back ends derive from it."""
+    """With no weights, dtype or fill. It is cached with what back ends derive from it."""
     return _filled(_unweighted(stats, element_dtype(stored), masked, skipna, ddof), None)
 
 

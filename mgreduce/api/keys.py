@@ -92,6 +92,8 @@ def unfolded(values: Any, axis: int, counts: tuple[int, ...]) -> Any:
     """With an axis for each key, in place of this one of the joint codes."""
     if len(counts) == 1:
         return values
+    if not counts:
+        return values[(*[slice(None)] * axis, 0, ...)]
     if not is_lazy(values):
         with runtime.device_of(values):
             return values.reshape(values.shape[:axis] + counts + values.shape[axis + 1 :])

@@ -166,8 +166,8 @@ def test_bad_arguments_are_named():
             labelled.mg.groupby(PHASE.chunk())
         with pytest.raises(ValueError, match="groups must have one axis"):
             labelled.mg.groupby(PHASE, groups=7)
-        with pytest.raises(ValueError, match="dim must include"):
-            labelled.mg.groupby(PHASE).mean("y")
+        with pytest.raises(ValueError, match="no dimension 'z'"):
+            labelled.mg.groupby(PHASE).mean("z")
         with pytest.raises(ValueError, match="dimension 'x' already"):
             labelled.mg.groupby(PHASE.rename("x")).mean()
         with pytest.raises(TypeError, match="no argument 'keepdims'"):

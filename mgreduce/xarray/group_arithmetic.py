@@ -1,0 +1,107 @@
+"""Arithmetic between data and a value for each of its groups, such as a climatology."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from xarray.core.groupby import GroupBy
+
+from mgreduce.api.inputs import is_lazy
+from mgreduce.backends.arrays import to_host
+from mgreduce.xarray.grouping import Grouping
+
+_REFLECTED = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"]
+_ONE_WAY = ["lt", "le", "gt", "ge", "eq", "ne", "lshift", "rshift"]
+# The methods that xarray's groups have: their operations, and whether the groups are on the right.
+OPERATORS = {
+    f"__{'r' * reflexive}{name}__": (getattr(operator, f"__{name}__"), reflexive)
+    for names, reflexive in [(_REFLECTED + _ONE_WAY, False), (_REFLECTED, True)]
+    for name in names
+}
+
+
+class Arithmetic(GroupBy):
+    """xarray leaves `climatology - groups` to the groups only if they are of its own class."""
+
+    _labelled: Any
+    _grouping: Grouping
+    __array_ufunc__ = None
+
+    def __getattr__(self, name: str) -> Any:
+        # The inherited methods come here too, for the state that they lack.
+        raise AttributeError(
+            f"the groups of .mg have no {name!r}: they have statistics and arithmetic; "
+            "for map, first, iteration and the like, use xarray's own groupby or resample"
+        )
+
+    def __len__(self) -> int:
+        return self._grouping.count
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{name}: {size}" for name, size in self._grouping.sizes.items())
+        return f"<mgreduce groups ({sizes})>"
+
+
+def _operator(name: str) -> Callable[..., Any]:
+    def method(self: Arithmetic, other: Any) -> Any:
+        return with_groups(name, self._labelled, self._grouping, other)
+
+    return method
+
+
+for _name in OPERATORS:
+    setattr(Arithmetic, _name, _operator(_name))
+
+
+def with_groups(method: str, labelled: Any, grouping: Grouping, other: Any) -> Any:
+    """The operator of that name, between each position and `other` at that position's group."""
+    if not isinstance(other, xr.DataArray | xr.Dataset):
+        raise TypeError(
+            f"arithmetic with groups takes a DataArray or a Dataset, not {type(other).__name__}"
+        )
+    if lacking := [name for name in grouping.sizes if name not in other.dims]:
+        raise ValueError(
+            f"arithmetic with groups needs their dimension {lacking[0]!r} in the other operand, "
+            f"which has {tuple(other.dims)}"
+        )
+    if is_lazy(grouping.labels.data):
+        raise ValueError("arithmetic with groups needs their labels in memory; load by first")
+    other, name = _one_for_each_group(other, grouping)
+    codes = xr.DataArray(to_host(grouping.codes).astype(np.intp), dims=grouping.dims)
+    if not (kept := codes < grouping.count).all():
+        # As in xarray, positions outside the groups go if their whole row does, or else are NaN.
+        rows = {dim: kept.any(set(kept.dims) - {dim}).values for dim in kept.dims}
+        labelled, kept = labelled.isel(rows, missing_dims="ignore"), kept.isel(rows)
+        labelled = labelled if kept.all() else labelled.where(kept)
+        codes = codes.isel(rows).where(kept, 0)
+    operation, reflexive = OPERATORS[method]
+    return combined(operation, labelled, other, name, codes, reflexive)
+
+
+def combined(operation, labelled, other, name, codes, reflexive):
+    other = other.isel({name: codes})
+    return operation(other, labelled) if reflexive else operation(labelled, other)
+
+
+def _one_for_each_group(other: Any, grouping: Grouping) -> tuple[Any, Any]:
+    """In the order of the codes, along one dimension; and that dimension."""
+    for key in grouping.keys:
+        size, index = grouping.sizes[key.name], key.coords.indexes.get(key.name)
+        if index is None or key.name not in other.indexes:
+            if other.sizes[key.name] != size:
+                raise ValueError(
+                    f"there are {size} groups along {key.name!r}, and the other operand has "
+                    f"{other.sizes[key.name]}, with no labels to match them by"
+                )
+        elif not index.equals(other.indexes[key.name]):
+            other, _ = xr.align(other, key.coords.to_dataset(), join="right", copy=False)
+        if key.name in grouping.dims:  # The data's own labels stay, such as its days.
+            other = other.drop_vars(list(key.coords), errors="ignore")
+        elif key.name not in other.coords:
+            other = other.assign_coords(key.coords)
+    name, *others = grouping.sizes
+    if not others:
+        return other, name
+    return other.stack(__groups__=[name, *others], create_index=False), "__groups__"

@@ -1,0 +1,357 @@
+"""The statistics of groups, with xarray's dimensions, coordinates and attributes."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike, DTypeLike
+
+from mgreduce.api.groups import QUANTILES
+from mgreduce.api.inputs import dates, is_lazy
+from mgreduce.api.inputs.loans import reading_loans
+from mgreduce.api.summary import statistic_names
+from mgreduce.operators.dtypes import has_statistic
+from mgreduce.operators.statistics import STATISTICS, Kind, Units
+from mgreduce.options import DEFAULT_STATS, GROUP_STATS, POSITIONS
+from mgreduce.xarray import base, gaps, operands
+from mgreduce.xarray.base import Dims, Labelled, method_for
+from mgreduce.xarray.group_arithmetic import Arithmetic
+from mgreduce.xarray.group_values import running_sums, statistics_of
+from mgreduce.xarray.grouping import Grouping
+from mgreduce.xarray.operands import Operand
+from mgreduce.xarray.quantiles import checked_q, has_quantile
+from mgreduce.xarray.statistics import Statistics
+
+_OPTIONS = ("device", "strategy", "split_every")
+_DESCRIBED = (*GROUP_STATS, *POSITIONS, "median")
+DATES = np.dtype("M8[us]")  # It has the statistics that cftime's dates have.
+
+
+class GroupBy(Statistics[Labelled], Arithmetic):
+    """What `.mg.groupby` returns. By default its methods reduce the dimensions of the labels."""
+
+    def __init__(self, labelled: Labelled, grouping: Grouping) -> None:
+        self._labelled, self._grouping = labelled, grouping
+
+    def prod(
+        self,
+        dim: Dims = None,
+        *,
+        skipna: bool | None = None,
+        min_count: int | None = None,
+        keep_attrs: bool | None = None,
+        **options: Any,
+    ) -> Labelled:
+        """The product; NaN if skipping leaves fewer than `min_count` values."""
+        return self._reduce("prod", dim, keep_attrs, options, skipna=skipna, min_count=min_count)
+
+    def _truth(
+        self,
+        dim: Dims = None,
+        *,
+        keep_attrs: bool | None = None,
+        _stat: str = "any",
+        **options: Any,
+    ) -> Labelled:
+        return self._reduce(_stat, dim, keep_attrs, options)
+
+    any = method_for("any", _truth, "Whether any value is nonzero.")
+    all = method_for("all", _truth, "Whether every value is nonzero.")
+
+    def median(
+        self,
+        dim: Dims = None,
+        *,
+        skipna: bool | None = None,
+        keep_attrs: bool | None = None,
+        **options: Any,
+    ) -> Labelled:
+        """The middle value, or the exact mean of the middle two, rounded once."""
+        return self._reduce("median", dim, keep_attrs, options, skipna=skipna)
+
+    def _at(
+        self,
+        q: ArrayLike,
+        dim: Dims = None,
+        *,
+        method: str = "linear",
+        skipna: bool | None = None,
+        keep_attrs: bool | None = None,
+        _stat: str = "quantile",
+        **options: Any,
+    ) -> Labelled:
+        q = checked_q(q)
+        if _stat in {*self._labelled.dims, *self._grouping.sizes} - set(self._grouping.dims):
+            raise ValueError(f"there is a dimension {_stat!r} already; rename it first")
+        found = self._reduce(_stat, dim, keep_attrs, options, skipna=skipna, q=q, method=method)
+        return found.assign_coords({_stat: q})
+
+    quantile = method_for(
+        "quantile", _at, "The exact quantiles `q`, which become the coordinate `quantile`."
+    )
+    percentile = method_for("percentile", _at, "As `quantile`, with `q` from 0 to 100.")
+
+    def _position(
+        self,
+        dim: Dims = None,
+        *,
+        skipna: bool | None = None,
+        fill_value: Any = None,
+        keep_attrs: bool | None = None,
+        _stat: str = "argmin",
+        **options: Any,
+    ) -> Labelled:
+        own = {"skipna": skipna, "fill_value": fill_value}
+        if _stat not in POSITIONS:
+            along = self._reduced_dims(dim, self._labelled, None)[0]
+            if along not in self._labelled.coords:
+                raise KeyError(f"the dimension {along!r} has no coordinate; use argmin or argmax")
+            own["coordinate"] = self._labelled[along].variable
+        return self._reduce(_stat.replace("idx", "arg"), dim, keep_attrs, options, **own)
+
+    argmin = method_for("argmin", _position, "The first index of the least value, for `isel`.")
+    argmax = method_for("argmax", _position, "The first index of the greatest value, for `isel`.")
+    idxmin = method_for("idxmin", _position, "The coordinate at `argmin`; NaN if there is none.")
+    idxmax = method_for("idxmax", _position, "The coordinate at `argmax`; NaN if there is none.")
+
+    def describe(
+        self,
+        dim: Dims = None,
+        *,
+        stats: Iterable[str] = DEFAULT_STATS,
+        skipna: bool = True,
+        ddof: float = 0,
+        fill_value: Any = None,
+        keep_attrs: bool | None = None,
+        **options: Any,
+    ) -> Any:
+        """A Dataset with a variable for each statistic; for a Dataset, a dict of them.
+
+        `fill_value` is for positions that are lacking.
+        """
+        names = list(statistic_names(stats, _DESCRIBED))
+        options = base.checked("groupby().describe", options, _OPTIONS)
+        options |= {"skipna": skipna, "ddof": ddof, "fill_value": fill_value}
+        found = self._all(names, dim, keep_attrs, None, options)
+        if isinstance(self._labelled, xr.Dataset):
+            return found
+        return xr.Dataset({s: each.variable for s, each in found.items()}, found[names[0]].coords)
+
+    def cumsum(
+        self,
+        dim: Dims = None,
+        *,
+        skipna: bool | None = None,
+        dtype: DTypeLike | None = None,
+        keep_attrs: bool | None = None,
+        device: str | None = None,
+    ) -> Labelled:
+        """Each exact sum so far within its group, rounded once, in the data's own place."""
+        labelled, grouping = self._labelled, self._grouping
+        dims = self._reduced_dims(dim, labelled, None)
+        if len(dims) != 1 or tuple(dims) != grouping.dims:
+            raise ValueError(
+                f"a cumsum by groups is along the labels' one dimension, not along {dims} "
+                f"with labels along {list(grouping.dims)}"
+            )
+        if is_lazy(grouping.labels.data):
+            raise ValueError("a cumsum by groups needs their labels in memory; load by first")
+
+        def scanned(variable: xr.Variable) -> xr.Variable:
+            if dims[0] not in variable.dims:
+                return variable
+            return running_sums(variable, grouping, skipna, dtype=dtype, device=device)
+
+        suits, keep = functools.partial(has_statistic, stat="sum"), _keeps_attrs(keep_attrs)
+        return base.each_variable(labelled, scanned, dims, suits, keep, labelled.coords)
+
+    def _reduce(
+        self,
+        stat: str,
+        dim: Dims,
+        keep_attrs: bool | None,
+        options: dict[str, Any],
+        *,
+        weights: Operand = None,
+        **own: Any,
+    ) -> Labelled:
+        takes_dtype = STATISTICS[stat].is_arithmetic and stat not in QUANTILES
+        options = base.checked(f"groupby().{stat}", options, ("dtype",) * takes_dtype + _OPTIONS)
+        return self._all([stat], dim, keep_attrs, weights, options | own)[stat]
+
+    def _all(
+        self,
+        stats: list[str],
+        dim: Dims,
+        keep_attrs: bool | None,
+        weights: Operand,
+        options: dict[str, Any],
+    ) -> dict[str, Labelled]:
+        labelled, grouping, factors = self._labelled, self._grouping, None
+        coords: xr.Coordinates = labelled.coords
+        if weights is not None:
+            labelled, weights = operands.paired(labelled, weights, "weights")
+            weights = gaps.with_numpy_dtypes(weights)
+            # The data may have changed its order.
+            along = base.coords_without(coords, set(coords.dims) - set(grouping.dims))
+            before = xr.DataArray(grouping.labels, along)
+            after = xr.align(labelled, before, join="left", copy=False)[1]
+            grouping = replace(grouping, labels=after.variable)
+            coords, factors = operands.shared_coords(labelled, weights), weights.variable
+        dims = self._reduced_dims(dim, labelled, weights)
+        kept = [name for name in grouping.dims if name not in dims]
+        if len(kept) == len(grouping.dims):  # No group is reduced, so none is in the result.
+            grouping, kept = Grouping(), []
+        if len(dims + kept) != 1 and (placed := [stat for stat in stats if stat in POSITIONS]):
+            raise ValueError(
+                f"{placed[0]} is along one dimension, not {dims + kept}; stack them first"
+            )
+        coords = base.coords_without(coords, dims)
+        for key in grouping.keys:
+            if key.name not in dims and key.name in base.named_dims(None, labelled, weights):
+                raise ValueError(f"there is a dimension {key.name!r} already; rename it, or by")
+            coords = coords.assign(key.coords)
+        grouping, labelled = grouping.at_each_position(kept), gaps.with_numpy_dtypes(labelled)
+        if isinstance(labelled, xr.Dataset):
+            labelled = labelled.drop_vars([name for name in labelled if name in coords])
+
+        def reduced(variable: xr.Variable, some: list[str]) -> dict[str, xr.Variable]:
+            variable = operands.broadcast(variable, factors)
+            found = self._values(some, variable, grouping, dims + kept, factors, options)
+            return {s: self._arranged(s, each, variable, grouping) for s, each in found.items()}
+
+        keep, is_weighted = _keeps_attrs(keep_attrs), factors is not None
+        return _of_each_variable(labelled, stats, reduced, dims, is_weighted, keep, coords)
+
+    def _reduced_dims(
+        self, dim: Dims, labelled: Labelled, weights: xr.DataArray | None
+    ) -> list[Hashable]:
+        own = self._grouping.dims
+        dims: list[Hashable] = base.named_dims(
+            [name for name in own if name in labelled.dims] if dim is None else dim,
+            labelled,
+            weights,
+        )
+        # The codes of seasons that overlap have a dimension of their own.
+        return dims + [name for name in own if name not in labelled.dims and set(dims) & set(own)]
+
+    def _values(
+        self,
+        stats: list[str],
+        variable: xr.Variable,
+        grouping: Grouping,
+        dims: list[Hashable],
+        weights: xr.Variable | None,
+        options: dict[str, Any],
+    ) -> dict[str, xr.Variable]:
+        """As in xarray, a Dataset's variable that the labels do not cut is whole in each group."""
+        if base.axes_of(variable, grouping.dims):
+            return statistics_of(stats, variable, grouping, dims, weights, **options)
+        found = dict.fromkeys(stats, variable)
+        if weights is None and not base.axes_of(variable, dims):
+            stats = [stat for stat in stats if _changes_a_lone_value(stat, variable)]
+        if stats:
+            options = options | {"if_empty": None}
+            found |= statistics_of(stats, variable, Grouping(), dims, weights, **options)
+        if np.ndim(options.get("q", 0)):
+            found = {s: v.set_dims({s: len(options["q"]), **v.sizes}) for s, v in found.items()}
+        return found
+
+    def _arranged(
+        self, stat: str, found: xr.Variable, variable: xr.Variable, grouping: Grouping
+    ) -> xr.Variable:
+        """With all of the groups' dimensions, in xarray's order."""
+        names = [key.name for key in grouping.keys]
+        if lacking := {name: grouping.sizes[name] for name in names if name not in found.dims}:
+            found = found.set_dims(lacking | dict(found.sizes))
+        left = [name for name in (*variable.dims, *grouping.dims) if name in found.dims]
+        left = [name for name in dict.fromkeys(left) if name not in names]
+        order = self._order(variable, left, grouping, [stat] * (stat in found.dims))
+        return found.transpose(*dict.fromkeys(order))
+
+    def _order(
+        self, variable: xr.Variable, left: list[Hashable], grouping: Grouping, q: list[Hashable]
+    ) -> list[Hashable]:
+        """A Dataset has one key's groups first, and several last.
+
+        A DataArray has a key's groups in place of its labels' dimension, or last if they have more.
+        """
+        names = [key.name for key in grouping.keys]
+        if not names:
+            return [*q, *left]
+        if isinstance(self._labelled, xr.Dataset):
+            return [*names, *left, *q] if len(names) == 1 else [*left, *names, *q]
+        places = {name: at for at, name in enumerate(variable.dims) if name in left}
+        for key in grouping.keys:
+            own = [name for name in key.dims if name in variable.dims]
+            places[key.name] = variable.dims.index(own[0]) if len(own) == 1 else variable.ndim
+        return [*sorted(places, key=places.__getitem__), *q]
+
+
+def origin_of(variable: xr.Variable) -> Any:
+    """Of cftime's dates. Only objects are read to tell."""
+    return dates.origin_of(variable.data) if variable.dtype == object else None
+
+
+def suits(stat: str, dtype: Any) -> bool:
+    return bool(has_quantile(stat, dtype) if stat in QUANTILES else has_statistic(dtype, stat))
+
+
+def _keeps_attrs(keep_attrs: bool | None) -> bool:
+    """Groups keep them by default in every version of xarray."""
+    return bool(xr.get_options()["keep_attrs"] if keep_attrs is None else keep_attrs)
+
+
+def _changes_a_lone_value(stat: str, variable: xr.Variable) -> bool:
+    kind = STATISTICS[stat].kind
+    if stat in QUANTILES or kind is Kind.POSITION:
+        return False
+    return not variable.ndim or kind in (Kind.COUNT, Kind.SPREAD, Kind.TRUTH)
+
+
+@reading_loans()
+def _of_each_variable(
+    labelled: Labelled,
+    stats: list[str],
+    reduced: Callable[[xr.Variable, list[str]], dict[str, xr.Variable]],
+    dims: list[Hashable],
+    is_weighted: bool,
+    keep: bool,
+    coords: xr.Coordinates,
+) -> dict[str, Labelled]:
+    """As `base.each_variable`, for several statistics at once. Dates go to `reduced` as times."""
+
+    def results(variable: xr.Variable) -> dict[str, xr.Variable]:
+        origin = origin_of(variable)
+        dtype = variable.dtype if origin is None else DATES
+        takes = not is_weighted or base.is_number(dtype)
+        own, found = [stat for stat in stats if takes and suits(stat, dtype)], {}
+        if isinstance(labelled, xr.DataArray) and own != stats:
+            own, origin = stats, None  # They raise, and name the dtype.
+        elif not base.axes_of(variable, dims):
+            found = dict.fromkeys(stats, variable)
+        given = variable
+        if own and origin is not None:
+            given = xr.Variable(variable.dims, dates.as_durations(variable.data, origin))
+        with base.gpu_context(variable):
+            for stat, each in (reduced(given, own) if own else {}).items():
+                if origin is not None and STATISTICS[stat].units is Units.SAME:
+                    each = xr.Variable(each.dims, dates.as_dates(each.data, origin))
+                found[stat] = each
+        for stat, each in found.items():
+            found[stat] = each.copy(deep=False)
+            found[stat].attrs = variable.attrs if keep else {}
+        return found
+
+    if isinstance(labelled, xr.DataArray):
+        found = results(labelled.variable)
+        return {stat: xr.DataArray(found[stat], coords, name=labelled.name) for stat in stats}
+    every = {name: results(labelled.variables[name]) for name in labelled}
+    attrs = labelled.attrs if keep else None
+    return {
+        stat: xr.Dataset({n: own[stat] for n, own in every.items() if stat in own}, coords, attrs)
+        for stat in stats
+    }
