@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mgreduce.api import arguments
 from mgreduce.api.arguments import Axis, SplitEvery
@@ -78,19 +79,26 @@ def trend(
     """
     if x is not None and is_labelled(x) and is_labelled(y):
         check_pairing({"y": y, "x": x}, y.shape, axis)
-    return _trend(y, x, axis, skipna, device, split_every)
+    return fitted_line(y, x, axis, skipna, device, split_every)
 
 
 @takes_values
-def _trend(
-    a: Any, weights: Any, axis: Axis, skipna: bool, device: str | None, split_every: SplitEvery
+def fitted_line(
+    a: Any,
+    weights: Any,
+    axis: Axis,
+    skipna: bool,
+    device: str | None,
+    split_every: SplitEvery,
+    dtype: DTypeLike | None = None,
 ) -> tuple[Any, Any]:
     """x is read as weights are, which may also lie along the axis."""
     x, tick = (None, 1) if weights is None else as_coordinate(as_array(weights))
     is_vector = type(x) is np.ndarray and x.ndim == 1 and x.dtype.kind in "iuf" and x.dtype.isnative
     if is_vector and on_gpu(a) and device != "cpu":  # so that the call can be remembered
         x = runtime.placed(x, like=a)
-    return _line(a, x, axis, tick, skipna=skipna, device=device, split_every=split_every)
+    how = {"skipna": skipna, "device": device, "split_every": split_every, "dtype": dtype}
+    return _line(a, x, axis, tick, **how)
 
 
 @remembered
@@ -115,6 +123,7 @@ def of_two(
     ddof: float = 0,
     quiet: bool = True,
     tick: int = 1,
+    dtype: DTypeLike | None = None,
     **how: Any,
 ) -> list[Any]:
     """The statistics for which these squares are needed. A trend's `b` may be None, for positions.
@@ -123,10 +132,13 @@ def of_two(
     """
     ddof, names = arguments.degrees_of_freedom(ddof, None), "yx" if squared == PARTNERS else "ab"
     a, b = as_array(a), None if b is None and squared == PARTNERS else as_array(b)
-    dtype = _result_dtype(
+    common = _result_dtype(
         _real(a.dtype, names[0], times=False),
         _POSITION if b is None else _real(b.dtype, names[1], times=squared == PARTNERS),
     )
+    rounded = common if dtype is None else np.dtype(dtype)
+    if rounded.kind != "f" or rounded != element_dtype(rounded):
+        raise TypeError(f"dtype must be a float, not {rounded}")
     shape = a.shape if b is None else _common_shape(a, b, names)
     if b is not None and _claim(b, shape) > _claim(a, shape):
         a, b, squared = b, a, ELEMENTS if squared == PARTNERS else squared
@@ -138,7 +150,7 @@ def of_two(
     operator = Comoments(element, partner, squared, tick, by_position=b is None)
     request = Request(
         element,
-        tuple(Output(stat, dtype) for stat in operator.stats),
+        tuple(Output(stat, rounded) for stat in operator.stats),
         bool(skipna) and (can_be_missing(element) or can_be_missing(partner)),
         ddof,
         masked=masked,

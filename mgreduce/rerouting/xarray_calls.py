@@ -1,5 +1,245 @@
-"""xarray's reductions, weights and windows, as calls of ours."""
+"""xarray's reductions, weights and windows, as calls of the accessor."""
 
-from mgreduce.rerouting.table import Route
+import functools
+import importlib.util
+from collections.abc import Callable, Collection, Hashable
+from typing import Any
 
-ROUTES: list[Route] = []
+import numpy as np
+import xarray as xr
+
+from mgreduce.operators.comoments import BOTH, NEITHER
+from mgreduce.operators.statistics import STATISTICS, Kind
+from mgreduce.rerouting.table import Route, Translator, has_no_exact_form
+from mgreduce.xarray import base, operands, values
+from mgreduce.xarray.coarsen import Coarsen
+from mgreduce.xarray.covariance import Covariances, of_pairs
+from mgreduce.xarray.extreme_labels import ExtremeLabels
+from mgreduce.xarray.quantiles import Quantiles, has_quantile
+from mgreduce.xarray.reductions import Reductions
+from mgreduce.xarray.rolling import Rolling
+from mgreduce.xarray.scans import Scans
+from mgreduce.xarray.weighted import sums_of_products
+from mgreduce.xarray.weighted_view import Weighted
+
+
+class _Methods(Reductions, Scans):
+    def _ready_for(self, stat: str, dim: base.Dims) -> Any:
+        """As it is, so that xarray's rules alone keep and drop variables."""
+        if STATISTICS[stat].kind is Kind.SPREAD and isinstance(self._labelled, xr.Dataset):
+            # The accessor takes objects that lack the dimensions for labels, and keeps them.
+            dims = set(base.named_dims(dim, self._labelled))
+            kept = [name for name, each in self._labelled.items() if dims.isdisjoint(each.dims)]
+            _require(self._labelled[kept], base.is_number)
+        return self._labelled
+
+
+def _also_of_variables(translator: Translator) -> Translator:
+    def translate(name: str, labelled: Any, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(labelled, xr.Variable):
+            return translator(name, labelled, *args, **kwargs)
+        found = translator(name, xr.DataArray(labelled.to_base_variable()), *args, **kwargs)
+        if isinstance(found, dict):
+            return {dim: each.variable for dim, each in found.items()}
+        return found.variable
+
+    return translate
+
+
+@_also_of_variables
+def _reduction(name: str, labelled: Any, dim: Any = None, axis: Any = None, **options: Any) -> Any:
+    # NumPy's functions call these methods with `axis`, `dtype` and `out`.
+    options = {key: value for key, value in options.items() if value is not None}
+    is_position = name in ("argmin", "argmax")
+    if axis is not None:
+        if dim is not None or isinstance(labelled, xr.Dataset):
+            raise ValueError("an axis is ambiguous here")
+        dim = labelled.dims[axis] if is_position else [labelled.dims[k] for k in np.ravel(axis)]
+    elif dim is None and is_position:  # xarray warns that this is to change.
+        getattr(xr.Dataset() if isinstance(labelled, xr.Dataset) else xr.Variable((), 0), name)()
+    if name != "cumsum" or isinstance(labelled, xr.DataArray):
+        return getattr(_Methods(labelled), name)(dim, **options)
+    # Which variables and coordinates stay depends on xarray's version, so it scans none of them.
+    dims = base.named_dims(dim, labelled)
+    frame = labelled.isel(dict.fromkeys(dims, slice(0))).cumsum(dims)
+    found = _Methods(labelled).cumsum(dims, **options)
+    return found.drop_vars(set(found.variables) - set(frame.variables))
+
+
+def _of_tree(name: str, tree: xr.DataTree, dim: Any = None, **options: Any) -> xr.DataTree:
+    nodes = dict(tree.subtree_with_keys)
+    known = {each for node in nodes.values() for each in node.dims}
+    dims = known if (listed := base.listed(dim)) is None else set(listed)
+    if unknown := dims - known:
+        raise ValueError(f"there is no dimension {unknown.pop()!r}")
+    found = {}
+    for path, node in nodes.items():
+        own = [each for each in node.to_dataset(inherit=False).dims if each in dims]
+        found[path] = _reduction(name, node.to_dataset(), own, **options)
+    return type(tree).from_dict(found, name=tree.name)
+
+
+def _label(name: str, labelled: Any, dim: Any = None, **options: Any) -> Any:
+    if isinstance(labelled, xr.Dataset):
+        return labelled.map(functools.partial(_label, name, dim=dim, **options))
+    return getattr(ExtremeLabels(labelled), name)(dim, **options)
+
+
+@_also_of_variables
+def _quantile(
+    name: str,
+    labelled: Any,
+    q: Any,
+    dim: Any = None,
+    method: str = "linear",
+    keep_attrs: bool | None = None,
+    skipna: bool | None = None,
+    *,
+    numeric_only: bool = False,
+) -> Any:
+    dims = base.named_dims(dim, labelled)
+    if numeric_only:
+        reached = (key for key, each in labelled.items() if {*each.dims} & {*dims} or not each.ndim)
+        labelled = labelled.drop_vars(
+            [k for k in reached if labelled[k].dtype.kind not in "biufcm"]
+        )
+    _require(labelled, functools.partial(has_quantile, name), dims)
+    how: dict[str, Any] = {"method": method, "skipna": skipna, "keep_attrs": keep_attrs}
+    return Quantiles(labelled).quantile(q, dims, **how)
+
+
+def _weighted(name: str, weighted: Any, *args: Any, **kwargs: Any) -> Any:
+    _require(weighted.obj, base.is_number)
+    if weighted.weights.dtype == bool and name != "sum_of_weights":
+        _require(weighted.obj, lambda dtype: dtype.kind != "b")  # xarray would add them by `or`.
+    return getattr(Weighted(weighted), name)(*args, **kwargs)
+
+
+def _rolling(name: str, rolling: Any, *args: Any, **options: Any) -> Any:
+    _require(rolling.obj, base.is_number, rolling.dim)
+    if name not in ("var", "std", "median"):
+        options.pop("skipna", None)  # as xarray ignores it
+    # By default, each variable of a Dataset needs all of the windows that it has.
+    each = rolling.rollings.values() if isinstance(rolling.obj, xr.Dataset) else [rolling]
+    least, *others = {one.min_periods for one in each} or {None}
+    windows, center = (
+        dict(zip(rolling.dim, given, strict=True)) for given in (rolling.window, rolling.center)
+    )
+    ours = Rolling(rolling.obj, windows, None if others else least, center)
+    return getattr(ours, name)(*args, **options)
+
+
+def _coarsen(name: str, blocks: Any, *args: Any, **kwargs: Any) -> Any:
+    _require(blocks.obj, functools.partial(values.suits, name), blocks.windows)
+    ours = Coarsen(blocks.obj, blocks.windows, blocks.boundary, blocks.side, blocks.coord_func)
+    return getattr(ours, name)(*args, **kwargs)
+
+
+def _covariance(
+    name: str, da_a: Any, da_b: Any, dim: Any = None, ddof: float = 1, weights: Any = None
+) -> xr.DataArray:
+    if weights is not None:
+        raise NotImplementedError("mgreduce has no exact form of it with weights")
+    like = _on_samples(getattr(xr, name), da_a, da_b)
+    squared, ddof = (NEITHER, ddof) if name == "cov" else (BOTH, 0)
+    dtype = like.dtype if like.dtype.kind == "f" else None
+    pair = operands.at_shared_labels(da_a, da_b)
+    return _named(of_pairs(*pair, squared, dim, None, False, ddof=ddof, dtype=dtype), like)
+
+
+def _correlation(name: str, da_a: Any, da_b: Any, dim: Any = None, weights: Any = None) -> Any:
+    return _covariance(name, da_a, da_b, dim, weights=weights)
+
+
+def _dot(name: str, *arrays: Any, dim: Any = None, optimize: Any = None) -> Any:
+    if not all(isinstance(each, xr.DataArray | xr.Variable) for each in arrays):
+        raise TypeError("it takes DataArrays and Variables")
+    if len(arrays) > 2:
+        raise NotImplementedError("mgreduce has exact products of only two arrays")
+    a, b = (*map(xr.DataArray, arrays), xr.DataArray(True))[:2]
+    like = _on_samples(xr.dot, *arrays)
+    found = _named(sums_of_products(*operands.at_shared_labels(a, b), dim, False), like)
+    return found if isinstance(like, xr.DataArray) else found.variable
+
+
+def _dot_method(name: str, array: xr.DataArray, other: Any, dim: Any = None) -> Any:
+    if name == "__rmatmul__":
+        return _dot(name, other, array)
+    if not isinstance(other, xr.DataArray):
+        raise TypeError("it takes a DataArray")
+    return _dot(name, array, other, dim=dim)
+
+
+def _polyfit(
+    name: str,
+    labelled: Any,
+    dim: Hashable,
+    deg: int,
+    skipna: bool | None = None,
+    rcond: float | None = None,
+    w: Any = None,
+    full: bool = False,
+    cov: Any = False,
+) -> xr.Dataset:
+    if deg != 1 or rcond is not None or w is not None or full or cov:
+        raise NotImplementedError("only a line is fitted exactly, without rcond, w, full or cov")
+    _require(labelled, base.is_number, labelled[dim].dims)
+    return Covariances(labelled).polyfit(dim, 1, skipna=skipna, dtype=np.float64)
+
+
+def _require(
+    labelled: Any, suits: Callable[[Any], bool], dims: Collection[Hashable] | None = None
+) -> None:
+    """Decline where the accessor would leave out a variable, of those that have one of `dims`."""
+    for array in labelled.values() if isinstance(labelled, xr.Dataset) else [labelled]:
+        if not suits(array.dtype) and (dims is None or base.axes_of(array.variable, dims)):
+            subject = "data" if array.name is None else repr(array.name)
+            raise TypeError(
+                f"mgreduce has no exact form of it for {subject} of dtype {array.dtype}"
+            )
+
+
+def _on_samples(function: Callable[..., Any], *arrays: Any) -> Any:
+    """xarray's own result for two elements of each, which shows its name, attributes and dtype."""
+    samples: list[Any] = []
+    for array in arrays:
+        _require(xr.DataArray(array), base.is_number)
+        sample = xr.Variable("x", np.arange(2).astype(array.dtype), array.attrs)
+        is_variable = isinstance(array, xr.Variable)
+        samples.append(sample if is_variable else xr.DataArray(sample, name=array.name))
+    return function(*samples)
+
+
+def _named(found: xr.DataArray, like: Any) -> xr.DataArray:
+    found.name, found.attrs = getattr(like, "name", None), like.attrs
+    return found
+
+
+_HOME = "xarray.computation" if importlib.util.find_spec("xarray.computation") else "xarray.core"
+_LABELLED = "xarray.DataArray xarray.Dataset"
+_ARRAYS = f"{_LABELLED} xarray.Variable"
+_WEIGHTED = f"{_HOME}.weighted.DataArrayWeighted {_HOME}.weighted.DatasetWeighted"
+_ROLLING = f"{_HOME}.rolling.DataArrayRolling {_HOME}.rolling.DatasetRolling"
+_COARSEN = f"{_HOME}.rolling.DataArrayCoarsen {_HOME}.rolling.DatasetCoarsen"
+_COMMON = "sum prod mean median var std min max"
+
+# `cumulative` gives rolling objects, and `@` calls `dot`.
+ROUTES: list[Route] = [
+    (_ARRAYS, f"{_COMMON} count any all argmin argmax cumsum", _reduction),
+    ("xarray.DataTree", f"{_COMMON} count any all cumsum", _of_tree),
+    (_ARRAYS, "quantile", _quantile),
+    (_LABELLED, "idxmin idxmax", _label),
+    (_WEIGHTED, "sum mean var std sum_of_weights sum_of_squares", _weighted),
+    (_ROLLING, f"{_COMMON} argmin argmax", _rolling),
+    (f"{_HOME}.rolling.DataArrayRolling", "count", _rolling),
+    (_COARSEN, f"{_COMMON} count any all", _coarsen),
+    ("xarray", "cov", _covariance),
+    ("xarray", "corr", _correlation),
+    ("xarray", "dot", _dot),
+    ("xarray.DataArray", "dot __rmatmul__", _dot_method),
+    (_LABELLED, "polyfit", _polyfit),
+    (f"{_ARRAYS} xarray.DataTree", "cumprod", has_no_exact_form),
+    (_LABELLED, "integrate cumulative_integrate curvefit", has_no_exact_form),
+    (_WEIGHTED, "quantile", has_no_exact_form),
+    (f"{_HOME}.rolling_exp.RollingExp", "mean sum std var cov corr", has_no_exact_form),
+]

@@ -1,5 +1,6 @@
 """The two accessors. They differ in `describe`, and only a DataArray gives matrices."""
 
+import math
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
@@ -12,20 +13,24 @@ from mgreduce.api.summary import SUMMARY_STATS, statistic_names
 from mgreduce.options import DEFAULT_STATS
 from mgreduce.xarray import base, gaps
 from mgreduce.xarray.base import OPTIONS, Dims, Labelled
+from mgreduce.xarray.coarsen import Coarsen
 from mgreduce.xarray.covariance import Covariances, matrix
+from mgreduce.xarray.extreme_labels import ExtremeLabels
 from mgreduce.xarray.groups import Groups
 from mgreduce.xarray.histogram import Histograms
 from mgreduce.xarray.quantiles import Quantiles
 from mgreduce.xarray.reductions import Reductions
-from mgreduce.xarray.rolling import Rolling
+from mgreduce.xarray.rolling import Rolling, checked_windows
 from mgreduce.xarray.scans import Scans
 from mgreduce.xarray.topk import Top
 from mgreduce.xarray.values import summary
 from mgreduce.xarray.weighted import Products, reduce_numbers
+from mgreduce.xarray.weighted_view import Weighted
 
 
 class _Accessor(
     Reductions[Labelled],
+    ExtremeLabels[Labelled],
     Products[Labelled],
     Quantiles[Labelled],
     Scans[Labelled],
@@ -41,10 +46,28 @@ class _Accessor(
         center: bool | Mapping[Any, bool] = False,
         **windows: int,
     ) -> Rolling[Labelled]:
-        """Windows along one dimension, given as `time=31` or as `{"time": 31}`."""
-        if not isinstance(dim, Mapping | None):
-            raise TypeError(f"give the window with its dimension, as in time=31, not as {dim!r}")
-        return Rolling(self._labelled, {**(dim or {}), **windows}, min_periods, center)
+        """Moving windows, given as `time=31` or as `{"time": 31}`."""
+        sizes = checked_windows(dim, windows, self._labelled)
+        size = math.prod(sizes.values())
+        if min_periods is not None and not 1 <= min_periods <= size:
+            raise ValueError(f"min_periods must be from 1 to {size}, not {min_periods}")
+        return Rolling(self._labelled, sizes, min_periods, center)
+
+    def coarsen(
+        self,
+        dim: Mapping[Any, int] | None = None,
+        boundary: Any = "exact",
+        side: Any = "left",
+        coord_func: Any = "mean",
+        **windows: int,
+    ) -> Coarsen[Labelled]:
+        """Blocks of these sizes, with the arguments of xarray's `coarsen`."""
+        sizes = checked_windows(dim, windows, self._labelled)
+        return Coarsen(self._labelled, sizes, boundary, side, coord_func)
+
+    def weighted(self, weights: xr.DataArray) -> Weighted[Labelled]:
+        """The data with these weights, which may have no NaN."""
+        return Weighted(self._labelled.weighted(weights))
 
     def reduce(
         self,

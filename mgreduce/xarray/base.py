@@ -12,7 +12,7 @@ from mgreduce.api.inputs.loans import reading_loans
 from mgreduce.api.signatures import renamed
 from mgreduce.backends.cuda import runtime
 from mgreduce.operators.dtypes import has_statistic, kind_of
-from mgreduce.operators.statistics import STATISTICS, Kind
+from mgreduce.operators.statistics import STATISTICS
 from mgreduce.xarray import gaps
 
 Dims = Hashable | Iterable[Hashable] | EllipsisType | None
@@ -75,7 +75,7 @@ def skips(skipna: bool | None, *dtypes: Any, stat: str = "sum") -> bool:
     """Whether to skip missing values. By default xarray skips NaN, but NaT only in a mean."""
     if skipna is not None:
         return bool(skipna)
-    kinds = "fcm" if STATISTICS[stat].kind is Kind.MEAN else "fc"
+    kinds = "fcm" if stat == "mean" else "fc"
     return any(kind_of(dtype) in kinds for dtype in dtypes)
 
 
@@ -92,7 +92,21 @@ def has_in_summary(dtype: Any, stat: str) -> bool:
 
 
 def keeps_attrs(keep_attrs: bool | None) -> bool:
-    return bool(xr.get_options()["keep_attrs"] if keep_attrs is None else keep_attrs)
+    """By default, as xarray's reductions do, which depends on its options and its version."""
+    if keep_attrs is None:
+        return bool(xr.Variable((), 0, {"kept": True}).reduce(lambda data: data).attrs)
+    return bool(keep_attrs)
+
+
+def without_unsuited(
+    labelled: Labelled, suits: Callable[[Any], bool], dims: Collection[Hashable]
+) -> Labelled:
+    """A Dataset without the variables that have one of `dims`, and a dtype that does not suit."""
+    if isinstance(labelled, xr.DataArray):
+        return labelled
+    variables = ((name, labelled.variables[name]) for name in labelled.data_vars)
+    names = [name for name, each in variables if axes_of(each, dims) and not suits(each.dtype)]
+    return labelled.drop_vars(names) if names else labelled
 
 
 def coords_without(coords: xr.Coordinates, dims: Iterable[Hashable]) -> xr.Coordinates:
@@ -126,7 +140,8 @@ def each_variable(
     In a Dataset, a variable whose dtype does not suit is dropped if it has one of `dims`, and is
     otherwise kept as it is. For a DataArray, the function is left to raise.
     """
-    labelled, keep = gaps.with_numpy_dtypes(labelled), keeps_attrs(keep_attrs)
+    labelled = without_unsuited(gaps.with_numpy_dtypes(labelled), suits, dims)
+    keep = keeps_attrs(keep_attrs)
 
     def result(variable: xr.Variable, apply: bool = True) -> xr.Variable:
         with gpu_context(variable):
@@ -138,8 +153,6 @@ def each_variable(
     if isinstance(labelled, xr.DataArray):
         return xr.DataArray(result(labelled.variable), coords, name=labelled.name)
     variables = {
-        name: result(array.variable, suits(array.dtype))
-        for name, array in labelled.data_vars.items()
-        if suits(array.dtype) or not axes_of(array.variable, dims)
+        name: result(array.variable, suits(array.dtype)) for name, array in labelled.items()
     }
     return xr.Dataset(variables, coords, labelled.attrs if keep else None)

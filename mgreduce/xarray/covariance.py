@@ -5,7 +5,7 @@ from typing import Any
 
 import xarray as xr
 
-from mgreduce.api.covariance import of_two, trend
+from mgreduce.api.covariance import fitted_line, of_two
 from mgreduce.backends.arrays import concatenated
 from mgreduce.operators.comoments import BOTH, NEITHER
 from mgreduce.xarray import base, gaps, operands
@@ -63,7 +63,7 @@ class Covariances(Accessor[Labelled]):
         self, dim: Hashable, deg: int, *, skipna: bool | None = None, **options: Any
     ) -> xr.Dataset:
         """`trend` as xarray's `polyfit` gives it, for `xr.polyval`. `dim` may be a coordinate."""
-        options = base.checked("polyfit", options, _OPTIONS)
+        options = base.checked("polyfit", options, ("dtype", *_OPTIONS))
         if deg != 1:
             raise ValueError(f"only a line is fitted exactly, so deg must be 1, not {deg!r}")
         labelled = self._labelled
@@ -87,15 +87,28 @@ class Covariances(Accessor[Labelled]):
         keep_attrs: bool | None,
         options: dict[str, Any],
     ) -> Labelled:
-        def of_both(a: Any, b: Any, axes: tuple[int, ...], **_: Any) -> Any:
-            return of_two(squared, a, b, axes, skipna=skipna is None or skipna, **options)[0]
-
         labelled, other = operands.paired(self._labelled, other, "other")
         if not base.is_number(other.dtype):
             raise TypeError(f"other must hold numbers, not {other.dtype}; for times, use trend")
-        return reduce_numbers(
-            labelled, of_both, dim, keep_attrs, other, skipna=skipna, keepdims=False
-        )
+        return of_pairs(labelled, other, squared, dim, skipna, keep_attrs, **options)
+
+
+def of_pairs(
+    labelled: Labelled,
+    other: xr.DataArray,
+    squared: int,
+    dim: Dims,
+    skipna: bool | None,
+    keep_attrs: bool | None,
+    **options: Any,
+) -> Labelled:
+    """The covariance or the correlation of two that are aligned."""
+    options = dict.fromkeys(_OPTIONS) | options | {"skipna": skipna is None or skipna}
+
+    def of_both(a: Any, b: Any, axes: tuple[int, ...], **_: Any) -> Any:
+        return of_two(squared, a, b, axes, **options)[0]
+
+    return reduce_numbers(labelled, of_both, dim, keep_attrs, other, skipna=skipna, keepdims=False)
 
 
 def _line(
@@ -126,7 +139,8 @@ def _line(
         variable = operands.broadcast(variable, along)
         y = gaps.for_skipna(variable.data, skipna)
         x = None if along is None else gaps.for_skipna(operands.beside(along, variable), skipna)
-        terms = trend(y, x, variable.get_axis_num(name), skipna=skipna is None or skipna, **options)
+        how = {"skipna": skipna is None or skipna} | options
+        terms = fitted_line(y, x, variable.get_axis_num(name), **how)
         both = concatenated([each[None] for each in terms], 0)
         return gaps.result([_TERM, *base.dims_left(variable, [name], False)], both)
 

@@ -46,6 +46,14 @@ def paired(
     return ours, other
 
 
+def at_shared_labels(array: xr.DataArray, other: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
+    """By xarray's rule for products, which leaves out the labels that either lacks."""
+    exact = xr.get_options()["arithmetic_join"] == "exact"
+    array, other = without_empty_chunks(array), without_empty_chunks(other)
+    with gpu_context(array.variable):
+        return xr.align(array, other, join="exact" if exact else "inner", copy=False)
+
+
 def _named(labelled: xr.DataArray | xr.Dataset, name: str, role: str) -> xr.DataArray:
     try:
         return labelled[name]

@@ -1,4 +1,4 @@
-"""Medians, and quantiles along a dimension of their own."""
+"""Quantiles, along a dimension of their own."""
 
 import functools
 from typing import Any
@@ -18,18 +18,6 @@ _OPTIONS = ("keepdims", "device", "split_every")
 
 
 class Quantiles(Accessor[Labelled]):
-    def median(
-        self,
-        dim: Dims = None,
-        *,
-        skipna: bool | None = None,
-        keep_attrs: bool | None = None,
-        **options: Any,
-    ) -> Labelled:
-        """The middle value, or the exact mean of the middle two, rounded once."""
-        options = base.checked("median", options, _OPTIONS)
-        return _find(self._labelled, "median", 0.5, dim, skipna, keep_attrs, options)
-
     def _at(
         self,
         q: ArrayLike,

@@ -16,7 +16,7 @@ from mgreduce.xarray import base, gaps, operands
 from mgreduce.xarray.base import OPTIONS, Dims, Labelled, method_for
 from mgreduce.xarray.operands import Operand
 from mgreduce.xarray.statistics import Statistics
-from mgreduce.xarray.values import statistic
+from mgreduce.xarray.values import statistic, suits
 from mgreduce.xarray.weighted import reduce_numbers, weighted
 
 
@@ -46,6 +46,17 @@ class Reductions(Statistics[Labelled]):
     ) -> Labelled:
         """The product; NaN if skipping leaves fewer than `min_count` values."""
         return self._reduce("prod", dim, keep_attrs, options, skipna=skipna, min_count=min_count)
+
+    def median(
+        self,
+        dim: Dims = None,
+        *,
+        skipna: bool | None = None,
+        keep_attrs: bool | None = None,
+        **options: Any,
+    ) -> Labelled:
+        """The middle value, or the exact mean of the middle two, rounded once."""
+        return self._reduce("median", dim, keep_attrs, options, skipna=skipna)
 
     def ptp(
         self,
@@ -90,7 +101,13 @@ class Reductions(Statistics[Labelled]):
         if isinstance(self._labelled, xr.Dataset):
             labels["numeric_only"] = STATISTICS[stat].is_arithmetic
         function = functools.partial(statistic, stat, **options)
-        return gaps.with_numpy_dtypes(self._labelled).reduce(function, base.listed(dim), **labels)
+        return self._ready_for(stat, dim).reduce(function, base.listed(dim), **labels)
+
+    def _ready_for(self, stat: str, dim: Dims) -> Labelled:
+        """Without the variables on which xarray would fail, such as dates for a sum."""
+        labelled = gaps.with_numpy_dtypes(self._labelled)
+        dims = base.named_dims(dim, labelled)
+        return base.without_unsuited(labelled, functools.partial(suits, stat), dims)
 
     def _position(
         self,
@@ -111,7 +128,7 @@ class Reductions(Statistics[Labelled]):
             )
         dims = base.named_dims(dim, array)
         # The order of `dim` decides between equal values.
-        ordered = Reductions(array.transpose(..., *dims))
+        ordered = type(self)(array.transpose(..., *dims))
         flat = ordered._reduce(_stat, dims, keep_attrs, options, skipna=skipna)
         indices, rest = {}, flat.data
         for name in reversed(dims):

@@ -1,14 +1,17 @@
-"""Windows that move along a dimension."""
+"""Windows that move along one dimension or several."""
 
+import math
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
-from mgreduce.api.rolling import rolling
+from mgreduce.api.rolling import STATS, rolling
 from mgreduce.operators.statistics import STATISTICS, Kind
-from mgreduce.xarray import base, gaps
+from mgreduce.xarray import base, gaps, operands
 from mgreduce.xarray.base import Accessor, Labelled, method_for
+from mgreduce.xarray.values import statistic
 
 
 class Rolling(Accessor[Labelled]):
@@ -22,20 +25,14 @@ class Rolling(Accessor[Labelled]):
         center: bool | Mapping[Any, bool],
     ) -> None:
         self._labelled: Labelled = labelled
-        self._dim: Hashable = base.one_dim(list(windows), labelled, "a window")
-        self._window = windows[self._dim]
-        if self._window < 1:
-            raise ValueError(f"a window must be at least 1 long, not {self._window}")
-        if min_periods is not None and not 1 <= min_periods <= self._window:
-            raise ValueError(f"min_periods must be from 1 to {self._window}, not {min_periods}")
-        centred = center.get(self._dim, False) if isinstance(center, Mapping) else center
-        self._options: dict[str, Any] = {"min_count": min_periods, "center": centred}
+        self._windows, self._min_periods = windows, min_periods
+        self._center = center if isinstance(center, Mapping) else dict.fromkeys(windows, center)
 
     def _plain(
         self,
+        keep_attrs: bool | None = None,
         *,
         skipna: bool | None = None,
-        keep_attrs: bool | None = None,
         device: str | None = None,
         _stat: str = "sum",
     ) -> Labelled:
@@ -43,10 +40,10 @@ class Rolling(Accessor[Labelled]):
 
     def _spread(
         self,
+        keep_attrs: bool | None = None,
         *,
         skipna: bool | None = None,
         ddof: float = 0,
-        keep_attrs: bool | None = None,
         device: str | None = None,
         _stat: str = "var",
     ) -> Labelled:
@@ -54,9 +51,13 @@ class Rolling(Accessor[Labelled]):
 
     count = method_for("count", _plain, "How many values in each window are not missing.")
     sum = method_for("sum", _plain, "Each window's exact sum, rounded once.")
+    prod = method_for("prod", _plain, "Each window's product.")
     mean = method_for("mean", _plain, "Each window's exact mean, rounded once.")
+    median = method_for("median", _plain, "Each window's exact median, rounded once.")
     min = method_for("min", _plain, "Each window's least value.")
     max = method_for("max", _plain, "Each window's greatest value.")
+    argmin = method_for("argmin", _plain, "Where in each window its least value first lies.")
+    argmax = method_for("argmax", _plain, "Where in each window its greatest value first lies.")
     var = method_for("var", _spread, "Each window's exact variance, rounded once.")
     std = method_for("std", _spread, "The square root of that variance, rounded once.")
 
@@ -71,15 +72,66 @@ class Rolling(Accessor[Labelled]):
             return counts or base.is_number(dtype)
 
         def rolled(variable: xr.Variable) -> xr.Variable:
-            if self._dim not in variable.dims:
+            windows = {dim: size for dim, size in self._windows.items() if dim in variable.dims}
+            if not windows:
                 return variable
-            if counts and not base.is_number(variable.dtype):
+            if counts and not _is_real(variable.dtype):
                 present = variable.notnull()
                 variable = present.astype("float64").where(present)
-            how: dict[str, Any] = (
-                options | self._options | {"axis": variable.get_axis_num(self._dim)}
-            )
-            return gaps.result(variable.dims, rolling(variable.data, self._window, stat, **how))
+            size = math.prod(windows.values())
+            least = self._min_periods or size
+            dim, *others = windows
+            if others or stat not in STATS or least > size or variable.dtype.kind == "c":
+                return self._of_each_window(variable, windows, stat, least, options)
+            how = {"axis": variable.get_axis_num(dim), "center": self._center.get(dim, False)}
+            values = rolling(variable.data, size, stat, min_count=least, **how, **options)
+            return gaps.result(variable.dims, values)
 
-        labelled, dims = self._labelled, [self._dim]
-        return base.each_variable(labelled, rolled, dims, suits, keep_attrs, labelled.coords)
+        # Windows keep attributes by default in every version of xarray.
+        keep = xr.get_options()["keep_attrs"] if keep_attrs is None else keep_attrs
+        labelled, dims = self._labelled, list(self._windows)
+        return base.each_variable(labelled, rolled, dims, suits, bool(keep), labelled.coords)
+
+    def _of_each_window(
+        self,
+        variable: xr.Variable,
+        windows: Mapping[Hashable, int],
+        stat: str,
+        least: int,
+        options: dict[str, Any],
+    ) -> xr.Variable:
+        """By a plain reduction of a view of all windows, which costs more the longer they are."""
+        array = xr.DataArray(xr.Variable(variable.dims, gaps.as_floats(variable.data)))
+        array, record = operands.without_empty_chunks(array), STATISTICS[stat]
+        names = {dim: ("window", dim) for dim in windows}
+        axes = tuple(range(array.ndim, array.ndim + len(windows)))
+
+        def view(array: xr.DataArray, beyond: float) -> Any:
+            moving = array.rolling(windows, center=self._center)
+            return moving.construct(names, fill_value=array.dtype.type(beyond)).data
+
+        values = view(array, np.nan)
+        count = statistic("count", values, axes, skipna=True, device=options["device"])
+        if record.kind is Kind.POSITION:  # A window of only NaN would have none.
+            worst = -record.side * np.inf
+            values = view(array.fillna(worst), worst)
+        found = statistic(stat, values, axes, skipna=True, **options)
+        return xr.Variable(array.dims, np.where(count >= least, found, np.nan))
+
+
+def checked_windows(dim: Any, windows: Mapping[str, int], labelled: Labelled) -> dict[Any, int]:
+    """The sizes by dimension, which are given as keywords or in a mapping."""
+    if not isinstance(dim, Mapping | None) or not (dim or windows):
+        raise TypeError(f"give the window with its dimension, as in time=31, not as {dim!r}")
+    sizes = {**(dim or {}), **windows}
+    base.named_dims(list(sizes), labelled)
+    for size in sizes.values():
+        if not hasattr(size, "__index__"):
+            raise TypeError(f"a window must be a whole number of elements, not {size!r}")
+        if size < 1:
+            raise ValueError(f"a window must be at least 1 long, not {size}")
+    return sizes
+
+
+def _is_real(dtype: Any) -> bool:
+    return base.is_number(dtype) and dtype.kind != "c"

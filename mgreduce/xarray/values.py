@@ -1,5 +1,6 @@
 """The values of one variable's statistics, by xarray's rules."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,9 @@ import xarray as xr
 
 from mgreduce.api.call import reduce_all
 from mgreduce.api.inputs import as_array
+from mgreduce.api.inputs.dates import of_dates, origin_of
 from mgreduce.api.inputs.lossless import with_nan
-from mgreduce.api.summary import summarized
+from mgreduce.api.summary import MEDIAN, summarized
 from mgreduce.execute.plan_cache import remembered
 from mgreduce.operators.dtypes import has_statistic
 from mgreduce.operators.statistics import STATISTICS, Kind
@@ -32,8 +34,11 @@ def statistic(
     if not has_statistic(data.dtype, stat):
         if record.is_arithmetic and data.dtype.kind in "OSTU" and (axis == () or data.ndim == 0):
             return data  # a label beside the numbers, such as the name of a map projection
-        if not record.is_arithmetic or (record.kind is Kind.MEAN and _holds_cftime(data)):
+        if not record.is_arithmetic:
             return _by_xarray(stat, data, axis, skipna)
+        if record.kind is Kind.MEAN and (origin := origin_of(data)):
+            of_durations = functools.partial(statistic, stat, axis=axis, skipna=skipna, **options)
+            return of_dates(of_durations, data, origin)
         return _one(stat, data, axis, **options)  # raises, and names the dtype
     if np.ma.isMaskedArray(data) and not record.of_nonzero:
         if skipna is not None and not skipna:  # Each output has a gap, so no digit is lost.
@@ -49,18 +54,24 @@ def statistic(
     return _one(stat, data, axis, skipna=skipna, **options)
 
 
+def suits(stat: str, dtype: Any) -> bool:
+    """Whether `statistic` may take it. Objects have a mean if they are dates."""
+    record = STATISTICS[stat]
+    if dtype.kind == "c":
+        return not record.needs_order
+    may_be_dates = record.kind is Kind.MEAN and dtype.kind == "O"
+    return has_statistic(dtype, stat) or may_be_dates or not record.is_arithmetic
+
+
 def summary(stats: tuple[str, ...], data: Any, axis: Any, **options: Any) -> list[Any]:
     return list(map(with_nan, _summarized(stats, as_array(data), axis, quiet=True, **options)))
 
 
 def _one(stat: str, data: Any, axis: Any, **options: Any) -> Any:
     # Cells that are always missing, such as land in a map of the sea, are no news in xarray.
-    return with_nan(_reduce_all((stat,), as_array(data), axis, quiet=True, **options)[0])
-
-
-def _holds_cftime(data: Any) -> bool:
-    # The `dt` accessor is xarray's public test for dates, and computes at most one element.
-    return data.dtype == object and hasattr(xr.DataArray(data), "dt")
+    function = _summarized if stat == MEDIAN else _reduce_all
+    options = {"device": None, "strategy": None, "split_every": None, "skipna": False} | options
+    return with_nan(function((stat,), as_array(data), axis, quiet=True, **options)[0])
 
 
 def _by_xarray(stat: str, data: Any, axis: Any, skipna: bool | None) -> Any:

@@ -20,9 +20,7 @@ class Products(Accessor[Labelled]):
         """The exact sum of products, rounded once; by default over the shared dimensions."""
         options = base.checked("dot", options, ("dtype", *OPTIONS))
         labelled, other = operands.paired(self._labelled, other, "other")
-        if dim is None:
-            dim = [name for name in labelled.dims if name in other.dims]
-        return reduce_numbers(labelled, _dot, dim, keep_attrs, other, **options)
+        return sums_of_products(labelled, other, dim, keep_attrs, **options)
 
     def norm(
         self,
@@ -36,6 +34,16 @@ class Products(Accessor[Labelled]):
         """The exact norm of order 1, 2 or inf, with the values along `dim` as one vector."""
         options = base.checked("norm", options, OPTIONS) | {"order": ord, "skipna": skipna}
         return reduce_numbers(self._labelled, _norm, dim, keep_attrs, **options)
+
+
+def sums_of_products(
+    labelled: Labelled, other: xr.DataArray, dim: Dims, keep_attrs: bool | None, **options: Any
+) -> Labelled:
+    """Of two that are aligned."""
+    if dim is None:
+        dim = [name for name in labelled.dims if name in other.dims]
+    options = OPTIONS | {"dtype": None} | options
+    return reduce_numbers(labelled, _dot, dim, keep_attrs, other, **options)
 
 
 def reduce_numbers(

@@ -175,7 +175,7 @@ def test_bincount():
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda a: a.mg.rolling(time=2, y=2), ValueError, "takes one dimension"),
+        (lambda a: a.mg.coarsen(time=2.5), TypeError, "a whole number"),
         (lambda a: a.mg.rolling(tim=2), ValueError, "no dimension 'tim'"),
         (lambda a: a.mg.rolling(3), TypeError, "as in time=31"),
         (lambda a: a.mg.rolling(time=0), ValueError, "at least 1"),

@@ -1,0 +1,105 @@
+"""Windows that lie side by side. xarray cuts them, and gives their coordinates."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import xarray as xr
+
+from mgreduce.xarray import base, gaps, operands
+from mgreduce.xarray.base import Accessor, Labelled, method_for
+from mgreduce.xarray.values import statistic, suits
+
+
+class Coarsen(Accessor[Labelled]):
+    """As xarray's coarsen objects. Each block's result is exact."""
+
+    def __init__(
+        self,
+        labelled: Labelled,
+        windows: Mapping[Any, int],
+        boundary: Any,
+        side: Any,
+        coord_func: Any,
+    ) -> None:
+        self._labelled: Labelled = labelled
+        self._windows = windows
+        self._layout = {"boundary": boundary, "side": side, "coord_func": coord_func}
+
+    def _counted(
+        self, keep_attrs: bool | None = None, *, device: str | None = None, _stat: str = "count"
+    ) -> Labelled:
+        return self._reduce(_stat, keep_attrs, skipna=_stat == "count", device=device)
+
+    def _plain(
+        self,
+        keep_attrs: bool | None = None,
+        *,
+        skipna: bool | None = None,
+        device: str | None = None,
+        _stat: str = "mean",
+    ) -> Labelled:
+        return self._reduce(_stat, keep_attrs, skipna=skipna, device=device)
+
+    def _total(
+        self,
+        keep_attrs: bool | None = None,
+        *,
+        skipna: bool | None = None,
+        min_count: int | None = None,
+        device: str | None = None,
+        _stat: str = "sum",
+    ) -> Labelled:
+        return self._reduce(_stat, keep_attrs, skipna=skipna, min_count=min_count, device=device)
+
+    def _spread(
+        self,
+        keep_attrs: bool | None = None,
+        *,
+        skipna: bool | None = None,
+        ddof: float = 0,
+        device: str | None = None,
+        _stat: str = "var",
+    ) -> Labelled:
+        return self._reduce(_stat, keep_attrs, skipna=skipna, ddof=ddof, device=device)
+
+    count = method_for("count", _counted, "How many values in each block are not missing.")
+    any = method_for("any", _counted, "Whether any value in each block is nonzero.")
+    all = method_for("all", _counted, "Whether every value in each block is nonzero.")
+    sum = method_for("sum", _total, "Each block's exact sum, rounded once.")
+    prod = method_for("prod", _total, "Each block's product.")
+    mean = method_for("mean", _plain, "Each block's exact mean, rounded once.")
+    median = method_for("median", _plain, "Each block's exact median, rounded once.")
+    min = method_for("min", _plain, "Each block's least value.")
+    max = method_for("max", _plain, "Each block's greatest value.")
+    var = method_for("var", _spread, "Each block's exact variance, rounded once.")
+    std = method_for("std", _spread, "The square root of that variance, rounded once.")
+
+    def _reduce(self, stat: str, keep_attrs: bool | None, **options: Any) -> Labelled:
+        labelled = gaps.with_numpy_dtypes(self._labelled)
+        labelled = base.without_unsuited(labelled, functools.partial(suits, stat), self._windows)
+        labelled = operands.without_empty_chunks(labelled)
+        windows = {dim: size for dim, size in self._windows.items() if dim in labelled.dims}
+        if isinstance(labelled, xr.DataArray):
+            variables = [labelled.variable]
+        else:
+            variables = [labelled.variables[name] for name in labelled.data_vars]
+        for variable in variables:
+            # xarray would pad booleans as objects, and round large integers in silence.
+            if self._is_padded(variable) and (variable.dtype == bool or _is_long(variable.dtype)):
+                variable.data = gaps.as_floats(variable.data)
+        function = functools.partial(statistic, stat, **options)
+        with base.gpu_context(variables[0] if variables else xr.Variable((), 0)):
+            return labelled.coarsen(windows, **self._layout).reduce(function, keep_attrs)
+
+    def _is_padded(self, variable: xr.Variable) -> bool:
+        boundary = self._layout["boundary"]
+        return any(
+            (boundary.get(dim) if isinstance(boundary, Mapping) else boundary) == "pad"
+            for dim, size in self._windows.items()
+            if variable.sizes.get(dim, 0) % size
+        )
+
+
+def _is_long(dtype: Any) -> bool:
+    return dtype.kind in "iu" and dtype.itemsize == 8
