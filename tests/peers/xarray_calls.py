@@ -1,0 +1,20 @@
+"""xarray's tests of its reductions, weights and windows, within `mg.exact`."""
+
+import mgreduce as mg
+from tests.peers.harness import Known, Suite
+
+_WHOLE = "weighted", "rolling", "coarsen"
+_IN_PART = "dataarray", "dataset", "variable", "computation", "dask", "duck_array_ops", "datatree"
+_WORDS = (
+    "reduce sum prod mean median var_ std min max quantile count _any _all "
+    "dot matmul cov corr polyfit integrate Aggregations"
+)
+
+KNOWN: list[Known] = []
+
+SUITE = Suite(
+    [f"xarray.tests.test_{name}" for name in _WHOLE + _IN_PART],
+    mg.exact,
+    KNOWN,
+    options=("-k", " or ".join([f"test_{name}.py" for name in _WHOLE] + _WORDS.split())),
+)
