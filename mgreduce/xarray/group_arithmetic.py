@@ -10,6 +10,7 @@ from xarray.core.groupby import GroupBy
 
 from mgreduce.api.inputs import is_lazy
 from mgreduce.backends.arrays import to_host
+from mgreduce.xarray.group_operands import combined
 from mgreduce.xarray.grouping import Grouping
 
 _REFLECTED = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"]
@@ -68,24 +69,40 @@ def with_groups(method: str, labelled: Any, grouping: Grouping, other: Any) -> A
         )
     if is_lazy(grouping.labels.data):
         raise ValueError("arithmetic with groups needs their labels in memory; load by first")
-    other, name = _one_for_each_group(other, grouping)
+    is_in_file = not all(variable._in_memory for variable in _variables(other))
+    if is_in_file and _is_chunked(labelled) and not _is_chunked(other):
+        other = other.chunk("auto")
+    other, name = _one_for_each_group(other, grouping, {*labelled.coords, *grouping.dims})
+    if set(grouping.dims) - set(labelled.dims):
+        raise ValueError("arithmetic needs one group for each position, and these groups overlap")
     codes = xr.DataArray(to_host(grouping.codes).astype(np.intp), dims=grouping.dims)
     if not (kept := codes < grouping.count).all():
         # As in xarray, positions outside the groups go if their whole row does, or else are NaN.
         rows = {dim: kept.any(set(kept.dims) - {dim}).values for dim in kept.dims}
-        labelled, kept = labelled.isel(rows, missing_dims="ignore"), kept.isel(rows)
+        labelled, kept = labelled.isel(rows), kept.isel(rows)
         labelled = labelled if kept.all() else labelled.where(kept)
         codes = codes.isel(rows).where(kept, 0)
     operation, reflexive = OPERATORS[method]
-    return combined(operation, labelled, other, name, codes, reflexive)
+    found = combined(operation, labelled, other, name, codes, reflexive)
+    if isinstance(
+        labelled, xr.Dataset
+    ):  # A variable that lacked the labels' dimensions starts with them.
+        for key in found:
+            if new := [dim for dim in codes.dims if dim not in labelled[key].dims]:
+                found[key] = found.variables[key].transpose(*new, ..., missing_dims="ignore")
+    return found
 
 
-def combined(operation, labelled, other, name, codes, reflexive):
-    other = other.isel({name: codes})
-    return operation(other, labelled) if reflexive else operation(labelled, other)
+def _is_chunked(labelled: Any) -> bool:
+    return any(variable.chunks is not None for variable in _variables(labelled))
 
 
-def _one_for_each_group(other: Any, grouping: Grouping) -> tuple[Any, Any]:
+def _variables(labelled: Any) -> list[xr.Variable]:
+    arrays = labelled.values() if isinstance(labelled, xr.Dataset) else [labelled]
+    return [array.variable for array in arrays]
+
+
+def _one_for_each_group(other: Any, grouping: Grouping, taken: set[Any]) -> tuple[Any, Any]:
     """In the order of the codes, along one dimension; and that dimension."""
     for key in grouping.keys:
         size, index = grouping.sizes[key.name], key.coords.indexes.get(key.name)
@@ -97,7 +114,7 @@ def _one_for_each_group(other: Any, grouping: Grouping) -> tuple[Any, Any]:
                 )
         elif not index.equals(other.indexes[key.name]):
             other, _ = xr.align(other, key.coords.to_dataset(), join="right", copy=False)
-        if key.name in grouping.dims:  # The data's own labels stay, such as its days.
+        if key.name in taken:  # The data's own labels stay, such as its days.
             other = other.drop_vars(list(key.coords), errors="ignore")
         elif key.name not in other.coords:
             other = other.assign_coords(key.coords)

@@ -1,7 +1,7 @@
 """The statistics of groups, with xarray's dimensions, coordinates and attributes."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +23,7 @@ from mgreduce.xarray.group_values import running_sums, statistics_of
 from mgreduce.xarray.grouping import Grouping
 from mgreduce.xarray.operands import Operand
 from mgreduce.xarray.quantiles import checked_q, has_quantile
+from mgreduce.xarray.scans import Scans
 from mgreduce.xarray.statistics import Statistics
 
 _OPTIONS = ("device", "strategy", "split_every")
@@ -152,10 +153,13 @@ class GroupBy(Statistics[Labelled], Arithmetic):
         """Each exact sum so far within its group, rounded once, in the data's own place."""
         labelled, grouping = self._labelled, self._grouping
         dims = self._reduced_dims(dim, labelled, None)
+        keep = _keeps_attrs(keep_attrs)
+        if not set(dims) & set(grouping.dims):
+            how = {"skipna": skipna, "dtype": dtype, "keep_attrs": keep, "device": device}
+            return Scans(labelled).cumsum(dims, **how)
         if len(dims) != 1 or tuple(dims) != grouping.dims:
             raise ValueError(
-                f"a cumsum by groups is along the labels' one dimension, not along {dims} "
-                f"with labels along {list(grouping.dims)}"
+                "a cumsum by groups takes one dimension, which must be the labels' only one"
             )
         if is_lazy(grouping.labels.data):
             raise ValueError("a cumsum by groups needs their labels in memory; load by first")
@@ -165,8 +169,8 @@ class GroupBy(Statistics[Labelled], Arithmetic):
                 return variable
             return running_sums(variable, grouping, skipna, dtype=dtype, device=device)
 
-        suits, keep = functools.partial(has_statistic, stat="sum"), _keeps_attrs(keep_attrs)
-        return base.each_variable(labelled, scanned, dims, suits, keep, labelled.coords)
+        has_sum = functools.partial(has_statistic, stat="sum")
+        return base.each_variable(labelled, scanned, dims, has_sum, keep, labelled.coords)
 
     def _reduce(
         self,
@@ -254,10 +258,9 @@ class GroupBy(Statistics[Labelled], Arithmetic):
         if weights is None and not base.axes_of(variable, dims):
             stats = [stat for stat in stats if _changes_a_lone_value(stat, variable)]
         if stats:
-            options = options | {"if_empty": None}
             found |= statistics_of(stats, variable, Grouping(), dims, weights, **options)
         if np.ndim(options.get("q", 0)):
-            found = {s: v.set_dims({s: len(options["q"]), **v.sizes}) for s, v in found.items()}
+            return {s: spread(each, {s: len(options["q"])}) for s, each in found.items()}
         return found
 
     def _arranged(
@@ -265,30 +268,31 @@ class GroupBy(Statistics[Labelled], Arithmetic):
     ) -> xr.Variable:
         """With all of the groups' dimensions, in xarray's order."""
         names = [key.name for key in grouping.keys]
-        if lacking := {name: grouping.sizes[name] for name in names if name not in found.dims}:
-            found = found.set_dims(lacking | dict(found.sizes))
-        left = [name for name in (*variable.dims, *grouping.dims) if name in found.dims]
-        left = [name for name in dict.fromkeys(left) if name not in names]
-        order = self._order(variable, left, grouping, [stat] * (stat in found.dims))
-        return found.transpose(*dict.fromkeys(order))
+        found = spread(found, {name: grouping.sizes[name] for name in names})
+        own = dict.fromkeys([*variable.dims, *grouping.dims])
+        left = [name for name in own if name in found.dims and name not in names]
+        q: list[Hashable] = [stat] if stat in QUANTILES and stat in found.dims else []
+        return found.transpose(*(self._order(variable, left, names, q) if names else q + left))
 
     def _order(
-        self, variable: xr.Variable, left: list[Hashable], grouping: Grouping, q: list[Hashable]
+        self, variable: xr.Variable, left: list[Hashable], names: list[Hashable], q: list[Hashable]
     ) -> list[Hashable]:
         """A Dataset has one key's groups first, and several last.
 
-        A DataArray has a key's groups in place of its labels' dimension, or last if they have more.
+        A DataArray has them in place of the labels' dimension if that is one, and else last.
         """
-        names = [key.name for key in grouping.keys]
-        if not names:
-            return [*q, *left]
+        at, own = len(left), self._grouping.dims
         if isinstance(self._labelled, xr.Dataset):
-            return [*names, *left, *q] if len(names) == 1 else [*left, *names, *q]
-        places = {name: at for at, name in enumerate(variable.dims) if name in left}
-        for key in grouping.keys:
-            own = [name for name in key.dims if name in variable.dims]
-            places[key.name] = variable.dims.index(own[0]) if len(own) == 1 else variable.ndim
-        return [*sorted(places, key=places.__getitem__), *q]
+            at = 0 if len(names) == 1 else at
+        elif len(own) == 1:
+            at = len(set(left) & set(variable.dims[: variable.dims.index(own[0])]))
+        return [*left[:at], *names, *left[at:], *q]
+
+
+def spread(variable: xr.Variable, sizes: Mapping[Hashable, int]) -> xr.Variable:
+    """A view that starts with those of these dimensions that it lacked."""
+    lacking = {name: size for name, size in sizes.items() if name not in variable.dims}
+    return variable.set_dims(lacking | dict(variable.sizes)) if lacking else variable
 
 
 def origin_of(variable: xr.Variable) -> Any:
@@ -307,9 +311,9 @@ def _keeps_attrs(keep_attrs: bool | None) -> bool:
 
 def _changes_a_lone_value(stat: str, variable: xr.Variable) -> bool:
     kind = STATISTICS[stat].kind
-    if stat in QUANTILES or kind is Kind.POSITION:
-        return False
-    return not variable.ndim or kind in (Kind.COUNT, Kind.SPREAD, Kind.TRUTH)
+    if variable.ndim:
+        return stat not in QUANTILES and kind in (Kind.COUNT, Kind.SPREAD, Kind.TRUTH)
+    return kind is not Kind.POSITION
 
 
 @reading_loans()

@@ -1,12 +1,14 @@
 """The values of one variable's statistics by groups."""
 
 import functools
+import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from mgreduce.aggregations.groups import along
 from mgreduce.api import arguments
 from mgreduce.api.groups import QUANTILES, statistics
 from mgreduce.api.inputs import is_lazy
@@ -111,17 +113,24 @@ def running_sums(
     variable = operands.broadcast(variable, grouping.labels)
     data, axis = filled(gaps.for_skipna(variable.data, skipna), 0), variable.dims.index(dim)
     members, sizes = members_of(to_host(grouping.codes), grouping.count)
-    order = members[: sizes.sum()].astype(np.intp)
-    in_order = np.array_equal(order, np.arange(variable.sizes[dim]))
-    data = data if in_order else data[(*[slice(None)] * axis, order)]
-    ends = np.unique(sizes.cumsum()[sizes > 0]).tolist() or [0]
+    order, everywhere = members[: sizes.sum()].astype(np.intp), np.arange(data.shape[axis])
+
+    def at(array: Any, index: Any) -> Any:
+        is_all = isinstance(index, np.ndarray) and np.array_equal(index, everywhere)
+        return array if is_all else array[along(axis, index, array.ndim)]
+
+    ordered, ends = at(data, order), sizes.cumsum()[sizes > 0].tolist() or [0]
     options["skipna"] = base.skips(skipna, data.dtype)
     parts = [
-        accumulate("sum", data[(*[slice(None)] * axis, slice(start, end))], axis, **options)
-        for start, end in zip([0, *ends], ends, strict=False)
+        accumulate("sum", at(ordered, slice(*span)), axis, **options)
+        for span in itertools.pairwise([0, *ends])
     ]
-    sums = xr.DataArray(np.concatenate(parts, axis), {dim: order}, variable.dims)
-    return sums.reindex({dim: np.arange(variable.sizes[dim])}, copy=False).variable
+    places = np.full_like(everywhere, len(order))
+    places[order] = everywhere[: len(order)]
+    if len(order) < len(everywhere):
+        dtype = parts[0].dtype if can_be_missing(parts[0].dtype) else np.float64
+        parts.append((at(data, slice(1)) * np.nan).astype(dtype))
+    return xr.Variable(variable.dims, at(np.concatenate(parts, axis), places))
 
 
 def _coordinate_at(coordinate: xr.Variable, positions: Any, may_lack: bool, fill_value: Any) -> Any:

@@ -54,9 +54,7 @@ class NamedKey(NamedTuple):
         if isinstance(index, pd.MultiIndex):
             coords = xr.Coordinates.from_pandas_multiindex(index, name)
         elif own in found.coords:
-            is_whole = found.unique_coord.size == len(index)  # It then has the labels' own dtype.
-            labels = found.coords[own].data if is_whole else index.rename(name)
-            coords = _coordinate(name, labels, codes.attrs)
+            coords = _coordinate(name, index.rename(name), codes.attrs)
         else:
             coords = xr.Coordinates()
         return cls(name, codes.dims, Key(codes.data, np.arange(len(index))), coords)
@@ -99,15 +97,21 @@ class Grouping:
         return coded(self.labels.data, self.groups, stays=True)
 
     @functools.cached_property
+    def occupied(self) -> xr.Variable:
+        """Whether each group has a position, for labels in memory."""
+        found = np.zeros(self.count + 1, bool)
+        with base.gpu_context(self.labels):
+            found[distinct(self.codes.ravel())] = True
+        return xr.Variable(list(self.sizes), found[:-1].reshape(tuple(self.sizes.values())))
+
+    @property
     def may_be_empty(self) -> bool:
         """Whether a group may have no position. Lazy labels are not read to tell."""
         said = [key.may_be_empty for key in self.keys]
         if any(said) or is_lazy(self.labels.data):
             return True
-        if not said or (said == [False] and len(self.sizes) == 1):
-            return False
-        with base.gpu_context(self.labels):
-            return int((distinct(self.codes.ravel()) < self.count).sum()) < self.count
+        is_known = not said or (said == [False] and len(self.sizes) == 1)
+        return not (is_known or self.occupied.data.all())
 
     def at_each_position(self, kept: Sequence[Hashable]) -> "Grouping":
         """With groups of its own at each position along these dimensions of the labels."""

@@ -1,16 +1,22 @@
 """Statistics by groups have the labels of xarray's, and exact values."""
 
+import datetime
 import itertools
+import operator
 
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from xarray import groupers
 
+from mgreduce.backends.arrays import on_gpu
 from mgreduce.options import GROUP_STATS
 from tests.accessor.support import assert_alike, assert_lazy_too, cube, mixed, rough, theirs
-from tests.oracle import assert_same
+from tests.lazy.support import no_computing
+from tests.oracle import assert_same, exact
 from tests.samples import sample
+from tests.scans.oracle import exact_scan
 from tests.weighted import oracle
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -232,3 +238,207 @@ def test_several_keys_and_bins_are_labelled_as_xarrays():
     assert data.mg.groupby("phase").quantile([0, 1]).depth.dims == ("phase", "x", "quantile")
     with pytest.raises(ValueError, match="two keys are named 'phase'"):
         array.mg.groupby(["phase", PHASE])
+
+
+def days(calendar="standard"):
+    """Two years and a bit, with no February of the second."""
+    time = xr.date_range("2000-11-01", periods=40, freq="20D", calendar=calendar)
+    array = xr.DataArray(sample("f4", (2, 40), "wide"), {"time": time}, ("x", "time"), "heat")
+    return array.isel(time=(array.time.dt.year != 2002) | (array.time.dt.month != 2))
+
+
+@pytest.mark.parametrize("calendar", ["standard", "360_day"])
+def test_resample(calendar):
+    array = days(calendar)
+    for period, options in [("MS", {}), ("QS-DEC", {}), ("90D", {"label": "right"})]:
+        expected = array.resample(time=period, **options).mean()
+        assert_alike(array.mg.resample(time=period, **options).mean(), expected)
+    yearly = array.mg.resample({"time": groupers.TimeResampler("YS")}).mean()
+    years = yearly.assign_coords(time=yearly.time.dt.year.data).rename(time="year")
+    assert_exact(years, "mean", array, array.time.dt.year, ["time"])
+    assert_lazy_too(lambda each: each.mg.resample(time="MS").mean(), array)
+    assert array.mg.resample(time="MS").count().sel(time="2002-02").values.tolist() == [[0], [0]]
+    signs = (array > 0).astype("i2")
+    assert [signs.mg.resample(time=each).max().dtype for each in ("YS", "MS")] == ["i2", "f8"]
+    with pytest.raises(ValueError, match="resample takes one dimension"):
+        array.mg.resample()
+
+
+def test_groupers():
+    array = days().assign_coords(depth=("x", [5, 15]))
+    for keys in (
+        {"depth": groupers.BinGrouper([0, 10, 20, 30]), "time": groupers.TimeResampler("YS")},
+        {"depth": groupers.BinGrouper(pd.IntervalIndex.from_tuples([(0, 6), (10, 20)]))},
+        {"depth": groupers.BinGrouper([0, 10, 10, 20], duplicates="drop")},
+        {"depth": groupers.UniqueGrouper(labels=[15, 5])},
+        {"time": groupers.SeasonGrouper(["DJF", "MAM", "JJA", "SON"])},
+        {"time": groupers.SeasonGrouper(["DJFM", "MAMJ", "JJAS", "SOND"])},
+        {"time": groupers.SeasonResampler(["DJF", "MAM", "JJA", "SON"])},
+    ):
+        with xr.set_options(use_flox=True):
+            expected = array.groupby(keys).max()
+        xr.testing.assert_identical(array.mg.groupby(**keys).max(), expected)
+        assert_lazy_too(lambda each: each.mg.groupby(keys).mean(), array)  # noqa: B023
+    with pytest.raises(TypeError, match="needs one of xarray.groupers"):
+        array.mg.groupby(time="YS")
+    with pytest.raises(TypeError, match="either by, or groupers"):
+        array.mg.groupby("depth", **keys)
+
+
+def test_a_multiindex_is_kept_and_no_coordinate_is_invented():
+    stacked = cube("f8").drop_vars("area").stack(cell=["y", "x"])
+    for array, by in [(stacked, "cell"), (stacked, PHASE), (cube("f8").drop_vars("area"), "x")]:
+        ours, expected = array.mg.groupby(by).max(), theirs(array.groupby(by), "max")
+        xr.testing.assert_identical(ours, expected)
+        assert list(ours.xindexes) == list(expected.xindexes)
+    assert "x" not in ours.coords
+
+
+def test_dimensions_that_are_not_the_labels():
+    array = rough()
+    for stat in ("mean", "median"):
+        ours = getattr(array.mg.groupby(PHASE), stat)(["y", "x"])
+        xr.testing.assert_identical(ours, getattr(array.mg, stat)(["y", "x"]))
+    assert_lazy_too(lambda each: each.mg.groupby(PHASE).mean("y"), array)
+    some = array.mg.groupby(REGION).mean("y")
+    assert some.dims == ("time", "x", "region")
+    for x in range(2):
+        assert_exact(some.isel(x=x), "nanmean", array.isel(x=x), REGION.isel(x=x), ["y"])
+    assert_lazy_too(lambda a, b: a.mg.groupby(b, groups=[1, 3]).mean("y"), array, REGION)
+
+
+def test_products_truths_and_dtypes(backend):
+    array, how = rough(), {"device": backend.device}
+    groups, members = array.mg.groupby(PHASE), [array.data[[1]], array.data[[0, 2, 3]]]
+    small = cube().mg.groupby(PHASE)
+    for stat, options in [("prod", {}), ("prod", {"min_count": 2}), ("any", {}), ("all", {})]:
+        expected = theirs(cube().groupby(PHASE), stat, **options)
+        xr.testing.assert_identical(getattr(small, stat)(**options, **how), expected)
+    right = np.stack([exact("mean", each, 0, dtype="f8", skipna=True) for each in members])
+    assert_same(groups.mean(dtype="f8", **how).data, right)
+
+
+def test_products_and_truths_of_chunks_and_empty_groups():
+    for stat in ("prod", "any", "all"):
+        assert_lazy_too(lambda a: getattr(a.mg.groupby(PHASE), stat)(), cube())  # noqa: B023
+    empty = xr.DataArray([1.0, 2, 3, 4], dims="time").mg.groupby(PHASE, groups=[5])
+    assert (empty.any().item(), empty.all().item()) == (False, True)
+    assert np.isnan(empty.prod().item())
+
+
+def test_cumsum():
+    array, right = rough(), rough().data.copy()
+    for members in ([1], [0, 2, 3]):
+        right[members] = exact_scan("sum", right[members], 0, skipna=True)
+    ours = array.mg.groupby(PHASE).cumsum()
+    xr.testing.assert_identical(ours, array.copy(data=right))
+    assert_lazy_too(lambda each: each.mg.groupby(PHASE, groups=[7]).cumsum(), array)
+    right[1] = np.nan
+    assert_same(array.mg.groupby(PHASE, groups=[7]).cumsum().data, right)
+    xr.testing.assert_identical(array.mg.groupby(PHASE).cumsum("y"), array.mg.cumsum("y"))
+    with pytest.raises(ValueError, match="the labels' only one"):
+        array.mg.groupby(REGION).cumsum()
+
+
+@pytest.mark.parametrize("function", [operator.sub, operator.truediv, operator.gt])
+def test_arithmetic(function):
+    array = days().assign_coords(half=("x", ["n", "s"]))
+    normal = array.mg.groupby("time.month").mean()
+    for data, other in itertools.product(
+        [array, array.to_dataset()], [normal, normal.isel(month=[5, 0, 2])]
+    ):
+        ours, own = data.mg.groupby("time.month"), data.groupby("time.month")
+        xr.testing.assert_identical(function(ours, other), function(own, other))
+        xr.testing.assert_identical(function(other, ours), function(other, own))
+    assert_lazy_too(lambda a, b: function(a.mg.groupby("time.month"), b), array, normal)
+
+
+def test_arithmetic_with_periods_several_keys_and_positions_in_no_group():
+    array = days().assign_coords(half=("x", ["n", "s"]))
+    by_year = array.mg.groupby("time.year")
+    right = (by_year - by_year.max()).drop_vars("year")
+    periods, both = array.mg.resample(time="YS"), array.mg.groupby(["half", "time.year"])
+    xr.testing.assert_identical(periods - periods.max(), right)
+    xr.testing.assert_identical((both - both.max()).drop_vars("year"), right)
+    some = array.mg.groupby("time.year", groups=[2001])
+    xr.testing.assert_identical((some - some.max()).drop_vars("year"), right.sel(time="2001"))
+    regions = cube().mg.groupby(REGION)
+    expected = theirs(cube().groupby(REGION), "__sub__", regions.max())
+    xr.testing.assert_equal((regions - regions.max()).variable, expected.variable)
+    with pytest.raises(ValueError, match="needs their dimension 'year'"):
+        by_year - array
+    with pytest.raises(TypeError, match="takes a DataArray or a Dataset"):
+        by_year - 1
+    with pytest.raises(AttributeError, match="use xarray's own groupby"):
+        by_year.first()
+
+
+@pytest.mark.parametrize("chunks", [None, {"time": 70}])
+def test_bounds_in_a_calendar_of_cftimes(shared_data, chunks):
+    path = shared_data / "climate" / "A1B_north_america.nc"
+    with xr.open_dataset(path, chunks=chunks) as dataset:
+        dataset = dataset.isel(latitude=[0], longitude=[0])
+        decades = dataset.mg.resample(time="10YS")
+        mean, last, months = decades.mean(), decades.max(), dataset.mg.groupby("time.month").mean()
+        assert (mean.time_bnds.chunks is None) == (chunks is None)
+        bounds, heat = dataset.time_bnds.values, dataset.air_temperature.values
+        assert list(decades.std()) == ["air_temperature", "latitude_longitude"]
+        for found, count in [(mean, 10), (months, 240)]:
+            assert list(found) == list(dataset)
+            middle = datetime.timedelta(days=180 * (count - 1))
+            assert (found.time_bnds.values == bounds[::count] + middle).all()
+            right = exact("mean", heat.reshape(-1, count, 1, 1), 1)
+            assert_same(found.air_temperature.values, right)
+        assert (last.time_bnds.values == bounds[9::10]).all()
+
+
+def test_large_labels_do_not_go_through_xarrays_groupers(monkeypatch):
+    for grouper in (groupers.UniqueGrouper, groupers.BinGrouper):
+        monkeypatch.delattr(grouper, "factorize")
+    array = cube("f8").assign_coords(region=REGION.chunk())
+    with no_computing():
+        unique = array.mg.groupby(region=groupers.UniqueGrouper(labels=[1, 3])).max()
+        binned = array.mg.groupby_bins("region", [0, 2, 4]).max()
+    assert_same(unique.values, binned.values)
+
+
+ON_A_GPU = {
+    "resample": lambda a: a.mg.resample(time="MS").mean(),
+    "min_count": lambda a: a.mg.resample(time="MS").sum(min_count=2),
+    "prod": lambda a: np.sign(a).mg.groupby("time.month").prod(),
+    "any": lambda a: (a > 0).mg.groupby("time.month").any(),
+    "other dimension": lambda a: a.mg.groupby("time.month").mean("x"),
+    "cumsum": lambda a: a.mg.groupby("time.month", groups=[1, 2, 7]).cumsum(),
+    "anomaly": lambda a: a.mg.groupby("time.month") - a.mg.groupby("time.month").max(),
+    "some months": lambda a: (
+        a.mg.groupby("time.month", groups=[1]) - a.mg.groupby("time.month").max()
+    ),
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("call", ON_A_GPU.values(), ids=ON_A_GPU)
+def test_data_on_a_gpu_stays_there(call):
+    import cupy
+
+    array = days().copy(data=sample("f4", days().shape))
+    resident = array.copy(data=cupy.asarray(array.data))
+    for each in (resident, resident.chunk(time=7)):
+        found = call(each).compute()
+        assert on_gpu(found.data)
+        xr.testing.assert_identical(found.as_numpy(), call(array))
+
+
+@pytest.mark.gpu
+def test_labels_on_a_gpu():
+    import cupy
+
+    def calls(array, by):
+        groups, bins = array.mg.groupby(by), array.mg.groupby_bins(by, [0, 2, 4, 6])
+        return groups.mean(), groups.mean("y"), bins.median(), groups - groups.max()
+
+    given = cube("f8"), REGION
+    resident = (each.copy(data=cupy.asarray(each.data)) for each in given)
+    for found, right in zip(calls(*resident), calls(*given), strict=True):
+        assert on_gpu(found.data)
+        xr.testing.assert_identical(found.as_numpy(), right)
