@@ -10,4 +10,5 @@ SUITES = (
     "cluster",
     "files",
     "accumulators",
+    "script",
 )

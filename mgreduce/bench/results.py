@@ -147,6 +147,7 @@ _ROWS = {
     "cluster": _MEASURED,
     "files": _MEASURED,
     "accumulators": _MEASURED,
+    "script": _MEASURED,
 }
 _RUN = {
     "device": lambda value: value in ("cpu", "cuda"),

@@ -88,6 +88,7 @@ def command(
     cluster       Common calls on persisted data, and lazy and streamed sums.
     files         Files on threads and on a GPU worker, and mgreduce reduce beside xarray.
     accumulators  Accumulator.update beside describe, and the size of a saved state.
+    script        An unchanged xarray script under mg.exact(), beside flox.
 
     The exit status is 1 if a case fails or gives a wrong answer, but not if it misses a target.
     """
