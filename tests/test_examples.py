@@ -1,6 +1,7 @@
-"""The example gives exact results, whatever the device and the chunks."""
+"""The examples give exact results, whatever the device and the chunks."""
 
 import functools
+import inspect
 import re
 import runpy
 import subprocess
@@ -12,7 +13,10 @@ import numpy as np
 import pytest
 import xarray as xr
 
+import mgreduce as mg
 from mgreduce.backends.arrays import to_host
+from mgreduce.bench import script
+from tests import anomalies
 from tests.covariance.oracle import exact as exact_of_two
 from tests.oracle import assert_same
 from tests.quantiles.oracle import exact as exact_quantile
@@ -20,6 +24,7 @@ from tests.rolling.oracle import exact_rolling
 from tests.weighted.oracle import grouped, weighted
 
 EXAMPLE = str(Path(__file__).parent.parent / "examples" / "climate.py")
+ANOMALIES = str(Path(EXAMPLE).with_name("anomalies.py"))
 
 
 @functools.cache
@@ -142,3 +147,32 @@ def test_a_variable_that_is_not_there(run, generated, capsys):
     with pytest.raises(SystemExit):
         run(generated, "--var", "rain")
     assert "there are ['heat']" in capsys.readouterr().err
+
+
+def test_the_anomalies_know_nothing_of_us_and_are_what_the_benchmark_times():
+    text = Path(ANOMALIES).read_text(encoding="utf-8")
+    assert not re.search(r"mgreduce|\bmg\b", text)
+    assert inspect.getsource(script.analyse) in text
+
+
+def test_the_anomalies_in_any_chunks(backend):
+    analyse, field = runpy.run_path(ANOMALIES)["analyse"], anomalies.FIELD
+    chunkings = [{"time": 365}, {"time": 97, "lon": 2}, {"lat": 1}, {"time": 11}]
+    lazy = [field.chunk(chunks).data.map_blocks(backend.put) for chunks in chunkings]
+    for data in [backend.put(field.data), *lazy[: 1 if backend.name == "emulator" else None]]:
+        with mg.exact(strict=True) as report:
+            results = analyse(field.copy(data=data), maps=True).compute(scheduler="sync")
+        anomalies.assert_exact(results)
+        assert sum(n for name, n in report.exact.items() if name.endswith(".mean")) == 6
+
+
+def test_the_anomalies_of_files_under_the_command(tmp_path):
+    files, output = [tmp_path / "early.nc", tmp_path / "late.nc"], tmp_path / "results.nc"
+    for path, days in zip(files, (slice(300), slice(300, None)), strict=True):
+        anomalies.FIELD[days].to_netcdf(path)
+    command = [sys.executable, "-m", "mgreduce", "run", "--strict", ANOMALIES, *files]
+    printed = subprocess.check_output([*command, "--maps", "-o", output], text=True)
+    anomalies.assert_exact(xr.load_dataset(output))
+    years, values = np.loadtxt(printed.splitlines(), unpack=True)
+    assert years.tolist() == [1999, 2000, 2001]
+    assert_same(values, anomalies.exact_results()["yearly"])

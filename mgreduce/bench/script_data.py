@@ -16,10 +16,13 @@ SAMPLES = 5  # along each axis of each result
 REACH = 15  # of the running mean, on each side
 
 
-def shape_of(nbytes: int, years: int) -> tuple[int, int, int]:
-    days = len(pd.date_range(str(FIRST_YEAR), f"{FIRST_YEAR + years - 1}-12-31"))
-    rows = max(math.isqrt(nbytes // 4 // days // 2), 2)
-    return days, rows, 2 * rows
+def days_in(years: int) -> int:
+    return len(pd.date_range(str(FIRST_YEAR), f"{FIRST_YEAR + years - 1}-12-31"))
+
+
+def grid_of(nbytes: int, years: int) -> tuple[int, int]:
+    rows = max(math.isqrt(nbytes // 4 // days_in(years) // 2), 2)
+    return rows, 2 * rows
 
 
 def values(shape: tuple[int, ...]) -> np.ndarray:

@@ -32,7 +32,7 @@ LEAST_BYTES_FOR_A_THREAD = 8 << 20
 MOST_GROWTH = 8
 # No step is taken on top of one with more inputs, as the stages of a rechunk would all be held.
 MOST_INPUTS = 8
-# An input that is not persisted must serve this many chunks, as a mean does.
+# An input that is not persisted must serve this many chunks, or all of a few, as a mean does.
 LEAST_USES = 8
 # A read, or a step beside reads, that serves more chunks than this is made once, by its own task.
 MOST_READINGS = 4
@@ -80,6 +80,7 @@ class Batcher:
         if has_files and self._leave_shared_steps(every):
             needs = list(map(self._inputs_of, every))
         self._uses = Counter(itertools.chain.from_iterable(needs))
+        self._least_uses = min(LEAST_USES, max(len(every), 2))
         stored, resident = [key for key in futures if key in self._uses], on_gpu(array._meta)
         if client and not rounds and (stored or not resident):
             self.placement = locate(client, stored, resident)
@@ -164,7 +165,8 @@ class Batcher:
                 return Chunk(number, keys, owner, {keys[0]: sizes[keys[0]]}, sizes[keys[0]])
             held = sorted(filter(owners.get, needs), key=sizes.__getitem__, reverse=True)
             # An input that is made for this chunk alone would be held until the batch ran.
-            if any(self._uses[key] < LEAST_USES for key in needs if key not in self._graph.futures):
+            made = (key for key in needs if key not in self._graph.futures)
+            if any(self._uses[key] < self._least_uses for key in made):
                 held = []
             if held and (total := sum(map(sizes.__getitem__, held))) * MOST_GROWTH >= nbytes:
                 owner, guess = owners[held[0]], max(nbytes, sizes[held[0]])

@@ -33,11 +33,11 @@ def combined(
         return function(*operation.ordered(ours, theirs))
 
     clashes = any(other.sizes.get(dim, n) != n for dim, n in codes.sizes.items() if dim != name)
-    if clashes or name not in other.coords or not all(map(_is_plain, (labelled, other))):
+    if clashes or not all(map(_is_plain, (labelled, other))):
         return apply(labelled, other.isel({name: codes}))
     labelled, other = _aligned(labelled, other, reflexive, [name, *codes.dims])
     # xarray itself settles the coordinates, and then the names and attributes.
-    picked = other.coords.to_dataset().isel({name: codes})
+    picked = other.coords.to_dataset().isel({name: codes}, missing_dims="ignore")
     coords = apply(labelled.coords.to_dataset(), picked).coords
     named = apply(_hollow(labelled), _hollow(other))
 

@@ -40,7 +40,7 @@ def test_the_page_keeps_losses_and_names_gaps():
     assert "| max | - / 3.0 |" in text
     assert "| describe | at least 1.15 times the speed of torch.var |" in text
     assert "Scaling over several GPUs has not been measured." in text
-    assert "These suites have no run: cluster, accumulators." in text
+    assert "These suites have no run: cluster, accumulators, script." in text
 
 
 def test_publishing_replaces_only_the_same_suites_on_the_same_device(tmp_path):

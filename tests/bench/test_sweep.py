@@ -191,7 +191,7 @@ def test_a_run_is_saved_drawn_and_published_without_its_wrong_case(
     text = page.page([every_suite(), run])
     assert "`mgreduce bench sweep --device cpu --seed 9`" in text
     assert "(sweep.png)" in text
-    assert "These suites have no run: sweep, cluster, accumulators." in text
+    assert "These suites have no run: sweep, cluster, accumulators, script." in text
 
 
 def test_a_slow_case_gets_less_data_and_a_broken_peer_a_note(few_cases, monkeypatch):
