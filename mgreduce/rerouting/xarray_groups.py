@@ -1,11 +1,6 @@
-"""The reductions of xarray's groups, as calls of ours.
+"""The reductions of xarray's groups, as calls of ours."""
 
-xarray's results differ a little with and without flox. These are as whichever is in use.
-"""
-
-import functools
 import importlib.util
-from collections.abc import Collection, Hashable
 from typing import Any
 
 import numpy as np
@@ -13,14 +8,11 @@ import xarray as xr
 
 from mgreduce.api.inputs import is_lazy
 from mgreduce.backends.arrays import on_gpu
-from mgreduce.backends.cuda import runtime
-from mgreduce.operators.statistics import STATISTICS, Kind
+from mgreduce.rerouting.group_rules import WithFlox, WithoutFlox, grouping_of
 from mgreduce.rerouting.table import Route, has_no_exact_form
-from mgreduce.xarray import base, operands
-from mgreduce.xarray.base import Dims
+from mgreduce.xarray import operands
 from mgreduce.xarray.group_arithmetic import OPERATORS, with_groups
-from mgreduce.xarray.group_methods import DATES, GroupBy, origin_of, spread, suits
-from mgreduce.xarray.grouping import Grouping, NamedKey
+from mgreduce.xarray.group_methods import spread
 
 _HINTS = {"method", "engine", "reindex"}  # flox's, on how to compute
 _KEYWORDS = {"q", "dim", "skipna", "keep_attrs", "min_count", "ddof", "dtype", "fill_value"}
@@ -34,11 +26,13 @@ def _reduction(name: str, groups: Any, *args: Any, **options: Any) -> Any:
     if name != "quantile":
         options = {key: value for key, value in options.items() if key not in _HINTS}
     labelled = operands.without_empty_chunks(groups._original_obj)
-    if _uses_flox(labelled) and options.get("method", "linear") == "linear":
-        return _WithFlox(labelled, groups).call(name, *args, **options)
+    # Older versions of xarray give flox neither of these.
+    is_floxs = name not in ("cumsum", "median") or hasattr(groups, "_flox_scan")
+    if is_floxs and options.get("method", "linear") == "linear" and _uses_flox(labelled):
+        return WithFlox(labelled, groups).call(name, *args, **options)
     if is_lazy(groups.encoded.codes.data):
         raise ValueError("xarray takes lazy labels only with flox")
-    return _WithoutFlox(labelled, groups).call(name, *args, **options)
+    return WithoutFlox(labelled, groups).call(name, *args, **options)
 
 
 def _uses_flox(labelled: Any) -> bool:
@@ -47,175 +41,6 @@ def _uses_flox(labelled: Any) -> bool:
     variables = labelled.data_vars.values() if isinstance(labelled, xr.Dataset) else [labelled]
     # Asking for `data` would load a file that xarray has opened.
     return all(isinstance(a.dtype, np.dtype) and not on_gpu(a.variable._data) for a in variables)
-
-
-def _grouping(groups: Any) -> Grouping:
-    keys = []
-    for grouper in groups.groupers:
-        is_resampled = grouper.name == "__resample_dim__"
-        keys.append(
-            NamedKey.encoded(grouper.encoded, grouper.codes.dims[0] if is_resampled else None)
-        )
-    return Grouping.of(keys)
-
-
-class _Rerouted(GroupBy[Any]):
-    """Our groups, by xarray's rules where the accessor's differ."""
-
-    def __init__(self, labelled: Any, groups: Any) -> None:
-        super().__init__(labelled, _grouping(groups))
-        found = groups.encoded
-        lacks_some = is_lazy(found.codes.data) or found.unique_coord.size != len(found.full_index)
-        self._if_empty: Any = np.nan if lacks_some else None
-
-    def call(self, name: str, *args: Any, **options: Any) -> Any:
-        labelled = self._labelled
-        for array in labelled.values() if isinstance(labelled, xr.Dataset) else [labelled]:
-            _check_dtype(name, array, in_dataset=array is not labelled)
-        found, grouping = getattr(self, name)(*args, **options), self._grouping
-        if name == "cumsum":
-            return _each_spread(found, grouping.dims)
-        if isinstance(found, xr.Dataset):  # Those that are not numbers lack the groups.
-            return _each_spread(found, grouping.sizes)
-        return found.assign_coords(self._coords_kept(found))
-
-    def _all(self, stats: list[str], dim: Dims, *others: Any) -> dict[str, Any]:  # type: ignore[override]
-        if not set(self._grouping.dims) & set(self._reduced_dims(dim, self._labelled, None)):
-            self._labelled = _each_spread(self._labelled, self._grouping.dims)
-        return super()._all(stats, dim, *others)
-
-    def _coords_kept(self, found: xr.DataArray) -> dict[Hashable, xr.Variable]:
-        """Those along dimensions in which each position is a group of its own."""
-        sizes = {
-            name: len(key.groups)
-            for name, dims, key, *_ in self._grouping.keys
-            if dims == (name,)
-            and not is_lazy(key.labels)
-            and np.array_equal(key.labels, key.groups)
-        }
-        if len(sizes) < len(self._grouping.keys):
-            return {}
-        return {
-            name: spread(coord, sizes).transpose(*found.dims, missing_dims="ignore")
-            for name, coord in self._labelled.coords.variables.items()
-            if name not in found.coords and coord.ndim and set(coord.dims) <= set(found.dims)
-        }
-
-
-class _WithFlox(_Rerouted):
-    def call(self, name: str, *args: Any, fill_value: Any = None, **options: Any) -> Any:
-        if isinstance(self._labelled, xr.Dataset) and _is_numeric_only(name):
-            others = [key for key, array in self._labelled.items() if not _is_numeric(array)]
-            self._labelled = self._labelled.drop_vars(others)
-        if fill_value is not None:
-            self._if_empty = fill_value
-        elif options.get("min_count"):
-            self._if_empty = np.nan
-        if name == "cumsum":
-            self._labelled = self._labelled.transpose(..., *self._grouping.dims)
-        return super().call(name, *args, **options)
-
-    def _values(
-        self, stats: Any, variable: xr.Variable, grouping: Grouping, dims: Any, _: Any, options: Any
-    ) -> dict[str, xr.Variable]:
-        (stat,), if_empty, labelled = stats, self._if_empty, self._labelled
-        if grouping.keys and not base.axes_of(variable, dims):
-            whole = spread(variable, {stat: len(options["q"])} if np.ndim(options.get("q")) else {})
-            return {stat: whole}
-        own = set(self._grouping.dims) & set(labelled.dims)
-        if isinstance(labelled, xr.Dataset) and any(own - set(a.dims) for a in labelled.values()):
-            variable = spread(variable, {d: n for d, n in labelled.sizes.items() if d in dims})
-        if STATISTICS[stat].kind is Kind.TOTAL:
-            options = options | {"min_count": options["min_count"] or None}
-            if stat == "sum" and if_empty is None and grouping.may_be_empty:  # of given labels
-                if_empty = 0
-        elif if_empty is not None and (stat == "count" or if_empty is not np.nan):
-            options = options | {"min_count": 1}  # A group of only NaN counts as empty.
-        options = options | {"if_empty": if_empty if grouping.keys else None}
-        return super()._values(stats, variable, grouping, dims, None, options)
-
-    def _order(
-        self, variable: xr.Variable, left: list[Hashable], names: list[Hashable], q: list[Hashable]
-    ) -> list[Hashable]:
-        labels = self._grouping.labels
-        if not isinstance(self._labelled, xr.Dataset):
-            is_last = is_lazy(labels.data)
-        elif list(variable.dims) == left and not base.axes_of(variable, labels.dims):
-            return [*names, *q, *left]
-        else:
-            is_last = labels.ndim > 1
-        return [*left, *names, *q] if is_last else super()._order(variable, left, names, q)
-
-
-class _WithoutFlox(_Rerouted):
-    def call(self, name: str, *args: Any, **options: Any) -> Any:
-        gone = [key for key, coord in self._labelled.coords.items() if not coord.ndim]
-        gone *= name == "quantile"
-        if isinstance(self._labelled, xr.Dataset):
-            for key, array in self._labelled.items():
-                is_cut = _is_numeric_only(name) and set(array.dims) & set(self._grouping.dims)
-                if not isinstance(array.dtype, np.dtype) or (is_cut and not _is_numeric(array)):
-                    gone.append(key)
-        self._labelled = self._labelled.drop_vars(gone)
-        return super().call(name, *args, **options)
-
-    def _values(
-        self, stats: Any, variable: xr.Variable, grouping: Grouping, dims: Any, _: Any, options: Any
-    ) -> dict[str, xr.Variable]:
-        (stat,), is_cut = stats, bool(base.axes_of(variable, grouping.dims))
-        options = options | {"if_empty": self._if_empty if is_cut else None}
-        if options.get("min_count") and not base.skips(options["skipna"], variable.dtype):
-            options["min_count"] = None
-        found = super()._values(stats, variable, grouping, dims, None, options)[stat]
-        if stat == "quantile" and variable.ndim and not base.axes_of(variable, dims):
-            found = variable
-        if grouping.keys and not is_cut and self._if_empty is not None:
-            occupied = grouping.occupied
-            found = found.where(occupied.copy(data=runtime.placed(occupied.data, like=found.data)))
-        return {stat: found}
-
-    def _order(
-        self, variable: xr.Variable, left: list[Hashable], names: list[Hashable], q: list[Hashable]
-    ) -> list[Hashable]:
-        if isinstance(self._labelled, xr.Dataset):
-            return [*q, *left, *names] if len(names) > 1 else [*names, *q, *left]
-        return [*left, *q, *names] if len(names) > 1 else super()._order(variable, left, names, q)
-
-
-def _is_numeric_only(name: str) -> bool:
-    return name != "quantile" and STATISTICS[name.removeprefix("cum")].is_arithmetic
-
-
-def _is_numeric(array: xr.DataArray) -> bool:
-    dtype = _dtype_of(array)
-    return dtype.kind in "biufcm" or (dtype.kind == "M" and _averages_dates())
-
-
-@functools.cache
-def _averages_dates() -> bool:
-    """Older versions of xarray drop them from a Dataset."""
-    return bool(xr.Dataset({"dates": ("x", np.zeros(1, "M8[ns]"))}).mean())
-
-
-def _dtype_of(array: xr.DataArray) -> Any:
-    return array.dtype if origin_of(array.variable) is None else DATES
-
-
-def _check_dtype(name: str, array: xr.DataArray, in_dataset: bool) -> None:
-    """The accessor would drop a variable that it cannot reduce, where xarray may not."""
-    dtype = _dtype_of(array)
-    is_dropped = in_dataset and _is_numeric_only(name) and dtype.kind not in "biufcm"
-    if not (is_dropped or suits(name.removeprefix("cum"), dtype)):
-        raise TypeError(f"mgreduce has no {name} of {array.dtype} by groups")
-
-
-def _each_spread(labelled: Any, dims: Collection[Hashable]) -> Any:
-    """A Dataset in which every variable has those of these dimensions that any has."""
-    if not isinstance(labelled, xr.Dataset):
-        return labelled
-    sizes = {dim: labelled.sizes[dim] for dim in dims if dim in labelled.dims}
-    lacking = {key: a.variable for key, a in labelled.items() if set(sizes) - set(a.dims)}
-    return labelled.assign({key: spread(variable, sizes) for key, variable in lacking.items()})
 
 
 def _arithmetic(name: str, groups: Any, other: Any) -> Any:
@@ -227,10 +52,15 @@ def _arithmetic(name: str, groups: Any, other: Any) -> Any:
     (grouper,) = groups.groupers
     if grouper.name not in other.indexes or (codes.data < 0).any():
         return NotImplemented
+    if isinstance(other, xr.DataArray) and grouper.name in getattr(labelled, "data_vars", ()):
+        return NotImplemented
     scalars = {n: c.variable for n, c in other.coords.items() if not c.ndim}
     along = {grouper.name: other.sizes[grouper.name]}
     other = other.assign_coords({n: spread(scalar, along) for n, scalar in scalars.items()})
-    return with_groups(name, labelled, _grouping(groups), other)
+    try:
+        return with_groups(name, labelled, grouping_of(groups), other)
+    except (TypeError, ValueError):  # xarray's own is as exact, so there is nothing to report.
+        return NotImplemented
 
 
 _GROUPS = "xarray.core.groupby:DataArrayGroupBy xarray.core.groupby:DatasetGroupBy"

@@ -69,27 +69,29 @@ def with_groups(method: str, labelled: Any, grouping: Grouping, other: Any) -> A
         )
     if is_lazy(grouping.labels.data):
         raise ValueError("arithmetic with groups needs their labels in memory; load by first")
+    if set(grouping.dims) - set(labelled.dims):
+        raise ValueError("arithmetic needs one group for each position, and these groups overlap")
     is_in_file = not all(variable._in_memory for variable in _variables(other))
     if is_in_file and _is_chunked(labelled) and not _is_chunked(other):
         other = other.chunk("auto")
-    other, name = _one_for_each_group(other, grouping, {*labelled.coords, *grouping.dims})
-    if set(grouping.dims) - set(labelled.dims):
-        raise ValueError("arithmetic needs one group for each position, and these groups overlap")
+    other, name = _one_for_each_group(other, grouping, labelled)
+    if by_position := set(grouping.dims) & set(other.dims) - {name}:
+        others = {*labelled.dims, *other.dims} - by_position
+        xr.align(labelled, other, join="exact", copy=False, exclude=others)
     codes = xr.DataArray(to_host(grouping.codes).astype(np.intp), dims=grouping.dims)
     if not (kept := codes < grouping.count).all():
         # As in xarray, positions outside the groups go if their whole row does, or else are NaN.
         rows = {dim: kept.any(set(kept.dims) - {dim}).values for dim in kept.dims}
         labelled, kept = labelled.isel(rows), kept.isel(rows)
         labelled = labelled if kept.all() else labelled.where(kept)
+        other = other.isel({dim: rows[dim] for dim in by_position})
         codes = codes.isel(rows).where(kept, 0)
     operation, reflexive = OPERATORS[method]
     found = combined(operation, labelled, other, name, codes, reflexive)
-    if isinstance(
-        labelled, xr.Dataset
-    ):  # A variable that lacked the labels' dimensions starts with them.
-        for key in found:
-            if new := [dim for dim in codes.dims if dim not in labelled[key].dims]:
-                found[key] = found.variables[key].transpose(*new, ..., missing_dims="ignore")
+    # As in xarray, a variable that lacked the labels' dimensions starts with them.
+    for key in found.data_vars if isinstance(labelled, xr.Dataset) else ():
+        if new := [dim for dim in codes.dims if dim not in labelled[key].dims]:
+            found[key] = found.variables[key].transpose(*new, ..., missing_dims="ignore")
     return found
 
 
@@ -102,8 +104,11 @@ def _variables(labelled: Any) -> list[xr.Variable]:
     return [array.variable for array in arrays]
 
 
-def _one_for_each_group(other: Any, grouping: Grouping, taken: set[Any]) -> tuple[Any, Any]:
+def _one_for_each_group(other: Any, grouping: Grouping, labelled: Any) -> tuple[Any, Any]:
     """In the order of the codes, along one dimension; and that dimension."""
+    taken = {*labelled.coords, *grouping.dims}
+    if isinstance(labelled, xr.Dataset) and isinstance(other, xr.DataArray):
+        taken |= set(labelled.data_vars)
     for key in grouping.keys:
         size, index = grouping.sizes[key.name], key.coords.indexes.get(key.name)
         if index is None or key.name not in other.indexes:

@@ -279,7 +279,7 @@ def test_groupers():
             expected = array.groupby(keys).max()
         xr.testing.assert_identical(array.mg.groupby(**keys).max(), expected)
         assert_lazy_too(lambda each: each.mg.groupby(keys).mean(), array)  # noqa: B023
-    with pytest.raises(TypeError, match="needs one of xarray.groupers"):
+    with pytest.raises(TypeError, match="needs one of xarray"):
         array.mg.groupby(time="YS")
     with pytest.raises(TypeError, match="either by, or groupers"):
         array.mg.groupby("depth", **keys)
@@ -363,8 +363,10 @@ def test_arithmetic_with_periods_several_keys_and_positions_in_no_group():
     some = array.mg.groupby("time.year", groups=[2001])
     xr.testing.assert_identical((some - some.max()).drop_vars("year"), right.sel(time="2001"))
     regions = cube().mg.groupby(REGION)
-    expected = theirs(cube().groupby(REGION), "__sub__", regions.max())
+    expected = cube() - regions.max().reindex(region=[0, 1, 3]).sel(region=REGION.fillna(0))
     xr.testing.assert_equal((regions - regions.max()).variable, expected.variable)
+    with pytest.raises(ValueError, match="cannot align"):
+        by_year - by_year.max() * array.isel(time=slice(None, None, -1))
     with pytest.raises(ValueError, match="needs their dimension 'year'"):
         by_year - array
     with pytest.raises(TypeError, match="takes a DataArray or a Dataset"):

@@ -22,9 +22,14 @@ KNOWN = [
         "internals: they look at the arguments that flox is called with",
     ),
     Known(
-        r"test_groupby_reduce_keep_attrs",
+        r"test_groupby_reduce_(keep_attrs|dimension_error)",
         r"not identical Differing values",
-        "xarray-groups.md: Besides rounding",
+        "xarray-groups.md: may differ from NumPy's in the last bits",
+    ),
+    Known(
+        r"test_(groupby|resample)_cumsum",
+        r"Coordinates only on the right",
+        "xarray-groups.md: `cumsum` keeps the coordinates",
     ),
 ]
 

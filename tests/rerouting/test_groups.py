@@ -83,8 +83,8 @@ def test_what_is_left_to_xarray():
     calls = [lambda: groups.cumprod(), lambda: groups.first(), lambda: text.count()]
     with pytest.warns(mg.InexactWarning), mg.exact() as report:
         found = [call() for call in calls]
-        with pytest.raises(ValueError, match="cannot reduce over"):
-            groups.mean("z")
+    with mg.exact(), pytest.raises(ValueError, match="cannot reduce over"):
+        groups.mean("z")
     assert ([call.name for call in report.inexact], report.exact) == (
         ["DataArrayGroupBy.cumprod"],
         {},
