@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mgreduce.aggregations.contract import Aggregation, Result, State, Values
+from mgreduce.arithmetic.status import NO_EXTREME
 from mgreduce.backends.arrays import on_gpu, to_host
 from mgreduce.backends.counts import Counts
 from mgreduce.backends.cpu import quantiles as cpu
@@ -28,6 +29,7 @@ from mgreduce.operators.ranks import Method
 # Long outputs that share their passes. Fewer get wider digits, but columns share cache lines.
 ROWS_TOGETHER, COLUMNS_TOGETHER = 4, 64
 ELEMENTS_FOR_A_BIN = 8  # at least, or the histogram would cost more than the pass
+MOST_WARNINGS = 10  # for outputs that are all NaN, of which a map may have millions
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +68,13 @@ class Select(Aggregation):
         while self.q.size and (left := bits - sum(digits)):
             digits.append(radix.digit_for(left, outputs * self._buckets_each, bins))
         return replace(self, bins=bins, planned_outputs=outputs), len(digits)
+
+    def given(self, *inputs: Any) -> Aggregation:
+        """A `q` that was lazy, of the shape that it was planned for."""
+        (q,) = inputs
+        if q.shape != self.q.shape:
+            raise ValueError(f"q has shape {q.shape}, but its Dask array declares {self.q.shape}")
+        return replace(self, q=q)
 
     def start(self, shape: Shape, device: Device) -> State:
         """The counts are of each output's unmasked elements, and then of the bins."""
@@ -130,6 +139,10 @@ class Select(Aggregation):
         """The values for outputs of this shape, after any warning or error."""
         values, empty, status = found
         self.quantiles.report(status & ~FLOATING_POINT if resident else status, elements)
+        if status & NO_EXTREME and elements and not (resident or self.request.quiet):
+            # NumPy warns once for each such output.
+            for _ in range(min(np.isnan(to_host(values[:1])).sum(), MOST_WARNINGS) - 1):
+                self.quantiles.report(NO_EXTREME, elements)
         if resident:
             values = runtime.current().upload(values)
         elif self.request.masked:

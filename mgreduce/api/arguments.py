@@ -23,14 +23,17 @@ _DEFAULTS = Settings()
 def settings(device: str | None = None, strategy: str | None = None) -> Settings:
     if device is None and strategy is None and "mgreduce" not in dask.config.config:
         return _DEFAULTS
-    return Settings(_choice("device", device, DEVICES), _choice("strategy", strategy, STRATEGIES))
+    return Settings(_setting("device", device, DEVICES), _setting("strategy", strategy, STRATEGIES))
 
 
-def _choice(name: str, value: str | None, allowed: tuple[str, ...]) -> str:
-    source = ""
-    if value is None:
-        value = dask.config.get(f"mgreduce.{name}", None) or "auto"
-        source = f" in Dask's configuration (mgreduce.{name})"
+def _setting(name: str, value: str | None, allowed: tuple[str, ...]) -> str:
+    if value is not None:
+        return choice(name, value, allowed)
+    value = dask.config.get(f"mgreduce.{name}", None) or "auto"
+    return choice(name, value, allowed, f" in Dask's configuration (mgreduce.{name})")
+
+
+def choice(name: str, value: str, allowed: tuple[str, ...], source: str = "") -> str:
     if value not in allowed:
         raise ValueError(f"unknown {name} {value!r}{source}; choose from {', '.join(allowed)}")
     return value
@@ -74,6 +77,15 @@ def where_mask(where: Any, array: Any) -> Any:
     if not broadcasts(mask.shape, array.shape):
         raise ValueError(f"where of shape {mask.shape} does not broadcast to {array.shape}")
     return mask.compute() if is_lazy(mask) and not is_lazy(array) else mask
+
+
+def stacked(value: Any) -> Any:
+    """A list that holds Dask arrays as one of them, since `as_array` would compute each."""
+    if not isinstance(value, list | tuple) or not any(map(is_lazy, value)):
+        return value
+    import dask.array as da
+
+    return da.stack([each if is_lazy(each) else da.asarray(each) for each in value])
 
 
 def degrees_of_freedom(ddof: Any, correction: Any) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mgreduce.api.arguments import stacked
 from mgreduce.api.call import reduce_all
 from mgreduce.api.inputs import as_array, is_lazy, unboxed
 from mgreduce.backends.arrays import on_gpu, to_host
@@ -91,7 +92,7 @@ def _inexact(*values: Any) -> np.dtype:
 def _if_edges(element: np.dtype, bins: Any) -> Recipe | None:
     if isinstance(bins, range):
         _check_count(len(bins) - 1)  # before it is written out
-    if isinstance(bins, str | int) or not (edges := as_array(bins)).ndim:
+    if isinstance(bins, str | int) or not (edges := as_array(stacked(bins))).ndim:
         return None
     return _given(element, edges)
 

@@ -10,11 +10,11 @@ from numpy.typing import DTypeLike
 
 from mgreduce.aggregations.contract import Aggregation
 from mgreduce.aggregations.reduction import Reduce
-from mgreduce.api import arguments
+from mgreduce.api import arguments, centres
 from mgreduce.api.arguments import Axis
 from mgreduce.api.casts import as_numpy_casts
 from mgreduce.api.inputs import as_array, is_lazy, is_masked
-from mgreduce.api.out import check_out, check_storable, rounding_dtype, store
+from mgreduce.api.out import check_out, check_storable, reduced_shape, rounding_dtype, store
 from mgreduce.execute import run as execute
 from mgreduce.operators.dtypes import can_be_missing, element_dtype, result_dtype
 from mgreduce.operators.request import Output, Request
@@ -63,8 +63,9 @@ def reduce_all(
     summary: bool = False,
     quiet: bool = False,
     masked: bool = False,
+    mean: Any = None,
 ) -> list[Any]:
-    """The statistics in one pass. `out` and `initial` are by statistic.
+    """The statistics in one pass. `out` and `initial` are by statistic; `mean` is for a spread.
 
     With `masked`, outputs that have no elements are masked even if the array is not.
     """
@@ -73,6 +74,8 @@ def reduce_all(
     least = 0 if min_count is None else arguments.least_count(min_count)
     wanted = None if dtype is None else np.dtype(dtype)
     masked = masked or is_masked(array)
+    if mean is not None and wanted is None and not out:
+        wanted = centres.spread_dtype(array, mean, skipna)
     request = _request(
         stats, array.dtype, wanted, bool(skipna), ddof, least, masked, summary, quiet
     )
@@ -82,17 +85,17 @@ def reduce_all(
     )
     where = arguments.where_mask(where, array)
     for stat, target in out.items():
-        check_out(target, stat, array, axes, keepdims)
+        check_out(target, stat, array, reduced_shape(array, axes, keepdims))
     if out or initial:
         request = _with_out_and_initial(request, wanted, out, initial)
     if not summary:
         _require_elements(request.outputs[0], array, axes, where)
     how = {"keepdims": keepdims, "split_every": split_every, "where": where}
-    results = run(Reduce(request, settings), array, axes, **how)
-    return [
-        store(result, out[stat], stat) if stat in out else result
-        for stat, result in zip(stats, results, strict=True)
-    ]
+    aggregation = Reduce(request, settings)
+    if mean is not None:
+        aggregation, how["weights"] = centres.spread_about(mean, aggregation, array, axes)
+    results = zip(stats, run(aggregation, array, axes, **how), strict=True)
+    return [store(result, out.get(stat), stat) for stat, result in results]
 
 
 def run(

@@ -8,6 +8,7 @@ import numpy as np
 
 from mgreduce.aggregations.histogram import Histogram
 from mgreduce.api import arguments
+from mgreduce.api.arguments import SplitEvery
 from mgreduce.api.bins import joint_recipes, unit_recipe
 from mgreduce.api.histogram import checked_weights, counted, ordered_dtype
 from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, takes_values
@@ -38,7 +39,14 @@ def histogram2d(
     return histogram2d_of(x, y, bins, range, weights=weights, density=density, device=device)
 
 
-def bincount(x: Any, weights: Any = None, minlength: int = 0, *, device: str | None = None) -> Any:
+def bincount(
+    x: Any,
+    weights: Any = None,
+    minlength: int = 0,
+    split_every: SplitEvery = None,
+    *,
+    device: str | None = None,
+) -> Any:
     """How often each whole number from 0 occurs in a vector, or the exact sum of its weights.
 
     For a Dask array the result is lazy, and the source is read twice. A `minlength` is then the
@@ -51,7 +59,8 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0, *, device: str | N
     if isinstance(x, list | tuple) and not x:
         x = np.empty(0, np.intp)
     check_pairing({"x": x, "weights": weights}, getattr(x, "shape", ()), None)
-    return _bincount(x, weights, length, length > 0 and dask.is_dask_collection(x), device)
+    is_fixed = length > 0 and dask.is_dask_collection(x)
+    return bincount_of(x, weights, length, is_fixed, split_every, device)
 
 
 @takes_values
@@ -86,7 +95,10 @@ def histogram2d_of(
 
 
 @takes_values
-def _bincount(a: Any, weights: Any, length: int, is_fixed: bool, device: str | None) -> Any:
+def bincount_of(
+    a: Any, weights: Any, length: int, is_fixed: bool, split_every: SplitEvery, device: str | None
+) -> Any:
+    """Unless the length `is_fixed`, the greatest element may add to it."""
     settings, array = arguments.settings(device), as_array(a)
     if array.ndim != 1:
         raise ValueError(f"bincount takes a vector, not an array of shape {array.shape}")
@@ -97,7 +109,7 @@ def _bincount(a: Any, weights: Any, length: int, is_fixed: bool, device: str | N
     request, weights = _with_weights(array, weights, False)
     recipe = unit_recipe(array, length, is_fixed, device)
     aggregation = Histogram(request, settings, recipe, False, None if weights is None else _FLOAT)
-    return counted(aggregation, array, (0,), weights)[0]
+    return counted(aggregation, array, (0,), weights, split_every=split_every)[0]
 
 
 def _with_weights(array: Any, weights: Any, skipna: bool) -> tuple[Request, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mgreduce.aggregations.covariance_matrix import CovarianceMatrix
 from mgreduce.api import arguments
@@ -26,24 +27,44 @@ def cov(
     m: Any,
     y: Any = None,
     rowvar: bool = True,
-    *,
+    bias: bool = False,
     ddof: int | None = None,
+    fweights: None = None,
+    aweights: None = None,
+    *,
+    dtype: DTypeLike | None = None,
     device: str | None = None,
 ) -> Any:
     """The matrix of `np.cov`, with each entry rounded once, for up to 1,024 variables.
 
     Each row is a variable, or each column without `rowvar`, and `y` has more of them. The divisor
-    is n - 1 by default. In a masked array, each pair counts the observations that both have.
+    is n - 1, or n with `bias`. In a masked array, each pair counts the observations that both have.
     """
-    ddof_ = arguments.degrees_of_freedom(1 if ddof is None else ddof, None)
+    if fweights is not None or aweights is not None:
+        raise TypeError("cov takes no weights; for fweights, repeat the observations")
+    _check_dtype(dtype)
+    ddof_ = arguments.degrees_of_freedom(int(not bias) if ddof is None else ddof, None)
     if not ddof_.is_integer():
         raise ValueError(f"ddof must be integer, not {ddof}")
     return _matrix("covariance", {"m": m, "y": y}, bool(rowvar), ddof_, device)
 
 
-def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, device: str | None = None) -> Any:
+def corrcoef(
+    x: Any,
+    y: Any = None,
+    rowvar: bool = True,
+    *,
+    dtype: DTypeLike | None = None,
+    device: str | None = None,
+) -> Any:
     """The matrix of `np.corrcoef`, with each entry rounded once. The variables are as for `cov`."""
+    _check_dtype(dtype)
     return as_result(_matrix("correlation", {"x": x, "y": y}, bool(rowvar), 1.0, device), ())
+
+
+def _check_dtype(dtype: DTypeLike | None) -> None:
+    if np.dtype(dtype) != np.float64:
+        raise TypeError(f"the matrix is of float64, not {np.dtype(dtype)}; convert the result")
 
 
 @reading_loans()

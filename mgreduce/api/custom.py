@@ -10,7 +10,7 @@ from mgreduce.api import arguments
 from mgreduce.api.arguments import Axis, SplitEvery
 from mgreduce.api.call import reduce_by, request_for
 from mgreduce.api.inputs import as_array, takes_values
-from mgreduce.api.out import check_out, check_storable, rounding_dtype, store
+from mgreduce.api.out import check_out, check_storable, reduced_shape, rounding_dtype, store
 from mgreduce.operators.custom.agreement import disagreement
 from mgreduce.operators.custom.definition import Definition, Traced
 from mgreduce.operators.custom.expressions import TYPES
@@ -73,14 +73,14 @@ class Reduction:
         axes = arguments.reduced_axes(axis, array, lenient=True)
         where = arguments.where_mask(where, array)
         if out is not None:
-            check_out(out, STAT, array, axes, keepdims)
+            check_out(out, STAT, array, reduced_shape(array, axes, keepdims))
         output = _output(operator, rounding_dtype(self._dtype if dtype is None else dtype, out))
         if out is not None:
             check_storable(output, out)
         request = request_for(array, output, skipna, operator=operator)
         how = {"keepdims": keepdims, "split_every": split_every, "where": where}
         [result] = reduce_by(request, array, axes, device=device, strategy=strategy, **how)
-        return result if out is None else store(result, out, STAT)
+        return store(result, out, STAT)
 
     def __dask_tokenize__(self) -> str:
         return repr((self._by_kind, self._dtype))

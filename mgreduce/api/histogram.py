@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from mgreduce.aggregations.contract import Result
 from mgreduce.aggregations.histogram import Histogram, check_size
 from mgreduce.api import arguments
-from mgreduce.api.arguments import Axis
+from mgreduce.api.arguments import Axis, SplitEvery
 from mgreduce.api.bins import MOST_BINS, recipe_for
 from mgreduce.api.call import run
 from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, takes_values
@@ -33,10 +33,10 @@ def histogram(
     a: Any,
     bins: Any = 10,
     range: Any = None,
+    density: bool | None = None,
+    weights: Any = None,
     *,
     axis: Axis = None,
-    weights: Any = None,
-    density: bool = False,
     device: str | None = None,
 ) -> tuple[Any, Any]:
     """The counts of the flattened array in each bin, and the edges, as `np.histogram` gives them.
@@ -57,7 +57,7 @@ def histogram_of(
     *,
     axis: Axis = None,
     weights: Any = None,
-    density: bool = False,
+    density: bool | None = None,
     device: str | None = None,
     skipna: bool = False,
 ) -> tuple[Any, Any]:
@@ -70,7 +70,7 @@ def histogram_of(
 
 @remembered
 def _between(
-    a: Any, bins: int, low: Any, high: Any, axis: Axis, density: bool, device: str | None
+    a: Any, bins: int, low: Any, high: Any, axis: Axis, density: bool | None, device: str | None
 ) -> list[Any]:
     return _histogram(a, bins, (low, high), axis, None, density, device, False)
 
@@ -81,7 +81,7 @@ def _histogram(
     limits: Any,
     axis: Axis,
     weights: Any,
-    density: bool,
+    density: bool | None,
     device: str | None,
     skipna: bool,
 ) -> list[Any]:
@@ -115,10 +115,15 @@ def ordered_dtype(array: Any) -> np.dtype:
 
 
 def counted(
-    aggregation: Histogram, array: Any, axes: tuple[int, ...], weights: Any, second: Any = None
+    aggregation: Histogram,
+    array: Any,
+    axes: tuple[int, ...],
+    weights: Any,
+    second: Any = None,
+    split_every: SplitEvery = None,
 ) -> list[Any]:
     """The counts, with the bins first, and then any edges of each coordinate."""
-    how = {"weights": weights, "labels": second}
+    how = {"weights": weights, "labels": second, "split_every": split_every}
     if not is_lazy(array):
         return run(aggregation.with_inputs(_computed), array, axes, **how)
     from mgreduce.execute.plan import derived

@@ -15,14 +15,18 @@ from mgreduce.operators.statistics import Kind
 _HOLDERS = {"b": "biufc", "i": "iufc", "u": "iufc", "f": "fc", "c": "fc", "m": "m", "M": "M"}
 
 
-def check_out(out: Any, stat: str, array: Any, axes: tuple[int, ...], keepdims: bool) -> None:
+def reduced_shape(array: Any, axes: tuple[int, ...], keepdims: bool) -> tuple[Any, ...]:
+    sizes = enumerate(array.shape)
+    return tuple(1 if at in axes else size for at, size in sizes if keepdims or at not in axes)
+
+
+def check_out(out: Any, stat: str, array: Any, shape: tuple[Any, ...]) -> None:
+    """`shape` is the result's."""
     if is_lazy(array) != is_lazy(out) or not (
         is_lazy(out) or on_gpu(out) or isinstance(out, np.ndarray)
     ):
         wanted = "a Dask array, as the input is" if is_lazy(array) else "a NumPy or CuPy array"
         raise TypeError(f"out must be {wanted}, not {type(out).__name__}")
-    sizes = enumerate(array.shape)
-    shape = tuple(1 if at in axes else size for at, size in sizes if keepdims or at not in axes)
     if out.shape != shape and not is_lazy(out):
         raise ValueError(f"out has shape {out.shape}, but the {stat} has shape {shape}")
     if isinstance(out, np.ndarray) and not out.flags.writeable:
@@ -44,6 +48,9 @@ def rounding_dtype(dtype: DTypeLike | None, out: Any) -> DTypeLike | None:
 
 
 def store(result: Any, out: Any, stat: str) -> Any:
+    """The result, in `out` if there is one."""
+    if out is None:
+        return result
     if is_lazy(out):
         from dask.array.core import handle_out
 

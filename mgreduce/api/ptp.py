@@ -10,7 +10,7 @@ from mgreduce.api.arguments import Axis, SplitEvery
 from mgreduce.api.call import run
 from mgreduce.api.histogram import ordered_dtype
 from mgreduce.api.inputs import as_array, is_masked, takes_values
-from mgreduce.api.out import check_out, rounding_dtype, store
+from mgreduce.api.out import check_out, reduced_shape, rounding_dtype, store
 from mgreduce.execute.plan_cache import remembered
 from mgreduce.operators.dtypes import can_be_missing, result_dtype
 from mgreduce.operators.request import Output, Request
@@ -54,14 +54,14 @@ def peak_to_peak(
     own = result_dtype("max", element)
     dtype = np.dtype(own.str.replace("M", "m"))
     if out is not None:
-        check_out(out, "ptp", array, axes, keepdims)
+        check_out(out, "ptp", array, reduced_shape(array, axes, keepdims))
         dtype = _for_out(dtype, out)
     skipna = bool(skipna) and can_be_missing(element)
     outputs = Output("max", own), Output("min", own)
     request = Request(element, outputs, skipna, masked=is_masked(array), quiet=True)
     how = {"keepdims": keepdims, "split_every": split_every}
     (result,) = run(PeakToPeak(request, settings, dtype), array, axes, **how)
-    return result if out is None else store(result, out, "ptp")
+    return store(result, out, "ptp")
 
 
 def _for_out(own: np.dtype, out: Any) -> np.dtype:

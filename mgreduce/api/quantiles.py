@@ -1,11 +1,14 @@
 """Exact quantiles, percentiles and medians."""
 
+import functools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
 
 from mgreduce.aggregations.quantiles import Select
 from mgreduce.aggregations.weighted_quantiles import WeightedSelect
@@ -15,6 +18,7 @@ from mgreduce.api.call import run
 from mgreduce.api.inputs import as_array, holds_gpu_data, is_lazy, is_masked
 from mgreduce.api.inputs.entry import Function
 from mgreduce.api.inputs.lossless import with_nan
+from mgreduce.api.out import check_out, check_storable, reduced_shape, rounding_dtype, store
 from mgreduce.api.weights import same_shape, weights_for
 from mgreduce.backends.arrays import to_host
 from mgreduce.operators.dtypes import can_be_missing, element_dtype, kind_of, result_dtype
@@ -26,9 +30,15 @@ from mgreduce.operators.statistics import STATISTICS
 
 def _quantiles(name: str, signature: Function, doc: str) -> Function:
     stat = name.removeprefix("nan")
-    return signatures.public(
-        signature, name, doc, lambda given: find_quantiles(stat, skipna=stat != name, **given)
-    )
+
+    def call(given: dict[str, Any]) -> Any:
+        # The input is never changed, and nothing is approximated.
+        del given["overwrite_input"]
+        approximation = given.pop("internal_method", "default")
+        arguments.choice("internal_method", approximation, ("default", "dask", "tdigest"))
+        return find_quantiles(stat, skipna=stat != name, **given)
+
+    return signatures.public(signature, name, doc, call)
 
 
 quantile = _quantiles(
@@ -59,6 +69,8 @@ def find_quantiles(
     q: Any = 0.5,
     axis: Axis = None,
     *,
+    out: Any = None,
+    dtype: DTypeLike | None = None,
     method: str = "linear",
     skipna: bool = False,
     quiet: bool = False,
@@ -69,22 +81,56 @@ def find_quantiles(
 ) -> Any:
     """`stat` is "quantile", "percentile", or "median" with a `q` of 0.5.
 
-    With `quiet`, outputs that have no elements pass without a warning.
+    With `quiet`, outputs that have no elements pass without a warning. `dtype` is the float type
+    to which a point between two elements is rounded.
     """
     array = as_array(a)
     settings = arguments.settings(device, "auto")
+    q, lazy_q = _known_and_lazy(stat, arguments.stacked(q), array)
     quantiles = declared(stat, array, q, method, skipna, quiet)
     given: Any = tuple(axis) if isinstance(axis, list) else axis
     axes = arguments.reduced_axes(given, array, lenient=False)
     if quantiles.needs_elements and any(array.shape[each] == 0 for each in axes):
         raise IndexError(NO_ELEMENTS)
     request, kind = quantiles.request, Select
+    if out is not None:
+        check_out(out, stat, array, quantiles.q.shape + reduced_shape(array, axes, keepdims))
+        check_storable(request.outputs[0], out)
+    if (wanted := rounding_dtype(dtype, out)) is not None:
+        request = replace(request, outputs=(Output(stat, _rounded_to(wanted, quantiles)),))
     if weights is not None:
         weights, kind = _weights(weights, array, given, method), WeightedSelect
         masked = request.masked or (is_masked(weights) and not holds_gpu_data(array))
         request = replace(request, weight=element_dtype(weights.dtype), masked=masked)
     select = kind(request, settings, quantiles.q, quantiles.method)
-    return run(select, array, axes, weights=weights, keepdims=keepdims, split_every=split_every)[0]
+    how = {"weights": weights, "given": lazy_q, "keepdims": keepdims, "split_every": split_every}
+    return store(run(select, array, axes, **how)[0], out, stat)
+
+
+def _known_and_lazy(stat: str, q: Any, array: Any) -> tuple[Any, list[Any] | None]:
+    """`q`; or, to plan with, zeros of its form, and the lazy fractions that will replace them."""
+    if not is_lazy(q):
+        return q, None
+    if not is_lazy(array):
+        return q.compute(), None
+    if math.isnan(q.size):
+        raise ValueError("q has an unknown size; call its compute_chunk_sizes()")
+    whole, meta = q.rechunk(-1), np.empty((0,) * q.ndim)
+    fractions = whole.map_blocks(functools.partial(_lazy_fractions, stat), meta=meta)
+    return np.zeros(q.shape, q.dtype), [fractions]
+
+
+def _lazy_fractions(stat: str, q: Any) -> np.ndarray:
+    return _as_floats(_fractions(stat, q))
+
+
+def _rounded_to(wanted: DTypeLike, quantiles: Quantiles) -> np.dtype:
+    """The result's dtype. An element that is only picked keeps its own, and is converted once."""
+    own = quantiles.dtype
+    if own.kind in "mM":
+        return result_dtype("mean", own, wanted)  # which refuses another unit
+    is_rounded = own.kind == "f" and quantiles.method.interpolates
+    return element_dtype(np.finfo(np.dtype(wanted)).dtype) if is_rounded else own
 
 
 def _weights(weights: Any, array: Any, axis: Any, method: str) -> Any:
@@ -132,15 +178,18 @@ def declared(stat: str, array: Any, q: Any, method: str, skipna: bool, quiet: bo
     if skipna and 0 in array.shape and not can_be_missing(dtype):
         dtype = np.dtype(np.float64)
     request = Request(element, (Output(stat, dtype),), skipna, masked=is_masked(array), quiet=quiet)
-    floats = fractions if fractions.dtype.kind == "f" else fractions.astype(np.float64)
-    return Quantiles(request, floats, METHODS[method])
+    return Quantiles(request, _as_floats(fractions), METHODS[method])
+
+
+def _as_floats(fractions: np.ndarray) -> np.ndarray:
+    return fractions if fractions.dtype.kind == "f" else fractions.astype(np.float64)
 
 
 def _fractions(stat: str, q: Any) -> np.ndarray:
     """A copy of `q` on the host, from 0 to 1."""
     given = as_array(q)
     if is_lazy(given):
-        raise TypeError("q cannot be a Dask array; compute it first")
+        raise TypeError("q cannot be a Dask array here; compute it first")
     given = np.asarray(with_nan(to_host(given)))
     if given.dtype.kind not in "biuf" or given.itemsize > 8:
         raise TypeError(f"q must hold integers, or float16 to float64, not {given.dtype}")

@@ -11,7 +11,7 @@ from mgreduce.api import arguments
 from mgreduce.api.arguments import Axis, SplitEvery
 from mgreduce.api.call import reduce_all, run
 from mgreduce.api.inputs import as_array, is_masked, takes_values
-from mgreduce.api.out import check_out, check_storable, rounding_dtype, store
+from mgreduce.api.out import check_out, check_storable, reduced_shape, rounding_dtype, store
 from mgreduce.execute.plan_cache import remembered
 from mgreduce.operators.dtypes import element_dtype, result_dtype
 from mgreduce.operators.ranks import METHODS
@@ -91,7 +91,7 @@ def _planned_median(
     axes = arguments.reduced_axes(axis, array, lenient=True)
     where = arguments.where_mask(options.get("where", True), array)
     if out is not None:
-        check_out(out, MEDIAN, array, axes, keepdims)
+        check_out(out, MEDIAN, array, reduced_shape(array, axes, keepdims))
     # It is the mean of the middle two, and has a mean's dtype.
     output = Output(
         MEDIAN, result_dtype("mean", element, rounding_dtype(options.get("dtype"), out))
@@ -107,7 +107,7 @@ def _planned_median(
     def median() -> Any:
         how = {"where": where, "keepdims": keepdims, "split_every": options["split_every"]}
         (result,) = run(select, array, axes, **how)
-        return result if out is None else store(result, out, MEDIAN)
+        return store(result, out, MEDIAN)
 
     return median
 

@@ -16,7 +16,7 @@ from mgreduce.operators.request import Request
 
 @takes_values
 def topk(
-    a: Any, k: int, axis: int = -1, *, device: str | None = None, split_every: SplitEvery = None
+    a: Any, k: int, axis: int = -1, split_every: SplitEvery = None, *, device: str | None = None
 ) -> Any:
     """The `k` greatest elements along an axis, greatest first; or the `-k` least, least first.
 
@@ -27,7 +27,7 @@ def topk(
 
 @takes_values
 def argtopk(
-    a: Any, k: int, axis: int = -1, *, device: str | None = None, split_every: SplitEvery = None
+    a: Any, k: int, axis: int = -1, split_every: SplitEvery = None, *, device: str | None = None
 ) -> Any:
     """The indices of `topk`'s elements. Of equal ones, as 0.0 and -0.0 are, the first is first."""
     return best(a, k, axis, positions=True, device=device, split_every=split_every)

@@ -8,10 +8,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
+from mgreduce.aggregations.average import Average
+from mgreduce.aggregations.reduction import Reduce
 from mgreduce.api import arguments, signatures
 from mgreduce.api.arguments import Axis, SplitEvery
-from mgreduce.api.call import reduce_all, reduce_by, request_for
+from mgreduce.api.call import reduce_all, reduce_by, request_for, run
 from mgreduce.api.inputs import as_array, is_lazy, takes_values
+from mgreduce.api.out import check_out, rounding_dtype, store
 from mgreduce.api.weights import (
     common_dtype,
     same_shape,
@@ -33,26 +36,28 @@ _NORMS = {1: AbsoluteSums, 2: Length, math.inf: Largest}
 average = signatures.public(
     signatures.average,
     "average",
-    """Σwx / Σw, rounded once, or NaN if Σw is zero. With `returned`, that and Σw.
+    """Σwx / Σw, rounded once, or NaN and a warning if Σw is zero. With `returned`, that and Σw.
 
     `weights` lie along `axis`, or broadcast to `a`.
     """,
-    lambda given: _average(**given, skipna=False),
+    lambda given: weighted_average(**given, skipna=False),
 )
 nanaverage = signatures.public(
     signatures.average,
     "nanaverage",
     "As `average`, without the elements that are NaN or whose weight is.",
-    lambda given: _average(**given, skipna=True),
+    lambda given: weighted_average(**given, skipna=True),
 )
 
 
-def _average(a: Any, axis: Axis, weights: Any, returned: bool, skipna: bool, **how: Any) -> Any:
-    """`average`, or with `skipna` `nanaverage`. `how` is their keyword-only arguments."""
+def weighted_average(
+    a: Any, axis: Axis, weights: Any, returned: bool, skipna: bool, quiet: bool = False, **how: Any
+) -> Any:
+    """`average`, or with `skipna` `nanaverage`. `how` is their other arguments."""
     array, axis = as_array(a), tuple(axis) if isinstance(axis, list) else axis
     if weights is None:
         stats = ("mean", "count")[: 1 + bool(returned)]
-        mean, *count = reduce_all(stats, array, axis, skipna=skipna, **how)
+        mean, *count = reduce_all(stats, array, axis, skipna=skipna, quiet=quiet, **how)
         as_weight = np.float64 if mean.dtype.kind in "mM" else mean.dtype
         return (mean, runtime.cast(count[0], as_weight)) if returned else mean
 
@@ -61,8 +66,10 @@ def _average(a: Any, axis: Axis, weights: Any, returned: bool, skipna: bool, **h
     weights = weights_for(weights, array, given)
     dtype = weighted_dtype("mean", array, weights, None)
     outputs = (Output("mean", dtype), Output("weight", dtype))[: 1 + bool(returned)]
-    request = weighted_request(outputs, array, weights, skipna)
-    results = reduce_by(request, array, axes, weights=weights, **how)
+    request = weighted_request(outputs, array, weights, skipna, quiet=quiet)
+    settings = arguments.settings(how.pop("device"), how.pop("strategy"))
+    aggregation = (Reduce if quiet else Average)(request, settings)
+    results = run(aggregation, array, axes, weights=weights, **how)
     return tuple(results) if returned else results[0]
 
 
@@ -71,6 +78,7 @@ def _average(a: Any, axis: Axis, weights: Any, returned: bool, skipna: bool, **h
 def dot(
     a: Any,
     b: Any,
+    out: Any = None,
     *,
     dtype: DTypeLike | None = None,
     device: str | None = None,
@@ -86,7 +94,10 @@ def dot(
     if (is_lazy(b), on_gpu(b)) > (is_lazy(a), on_gpu(a)):  # the first decides the result's kind
         a, b = b, a
     how = {"device": device, "strategy": strategy, "split_every": split_every}
-    return sum_of_products(a, b, (0,), dtype, **how)
+    if out is not None:
+        check_out(out, "sum", a, ())
+        dtype = rounding_dtype(dtype, out)
+    return store(sum_of_products(a, b, (0,), dtype, **how), out, "sum")
 
 
 def sum_of_products(

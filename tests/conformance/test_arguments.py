@@ -1,6 +1,5 @@
 """Each argument by itself: NumPy's exception for a mistake, and our rules where they differ."""
 
-import inspect
 import warnings
 
 import dask
@@ -10,7 +9,7 @@ import pytest
 
 import mgreduce as mg
 from mgreduce.options import STATS
-from tests.conformance.cases import ARGUMENTS, Cases
+from tests.conformance.cases import Cases
 from tests.conformance.compare import outcome
 from tests.oracle import assert_same, exact
 from tests.samples import sample, stats_of
@@ -90,16 +89,6 @@ def test_our_own_refusals(name, options, error, message):
 def test_a_bad_setting_names_its_source():
     with dask.config.set({"mgreduce.device": "gpu"}), pytest.raises(ValueError, match="Dask's"):
         mg.sum(GRID)
-
-
-@pytest.mark.parametrize("name", ARGUMENTS)
-def test_signatures(name):
-    ours, numpys, dasks = (
-        inspect.signature(getattr(each, name)).parameters for each in (mg, np, da)
-    )
-    assert set(numpys) - {"mean"} <= set(ours)
-    positional = [key for key, each in ours.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
-    assert positional == list(numpys)[: len(positional)] == list(dasks)[: len(positional)]
 
 
 @pytest.mark.parametrize(

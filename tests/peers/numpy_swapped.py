@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from tests.peers.harness import Suite, swapped
+from tests.peers.harness import Known, Suite, swapped
 
 NAMES = "average median nanmedian nanpercentile nanquantile percentile quantile"
 CLASSES = {
@@ -11,7 +11,19 @@ CLASSES = {
     "TestNanFunctions_Quantile",
 }
 
-KNOWN = []
+KNOWN = [
+    Known("", "dtype float128", "api.md: Long doubles"),
+    Known(r"allnans\[(.*-)?[gG][]-]", "DID NOT WARN", "api.md: Long doubles"),
+    Known(r"Median::test_allnans\[[FD]-", "DID NOT WARN", "quantiles.md: `median` of complex"),
+    Known("TestAverage", "no one dtype", "api.md: Numbers that no one dtype holds"),
+    Known("[Ff]raction", "no one dtype|Fraction", "quantiles.md: Fractions and decimals"),
+    Known("test_subclass", "ACTUAL|isinstance", "api.md: and other subclasses"),
+    Known("test_api|test_scalar_q", "out has shape", "api.md: the result's size but not its shape"),
+    Known("Median::test_empty", "ACTUAL: 1", "api.md: Other warnings for too few values"),
+    Known("Average::test_weights$", "DID NOT RAISE", "weights.md: otherwise broadcast against"),
+    Known("dims_different", "Regex pattern", "api.md: The words of an error"),
+    Known(r"inf_zeroes_err.*weights3", "DID NOT RAISE", "quantiles.md: Summed exactly"),
+]
 
 SUITE = Suite(
     [

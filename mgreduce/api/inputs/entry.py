@@ -15,14 +15,14 @@ from mgreduce.api.inputs.columns import Frame, is_tabular
 from mgreduce.api.inputs.convert import as_array, as_array_or_frame
 from mgreduce.api.inputs.kinds import is_lazy, is_xarray
 from mgreduce.api.inputs.loans import on_our_stream, reading_loans
-from mgreduce.api.inputs.lossless import are_real_numbers, unmasked
+from mgreduce.api.inputs.lossless import are_real_numbers, typed, unmasked
 from mgreduce.api.inputs.pairing import check_pairing
 from mgreduce.backends.arrays import on_gpu
 from mgreduce.operators.statistics import STATISTICS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPERANDS = ("a", "b", "by", "weights", "where")
+_OPERANDS = ("a", "b", "by", "weights", "where", "mean")
 _ORDINARY = frozenset({np.ndarray, type(None), bool})
 # What a gap counts as, where even gaps alone have a result.
 _NEUTRAL = {
@@ -41,7 +41,8 @@ def takes_values(function: Function) -> Function:
     def public(*args: Any, **kwargs: Any) -> Any:
         for at, name in places:
             value = args[at] if at < len(args) else kwargs.get(name)
-            if type(value) not in _ORDINARY and not on_gpu(value) and not is_lazy(value):
+            is_other = type(value) not in _ORDINARY and not on_gpu(value) and not is_lazy(value)
+            if is_other or _holds_objects(value, name):
                 if (own := on_our_stream(value)) is not None:
                     if at < len(args):
                         return public(*args[:at], own, *args[at + 1 :], **kwargs)
@@ -52,6 +53,11 @@ def takes_values(function: Function) -> Function:
         return function(*args, **kwargs)
 
     return cast(Function, public)
+
+
+def _holds_objects(value: Any, role: str) -> bool:
+    """Whether it is an array of Python's objects, which is read as a list of them is."""
+    return type(value) is np.ndarray and value.dtype.kind == "O" and role not in ("by", "where")
 
 
 def is_tuple_of_keys(by: Any) -> bool:
@@ -102,10 +108,14 @@ def _with_other_types(function: Callable[..., Any], arguments: dict[str, Any]) -
 def _converted(role: str, value: Any) -> Any:
     if role in ("by", "where") and (isinstance(value, bool | list | tuple) or is_tabular(value)):
         return value  # What these mean depends on their type, so they are converted where used.
-    if role == "weights" and value is None:
+    if value is None and role in ("weights", "mean"):
         return None
+    if role == "mean" and type(value) in (int, float):  # Its type does not count in the result's.
+        return value
+    if _holds_objects(value, role):
+        value = typed(value)
     found = as_array_or_frame(value) if role == "a" else as_array(value)
-    if role in ("b", "weights") and _needs_fractions(value, found):
+    if role in ("b", "weights", "mean") and _needs_fractions(found):
         raise rationals.no_dtype(role)
     return found
 
@@ -115,15 +125,14 @@ def _call(function: Callable[..., Any], given: Any, arguments: dict[str, Any]) -
     has_gaps = is_tabular(given) and np.ma.isMaskedArray(array) and array.dtype.kind != "O"
     if has_gaps and str(name) in _NEUTRAL and not arguments.get("min_count"):
         arguments = arguments | {"a": array.filled(_NEUTRAL[name])}
-    if _needs_fractions(given, array):
+    if _needs_fractions(array):
         return rationals.in_fractions(function, arguments)
     return function(**arguments)
 
 
-def _needs_fractions(given: Any, array: Any) -> bool:
-    """An array that came as objects is left to be refused, as one of any other dtype is."""
-    converted = isinstance(array, np.ndarray) and not isinstance(given, np.ndarray)
-    return converted and array.dtype.kind == "O" and array.size > 0 and are_real_numbers(array)
+def _needs_fractions(array: Any) -> bool:
+    is_objects = isinstance(array, np.ndarray) and array.dtype.kind == "O"
+    return is_objects and array.size > 0 and are_real_numbers(array)
 
 
 def _unmasked(result: Any) -> Any:

@@ -29,7 +29,7 @@ def by_column(
     """The results side by side, as for an array: in objects only if no dtype holds them all."""
     rows, width = len(frame.columns[0]), len(frame.columns)
     across = {}  # the operands that differ from column to column
-    for role in ("b", "weights", "where"):
+    for role in ("b", "weights", "where", "mean"):
         shape = np.shape(arguments[role]) if role in arguments else ()
         if shape[-1:] == (width,) and (role, shape) != ("weights", (rows,)):
             across[role] = as_array(arguments[role])

@@ -41,7 +41,7 @@ def no_dtype(role: str) -> TypeError:
 def in_fractions(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     name, objects = function.__name__.removeprefix("nan"), arguments["a"]
     dtype = arguments.get("dtype")
-    other_options = any(arguments.get(each) is not None for each in ("out", "initial"))
+    other_options = any(arguments.get(each) is not None for each in ("out", "initial", "mean"))
     if name not in _KNOWN or other_options or np.dtype(dtype) != np.float64:
         raise no_dtype("a")
     floats = objects.astype(np.float64)
