@@ -84,11 +84,11 @@ def as_bytes(argument):
 
 
 def kernel(source, name, architecture=900):
-    """Called as CuPy's RawKernel is."""
-    function = getattr(_module(source, architecture), f"launch_{name}")
-    function.restype = ctypes.c_char_p
+    """Called as CuPy's RawKernel is. Many are never launched, and so never built."""
 
     def launch(grid, block, arguments):
+        function = getattr(_module(source, architecture), f"launch_{name}")
+        function.restype = ctypes.c_char_p
         packed = list(map(as_bytes, arguments))
         pointers = (ctypes.c_char_p * len(packed))(*packed)
         sizes = (ctypes.c_uint * len(packed))(*map(len, packed))

@@ -1,7 +1,6 @@
 // Runs a grid on one CPU thread. Blocks start in shuffled or reversed order, and those under way
 // take turns where one gives way. A block's threads are fibers, also shuffled, that run until they
 // meet a barrier or a warp operation.
-#include <setjmp.h>
 #include <ucontext.h>
 
 #include <algorithm>
@@ -25,7 +24,7 @@ constexpr unsigned LONGEST_TURN = 1 << 10, PATIENCE = 1 << 21;
 enum Waiting { READY, FOR_WARP, FOR_BLOCK, DONE };
 
 struct Coroutine {
-  jmp_buf resume;
+  void* resume[5];
   bool started;
   char* stack;
 };
@@ -42,6 +41,7 @@ struct Place {
   Coroutine turn;    // where the block, in any of those, last gave way
   Fiber fibers[MOST_THREADS];
   unsigned received[MOST_THREADS];
+  unsigned lane, shuffle;    // of the warp that is running
   std::vector<char> shared;  // while other blocks run
 };
 
@@ -56,23 +56,37 @@ const char* problem;
 void (*current_body)(void*);
 void* current_context;
 
-// swapcontext makes a system call at every switch, so a context only starts a coroutine.
-void pass(Coroutine& from, Coroutine& to, void (*start)() = nullptr) {
-  from.started = true;
-  if (_setjmp(from.resume)) return;
-  if (to.started) _longjmp(to.resume, 1);
-  if (!to.stack) to.stack = new char[STACK_BYTES];
+[[gnu::noinline, noreturn]] void begin(Coroutine& coroutine, void (*start)()) {
+  if (!coroutine.stack) coroutine.stack = new char[STACK_BYTES];
   ucontext_t context;
   getcontext(&context);
-  context.uc_stack = {to.stack, 0, STACK_BYTES};
+  // Stacks that began alike within their pages would evict each other from the processor's cache.
+  context.uc_stack = {coroutine.stack, 0, STACK_BYTES - threadIdx.x % WARP * 128};
   makecontext(&context, start, 0);
   setcontext(&context);
+  __builtin_trap();
 }
 
-void pause(Waiting reason, int line) {
+// GCC forbids this jump in the function that it returns to.
+[[gnu::noipa, noreturn]] void resume(Coroutine& to) { __builtin_longjmp(to.resume, 1); }
+
+// swapcontext makes a system call at every switch, so a context only starts a coroutine.
+// It returns what `meet_warp` does: each return after a switch is mispredicted, so one is enough.
+const unsigned* pass(Coroutine& from, Coroutine& to, void (*start)() = nullptr) {
+  from.started = true;
+  if (__builtin_setjmp(from.resume)) return here->received + threadIdx.x / WARP * WARP;
+  to.started ? resume(to) : begin(to, start);
+}
+
+void fiber_main();
+
+// Each lane passes straight to the next, and the last to the leader.
+const unsigned* pause(Waiting reason, int line) {
   Fiber& self = here->fibers[threadIdx.x];
   self.waiting = reason, self.line = line;
-  pass(self, here->leader);
+  if (++here->lane == WARP) return pass(self, here->leader);
+  threadIdx.x = threadIdx.x / WARP * WARP + (here->lane ^ here->shuffle);
+  return pass(self, here->fibers[threadIdx.x], fiber_main);
 }
 
 void fiber_main() {
@@ -94,11 +108,9 @@ bool together(unsigned first, unsigned count) {
 // Runs a warp as far as it can go alone, which is what shows up a missing barrier.
 void run_warp(unsigned first) {
   while (true) {
-    const unsigned shuffle = dice() % WARP;
-    for (unsigned lane = 0; lane < WARP; ++lane) {
-      threadIdx = {first + (lane ^ shuffle), 0, 0};
-      pass(here->leader, here->fibers[threadIdx.x], fiber_main);
-    }
+    here->lane = 0, here->shuffle = dice() % WARP;
+    threadIdx = {first + here->shuffle, 0, 0};
+    pass(here->leader, here->fibers[threadIdx.x], fiber_main);
     if (!together(first, WARP)) fail("some lanes missed a barrier or a warp operation");
     if (here->fibers[first].waiting != FOR_WARP) return;
     for (unsigned thread = first; thread < first + WARP; ++thread)
@@ -151,8 +163,7 @@ void take_turns(char* shared, char* shared_end) {
 
 const unsigned* meet_warp(unsigned value, int line) {
   here->fibers[threadIdx.x].given = value;
-  pause(FOR_WARP, line);
-  return here->received + threadIdx.x / WARP * WARP;
+  return pause(FOR_WARP, line);
 }
 
 void meet_block(int line) { pause(FOR_BLOCK, line); }
