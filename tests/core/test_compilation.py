@@ -9,9 +9,8 @@ from mgreduce.arithmetic import status
 from mgreduce.backends.cuda import estimates, scatter
 from mgreduce.backends.cuda.layout import Variant
 from mgreduce.backends.cuda.source import KERNELS, kernel_source
-from mgreduce.operators.dtypes import kind_of, parts_of
 from mgreduce.options import GROUP_STATS, STATS
-from tests.core.nvrtc import compile_source, installed
+from tests.core.nvrtc import compile_source, has_narrow_floats, installed
 from tests.core.test_partials import request_for
 from tests.samples import DTYPES, stats_of
 
@@ -30,7 +29,7 @@ def assert_compiles(file, dtype, stats, target, general=False, misaligned=False,
 def assert_source_compiles(source, target, **options):
     ptx, log = compile_source(source, target, **options)
     assert log == ""
-    assert all(HARMLESS.fullmatch(name) for name in re.findall(r"\S+\.ftz\S*", ptx))
+    assert all(HARMLESS.fullmatch(name) for name in ptx.split() if ".ftz" in name)
     return ptx
 
 
@@ -39,9 +38,7 @@ def assert_source_compiles(source, target, **options):
 def test_all_operators_together(file, dtype):
     stats = stats_of(dtype) if dtype.kind == "m" else STATS
     target = "compute_75" if dtype.itemsize % 4 else "compute_90"
-    # For narrow floats the optimiser may narrow a step to float32, which must be seen.
-    optimize = kind_of(dtype) in "fc" and dtype.itemsize < 8 * parts_of(dtype)
-    assert_compiles(file, dtype, stats, target, general=True, optimize=optimize)
+    assert_compiles(file, dtype, stats, target, general=True, optimize=has_narrow_floats(dtype))
 
 
 @pytest.mark.parametrize("file", FILES)
@@ -107,7 +104,8 @@ def test_the_largest_state_fits_in_shared_memory(file, dtype):
 )
 def test_the_kernels_of_tables(file, dtype, stats):
     source = kernel_source(file, request_for(dtype, stats).operators, Variant(False, False))
-    assert ".entry" in assert_source_compiles(source, "compute_75")
+    optimize = has_narrow_floats(dtype)
+    assert ".entry" in assert_source_compiles(source, "compute_75", optimize=optimize)
 
 
 def test_the_kernels_number_things_as_python_does():

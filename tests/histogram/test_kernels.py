@@ -1,6 +1,5 @@
 """Every way through the back ends: layouts, threads, and each use of shared memory."""
 
-import re
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ from mgreduce.backends.cuda import histogram, streaming
 from mgreduce.backends.cuda.histogram import CLAIMED, TIERS, histogram_source
 from mgreduce.backends.cuda.kernels import Kernel
 from mgreduce.backends.cuda.layout import Variant
-from tests.core.nvrtc import compile_source
+from tests.core.nvrtc import compile_source, has_narrow_floats
 from tests.core.test_compilation import HARMLESS
 from tests.histogram.support import assert_both, exact_sums, of_numpy, on
 from tests.oracle import assert_same
@@ -90,9 +89,9 @@ def test_the_grid_grows_before_a_counter_can_overflow(emulator, monkeypatch):
 
 def assert_compiles(dtype, variant, shared, code_bytes, target):
     source = histogram_source(np.dtype(dtype), variant, shared, code_bytes)
-    ptx, log = compile_source(source, target)
+    ptx, log = compile_source(source, target, optimize=has_narrow_floats(dtype))
     assert log == ""
-    assert all(HARMLESS.fullmatch(name) for name in re.findall(r"\S+\.ftz\S*", ptx))
+    assert all(HARMLESS.fullmatch(name) for name in ptx.split() if ".ftz" in name)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +107,7 @@ def test_nvrtc_takes_two_coordinates_and_densities():
     assert_compiles("f4", Variant(True, False, np.dtype("i8")), TIERS[0], 0, "compute_75")
     ptx, log = compile_source(histogram.density_source(), "compute_75")
     assert log == ""
-    assert all(HARMLESS.fullmatch(name) for name in re.findall(r"\S+\.ftz\S*", ptx))
+    assert all(HARMLESS.fullmatch(name) for name in ptx.split() if ".ftz" in name)
 
 
 @pytest.mark.parametrize("target", ["sm_75", "sm_90"])

@@ -32,7 +32,7 @@ def test_compilation(dtype, stat):
     for source in sources + [rolling.redo_source(*types)] * (stat == "std"):
         ptx, log = compile_source(source, "compute_80", optimize=dtype == "f4")
         assert log == ""
-        assert all(HARMLESS.fullmatch(name) for name in re.findall(r"\S+\.ftz\S*", ptx))
+        assert all(HARMLESS.fullmatch(name) for name in ptx.split() if ".ftz" in name)
 
 
 @pytest.mark.gpu
