@@ -58,13 +58,12 @@ def pytest_configure(config):
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
     """Modules and tests live to the end, so the cycle collector need never walk them."""
-    thresholds = gc.get_threshold()
     gc.set_threshold(0)  # After `disable`, each of Dask's slices would disable it again.
     try:
         return (yield)
     finally:
         gc.freeze()
-        gc.set_threshold(*thresholds)
+        gc.set_threshold(20_000)  # At the usual 700, it takes a twentieth of the time.
 
 
 @pytest.hookimpl(wrapper=True, optionalhook=True)
@@ -167,6 +166,14 @@ def _workers_are_forked():
         dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
         imported = ["dask.array", "distributed", "pytest"]
         distributed.utils.get_mp_context().set_forkserver_preload(imported)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _what_a_file_leaves_is_frozen():
+    """Mostly Numba's, and kept to the end."""
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -1,13 +1,30 @@
 """The right answers, from exact fractions. Shares no code with the product."""
 
 import collections
+import copy
 import functools
+import hashlib
 import math
+import pickle
 from fractions import Fraction
 
 import numpy as np
 
 NAT = np.iinfo(np.int64).min
+
+
+def remembered(oracle):
+    """Each back end, strategy and chunking asks for the same answers."""
+    answers = {}
+
+    @functools.wraps(oracle)
+    def ask(*arguments, **options):
+        key = hashlib.sha256(pickle.dumps((arguments, options))).digest()
+        if key not in answers:
+            answers[key] = oracle(*arguments, **options)
+        return copy.deepcopy(answers[key])
+
+    return ask
 
 
 def rounded(value, dtype, root=False):
@@ -183,6 +200,7 @@ def _one(stat, row, keep, dtype, skipna, ddof, initial, min_count):
     return tally[stat](numbers)
 
 
+@functools.cache
 def result_dtype(stat, dtype):
     """Asked of NumPy, except where the design differs on purpose."""
     dtype = np.dtype(np.float32) if dtype.name == "bfloat16" else dtype.newbyteorder("=")
@@ -193,6 +211,7 @@ def result_dtype(stat, dtype):
     return np.asarray(getattr(np, stat)(np.ones(2, dtype))).dtype
 
 
+@remembered
 def exact(
     stat,
     array,

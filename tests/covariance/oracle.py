@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from tests.oracle import _numbers, rounded, sum_of_ratios
+from tests.oracle import _numbers, remembered, rounded, sum_of_ratios
 
 
 def result_dtype(*arrays):
@@ -38,6 +38,7 @@ def _of_pairs(stat, pairs, dtype, ddof, tick):
     return rounded(slope / tick if stat == "slope" else mean_a - slope * mean_b, dtype)
 
 
+@remembered
 def exact(stat, a, b, axis=None, *, ddof=0, skipna=False, tick=1):
     """`b` is x for a "slope" or an "intercept". Masked elements are left out."""
     dtype, shape = result_dtype(a, b), np.broadcast_shapes(a.shape, b.shape)

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from tests.oracle import rounded
+from tests.oracle import remembered, rounded
 
 
 def _scaled(row):
@@ -24,6 +24,7 @@ def _comoment(a, b):
     return Fraction(len(a[0]) * products - sum(a[0]) * sum(b[0]), a[1] * b[1])
 
 
+@remembered
 def matrices(rows, ddof=1):
     """The covariances and the correlations of variables, each of which may have its own dtype."""
     variables, count = list(map(_scaled, rows)), len(rows[0])

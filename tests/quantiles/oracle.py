@@ -1,5 +1,6 @@
 """The right quantiles: NumPy's own ranks and weights, and exact fractions in between."""
 
+import functools
 import math
 import warnings
 from fractions import Fraction
@@ -7,7 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 import mgreduce as mg
-from tests.oracle import assert_same, missing, rounded
+from tests.oracle import assert_same, missing, remembered, rounded
 
 DISCRETE = ("inverted_cdf", "closest_observation", "lower", "higher", "nearest")
 METHODS = (
@@ -17,6 +18,7 @@ METHODS = (
 )
 
 
+@functools.lru_cache(maxsize=None, typed=True)
 def position(count, q, method):
     """The lower rank and the upper one's weight, from what NumPy makes of simple data."""
     lower = min(int(np.quantile(np.arange(count), np.array([q]), method=method)[0]), count - 1)
@@ -36,6 +38,7 @@ def _between(a, b, weight, dtype):
     return rounded(Fraction(a) + weight * (Fraction(b) - Fraction(a)), dtype)
 
 
+@remembered
 def exact(array, q, axis=None, *, method="linear", skipna=False, keepdims=False):
     if array.dtype.name == "bfloat16":
         array = array.astype(np.float32)

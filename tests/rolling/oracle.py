@@ -6,9 +6,10 @@ from fractions import Fraction
 
 import numpy as np
 
-from tests.oracle import rounded
+from tests.oracle import remembered, rounded
 
 
+@remembered
 def exact_rolling(values, window, stat, *, axis=-1, min_count=None, center=False, ddof=0):
     """With NaN for a masked result."""
     data, hidden = np.ma.getdata(values), np.ma.getmaskarray(values)

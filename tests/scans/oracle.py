@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from tests.oracle import _numbers, _place, missing, result_dtype, rounded
+from tests.oracle import _numbers, _place, missing, remembered, result_dtype, rounded
 
 UNIT = 1 << 1074  # every float is a whole number of these parts
 
@@ -51,6 +51,7 @@ def _extremes(line, keep, dtype, greatest):
     return results
 
 
+@remembered
 def exact_scan(stat, array, axis=None, dtype=None, *, skipna=False):
     """What the running "sum", "min" or "max" must be. Under a mask, the values mean nothing."""
     dtype = result_dtype(stat, array.dtype) if dtype is None else np.dtype(dtype)

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from tests.oracle import exact, missing, product_as_ratio, rounded, sum_of_ratios
+from tests.oracle import exact, missing, product_as_ratio, remembered, rounded, sum_of_ratios
 
 
 def _rows(axes, *arrays):
@@ -65,6 +65,7 @@ def _one(stat, pairs, kinds, dtype, ddof):
     )
 
 
+@remembered
 def weighted(stat, array, weights, axes, dtype, skipna=False, ddof=0):
     rows, shape = _rows(axes, array, weights)
     kinds, dtype = (array.dtype.kind == "c", weights.dtype.kind == "c"), np.dtype(dtype)
