@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
-from numpy.typing import DTypeLike
 
 from mgreduce.aggregations.quantiles import Select
 from mgreduce.aggregations.weighted_quantiles import WeightedSelect
@@ -70,7 +69,6 @@ def find_quantiles(
     axis: Axis = None,
     *,
     out: Any = None,
-    dtype: DTypeLike | None = None,
     method: str = "linear",
     skipna: bool = False,
     quiet: bool = False,
@@ -81,8 +79,7 @@ def find_quantiles(
 ) -> Any:
     """`stat` is "quantile", "percentile", or "median" with a `q` of 0.5.
 
-    With `quiet`, outputs that have no elements pass without a warning. `dtype` is the float type
-    to which a point between two elements is rounded.
+    With `quiet`, outputs that have no elements pass without a warning.
     """
     array = as_array(a)
     settings = arguments.settings(device, "auto")
@@ -96,8 +93,7 @@ def find_quantiles(
     if out is not None:
         check_out(out, stat, array, quantiles.q.shape + reduced_shape(array, axes, keepdims))
         check_storable(request.outputs[0], out)
-    if (wanted := rounding_dtype(dtype, out)) is not None:
-        request = replace(request, outputs=(Output(stat, _rounded_to(wanted, quantiles)),))
+        request = replace(request, outputs=(Output(stat, _dtype_for(out, quantiles)),))
     if weights is not None:
         weights, kind = _weights(weights, array, given, method), WeightedSelect
         masked = request.masked or (is_masked(weights) and not holds_gpu_data(array))
@@ -124,13 +120,13 @@ def _lazy_fractions(stat: str, q: Any) -> np.ndarray:
     return _as_floats(_fractions(stat, q))
 
 
-def _rounded_to(wanted: DTypeLike, quantiles: Quantiles) -> np.dtype:
-    """The result's dtype. An element that is only picked keeps its own, and is converted once."""
-    own = quantiles.dtype
+def _dtype_for(out: Any, quantiles: Quantiles) -> np.dtype:
+    """The dtype to round to. An element that is only picked keeps its own, until it is stored."""
+    own, wanted = quantiles.dtype, np.dtype(rounding_dtype(None, out))
     if own.kind in "mM":
         return result_dtype("mean", own, wanted)  # which refuses another unit
     is_rounded = own.kind == "f" and quantiles.method.interpolates
-    return element_dtype(np.finfo(np.dtype(wanted)).dtype) if is_rounded else own
+    return element_dtype(np.finfo(wanted).dtype) if is_rounded else own
 
 
 def _weights(weights: Any, array: Any, axis: Any, method: str) -> Any:
