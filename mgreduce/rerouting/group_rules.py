@@ -63,7 +63,7 @@ class _Rerouted(GroupBy[Any]):
         if len(sizes) < len(self._grouping.keys):
             return {}
         return {
-            name: spread(coord, sizes).transpose(*found.dims, missing_dims="ignore")
+            name: coord if len(sizes) == 1 else spread(coord, sizes).transpose(*sizes, ...)
             for name, coord in self._labelled.coords.variables.items()
             if name not in found.coords and coord.ndim and set(coord.dims) <= set(found.dims)
         }
@@ -78,6 +78,10 @@ class WithFlox(_Rerouted):
             self._if_empty = fill_value
         elif options.get("min_count"):
             self._if_empty = np.nan
+        elif name in ("sum", "prod") and is_lazy(self._grouping.labels.data):
+            self._if_empty = float(STATISTICS[name].identity or 0)
+        elif name == "sum" and self._if_empty is None and self._grouping.may_be_empty:
+            self._if_empty = 0  # for a label that was given, and does not occur
         if name == "cumsum":
             self._labelled = self._labelled.transpose(..., *self._grouping.dims)
         return super().call(name, *args, **options)
@@ -94,8 +98,6 @@ class WithFlox(_Rerouted):
             variable = spread(variable, {d: n for d, n in labelled.sizes.items() if d in dims})
         if STATISTICS[stat].kind is Kind.TOTAL:
             options = options | {"min_count": options["min_count"] or None}
-            if stat == "sum" and if_empty is None and grouping.may_be_empty:  # of given labels
-                if_empty = 0
         elif if_empty is not None and (stat == "count" or if_empty is not np.nan):
             options = options | {"min_count": 1}  # A group of only NaN counts as empty.
         options = options | {"if_empty": if_empty if grouping.keys else None}
@@ -116,8 +118,10 @@ class WithFlox(_Rerouted):
 
 class WithoutFlox(_Rerouted):
     def call(self, name: str, *args: Any, **options: Any) -> Any:
-        gone = [key for key, coord in self._labelled.coords.items() if not coord.ndim]
-        gone *= name == "quantile"
+        gone = []
+        if name == "quantile":  # It is the plain one, of each group.
+            gone = [key for key, coord in self._labelled.coords.items() if not coord.ndim]
+            options["keep_attrs"] = base.keeps_attrs(options.get("keep_attrs"))
         if isinstance(self._labelled, xr.Dataset):
             for key, array in self._labelled.items():
                 is_cut = _is_numeric_only(name) and set(array.dims) & set(self._grouping.dims)

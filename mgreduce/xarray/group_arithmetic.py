@@ -28,10 +28,9 @@ class Arithmetic(GroupBy):
 
     _labelled: Any
     _grouping: Grouping
-    __array_ufunc__ = None
+    __array_ufunc__ = __iter__ = __getitem__ = None  # type: ignore[assignment]
 
     def __getattr__(self, name: str) -> Any:
-        # The inherited methods come here too, for the state that they lack.
         raise AttributeError(
             f"the groups of .mg have no {name!r}: they have statistics and arithmetic; "
             "for map, first, iteration and the like, use xarray's own groupby or resample"
@@ -54,6 +53,9 @@ def _operator(name: str) -> Callable[..., Any]:
 
 for _name in OPERATORS:
     setattr(Arithmetic, _name, _operator(_name))
+for _name in vars(GroupBy):
+    if not _name.startswith("_"):  # They need xarray's own state, so they go to `__getattr__`.
+        setattr(Arithmetic, _name, property())
 
 
 def with_groups(method: str, labelled: Any, grouping: Grouping, other: Any) -> Any:

@@ -155,8 +155,8 @@ class GroupBy(Statistics[Labelled], Arithmetic):
         dims = self._reduced_dims(dim, labelled, None)
         keep = _keeps_attrs(keep_attrs)
         if not set(dims) & set(grouping.dims):
-            how = {"skipna": skipna, "dtype": dtype, "keep_attrs": keep, "device": device}
-            return Scans(labelled).cumsum(dims, **how)
+            scan = Scans(labelled).cumsum
+            return scan(dims, skipna=skipna, dtype=dtype, keep_attrs=keep, device=device)
         if len(dims) != 1 or tuple(dims) != grouping.dims:
             raise ValueError(
                 "a cumsum by groups takes one dimension, which must be the labels' only one"
@@ -281,7 +281,8 @@ class GroupBy(Statistics[Labelled], Arithmetic):
 
         A DataArray has them in place of the labels' dimension if that is one, and else last.
         """
-        at, own = len(left), self._grouping.dims
+        at: int = len(left)
+        own = self._grouping.dims
         if isinstance(self._labelled, xr.Dataset):
             at = 0 if len(names) == 1 else at
         elif len(own) == 1:

@@ -44,7 +44,12 @@ class NamedKey(NamedTuple):
         has_levels = isinstance(by.indexes.get(by.name), pd.MultiIndex)
         if type(grouper) is UniqueGrouper and not has_levels:
             return _labelled(by, grouper.labels, is_bare)
-        return cls.encoded(copy.deepcopy(grouper).factorize(by))  # It keeps what it learns.
+        found = copy.deepcopy(grouper).factorize(by)  # It keeps what it learns.
+        if type(grouper).__name__ == "SeasonResampler":
+            # It numbers only the seasons that occur, so after a gap they would get wrong dates.
+            latest = found.full_index.searchsorted(by.to_index(), side="right") - 1
+            found.codes = found.codes.where(found.codes < 0, latest)
+        return cls.encoded(found)
 
     @classmethod
     def encoded(cls, found: EncodedGroups, name: Hashable = None) -> "NamedKey":

@@ -1,6 +1,6 @@
 """The accessor's ways to make groups."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import xarray as xr
@@ -59,7 +59,7 @@ class Groups(Accessor[Labelled]):
 
     def resample(
         self,
-        indexer: Mapping[Hashable, Any] | None = None,
+        indexer: Mapping[Any, Any] | None = None,
         *,
         closed: Any = None,
         label: Any = None,
@@ -70,7 +70,8 @@ class Groups(Accessor[Labelled]):
         """Groups by periods of time, given as `time="YS"` or as a resampler of xarray's."""
         if not isinstance(indexer, Mapping | None):
             raise TypeError(f'give the period with its dimension, as in time="YS", not {indexer!r}')
-        if len(given := {**(indexer or {}), **frequencies}) != 1:
+        given: dict[Any, Any] = {**(indexer or {}), **frequencies}
+        if len(given) != 1:
             raise ValueError(f'resample takes one dimension, as in time="YS", not {list(given)}')
         ((dim, period),) = given.items()
         if not isinstance(period, Resampler):

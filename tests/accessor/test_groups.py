@@ -285,6 +285,15 @@ def test_groupers():
         array.mg.groupby("depth", **keys)
 
 
+@pytest.mark.parametrize("calendar", ["standard", "360_day"])
+def test_seasons_after_a_gap_keep_their_dates(calendar):
+    array, seasons = days(calendar), groupers.SeasonResampler(["DJF", "MAM", "JJA", "SON"])
+    whole = array.mg.resample(time=seasons).max()
+    gap = array.drop_sel(time=array.time.sel(time=slice("2001-06", "2001-08")))
+    right = whole.where((whole.time.dt.year != 2001) | (whole.time.dt.month != 6))
+    xr.testing.assert_identical(gap.mg.resample(time=seasons).max(), right)
+
+
 def test_a_multiindex_is_kept_and_no_coordinate_is_invented():
     stacked = cube("f8").drop_vars("area").stack(cell=["y", "x"])
     for array, by in [(stacked, "cell"), (stacked, PHASE), (cube("f8").drop_vars("area"), "x")]:
@@ -371,8 +380,8 @@ def test_arithmetic_with_periods_several_keys_and_positions_in_no_group():
         by_year - array
     with pytest.raises(TypeError, match="takes a DataArray or a Dataset"):
         by_year - 1
-    with pytest.raises(AttributeError, match="use xarray's own groupby"):
-        by_year.first()
+    with pytest.raises(AttributeError, match="have no 'map'"):
+        by_year.map(abs)
 
 
 @pytest.mark.parametrize("chunks", [None, {"time": 70}])

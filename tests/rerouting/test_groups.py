@@ -1,5 +1,6 @@
 """In the block, xarray's own groups give exact values, and are otherwise as outside it."""
 
+import numpy as np
 import pytest
 import xarray as xr
 from xarray.groupers import UniqueGrouper
@@ -58,10 +59,11 @@ def test_values_are_exact_and_the_same_in_any_chunks():
 def test_lazy_labels_and_floxs_fill_value():
     array = mixed().heat.assign_coords(phase=PHASE.chunk())
     groups = array.groupby(phase=UniqueGrouper(labels=[2, 5, 7]))
-    for options in ({}, {"fill_value": -1}):
+    for stat, options in [("count", {}), ("sum", {}), ("mean", {"fill_value": -1})]:
         with mg.exact(strict=True), no_computing():
-            ours = groups.count(**options)
-        xr.testing.assert_identical(ours, groups.count(**options))
+            ours = getattr(groups, stat)(**options)
+        with np.errstate(invalid="ignore"):
+            xr.testing.assert_identical(ours, getattr(groups, stat)(**options))
 
 
 def test_a_dataset_with_dates_and_text(shared_data):
