@@ -53,7 +53,7 @@ def _chunks(shape: tuple[int, ...], values: Any, table: Any) -> tuple[tuple[int,
     """Along each axis, those of the values or else of the table. The others are Dask's choice."""
     given = [each.chunks[each.ndim - len(shape) :] for each in (values, table) if is_lazy(each)]
     chunks = [
-        next((own for own in offered if sum(own) == length), "auto")
+        next((own for own in offered if sum(own) == length), "auto" if all(shape) else -1)
         for length, *offered in zip(shape, *given, strict=True)
     ]
     return da.core.normalize_chunks(tuple(chunks), shape, dtype=np.dtype(np.float64))

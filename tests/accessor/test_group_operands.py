@@ -87,6 +87,11 @@ def test_datasets_are_aligned_and_broadcast():
         assert_as_xarray(operator.sub, ours.compute(), theirs, given=(ours, theirs))
 
 
+def test_no_elements():
+    x, table = field("time"), field("day lat")[:, :0]
+    assert_as_xarray(operator.sub, x, table, given=(x, table.chunk()))
+
+
 def test_a_large_table_is_not_joined(monkeypatch):
     monkeypatch.setattr(group_operands, "MOST_JOINED_BYTES", 0)
     x, table = field("time lat"), field("day lat")
