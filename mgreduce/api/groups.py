@@ -201,6 +201,8 @@ def by_groups(
         if is_lazy(array) and len(axes) > 1:  # A chunk's elements must be a stretch of them all.
             array, labels, weights = (_flat(a, array, axes) for a in (array, labels, weights))
             axes = axes[:1]
+    elif not set(stats) <= set(GROUP_STATS):  # Products and truths are read only through a sort.
+        aggregation = ByGroups(*fields)
     elif groups is None:
         aggregation = FoundGroups(*fields, tuple(ends.values()))
     else:

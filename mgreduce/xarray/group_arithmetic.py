@@ -81,11 +81,11 @@ def with_groups(method: str, labelled: Any, grouping: Grouping, other: Any) -> A
         others = {*labelled.dims, *other.dims} - by_position
         xr.align(labelled, other, join="exact", copy=False, exclude=others)
     codes = xr.DataArray(to_host(grouping.codes).astype(np.intp), dims=grouping.dims)
-    if not (kept := codes < grouping.count).all():
+    if not (kept := codes < grouping.count).data.all():
         # As in xarray, positions outside the groups go if their whole row does, or else are NaN.
         rows = {dim: kept.any(set(kept.dims) - {dim}).values for dim in kept.dims}
         labelled, kept = labelled.isel(rows), kept.isel(rows)
-        labelled = labelled if kept.all() else labelled.where(kept)
+        labelled = labelled if kept.data.all() else labelled.where(kept)
         other = other.isel({dim: rows[dim] for dim in by_position})
         codes = codes.isel(rows).where(kept, 0)
     operation, reflexive = OPERATORS[method]

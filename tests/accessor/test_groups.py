@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 from xarray import groupers
 
-from mgreduce.backends.arrays import on_gpu
+from mgreduce.backends.arrays import on_gpu, to_host
 from mgreduce.options import GROUP_STATS
 from tests.accessor.support import assert_alike, assert_lazy_too, cube, mixed, rough, theirs
 from tests.lazy.support import no_computing
@@ -317,19 +317,19 @@ def test_dimensions_that_are_not_the_labels():
 
 
 def test_products_truths_and_dtypes(backend):
-    array, how = rough(), {"device": backend.device}
-    groups, members = array.mg.groupby(PHASE), [array.data[[1]], array.data[[0, 2, 3]]]
-    small = cube().mg.groupby(PHASE)
-    for stat, options in [("prod", {}), ("prod", {"min_count": 2}), ("any", {}), ("all", {})]:
-        expected = theirs(cube().groupby(PHASE), stat, **options)
-        xr.testing.assert_identical(getattr(small, stat)(**options, **how), expected)
-    right = np.stack([exact("mean", each, 0, dtype="f8", skipna=True) for each in members])
-    assert_same(groups.mean(dtype="f8", **how).data, right)
+    array = rough().copy(data=sample("f4", rough().shape) * cube().data)
+    groups = array.copy(data=backend.put(array.data)).mg.groupby(PHASE)
+    for stat, options in [("prod", {}), ("any", {}), ("all", {}), ("mean", {"dtype": "f8"})]:
+        how = options | {"skipna": stat in ("prod", "mean")}
+        right = [exact(stat, array.data[members], 0, **how) for members in ([1], [0, 2, 3])]
+        assert_same(to_host(getattr(groups, stat)(**options).data), np.stack(right))
 
 
 def test_products_and_truths_of_chunks_and_empty_groups():
     for stat in ("prod", "any", "all"):
         assert_lazy_too(lambda a: getattr(a.mg.groupby(PHASE), stat)(), cube())  # noqa: B023
+    expected = theirs(cube().groupby(PHASE), "prod", min_count=2)
+    xr.testing.assert_identical(cube().mg.groupby(PHASE).prod(min_count=2), expected)
     empty = xr.DataArray([1.0, 2, 3, 4], dims="time").mg.groupby(PHASE, groups=[5])
     assert (empty.any().item(), empty.all().item()) == (False, True)
     assert np.isnan(empty.prod().item())
