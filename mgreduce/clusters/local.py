@@ -73,7 +73,8 @@ def cluster(
             except RuntimeError as error:
                 cause = error.__cause__ or error
                 raise RuntimeError(f"the cluster failed to start ({cause}); {GUARD}") from error
-        yield stack.enter_context(Client(local))
+        # Through the scheduler, a large result would be encrypted and copied twice.
+        yield stack.enter_context(Client(local, direct_to_workers=True))
 
 
 def uses_gpus(device: str | None) -> bool:
