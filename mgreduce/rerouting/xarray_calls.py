@@ -11,7 +11,7 @@ import xarray as xr
 from mgreduce.operators.comoments import BOTH, NEITHER
 from mgreduce.operators.statistics import STATISTICS, Kind
 from mgreduce.rerouting.table import Route, Translator, has_no_exact_form
-from mgreduce.xarray import base, operands, values
+from mgreduce.xarray import base, dates, operands, values
 from mgreduce.xarray.coarsen import Coarsen
 from mgreduce.xarray.covariance import Covariances, of_pairs
 from mgreduce.xarray.extreme_labels import ExtremeLabels
@@ -103,7 +103,7 @@ def _quantile(
         labelled = labelled.drop_vars(
             [k for k in reached if labelled[k].dtype.kind not in "biufcm"]
         )
-    _require(labelled, functools.partial(has_quantile, name), dims)
+    _require(dates.as_durations(labelled)[0], functools.partial(has_quantile, name), dims)
     how: dict[str, Any] = {"method": method, "skipna": skipna, "keep_attrs": keep_attrs}
     return Quantiles(labelled).quantile(q, dims, **how)
 
@@ -151,7 +151,7 @@ def _correlation(name: str, da_a: Any, da_b: Any, dim: Any = None, weights: Any 
     return _covariance(name, da_a, da_b, dim, weights=weights)
 
 
-def _dot(name: str, *arrays: Any, dim: Any = None, optimize: Any = None) -> Any:
+def _dot(name: str, *arrays: Any, dim: Any = None, optimize: Any = None, order: Any = None) -> Any:
     if not all(isinstance(each, xr.DataArray | xr.Variable) for each in arrays):
         raise TypeError("it takes DataArrays and Variables")
     if len(arrays) > 2:

@@ -6,6 +6,7 @@ from typing import Any
 
 import xarray as xr
 
+from mgreduce.api.inputs import is_masked
 from mgreduce.xarray import base, gaps, operands
 from mgreduce.xarray.base import Accessor, Labelled, method_for
 from mgreduce.xarray.values import statistic, suits
@@ -80,25 +81,26 @@ class Coarsen(Accessor[Labelled]):
         labelled = base.without_unsuited(labelled, functools.partial(suits, stat), self._windows)
         labelled = operands.without_empty_chunks(labelled)
         windows = {dim: size for dim, size in self._windows.items() if dim in labelled.dims}
-        if isinstance(labelled, xr.DataArray):
-            variables = [labelled.variable]
-        else:
-            variables = [labelled.variables[name] for name in labelled.data_vars]
-        for variable in variables:
-            # xarray would pad booleans as objects, and round large integers in silence.
-            if self._is_padded(variable) and (variable.dtype == bool or _is_long(variable.dtype)):
-                variable.data = gaps.as_floats(variable.data)
         function = functools.partial(statistic, stat, **options)
-        with base.gpu_context(variables[0] if variables else xr.Variable((), 0)):
-            return labelled.coarsen(windows, **self._layout).reduce(function, keep_attrs)
+        if isinstance(labelled, xr.DataArray):
+            labelled = self._fit_to_pad(labelled)
+        else:
+            labelled = labelled.assign(
+                {k: self._fit_to_pad(v).variable for k, v in labelled.items()}
+            )
+        return labelled.coarsen(windows, **self._layout).reduce(function, keep_attrs)
 
-    def _is_padded(self, variable: xr.Variable) -> bool:
+    def _fit_to_pad(self, array: xr.DataArray) -> xr.DataArray:
+        """xarray would pad booleans as objects, round large integers, and drop a mask."""
         boundary = self._layout["boundary"]
-        return any(
+        is_padded = any(
             (boundary.get(dim) if isinstance(boundary, Mapping) else boundary) == "pad"
             for dim, size in self._windows.items()
-            if variable.sizes.get(dim, 0) % size
+            if array.sizes.get(dim, 0) % size
         )
+        if is_padded and (array.dtype == bool or _is_long(array.dtype) or is_masked(array.data)):
+            return array.copy(deep=False, data=gaps.as_floats(array.data))
+        return array
 
 
 def _is_long(dtype: Any) -> bool:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from mgreduce.api.quantiles import find_quantiles
 from mgreduce.operators.dtypes import has_statistic
 from mgreduce.operators.statistics import STATISTICS
-from mgreduce.xarray import base, gaps, operands
+from mgreduce.xarray import base, dates, gaps, operands
 from mgreduce.xarray.base import Accessor, Dims, Labelled, method_for
 from mgreduce.xarray.operands import Operand
 
@@ -42,8 +42,9 @@ class Quantiles(Accessor[Labelled]):
             raise ValueError(f"there is a dimension {_stat!r} already; rename it first")
         # As xarray's quantile does.
         scalars = [name for name, coord in labelled.coords.items() if not coord.ndim]
-        found = _find(labelled.drop_vars(scalars), _stat, q, dim, skipna, keep_attrs, options)
-        return found.assign_coords({_stat: q})
+        labelled, origins = dates.as_durations(labelled.drop_vars(scalars))
+        found = _find(labelled, _stat, q, dim, skipna, keep_attrs, options)
+        return dates.as_dates(found, origins).assign_coords({_stat: q})
 
     quantile = method_for(
         "quantile",

@@ -16,7 +16,8 @@ def origin_of(array: Any) -> Any:
 
     As in xarray, a Dask array of objects computes its first element to tell.
     """
-    if array.dtype != object or "cftime" not in sys.modules:
+    is_array = type(array) is np.ndarray or is_lazy(array)
+    if not is_array or array.dtype.kind != "O" or "cftime" not in sys.modules:
         return None
     for part in (array[(*[slice(1)] * array.ndim, ...)], array):
         for each in np.asarray(part).flat:

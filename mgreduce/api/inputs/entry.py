@@ -13,6 +13,7 @@ import numpy as np
 from mgreduce.api.inputs import frames, rationals, stored
 from mgreduce.api.inputs.columns import Frame, is_tabular
 from mgreduce.api.inputs.convert import as_array, as_array_or_frame
+from mgreduce.api.inputs.dates import of_dates, origin_of
 from mgreduce.api.inputs.kinds import is_lazy, is_xarray
 from mgreduce.api.inputs.loans import on_our_stream, reading_loans
 from mgreduce.api.inputs.lossless import are_real_numbers, typed, unmasked
@@ -23,6 +24,7 @@ from mgreduce.operators.statistics import STATISTICS
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPERANDS = ("a", "b", "by", "weights", "where", "mean")
+_OF_DATES = ("mean", "median", "min", "max")
 _ORDINARY = frozenset({np.ndarray, type(None), bool})
 # What a gap counts as, where even gaps alone have a result.
 _NEUTRAL = {
@@ -36,9 +38,12 @@ _NEUTRAL = {
 def takes_values(function: Function) -> Function:
     signature = inspect.signature(function)
     places = [(at, name) for at, name in enumerate(signature.parameters) if name in _OPERANDS]
+    takes_dates = function.__name__.removeprefix("nan") in _OF_DATES
 
     @functools.wraps(function)
     def public(*args: Any, **kwargs: Any) -> Any:
+        if takes_dates and args and (origin := origin_of(args[0])):
+            return of_dates(lambda a: public(a, *args[1:], **kwargs), args[0], origin)[()]
         for at, name in places:
             value = args[at] if at < len(args) else kwargs.get(name)
             is_other = type(value) not in _ORDINARY and not on_gpu(value) and not is_lazy(value)
