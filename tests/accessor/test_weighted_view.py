@@ -1,0 +1,45 @@
+"""`.mg.weighted`: xarray's methods and rules, with exact values."""
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from tests.accessor.support import assert_alike, assert_lazy_too, mixed, rough, theirs
+from tests.oracle import assert_same
+from tests.weighted.oracle import weighted as exact_weighted
+
+AREA = xr.DataArray([0.7, 0.1, 0.3], {"y": [30.0, 10.0, 20.0]})
+STATS = {"sum": "sum", "mean": "mean", "var": "var", "std": "std"}
+
+
+@pytest.mark.parametrize("name", STATS)
+def test_values_are_exact_and_labelled_as_by_xarray(name):
+    heat = rough("f8")
+    found = getattr(heat.mg.weighted(AREA), name)(["y", "time"])
+    weights = AREA.sortby("y").data[:, None]
+    assert_same(found.data, exact_weighted(STATS[name], heat.data, weights, (0, 1), "f8", True))
+    dataset = mixed()[["heat", "depth"]].astype("f8")
+    expected = theirs(dataset.weighted(AREA), name, "y")
+    assert_alike(getattr(dataset.mg.weighted(AREA), name)("y"), expected)
+
+
+def test_chunks_change_nothing():
+    assert_lazy_too(lambda a, w: a.mg.weighted(w).mean("y"), rough("f8"), AREA)
+
+
+def test_labels_that_the_weights_lack_are_left_out():
+    heat = rough("f8")
+    found = heat.mg.weighted(AREA[:2]).mean("y")
+    xr.testing.assert_identical(found, heat[:, ::2].mg.mean("y", weights=AREA))
+
+
+def test_weights_may_add_up_to_zero_or_less():
+    values = xr.DataArray([[1.0, 3, np.nan], [1, np.nan, 5]], dims=("row", "x"))
+    weighted = values.mg.weighted(xr.DataArray([-1.0, -1, 1], dims="x"))
+    for name, right in {"sum_of_weights": -2, "mean": 2, "var": 1, "std": 1}.items():
+        assert_same(getattr(weighted, name)("x").data, np.array([right, np.nan]), name)
+
+
+def test_weights_may_not_be_missing():
+    with pytest.raises(ValueError, match="cannot contain missing values"):
+        rough().mg.weighted(AREA.where(AREA > 0.2))
