@@ -1,7 +1,7 @@
 """Windows that lie side by side. xarray cuts them, and gives their coordinates."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import xarray as xr
@@ -25,7 +25,7 @@ class Coarsen(Accessor[Labelled]):
     ) -> None:
         self._labelled: Labelled = labelled
         self._windows = windows
-        self._layout = {"boundary": boundary, "side": side, "coord_func": coord_func}
+        self._boundary, self._side, self._coord_func = boundary, side, coord_func
 
     def _counted(
         self, keep_attrs: bool | None = None, *, device: str | None = None, _stat: str = "count"
@@ -88,19 +88,38 @@ class Coarsen(Accessor[Labelled]):
             labelled = labelled.assign(
                 {k: self._fit_to_pad(v).variable for k, v in labelled.items()}
             )
-        return labelled.coarsen(windows, **self._layout).reduce(function, keep_attrs)
+        how = self._boundary, self._side, self._coord_funcs(labelled)
+        return labelled.coarsen(windows, *how).reduce(function, keep_attrs)
+
+    def _coord_funcs(self, labelled: Labelled) -> dict[Hashable, Any]:
+        """xarray's own mean fails on cftime's dates once it has padded them."""
+        given = self._coord_func
+        funcs = dict(given) if isinstance(given, Mapping) else dict.fromkeys(labelled.dims, given)
+        for name, coord in labelled.coords.items():
+            if (
+                coord.dtype == object
+                and self._is_padded(coord)
+                and funcs.get(name, "mean") == "mean"
+            ):
+                funcs[name] = functools.partial(statistic, "mean", skipna=True)
+        return funcs
 
     def _fit_to_pad(self, array: xr.DataArray) -> xr.DataArray:
         """xarray would pad booleans as objects, round large integers, and drop a mask."""
-        boundary = self._layout["boundary"]
-        is_padded = any(
+        dtype = array.dtype
+        if self._is_padded(array) and (
+            dtype.kind == "b" or _is_long(dtype) or is_masked(array.data)
+        ):
+            return array.copy(deep=False, data=gaps.as_floats(array.data))
+        return array
+
+    def _is_padded(self, array: xr.DataArray) -> bool:
+        boundary = self._boundary
+        return any(
             (boundary.get(dim) if isinstance(boundary, Mapping) else boundary) == "pad"
             for dim, size in self._windows.items()
             if array.sizes.get(dim, 0) % size
         )
-        if is_padded and (array.dtype == bool or _is_long(array.dtype) or is_masked(array.data)):
-            return array.copy(deep=False, data=gaps.as_floats(array.data))
-        return array
 
 
 def _is_long(dtype: Any) -> bool:
