@@ -1,14 +1,17 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples print what it shows, and its links lead somewhere."""
 
 import re
+import shlex
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
+from click.testing import CliRunner
 
 import mgreduce as mg
+from mgreduce.cli import main
 from tests.cluster.processes import run
 
 ROOT = Path(__file__).parent.parent
@@ -16,11 +19,23 @@ PAGES = {
     path: path.read_text(encoding="utf-8")
     for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 }
-EXAMPLES = {
-    path.name: "\n".join(blocks)
-    for path, text in PAGES.items()
-    if (blocks := re.findall(r"```python\n(.*?)```", text, re.DOTALL))
-}
+THROUGHPUT = re.compile(r"^\S+ \S*B in .* on .*\n", re.MULTILINE)
+
+
+def examples(language):
+    return {
+        path.name: "".join(blocks)
+        for path, text in PAGES.items()
+        if (blocks := re.findall(f"```{language}\n(.*?)```", text, re.DOTALL))
+    }
+
+
+def shown_output(source):
+    """What each `print` prints is in a comment on its line, or in those right below it."""
+    calls = re.findall(r"^ *print\(.*?(?:  # (.*))?\n((?: *# .*\n)*)", source, re.MULTILINE)
+    shown = [[beside] if beside else re.findall(r"# (.*)", below) for beside, below in calls]
+    assert all(shown), "the page does not show what a `print` prints"
+    return [line for lines in shown for line in lines]
 
 
 @pytest.fixture
@@ -34,16 +49,41 @@ def _files_that_the_examples_name(tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("_files_that_the_examples_name")
-@pytest.mark.parametrize("page", EXAMPLES)
-def test_a_pages_examples_run_in_order(page):
-    source = EXAMPLES[page]
+@pytest.mark.parametrize("page", examples("python"))
+def test_a_pages_examples_run_in_order(page, capsys):
+    source = examples("python")[page]
     assert "mg" in source
     if "__main__" in source:  # It starts processes, which import it.
         Path("example.py").write_text(source)
         result = run(sys.executable, "example.py")
         assert result.returncode == 0, result.stderr
+        printed = result.stdout
     else:
-        exec(compile(source, page, "exec"), {})
+        exec(compile(source, "example.py", "exec"), {})
+        printed = capsys.readouterr().out
+    assert printed.splitlines() == shown_output(source)
+
+
+@pytest.mark.usefixtures("_files_that_the_examples_name")
+@pytest.mark.parametrize("page", examples("console"))
+def test_a_pages_commands_print_what_it_shows(page, monkeypatch):
+    """`cat` shows a file that later commands read. Only the throughput may differ."""
+    monkeypatch.setattr(sys, "argv", sys.argv)  # `mgreduce run` changes both.
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    for step in re.split(r"^\$ ", examples("console")[page], flags=re.MULTILINE)[1:]:
+        command, _, shown = step.partition("\n")
+        program, *arguments = shlex.split(command)
+        if program == "cat":
+            Path(*arguments).write_text(shown)
+            continue
+        if program == "mgreduce":
+            result = CliRunner().invoke(main, arguments)
+            status, printed = result.exit_code, result.output
+        else:
+            result = run(program, *arguments)
+            status, printed = result.returncode, result.stdout
+        assert status == 0, command
+        assert THROUGHPUT.sub("", printed).rstrip() == THROUGHPUT.sub("", shown).rstrip()
 
 
 def test_every_page_is_listed():
