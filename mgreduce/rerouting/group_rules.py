@@ -12,7 +12,8 @@ from mgreduce.backends.cuda import runtime
 from mgreduce.operators.statistics import STATISTICS, Kind
 from mgreduce.xarray import base
 from mgreduce.xarray.base import Dims
-from mgreduce.xarray.group_methods import DATES, GroupBy, origin_of, spread, suits
+from mgreduce.xarray.group_methods import GroupBy
+from mgreduce.xarray.group_results import DATES, origin_of, spread, suits
 from mgreduce.xarray.grouping import Grouping, NamedKey
 
 

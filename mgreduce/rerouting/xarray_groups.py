@@ -12,7 +12,7 @@ from mgreduce.rerouting.group_rules import WithFlox, WithoutFlox, grouping_of
 from mgreduce.rerouting.table import Route, has_no_exact_form
 from mgreduce.xarray import operands
 from mgreduce.xarray.group_arithmetic import OPERATORS, with_groups
-from mgreduce.xarray.group_methods import spread
+from mgreduce.xarray.group_results import spread
 
 _HINTS = {"method", "engine", "reindex"}  # flox's, on how to compute
 _KEYWORDS = {"q", "dim", "skipna", "keep_attrs", "min_count", "ddof", "dtype", "fill_value"}
