@@ -14,10 +14,11 @@ import dask.array as da
 import numpy as np
 from dask.array.core import handle_out
 
-from mgreduce.api import counts, covariance_matrices, ptp, topk, weighted
+import mgreduce
+from mgreduce.api import counts, weighted
 from mgreduce.api.call import reduce_one
-from mgreduce.api.histogram import histogram
 from mgreduce.api.inputs import as_array, is_masked
+from mgreduce.api.inputs.lossless import filled
 from mgreduce.api.quantiles import find_quantiles
 from mgreduce.api.scans import accumulate
 from mgreduce.api.weights import same_shape
@@ -32,17 +33,20 @@ _SUMMING = {"average", "cumprod", "cumsum", "mean", "prod", "std", "sum", "var"}
 def _plain(name: str, *args: Any, **kwargs: Any) -> Any:
     array, given = _bound(name, args, kwargs)
     stat, out = name.removeprefix("nan"), given.pop("out", None)
-    if stat != name and array.dtype.kind in "mM" and STATISTICS[stat].kind is not Kind.EXTREME:
-        raise TypeError("it keeps NaT, which mgreduce would leave out")
+    statistic = STATISTICS[stat]
+    if stat != name and statistic.kind is not Kind.EXTREME:
+        _refuse_times(array)
+    if statistic.is_average and np.dtype(given["dtype"]).kind in "iu":
+        raise TypeError("it truncates to an integer dtype, where mgreduce would round")
     # dask.array has no warnings for too few values.
     found = reduce_one(stat, array, skipna=stat != name, quiet=True, **_DEFAULTS | given)
-    return handle_out(out, found)
+    return handle_out(out, filled(found, 0) if statistic.kind is Kind.POSITION else found)
 
 
 def _scan(name: str, *args: Any, **kwargs: Any) -> Any:
     array, given = _bound(name, args, kwargs)
-    if name != "cumsum" and array.dtype.kind == "m":
-        raise TypeError("it keeps NaT, which mgreduce would leave out")
+    if name != "cumsum":
+        _refuse_times(array)
     out = given.pop("out")
     return handle_out(out, accumulate("sum", array, skipna=name != "cumsum", **given))
 
@@ -67,10 +71,9 @@ def _same_call(name: str, *args: Any, **kwargs: Any) -> Any:
     if name != "ptp":
         _refuse_masks(array, given.get("y"))
     given.pop("dtype", None)  # which `cov` ignores
-    (module,) = (each for each in (covariance_matrices, ptp, topk) if hasattr(each, name))
     if given.get("y") is not None:
         given["y"] = _lazy(given["y"])
-    return getattr(module, name)(array, **given)
+    return getattr(mgreduce, name)(array, **given)
 
 
 def _average(module: Any, name: str, *args: Any, **kwargs: Any) -> Any:
@@ -124,15 +127,14 @@ def _histogram(name: str, *args: Any, **kwargs: Any) -> Any:
             return found.map_blocks(operator.pos, chunks=theirs.chunks, meta=found._meta)
         if name == "histogramdd":
             has_no_exact_form(name)
-        ours = histogram if name == "histogram" else counts.histogram2d
-        return ours(**given)[0], *theirs[1:]
+        return getattr(mgreduce, name)(**given)[0], *theirs[1:]
     except (TypeError, ValueError, NotImplementedError):
         if given["weights"] is None and not given["density"]:
             return theirs  # Counts are never rounded.
         raise
 
 
-def _given_a_function(name: str, *args: Any, **kwargs: Any) -> Any:
+def _given_a_function(name: str, /, *args: Any, **kwargs: Any) -> Any:
     """Reported if that is one of NumPy's sums. What a user's own does cannot be known."""
     for argument in (*args, *kwargs.values()):
         function = argument.func if isinstance(argument, functools.partial) else argument
@@ -160,6 +162,11 @@ def _lazy(value: Any) -> Any:
     if is_bfloat16(array.dtype):
         raise TypeError("mgreduce has no results of bfloat16")
     return array
+
+
+def _refuse_times(array: Any) -> None:
+    if array.dtype.kind in "mM":
+        raise TypeError("it keeps NaT, which mgreduce would leave out")
 
 
 def _refuse_masks(*values: Any) -> None:

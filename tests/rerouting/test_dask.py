@@ -106,7 +106,9 @@ def test_masked_chunks():
     weights = np.array([0.0, 1, 0, 0, 1, 0])
     with mg.exact(strict=True):
         mean, average = lazy(MASKED).mean(0), da.ma.average(lazy(MASKED), 0, weights)
-        counts = da.histogram(lazy(MASKED), EDGES)[0]
+        counts, places = da.histogram(lazy(MASKED), EDGES)[0], lazy(MASKED).argmax(0).compute()
+    assert type(places) is np.ndarray
+    assert_same(places, exact("argmax", GRID, 0, where=~MASKED.mask))
     assert_same(mean.compute().filled(), exact("mean", GRID, 0, where=~MASKED.mask))
     assert average.compute().mask.tolist() == [False, False, True, False, False]
     assert_same(average.compute().compressed(), np.delete(exact("mean", GRID[[1, 4]], 0), 2))
@@ -132,6 +134,8 @@ def test_the_edges_of_a_histogram_are_dasks():
         (lambda x: da.coarsen(np.mean, x, {0: 2}), "each chunk to mean"),
         (lambda x: da.histogramdd((x[0], x[1]), [EDGES] * 2, weights=x[2])[0], "no exact form"),
         (lambda x: x.sum(dtype=int), "cannot have dtype int64"),
+        (lambda x: lazy(LABELS).mean(dtype=int), "truncates"),
+        (lambda x: da.reduction(x, np.sum, np.sum, dtype=float, name="total"), "chunk to sum"),
         (lambda x: x.map_blocks(sparse.COO).sum(), "sparse"),
         (lambda x: da.average(lazy(MASKED), weights=x), "masked values"),
         (lambda x: da.nansum(lazy(np.ones(2, "m8[s]"))), "keeps NaT"),
