@@ -67,7 +67,9 @@ def _library(source, flags):
 @functools.cache
 def _scheduler():
     source = (HERE / "scheduler.cpp").read_text()
-    return ctypes.CDLL(_library(source, ["-O2"]), ctypes.RTLD_GLOBAL)
+    scheduler = ctypes.CDLL(_library(source, ["-O2"]), ctypes.RTLD_GLOBAL)
+    scheduler.run_grid.restype = ctypes.c_char_p
+    return scheduler
 
 
 @functools.cache
@@ -84,18 +86,17 @@ def as_bytes(argument):
 
 
 def kernel(source, name, architecture=900):
-    """Called as CuPy's RawKernel is. Many are never launched, and so never built."""
+    """Called as CuPy's RawKernel is."""
+    exported = getattr(_module(source, architecture), f"exported_{name}")
 
     def launch(grid, block, arguments):
-        function = getattr(_module(source, architecture), f"launch_{name}")
-        function.restype = ctypes.c_char_p
         packed = list(map(as_bytes, arguments))
         pointers = (ctypes.c_char_p * len(packed))(*packed)
         sizes = (ctypes.c_uint * len(packed))(*map(len, packed))
         schedule = (*grid, 1, 1)[:3], block[0], next(_seeds), *_schedules[-1]
         call = Launch(*schedule, len(packed), pointers, sizes)
         with _one_grid_at_a_time:
-            problem = function(ctypes.byref(call))
+            problem = _scheduler().run_grid(exported, ctypes.byref(call))
         if problem:
             raise RuntimeError(f"{name}: {problem.decode()}")
 

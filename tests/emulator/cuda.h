@@ -6,7 +6,7 @@
 #define __global__
 #define __device__
 #define __forceinline__ inline
-#define __noinline__
+#define __noinline__ inline  // so that it is built only if it is used
 #define __grid_constant__
 #define __launch_bounds__(...)
 #define __shared__ static  // a block finds an earlier one's leftovers
@@ -141,37 +141,20 @@ inline unsigned short double_to_half_bits(double x) {
 // The linker's bounds of this module's variables, which are its shared memory.
 extern "C" __attribute__((visibility("hidden"))) char __bss_start[], _end[];
 
-// Calls a kernel with arguments given as bytes, as the driver does, after checking their sizes.
-struct Launch {
-  Schedule schedule;
-  unsigned count;
-  const char* const* arguments;
-  const unsigned* sizes;
-};
-
-template <class T> T argument(const char* bytes) {
-  T value;
-  memcpy(&value, bytes, sizeof(T));
-  return value;
-}
-
 template <int... I> struct Indices {};
 
-template <class... A, int... I>
-const char* launch(void (*kernel)(A...), const Launch& call, Indices<I...>) {
-  if (call.count != sizeof...(A) || (... || (call.sizes[I] != sizeof(A))))
-    return "arguments do not match";
-  auto body = [&] { kernel(argument<A>(call.arguments[I])...); };
-  const auto enter = [](void* context) { (*static_cast<decltype(body)*>(context))(); };
-  return run_grid(call.schedule, __bss_start, _end, enter, &body);
-}
+// Calls a kernel with arguments given as bytes, as the driver does. g++ takes as long over each
+// small function as over a few dozen lines, so this makes only one.
+template <auto kernel> struct Entry;
+template <class... A, void (*kernel)(A...)> struct Entry<kernel> {
+  template <class> struct With;
+  template <int... I> struct With<Indices<I...>> {
+    static void enter(const char* const* bytes) { kernel(*(A*)bytes[I]...); }
+  };
+  static constexpr Kernel described = {
+      With<Indices<__integer_pack(int(sizeof...(A)))...>>::enter, __bss_start, _end, {sizeof(A)...}};
+};
 
-template <class... A> const char* launch(void (*kernel)(A...), const Launch& call) {
-  return launch(kernel, call, Indices<__integer_pack(int(sizeof...(A)))...>());
-}
-
-#define EXPORT(kernel)                                                           \
-  extern "C" __attribute__((visibility("default"))) const char* launch_##kernel( \
-      const Launch* call) {                                                      \
-    return launch(kernel, *call);                                                \
-  }
+#define EXPORT(kernel)                                                               \
+  extern "C" __attribute__((visibility("default"))) const Kernel exported_##kernel = \
+      Entry<kernel>::described;

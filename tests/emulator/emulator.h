@@ -12,6 +12,19 @@ struct Schedule {
   unsigned reversed;  // whether they start last first, and not shuffled
 };
 
+struct Kernel {
+  void (*enter)(const char* const* arguments);
+  char *shared, *shared_end;
+  unsigned sizes[32];  // of its arguments, and then zeros
+};
+
+struct Launch {
+  Schedule schedule;
+  unsigned count;
+  const char* const* arguments;
+  const unsigned* sizes;
+};
+
 #pragma GCC visibility push(default)
 extern "C" {
 extern Dim3 threadIdx, blockIdx, gridDim;
@@ -30,8 +43,7 @@ void note_progress();
 // The sum ('+'), greatest ('>') or least ('<') of 32 values.
 unsigned fold_lanes(const unsigned* lanes, char how);
 
-// Runs `body` on every thread. Returns null, or what went wrong.
-const char* run_grid(const Schedule& schedule, char* shared, char* shared_end, void (*body)(void*),
-                     void* context);
+// Runs the kernel on every thread. Returns null, or what went wrong.
+const char* run_grid(const Kernel& kernel, const Launch& call);
 }
 #pragma GCC visibility pop

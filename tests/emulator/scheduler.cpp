@@ -53,8 +53,8 @@ std::mt19937 dice;
 std::vector<unsigned> unstarted;
 unsigned turn_left, idle;
 const char* problem;
-void (*current_body)(void*);
-void* current_context;
+void (*enter)(const char* const*);
+const char* const* arguments;
 
 [[gnu::noinline, noreturn]] void begin(Coroutine& coroutine, void (*start)()) {
   if (!coroutine.stack) coroutine.stack = new char[STACK_BYTES];
@@ -90,7 +90,7 @@ const unsigned* pause(Waiting reason, int line) {
 }
 
 void fiber_main() {
-  while (true) current_body(current_context), pause(DONE, 0);
+  while (true) enter(arguments), pause(DONE, 0);
 }
 
 void fail(const char* why) {
@@ -184,19 +184,21 @@ unsigned fold_lanes(const unsigned* lanes, char how) {
                     : *std::min_element(lanes, lanes + WARP);
 }
 
-const char* run_grid(const Schedule& wanted, char* shared, char* shared_end, void (*body)(void*),
-                     void* context) {
+const char* run_grid(const Kernel& kernel, const Launch& call) {
+  if (!std::equal(call.sizes, call.sizes + call.count, kernel.sizes) || kernel.sizes[call.count])
+    return "arguments do not match";
+  const Schedule& wanted = call.schedule;
   const Dim3 grid = wanted.grid;
   if (!grid.x || !grid.y || !grid.z || grid.y > 65535 || grid.z > 65535) return "invalid grid";
   if (!wanted.threads || wanted.threads % WARP || wanted.threads > MOST_THREADS)
     return "invalid block";
-  schedule = wanted, gridDim = grid, current_body = body, current_context = context;
+  schedule = wanted, gridDim = grid, enter = kernel.enter, arguments = call.arguments;
   problem = fault = nullptr, idle = 0;
   dice.seed(schedule.seed);
   unstarted.resize(grid.x * grid.y * grid.z);
   std::iota(unstarted.begin(), unstarted.end(), 0);
   if (!schedule.reversed) std::shuffle(unstarted.begin(), unstarted.end(), dice);
-  take_turns(shared, shared_end);
+  take_turns(kernel.shared, kernel.shared_end);
   if (!problem) return fault;
   for (Place& place : places)  // their fibers are stuck inside the kernel
     for (Fiber& fiber : place.fibers) fiber.started = false;
