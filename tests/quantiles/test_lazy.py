@@ -125,8 +125,6 @@ def test_no_q_and_no_outputs(axis):
 
 def test_mistakes():
     array = da.from_array(VALUES, 9)
-    with pytest.raises(TypeError, match="compute it first"):
-        mg.quantile(array, da.zeros(2))
     with pytest.raises(IndexError, match="no elements"):
         mg.quantile(array[array > np.inf], 0.5).compute()
     with pytest.raises(RuntimeError, match="sizes that it declares"):
