@@ -11,7 +11,7 @@ import xarray as xr
 from mgreduce.operators.comoments import BOTH, NEITHER
 from mgreduce.operators.statistics import STATISTICS, Kind
 from mgreduce.rerouting.table import Route, Translator, has_no_exact_form
-from mgreduce.xarray import base, dates, operands, values
+from mgreduce.xarray import base, dates, operands
 from mgreduce.xarray.coarsen import Coarsen
 from mgreduce.xarray.covariance import Covariances, of_pairs
 from mgreduce.xarray.extreme_labels import ExtremeLabels
@@ -19,19 +19,22 @@ from mgreduce.xarray.quantiles import Quantiles, has_quantile
 from mgreduce.xarray.reductions import Reductions
 from mgreduce.xarray.rolling import Rolling
 from mgreduce.xarray.scans import Scans
+from mgreduce.xarray.values import suited_to
 from mgreduce.xarray.weighted import sums_of_products
 from mgreduce.xarray.weighted_view import Weighted
 
 
 class _Methods(Reductions, Scans):
-    def _ready_for(self, stat: str, dim: base.Dims) -> Any:
-        """As it is, so that xarray's rules alone keep and drop variables."""
-        if STATISTICS[stat].kind is Kind.SPREAD and isinstance(self._labelled, xr.Dataset):
-            # The accessor takes objects that lack the dimensions for labels, and keeps them.
-            dims = set(base.named_dims(dim, self._labelled))
-            kept = [name for name, each in self._labelled.items() if dims.isdisjoint(each.dims)]
-            _require(self._labelled[kept], base.is_number)
-        return self._labelled
+    def _reduce_variables(self, stat: str, function: Any, dim: base.Dims, **labels: Any) -> Any:
+        """xarray's rules keep and drop them."""
+        labelled, record = self._labelled, STATISTICS[stat]
+        if isinstance(labelled, xr.Dataset):
+            labels["numeric_only"] = record.is_arithmetic
+            if record.kind is Kind.SPREAD:  # `function` would take objects for labels to keep.
+                dims = set(base.named_dims(dim, labelled))
+                kept = [name for name, array in labelled.items() if dims.isdisjoint(array.dims)]
+                _require(labelled[kept], base.is_number)
+        return labelled.reduce(function, dim, **labels)
 
 
 def _also_of_variables(translator: Translator) -> Translator:
@@ -130,8 +133,11 @@ def _rolling(name: str, rolling: Any, *args: Any, **options: Any) -> Any:
 
 
 def _coarsen(name: str, blocks: Any, *args: Any, **kwargs: Any) -> Any:
-    _require(blocks.obj, functools.partial(values.suits, name), blocks.windows)
-    ours = Coarsen(blocks.obj, blocks.windows, blocks.boundary, blocks.side, blocks.coord_func)
+    labelled = blocks.obj
+    if isinstance(labelled, xr.Dataset):
+        left_out = labelled.drop_vars(list(suited_to(name, labelled, blocks.windows)))
+        _require(left_out, lambda dtype: False)
+    ours = Coarsen(labelled, blocks.windows, blocks.boundary, blocks.side, blocks.coord_func)
     return getattr(ours, name)(*args, **kwargs)
 
 

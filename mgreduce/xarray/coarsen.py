@@ -7,9 +7,9 @@ from typing import Any
 import xarray as xr
 
 from mgreduce.api.inputs import is_masked
-from mgreduce.xarray import base, gaps, operands
+from mgreduce.xarray import gaps, operands
 from mgreduce.xarray.base import Accessor, Labelled, method_for
-from mgreduce.xarray.values import statistic, suits
+from mgreduce.xarray.values import statistic, suited_to
 
 
 class Coarsen(Accessor[Labelled]):
@@ -77,9 +77,7 @@ class Coarsen(Accessor[Labelled]):
     std = method_for("std", _spread, "The square root of that variance, rounded once.")
 
     def _reduce(self, stat: str, keep_attrs: bool | None, **options: Any) -> Labelled:
-        labelled = gaps.with_numpy_dtypes(self._labelled)
-        labelled = base.without_unsuited(labelled, functools.partial(suits, stat), self._windows)
-        labelled = operands.without_empty_chunks(labelled)
+        labelled = operands.without_empty_chunks(suited_to(stat, self._labelled, self._windows))
         windows = {dim: size for dim, size in self._windows.items() if dim in labelled.dims}
         function = functools.partial(statistic, stat, **options)
         if isinstance(labelled, xr.DataArray):

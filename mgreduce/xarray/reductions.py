@@ -16,7 +16,7 @@ from mgreduce.xarray import base, gaps, operands
 from mgreduce.xarray.base import OPTIONS, Dims, Labelled, method_for
 from mgreduce.xarray.operands import Operand
 from mgreduce.xarray.statistics import Statistics
-from mgreduce.xarray.values import statistic, suits
+from mgreduce.xarray.values import statistic, suited_to
 from mgreduce.xarray.weighted import reduce_numbers, weighted
 
 
@@ -98,16 +98,12 @@ class Reductions(Statistics[Labelled]):
                 labelled, weighted, dim, keep_attrs, weights, stat=stat, **options
             )
         labels = {"keep_attrs": keep_attrs, "keepdims": options.pop("keepdims")}
-        if isinstance(self._labelled, xr.Dataset):
-            labels["numeric_only"] = STATISTICS[stat].is_arithmetic
         function = functools.partial(statistic, stat, **options)
-        return self._ready_for(stat, dim).reduce(function, base.listed(dim), **labels)
+        return self._reduce_variables(stat, function, base.listed(dim), **labels)
 
-    def _ready_for(self, stat: str, dim: Dims) -> Labelled:
-        """Without the variables on which xarray would fail, such as dates for a sum."""
-        labelled = gaps.with_numpy_dtypes(self._labelled)
-        dims = base.named_dims(dim, labelled)
-        return base.without_unsuited(labelled, functools.partial(suits, stat), dims)
+    def _reduce_variables(self, stat: str, function: Any, dim: Dims, **labels: Any) -> Labelled:
+        labelled = suited_to(stat, self._labelled, base.named_dims(dim, self._labelled))
+        return labelled.reduce(function, dim, **labels)
 
     def _position(
         self,

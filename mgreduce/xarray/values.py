@@ -1,6 +1,7 @@
 """The values of one variable's statistics, by xarray's rules."""
 
 import functools
+from collections.abc import Collection, Hashable
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from mgreduce.api.summary import MEDIAN, summarized
 from mgreduce.execute.plan_cache import remembered
 from mgreduce.operators.dtypes import has_statistic
 from mgreduce.operators.statistics import STATISTICS, Kind
-from mgreduce.xarray.base import skips
+from mgreduce.xarray.base import Labelled, axes_of, skips, without_unsuited
+from mgreduce.xarray.gaps import with_numpy_dtypes
 
 _reduce_all, _summarized = remembered(reduce_all), remembered(summarized)
 
@@ -54,7 +56,18 @@ def statistic(
     return _one(stat, data, axis, skipna=skipna, **options)
 
 
-def suits(stat: str, dtype: Any) -> bool:
+def suited_to(stat: str, labelled: Labelled, dims: Collection[Hashable]) -> Labelled:
+    """Without the variables that have one of `dims`, but not the statistic."""
+    labelled = without_unsuited(with_numpy_dtypes(labelled), functools.partial(_suits, stat), dims)
+    if isinstance(labelled, xr.DataArray) or not STATISTICS[stat].is_arithmetic:
+        return labelled
+    objects = [name for name in labelled if labelled.variables[name].dtype.kind == "O"]
+    reduced = {name: labelled[name] for name in objects if axes_of(labelled[name].variable, dims)}
+    others = [name for name, array in reduced.items() if not origin_of(array.data)]
+    return labelled.drop_vars(others) if others else labelled
+
+
+def _suits(stat: str, dtype: Any) -> bool:
     """Whether `statistic` may take it. Objects have a mean if they are dates."""
     record = STATISTICS[stat]
     if dtype.kind == "c":

@@ -52,7 +52,8 @@ class Weighted(Accessor[Labelled]):
 
         def reduced(array: xr.DataArray) -> xr.DataArray:
             own = [name for name in dims if name in (*array.dims, *self._weights.dims)]
-            return self._of_one(array, own, True, options) if base.is_number(array.dtype) else array
+            is_number = base.is_number(array.dtype)
+            return self._of_one(array, own, keep_attrs, options) if is_number else array
 
         return base.without_unsuited(dataset, base.is_number, dims).map(reduced, keep_attrs)
 

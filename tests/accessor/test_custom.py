@@ -22,6 +22,7 @@ def test_a_dataarray():
     assert_lazy_too(lambda each: each.mg.reduce(SQUARES, "time", dtype="f8"), array)
 
 
+@pytest.mark.usefixtures("_attrs_kept")
 def test_a_dataset():
     dataset = mixed()[["heat", "scale"]].assign(remark=("time", list("abcd")), map="polar")
     expected = xr.Dataset({"heat": np.square(dataset.heat).sum("time"), "scale": 9, "map": "polar"})

@@ -62,6 +62,7 @@ def test_nan_that_is_not_skipped_spoils_the_range():
         cube().mg.histogram(skipna=False)
 
 
+@pytest.mark.usefixtures("_attrs_kept")
 def test_each_variable_of_a_dataset_has_its_own_bins():
     dataset = mixed().assign(seen=cube("M8[s]"), remark=("time", list("abcd")))
     ours = dataset.mg.histogram(4)

@@ -127,7 +127,9 @@ def test_dates_of_other_calendars():
     dataset = xr.Dataset({"bounds": ("time", dates.values), "heat": ("time", [1.0, 2.0, 6.0])})
     for stat in ("mean", "min", "count"):
         for each in (dataset, dataset.chunk(time=2)):
-            xr.testing.assert_identical(getattr(each.mg, stat)("time"), theirs(dataset, stat))
+            # Older versions of xarray drop dates from a Dataset's mean, but not an array's.
+            expected = dataset.map(theirs, args=[stat])
+            xr.testing.assert_identical(getattr(each.mg, stat)("time"), expected)
 
 
 def test_objects_are_not_summed_inexactly():

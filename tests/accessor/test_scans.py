@@ -24,6 +24,7 @@ def so_far(stat, array, dims, **options):
 
 @pytest.mark.parametrize("dtype", ["f4", "i2"])
 @pytest.mark.parametrize("stat", ["sum", "min", "max"])
+@pytest.mark.usefixtures("_attrs_kept")
 def test_scans(stat, dtype):
     array = rough(dtype)
     several = [] if (stat, dtype) == ("sum", "f4") else [["x", "time"], None]
@@ -42,8 +43,10 @@ def test_cumsum_is_labelled_as_xarrays():
     dataset = mixed().assign(remark=("time", list("abcd")))
     for dim, skipna in itertools.product(["time", "x"], [None, False]):
         ours, expected = (each.cumsum(dim, skipna=skipna) for each in (dataset.mg, dataset))
-        xr.testing.assert_identical(ours, expected)
-        assert_alike(ours.drop_vars("remark", errors="ignore"), mixed().cumsum(dim, skipna=skipna))
+        # Older versions of xarray drop the coordinates of `dim`.
+        xr.testing.assert_identical(ours, expected.assign_coords(dataset.coords))
+        numbers = mixed().cumsum(dim, skipna=skipna).assign_coords(dataset.coords)
+        assert_alike(ours.drop_vars("remark", errors="ignore"), numbers)
 
 
 def test_dtype():

@@ -13,6 +13,7 @@ STATS = {"sum": "sum", "mean": "mean", "var": "var", "std": "std"}
 
 
 @pytest.mark.parametrize("name", STATS)
+@pytest.mark.usefixtures("_attrs_kept")
 def test_values_are_exact_and_labelled_as_by_xarray(name):
     heat = rough("f8")
     found = getattr(heat.mg.weighted(AREA), name)(["y", "time"])

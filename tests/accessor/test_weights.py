@@ -35,6 +35,7 @@ def exact(stat, array, weights, dims, skipna=True, ddof=0, dtype="f8"):
 
 @pytest.mark.parametrize("on", [("y",), ("x", "time"), ("band", "y"), ()])
 @pytest.mark.parametrize("stat", STATS)
+@pytest.mark.usefixtures("_attrs_kept")
 def test_weighted_statistics(stat, on):
     array, weights = rough(), weights_on(*on)
     skipping = [{}] if stat == "count" else [{}, {"skipna": False}]
@@ -121,6 +122,7 @@ def test_lazy_weights_make_the_result_lazy():
 
 
 @pytest.mark.parametrize("on", [("y",), ("x", "time"), ("band", "y"), ("band",)])
+@pytest.mark.usefixtures("_attrs_kept")
 def test_dot(on):
     array, other = rough(), weights_on(*on)
     for dim in [None, ..., ["time"], [on[0], "y" if "y" not in on else "x"]]:

@@ -43,6 +43,8 @@ def as_array_or_frame(value: Any) -> Any:
         return _from_sequence(value)
     if is_xarray(value):  # which may hold any of them
         return as_array(value.data)
+    if type_name(value) == "xarray.PandasExtensionArray":  # the `data` of older versions
+        return as_array(value.array)
     if has(value, "to_dask_array"):
         return _from_dask_frame(value)
     if columns.is_tabular(value):
