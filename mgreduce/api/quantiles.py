@@ -122,7 +122,8 @@ def _lazy_fractions(stat: str, q: Any) -> np.ndarray:
 
 def _dtype_for(out: Any, quantiles: Quantiles) -> np.dtype:
     """The dtype to round to. An element that is only picked keeps its own, until it is stored."""
-    own, wanted = quantiles.dtype, np.dtype(rounding_dtype(None, out))
+    own = quantiles.dtype
+    wanted: Any = rounding_dtype(None, out)
     if own.kind in "mM" and wanted != own:
         raise TypeError(f"out has dtype {wanted}, but times keep their unit: {own}")
     is_rounded = own.kind == "f" and quantiles.method.interpolates

@@ -26,7 +26,7 @@ from mgreduce.operators.dtypes import is_bfloat16
 from mgreduce.operators.statistics import STATISTICS, Kind
 from mgreduce.rerouting.table import Route, has_no_exact_form
 
-_DEFAULTS = {"device": None, "strategy": None, "split_every": None}
+_DEFAULTS: dict[str, Any] = {"device": None, "strategy": None, "split_every": None}
 _SUMMING = {"average", "cumprod", "cumsum", "mean", "prod", "std", "sum", "var"}
 
 
