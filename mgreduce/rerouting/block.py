@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import sys
 import threading
 import warnings
@@ -17,7 +18,7 @@ from mgreduce.rerouting.table import Translator
 # An OverflowError is not among them: the library's own code would wrap the integer in silence.
 _REFUSALS = (TypeError, ValueError, LookupError, AttributeError, NotImplementedError)
 # The libraries' own are exact too, so they need no report.
-_NEVER_ROUNDED = {"all", "any", "count", "count_nonzero", "max", "min", "nanmax", "nanmin"}
+_NEVER_ROUNDED = re.compile(r"all|any|count(_nonzero)?|(nan)?(arg|idx)?(max|min|topk)")
 _LIBRARIES = {"contextlib", "dask", "flox", "mgreduce", "numpy", "xarray"}
 
 
@@ -101,7 +102,7 @@ def _stand_in(owner: Any, name: str, translator: Translator) -> Callable[..., An
             else:
                 reason = None
             if reason is not None:
-                if name in _NEVER_ROUNDED:
+                if _NEVER_ROUNDED.fullmatch(name):
                     return original(*args, **kwargs)
                 call = InexactCall(full_name, reason, *_users_line())
                 if any(block.strict for block in blocks):
