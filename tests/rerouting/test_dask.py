@@ -7,7 +7,6 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-import sparse
 
 import mgreduce as mg
 from tests.oracle import assert_same, exact
@@ -20,6 +19,10 @@ ROW, COLUMN = GRID[0], abs(GRID[:, 0])
 LABELS = np.array([0, 3, 3, 1, 3])
 MASKED = np.ma.array(GRID, mask=np.indices(GRID.shape).sum(0) % 3 == 0)
 EDGES = [-1e300, 0, 1e300]
+
+
+class Metres(np.ndarray):
+    units = "m"
 
 
 def lazy(values, chunks=2):
@@ -136,7 +139,7 @@ def test_the_edges_of_a_histogram_are_dasks():
         (lambda x: x.sum(dtype=int), "cannot have dtype int64"),
         (lambda x: lazy(LABELS).mean(dtype=int), "truncates"),
         (lambda x: da.reduction(x, np.sum, np.sum, dtype=float, name="total"), "chunk to sum"),
-        (lambda x: x.map_blocks(sparse.COO).sum(), "sparse"),
+        (lambda x: x.map_blocks(np.ndarray.view, Metres).sum(), "units would be lost"),
         (lambda x: da.average(lazy(MASKED), weights=x), "masked values"),
         (lambda x: da.nansum(lazy(np.ones(2, "m8[s]"))), "keeps NaT"),
     ],
