@@ -65,8 +65,7 @@ def _reduction(name: str, labelled: Any, dim: Any = None, axis: Any = None, **op
     # Which variables and coordinates stay depends on xarray's version, so it scans none of them.
     dims = base.named_dims(dim, labelled)
     frame = labelled.isel(dict.fromkeys(dims, slice(0))).cumsum(dims)
-    found = _Methods(labelled).cumsum(dims, **options)
-    return found.drop_vars(set(found.variables) - set(frame.variables))
+    return _only(_Methods(labelled).cumsum(dims, **options), frame.variables)
 
 
 def _of_tree(name: str, tree: xr.DataTree, dim: Any = None, **options: Any) -> xr.DataTree:
@@ -108,7 +107,8 @@ def _quantile(
         )
     _require(dates.as_durations(labelled)[0], functools.partial(has_quantile, name), dims)
     how: dict[str, Any] = {"method": method, "skipna": skipna, "keep_attrs": keep_attrs}
-    return Quantiles(labelled).quantile(q, dims, **how)
+    found = Quantiles(labelled).quantile(q, dims, **how)
+    return _only(found, [*labelled.variables, name]) if isinstance(found, xr.Dataset) else found
 
 
 def _weighted(name: str, weighted: Any, *args: Any, **kwargs: Any) -> Any:
@@ -157,7 +157,7 @@ def _correlation(name: str, da_a: Any, da_b: Any, dim: Any = None, weights: Any 
     return _covariance(name, da_a, da_b, dim, weights=weights)
 
 
-def _dot(name: str, *arrays: Any, dim: Any = None, optimize: Any = None, order: Any = None) -> Any:
+def _dot(name: str, *arrays: Any, dim: Any = None, optimize: Any = None) -> Any:
     if not all(isinstance(each, xr.DataArray | xr.Variable) for each in arrays):
         raise TypeError("it takes DataArrays and Variables")
     if len(arrays) > 2:
@@ -203,6 +203,12 @@ def _require(
             raise TypeError(
                 f"mgreduce has no exact form of it for {subject} of dtype {array.dtype}"
             )
+
+
+def _only(dataset: xr.Dataset, names: Collection[Hashable]) -> xr.Dataset:
+    """Those of the variables that it has, in this order, which decides that of its dimensions."""
+    ordered = dataset[[name for name in dict.fromkeys(names) if name in dataset.variables]]
+    return ordered.drop_vars([name for name in ordered.variables if name not in names])
 
 
 def _on_samples(function: Callable[..., Any], *arrays: Any) -> Any:

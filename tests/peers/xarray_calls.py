@@ -10,7 +10,17 @@ _WORDS = (
     "dot matmul cov corr polyfit integrate Aggregations"
 )
 
-KNOWN: list[Known] = []
+KNOWN = [
+    Known(
+        "test_reduce_keepdims",
+        "Differing values",
+        "xarray.md: differ from xarray's in their rounding",
+    ),
+    Known(
+        "test_dask.*test_reduce", "DID NOT RAISE", "xarray.md: a lazy `median` over all dimensions"
+    ),
+    Known("test_curvefit_helpers", "DID NOT RAISE", "peer: the oldest fails on newer NumPy"),
+]
 
 SUITE = Suite(
     [f"xarray.tests.test_{name}" for name in _WHOLE + _IN_PART],
