@@ -68,8 +68,9 @@ def test_a_pages_examples_run_in_order(page, capsys):
 @pytest.mark.parametrize("page", examples("console"))
 def test_a_pages_commands_print_what_it_shows(page, monkeypatch):
     """`cat` shows a file that later commands read. Only the throughput may differ."""
-    monkeypatch.setattr(sys, "argv", sys.argv)  # `mgreduce run` changes both.
+    monkeypatch.setattr(sys, "argv", sys.argv)  # `mgreduce run` changes these.
     monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     for step in re.split(r"^\$ ", examples("console")[page], flags=re.MULTILINE)[1:]:
         command, _, shown = step.partition("\n")
         program, *arguments = shlex.split(command)

@@ -1,11 +1,12 @@
 """`mgreduce run`: a whole script in one block of `mg.exact`."""
 
+import contextlib
 import functools
 import os
-import runpy
 import sys
 from collections.abc import Callable, Sequence
-from types import TracebackType
+from pathlib import Path
+from types import ModuleType, TracebackType
 
 import click
 
@@ -42,15 +43,20 @@ def _run(script: str, arguments: Sequence[str], strict: bool, in_full: bool) -> 
     sys.argv = [script, *arguments]
     if not sys.flags.safe_path:
         sys.path[0] = os.path.dirname(os.path.realpath(script))
+    main = sys.modules["__main__"] = ModuleType("__main__")  # runpy would change `argv[0]`.
+    main.__file__ = path
     try:
+        code = compile(Path(path).read_bytes(), path, "exec")
         with rerouted(report, strict):
-            runpy.run_path(path, run_name="__main__")
+            exec(code, vars(main))
     except Exception as error:
         sys.excepthook(type(error), error.with_traceback(own := _from(path, error)), own)
         return 1
     finally:
         # Not as a warning, since many scripts turn those off.
         if in_full or report.inexact:
+            with contextlib.suppress(OSError, ValueError):  # The script may have closed it.
+                sys.stdout.flush()
             listing = str(report) if in_full else report.inexact_listing()
             click.echo("\n".join(map(printable, f"mgreduce: {listing}".split("\n"))), err=True)
     return 0

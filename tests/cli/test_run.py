@@ -10,6 +10,8 @@ from mgreduce.cli import main
 from tests.cli.support import refusal
 from tests.cluster.processes import MGREDUCE, run
 
+pytestmark = pytest.mark.usefixtures("folder")
+
 START = """\
 import sys, warnings
 from dask.array import from_array, sum
@@ -22,6 +24,7 @@ x = from_array([1e17, 3, -1e17, 5], 2)
 def invoke(monkeypatch):
     monkeypatch.setattr(sys, "argv", sys.argv)
     monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
 
     def invoke(source, *arguments):
         Path("script.py").write_text(START + source)

@@ -1,6 +1,5 @@
 """Every way through the back ends: layouts, threads, and each use of shared memory."""
 
-
 import numpy as np
 import pytest
 

@@ -1,6 +1,5 @@
 """How blocks chain, which kernels run, and that NVRTC accepts them."""
 
-
 import numpy as np
 import pytest
 
