@@ -41,7 +41,9 @@ def groups_of(labels: Any, given: Any) -> np.ndarray:
     """The labels that occur: sorted, or in the order of the categories that were `given`."""
     groups = distinct(labels, core_count())
     check_count(len(groups))
-    categories = ordered_categories(given.data if is_xarray(given) else given)
+    if is_xarray(given):  # Older versions keep a wrapper around pandas' arrays.
+        given = getattr(given.data, "array", given.data)
+    categories = ordered_categories(given)
     return groups if categories is None else groups[np.argsort(codes_of(groups, categories))]
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import xarray as xr
 
 from mgreduce.api.inputs import is_lazy
-from mgreduce.backends.cuda import runtime
 from mgreduce.operators.statistics import STATISTICS, Kind
 from mgreduce.xarray import base
 from mgreduce.xarray.base import Dims
+from mgreduce.xarray.group_arithmetic import only_where
 from mgreduce.xarray.group_methods import GroupBy
 from mgreduce.xarray.group_results import DATES, origin_of, spread, suits
 from mgreduce.xarray.grouping import Grouping, NamedKey
@@ -142,8 +142,7 @@ class WithoutFlox(_Rerouted):
         if stat == "quantile" and variable.ndim and not base.axes_of(variable, dims):
             found = variable
         if grouping.keys and not is_cut and self._if_empty is not None:
-            occupied = grouping.occupied
-            found = found.where(occupied.copy(data=runtime.placed(occupied.data, like=found.data)))
+            found = only_where(found, grouping.occupied)
         return {stat: found}
 
     def _order(

@@ -85,7 +85,8 @@ def with_groups(method: str, labelled: Any, grouping: Grouping, other: Any) -> A
         # As in xarray, positions outside the groups go if their whole row does, or else are NaN.
         rows = {dim: kept.any(set(kept.dims) - {dim}).values for dim in kept.dims}
         labelled, kept = labelled.isel(rows), kept.isel(rows)
-        labelled = labelled if kept.data.all() else labelled.where(kept)
+        if not kept.data.all():
+            labelled = _with_variables(labelled, lambda each: only_where(each, kept.variable))
         other = other.isel({dim: rows[dim] for dim in by_position})
         codes = codes.isel(rows).where(kept, 0)
     operation, reflexive = OPERATORS[method]
@@ -95,6 +96,23 @@ def with_groups(method: str, labelled: Any, grouping: Grouping, other: Any) -> A
         if new := [dim for dim in codes.dims if dim not in labelled[key].dims]:
             found[key] = found.variables[key].transpose(*new, ..., missing_dims="ignore")
     return found
+
+
+def only_where(variable: xr.Variable, kept: xr.Variable) -> xr.Variable:
+    """As `variable.where(kept)`, which fails for data on a GPU if `kept` is on the host."""
+    if variable.dtype.kind not in "biuf":
+        return variable.where(kept)
+    dtype = variable.dtype if variable.dtype.kind == "f" else np.float32
+    factors = xr.DataArray(np.array([np.nan, 1], dtype), dims="__kept__")
+    codes = xr.DataArray(kept.astype(np.intp))
+    found = combined(operator.mul, xr.DataArray(variable), factors, "__kept__", codes)
+    return xr.Variable(found.dims, found.data, variable.attrs)
+
+
+def _with_variables(labelled: Any, function: Callable[[xr.Variable], xr.Variable]) -> Any:
+    if isinstance(labelled, xr.Dataset):
+        return labelled.assign({name: function(a.variable) for name, a in labelled.items()})
+    return xr.DataArray(function(labelled.variable), labelled.coords, name=labelled.name)
 
 
 def _is_chunked(labelled: Any) -> bool:

@@ -13,6 +13,7 @@ from xarray import groupers
 from mgreduce.backends.arrays import on_gpu, to_host
 from mgreduce.options import GROUP_STATS
 from tests.accessor.support import assert_alike, assert_lazy_too, cube, mixed, rough, theirs
+from tests.emulator import EmulatedArray
 from tests.lazy.support import no_computing
 from tests.oracle import assert_same, exact
 from tests.samples import sample
@@ -403,6 +404,18 @@ def test_bounds_in_a_calendar_of_cftimes(shared_data, chunks):
         assert (last.time_bnds.values == bounds[9::10]).all()
 
 
+def test_labels_and_data_on_an_emulated_gpu(emulator):
+    def calls(array, by):
+        groups, bins = array.mg.groupby(by), array.mg.groupby_bins(by, [0, 2, 4, 6])
+        return groups.mean(), groups.mean("y"), bins.median(), groups - groups.max()
+
+    given = cube("f8"), REGION
+    resident = (each.copy(data=EmulatedArray(each.data)) for each in given)
+    for found, right in zip(calls(*resident), calls(*given), strict=True):
+        assert on_gpu(found.data)
+        assert_same(to_host(found.data), right.data)
+
+
 def test_large_labels_do_not_go_through_xarrays_groupers(monkeypatch):
     for grouper in (groupers.UniqueGrouper, groupers.BinGrouper):
         monkeypatch.delattr(grouper, "factorize")
@@ -449,7 +462,9 @@ def test_labels_on_a_gpu():
         return groups.mean(), groups.mean("y"), bins.median(), groups - groups.max()
 
     given = cube("f8"), REGION
-    resident = (each.copy(data=cupy.asarray(each.data)) for each in given)
-    for found, right in zip(calls(*resident), calls(*given), strict=True):
-        assert on_gpu(found.data)
-        xr.testing.assert_identical(found.as_numpy(), right)
+    array, by = (each.copy(data=cupy.asarray(each.data)) for each in given)
+    for each in (array, array.chunk(time=3)):
+        for found, right in zip(calls(each, by), calls(*given), strict=True):
+            found = found.compute()
+            assert on_gpu(found.data)
+            xr.testing.assert_identical(found.as_numpy(), right)
