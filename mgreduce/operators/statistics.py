@@ -46,6 +46,7 @@ class Statistic:
     refuses_empty: bool = False  # whether NumPy raises for no elements
     is_second: bool = False  # whether it is the second of two that are one operator's own
     is_normalized: bool = False  # whether it is divided by both variables' spreads
+    is_undivided: bool = False  # whether it is a variance's numerator, which only exact sums give
     needs_order: bool = False  # whether complex numbers lack it, though they have extremes
     q_limit: int = 1  # the greatest `q` of a quantile
 
@@ -97,6 +98,7 @@ PLAIN = {
 }
 STATISTICS = PLAIN | {
     "weight": Statistic(Kind.TOTAL, Units.WEIGHTS, of_weights=True),
+    "scatter": Statistic(Kind.SPREAD, Units.NONE, is_second=True, is_undivided=True),
     "norm": Statistic(Kind.OTHER),
     "covariance": Statistic(Kind.SPREAD, Units.NONE),
     "correlation": Statistic(Kind.OTHER, Units.NONE, is_normalized=True),

@@ -53,19 +53,33 @@ def _also_of_variables(translator: Translator) -> Translator:
 def _reduction(name: str, labelled: Any, dim: Any = None, axis: Any = None, **options: Any) -> Any:
     # NumPy's functions call these methods with `axis`, `dtype` and `out`.
     options = {key: value for key, value in options.items() if value is not None}
-    is_position = name in ("argmin", "argmax")
     if axis is not None:
         if dim is not None or isinstance(labelled, xr.Dataset):
             raise ValueError("an axis is ambiguous here")
-        dim = labelled.dims[axis] if is_position else [labelled.dims[k] for k in np.ravel(axis)]
-    elif dim is None and is_position:  # xarray warns that this is to change.
+        dim = [labelled.dims[each] for each in axis] if np.ndim(axis) else labelled.dims[axis]
+    if name == "cumsum" and isinstance(labelled, xr.Dataset):
+        # Which variables and coordinates stay depends on xarray's version, so it scans no values.
+        dims = base.named_dims(dim, labelled)
+        frame = labelled.isel(dict.fromkeys(dims, slice(0))).cumsum(dims)
+        return _only(_Methods(labelled).cumsum(dims, **options), frame.variables)
+    return getattr(_Methods(labelled), name)(dim, **options)
+
+
+def _position(
+    name: str,
+    labelled: Any,
+    dim: Any = None,
+    axis: int | None = None,
+    keep_attrs: bool | None = None,
+    skipna: bool | None = None,
+    **options: Any,
+) -> Any:
+    if np.ndim(axis):
+        raise TypeError(f"{name} takes one axis")
+    found = _reduction(name, labelled, dim, axis, keep_attrs=keep_attrs, skipna=skipna, **options)
+    if dim is None and axis is None:  # for xarray's warning that this is to change
         getattr(xr.Dataset() if isinstance(labelled, xr.Dataset) else xr.Variable((), 0), name)()
-    if name != "cumsum" or isinstance(labelled, xr.DataArray):
-        return getattr(_Methods(labelled), name)(dim, **options)
-    # Which variables and coordinates stay depends on xarray's version, so it scans none of them.
-    dims = base.named_dims(dim, labelled)
-    frame = labelled.isel(dict.fromkeys(dims, slice(0))).cumsum(dims)
-    return _only(_Methods(labelled).cumsum(dims, **options), frame.variables)
+    return found
 
 
 def _of_tree(name: str, tree: xr.DataTree, dim: Any = None, **options: Any) -> xr.DataTree:
@@ -120,8 +134,8 @@ def _weighted(name: str, weighted: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _rolling(name: str, rolling: Any, *args: Any, **options: Any) -> Any:
     _require(rolling.obj, base.is_number, rolling.dim)
-    if name not in ("var", "std", "median"):
-        options.pop("skipna", None)  # as xarray ignores it
+    if not (STATISTICS[name].kind is Kind.SPREAD or STATISTICS[name].needs_order):
+        options.pop("skipna", None)  # xarray heeds it only in spreads and medians.
     # By default, each variable of a Dataset needs all of the windows that it has.
     each = rolling.rollings.values() if isinstance(rolling.obj, xr.Dataset) else [rolling]
     least, *others = {one.min_periods for one in each} or {None}
@@ -237,7 +251,8 @@ _COMMON = "sum prod mean median var std min max"
 
 # `cumulative` gives rolling objects, and `@` calls `dot`.
 ROUTES: list[Route] = [
-    (_ARRAYS, f"{_COMMON} count any all argmin argmax cumsum", _reduction),
+    (_ARRAYS, f"{_COMMON} count any all cumsum", _reduction),
+    (_ARRAYS, "argmin argmax", _position),
     ("xarray.DataTree", f"{_COMMON} count any all cumsum", _of_tree),
     (_ARRAYS, "quantile", _quantile),
     (_LABELLED, "idxmin idxmax", _label),

@@ -13,7 +13,7 @@ from mgreduce.api.summary import SUMMARY_STATS, statistic_names
 from mgreduce.options import DEFAULT_STATS
 from mgreduce.xarray import base, gaps
 from mgreduce.xarray.base import OPTIONS, Dims, Labelled
-from mgreduce.xarray.coarsen import Coarsen
+from mgreduce.xarray.coarsen import COORD_FUNC, Coarsen
 from mgreduce.xarray.covariance import Covariances, matrix
 from mgreduce.xarray.extreme_labels import ExtremeLabels
 from mgreduce.xarray.groups import Groups
@@ -58,7 +58,7 @@ class _Accessor(
         dim: Mapping[Any, int] | None = None,
         boundary: Any = "exact",
         side: Any = "left",
-        coord_func: Any = "mean",
+        coord_func: Any = COORD_FUNC,
         **windows: int,
     ) -> Coarsen[Labelled]:
         """Blocks of these sizes, with the arguments of xarray's `coarsen`."""

@@ -12,7 +12,7 @@ from mgreduce.api.inputs.loans import reading_loans
 from mgreduce.api.signatures import renamed
 from mgreduce.backends.cuda import runtime
 from mgreduce.operators.dtypes import has_statistic, kind_of
-from mgreduce.operators.statistics import STATISTICS
+from mgreduce.operators.statistics import STATISTICS, Kind
 from mgreduce.xarray import gaps
 
 Dims = Hashable | Iterable[Hashable] | EllipsisType | None
@@ -75,7 +75,8 @@ def skips(skipna: bool | None, *dtypes: Any, stat: str = "sum") -> bool:
     """Whether to skip missing values. By default xarray skips NaN, but NaT only in a mean."""
     if skipna is not None:
         return bool(skipna)
-    kinds = "fcm" if stat == "mean" else "fc"
+    record = STATISTICS[stat]
+    kinds = "fcm" if record.kind is Kind.MEAN and not record.needs_order else "fc"
     return any(kind_of(dtype) in kinds for dtype in dtypes)
 
 

@@ -7,9 +7,12 @@ from typing import Any
 import xarray as xr
 
 from mgreduce.api.inputs import is_masked
+from mgreduce.operators.statistics import STATISTICS
 from mgreduce.xarray import gaps, operands
 from mgreduce.xarray.base import Accessor, Labelled, method_for
 from mgreduce.xarray.values import statistic, suited_to
+
+COORD_FUNC = "mean"  # xarray's default
 
 
 class Coarsen(Accessor[Labelled]):
@@ -30,7 +33,7 @@ class Coarsen(Accessor[Labelled]):
     def _counted(
         self, keep_attrs: bool | None = None, *, device: str | None = None, _stat: str = "count"
     ) -> Labelled:
-        return self._reduce(_stat, keep_attrs, skipna=_stat == "count", device=device)
+        return self._reduce(_stat, keep_attrs, skipna=STATISTICS[_stat].always_skips, device=device)
 
     def _plain(
         self,
@@ -97,7 +100,7 @@ class Coarsen(Accessor[Labelled]):
             if (
                 coord.dtype == object
                 and self._is_padded(coord)
-                and funcs.get(name, "mean") == "mean"
+                and funcs.get(name, COORD_FUNC) == COORD_FUNC
             ):
                 funcs[name] = functools.partial(statistic, "mean", skipna=True)
         return funcs

@@ -76,8 +76,9 @@ class Rolling(Accessor[Labelled]):
             if not windows:
                 return variable
             if counts and not _is_real(variable.dtype):
-                present = variable.notnull()
-                variable = present.astype("float64").where(present)
+                variable = xr.Variable(
+                    variable.dims, np.where(variable.notnull().data, 1.0, np.nan)
+                )
             size = math.prod(windows.values())
             least = self._min_periods or size
             dim, *others = windows
@@ -114,7 +115,9 @@ class Rolling(Accessor[Labelled]):
         count = statistic("count", values, axes, skipna=True, device=options["device"])
         if record.kind is Kind.POSITION:  # A window of only NaN would have none.
             worst = -record.side * np.inf
-            values = view(array.fillna(worst), worst)
+            # xarray's `fillna` fails on CuPy chunks.
+            filled = np.where(np.isnan(array.data), worst, array.data)
+            values = view(array.copy(deep=False, data=filled), worst)
         found = statistic(stat, values, axes, skipna=True, **options)
         return xr.Variable(array.dims, np.where(count >= least, found, np.nan))
 

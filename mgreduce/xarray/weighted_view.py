@@ -10,7 +10,7 @@ from mgreduce.api.inputs import is_lazy
 from mgreduce.api.inputs.lossless import filled
 from mgreduce.api.weighted import weighted_stats
 from mgreduce.api.weights import common_dtype
-from mgreduce.operators.statistics import STATISTICS, Kind
+from mgreduce.operators.statistics import STATISTICS, Kind, Statistic
 from mgreduce.xarray import base, gaps, operands
 from mgreduce.xarray.base import Accessor, Dims, Labelled, method_for
 from mgreduce.xarray.weighted import reduce_numbers
@@ -77,32 +77,32 @@ class Weighted(Accessor[Labelled]):
 def _values(
     data: Any, weights: Any, axes: tuple[int, ...], stat: str, skipna: bool | None, **how: Any
 ) -> Any:
-    dtype = _dtype(stat, common_dtype(data), common_dtype(weights), skipna)
+    record = STATISTICS[stat]
+    dtype = _dtype(record, common_dtype(data), common_dtype(weights), skipna)
     how["skipna"] = skipna = skipna is None or skipna
-    stats = [stat, "weight"] if stat == "scatter" and skipna else [stat]
+    stats = [stat, "weight"] if record.is_undivided and skipna else [stat]
     found, *total = weighted_stats(stats, data, weights, axes, dtype, **how)
-    if stat == "weight":
+    if record.of_weights:
         return np.where(found == 0, found.dtype.type(np.nan), found)
-    if STATISTICS[stat].kind is Kind.TOTAL:
+    if record.kind is Kind.TOTAL:
         return filled(found, 0)
-    if STATISTICS[stat].kind is Kind.SPREAD and _may_be_negative(weights):
-        # A spread needs a positive Σw. Negated weights keep a variance, and negate Σw(x - mean)².
+    if record.kind is Kind.SPREAD and _may_be_negative(weights):
+        # A spread needs a positive Σw. Negated weights keep a variance, and negate its numerator.
         negated = -(weights if weights.dtype.kind == "f" else weights.astype(np.int64))
         (other,) = weighted_stats([stat], data, negated, axes, dtype, **how)
-        found = np.fmax(found, 0 - other if stat == "scatter" else other)
+        found = np.fmax(found, 0 - other if record.is_undivided else other)
     return np.where(total[0] == 0, found.dtype.type(0), found) if total else found
 
 
-def _dtype(stat: str, element: np.dtype, weight: np.dtype, skipna: bool | None) -> Any:
+def _dtype(record: Statistic, element: np.dtype, weight: np.dtype, skipna: bool | None) -> np.dtype:
     """xarray's, which fills the data with 0.0 if told to skip, and gives Σw room for NaN."""
-    if stat == "sum":
-        common = np.result_type(np.result_type(element, 0.0) if skipna else element, weight)
-        return np.int64 if common.kind == "b" else common
-    total = np.dtype(float) if weight.kind == "b" else weight
-    total = total if total.kind in "fc" else np.result_type(total, np.float32)
-    if stat == "weight":
-        return total
-    return np.result_type(_dtype("sum", element, weight, skipna), total)
+    of_weights = np.result_type(weight, np.float64 if weight.kind == "b" else np.float32)
+    of_weights = weight if weight.kind in "fc" else of_weights
+    if record.of_weights:
+        return of_weights
+    of_sum = np.result_type(np.result_type(element, 0.0) if skipna else element, weight)
+    of_sum = np.dtype(np.int64) if of_sum.kind == "b" else of_sum
+    return of_sum if record.kind is Kind.TOTAL else np.result_type(of_sum, of_weights)
 
 
 def _may_be_negative(weights: Any) -> bool:
