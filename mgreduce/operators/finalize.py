@@ -1,5 +1,6 @@
 """From a complete partial to values, and from status flags to NumPy's warnings and errors."""
 
+import contextlib
 import math
 import os
 import sys
@@ -18,7 +19,7 @@ from mgreduce.operators.partial import Partial
 from mgreduce.operators.request import Output, Request
 from mgreduce.operators.statistics import STATISTICS, Kind
 
-_PACKAGE = f"{Path(__file__).parent.parent}{os.sep}"
+_NOT_THE_CALLERS = f"{Path(__file__).parent.parent}{os.sep}", contextlib.__file__
 _WARNINGS = flag.EMPTY_MEAN | flag.NO_FREEDOM | flag.NO_EXTREME
 _EMPTINESS = _WARNINGS | flag.NO_INDEX | flag.NO_VALUE
 FLOATING_POINT = flag.OVERFLOWED | flag.INVALID
@@ -108,7 +109,7 @@ def report(status: int, request: Request, elements: int) -> None:
     if status & flag.EMPTY_MEAN:
         warn("Mean of empty slice")
     if status & flag.NO_FREEDOM:
-        warn("Degrees of freedom <= 0 for slice")
+        warn("Degrees of freedom <= 0 for slice" + "." * request.skipna)  # as `np.nanvar` ends it
     if status & flag.NO_EXTREME:
         warn("All-NaN slice encountered")
     if status & flag.OVERFLOWED:
@@ -137,6 +138,6 @@ def warn(message: str, category: type[Warning] = RuntimeWarning) -> None:
     """Warn at the first caller outside this package."""
     frame: FrameType | None = sys._getframe()
     level = 1
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame is not None and frame.f_code.co_filename.startswith(_NOT_THE_CALLERS):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

@@ -97,6 +97,8 @@ def test_a_bad_setting_names_its_source():
         ("mean", [], {}),
         ("nanmean", [np.nan], {}),
         ("var", [1.0], {"ddof": 1}),
+        ("nanvar", [1.0], {"ddof": 1}),
+        ("nanstd", [1], {"ddof": 1}),
         ("nanmax", [np.nan], {}),
         ("nanmin", [], {"initial": np.nan}),
         ("sum", [1e308, 1e308], {}),
@@ -110,7 +112,7 @@ def test_warnings_are_numpys_and_point_at_the_caller(name, array, options):
     for library in (np, mg):
         with warnings.catch_warnings(record=True) as caught[library]:
             warnings.simplefilter("always")
-            getattr(library, name)(np.array(array), **options)
+            getattr(library, name)(array, **options)
     (ours,), theirs = caught[mg], caught[np][0]
     assert (ours.category, str(ours.message)) == (theirs.category, str(theirs.message))
     assert ours.filename == __file__
