@@ -31,7 +31,7 @@ def with_table(operation: Operation, values: Any, table: Any, codes: np.ndarray)
     values, table = aligned(values, grid, "values"), aligned(table, grid, "table")
     graph = Graph([values, table])
     graph.token = tokenize(operation, values.name, table.name, codes, chunks)
-    cuts = [
+    cuts: list[list[Any]] = [
         [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
         if length > 1
         else [slice(None)] * len(sizes)

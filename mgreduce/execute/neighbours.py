@@ -36,7 +36,7 @@ def with_neighbours(aggregation: Aggregation, array: Any, axis: int) -> Any:
     placement = client and locate(client, [], on_gpu(array._meta))
     # With more workers, a batch would fetch whole chunks for their edges.
     is_alone = bool(placement and sum(placement.threads.values()) == 1)
-    step, cores = (Repeatable, placement.cores) if is_alone else (Task, 1)
+    step, cores = (Repeatable, placement.cores) if placement and is_alone else (Task, 1)
     call = Call(aggregation, *form, thick_bytes=0, cores=cores, prefers_gpu=False, last_threads=1)
     graph.token = tokenize(array.name, array.chunks, call, is_alone)
     stretches = _stretches(sizes, max(before, after))
@@ -62,11 +62,11 @@ def with_neighbours(aggregation: Aggregation, array: Any, axis: int) -> Any:
         earlier = edges(chunks, lengths, before)
         later = edges(chunks[::-1], lengths[::-1], -after)[::-1]
         for stretch, own, *sides in zip(stretches, chunks, earlier, later, strict=True):
-            arguments = _results, call, [sizes[at] for at in stretch], *sides, *own
+            arguments = call, [sizes[at] for at in stretch], *sides, *own
             if len(stretch) == 1:
-                targets[line][stretch[0]] = step(None, *arguments)
+                targets[line][stretch[0]] = step(None, _results, *arguments)
                 continue
-            whole = graph.add("mgreduce-stretch", Task(None, *arguments))
+            whole = graph.add("mgreduce-stretch", Task(None, _results, *arguments))
             starts = itertools.accumulate((sizes[at] for at in stretch), initial=0)
             for at, (start, end) in zip(stretch, itertools.pairwise(starts), strict=True):
                 targets[line][at] = Task(None, _copied, whole, axis, slice(start, end))
