@@ -23,9 +23,9 @@ from mgreduce.bench.timing import Timing
 from mgreduce.bench.workers import require_peer, seconds_of, worker_pool
 from mgreduce.operators.partial import Shape
 
-SIZES = {"cuda": 2710 * MIB, "cpu": 680 * MIB}  # 30 years at 1 and at 2 degrees
+SIZES = {"cuda": 1370 * MIB, "cpu": 680 * MIB}  # 30 years of 128 by 256, and of 90 by 180
 # xarray's own running mean of maps makes hundreds of tasks for each chunk, so it gets fewer years.
-YEARS = {"series": 30, "maps": 4}
+YEARS = {"series": 30, "maps": 3}
 QUICK_YEARS = 2
 TILES = 6  # along each side of a map
 TARGETS = {"cuda": 3, "cpu": 1}
@@ -174,8 +174,13 @@ def layouts(shape: Shape) -> dict[str, Shape]:
 
 def persisted(field: xr.DataArray, source: Any, chunks: Shape) -> xr.DataArray:
     """The field in dense chunks, cut from a delayed array or a future that has its values."""
-    cut = da.from_delayed(source, field.shape, field.dtype).rechunk(chunks, method="tasks")
-    return field.copy(data=cut.map_blocks(np.ascontiguousarray)).persist()
+    sizes, meta = da.core.normalize_chunks(chunks, field.shape), np.empty((0, 0, 0), field.dtype)
+    return field.copy(data=da.map_blocks(_cut, source, chunks=sizes, meta=meta)).persist()
+
+
+def _cut(values: np.ndarray, block_info: Any) -> np.ndarray:
+    box = tuple(slice(*ends) for ends in block_info[None]["array-location"])
+    return np.ascontiguousarray(values[box])
 
 
 def uploaded(chunk: np.ndarray) -> Any:

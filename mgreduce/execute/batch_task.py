@@ -101,7 +101,8 @@ class _Work:
 
     def _state_of(self, aggregation: Aggregation, pieces: Iterable[Piece]) -> State:
         if self.call.axes:
-            joins = self.call.resident or not aggregation.takes_thin
+            is_on_cpu = not self.call.resident and self.settings.device != "cuda"
+            joins = not (is_on_cpu and aggregation.takes_thin)
             pieces = coalesced(pieces, self.call.thick_bytes * joins, aggregation.indexed)
         return aggregation.state_of(pieces)
 

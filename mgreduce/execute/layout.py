@@ -14,7 +14,7 @@ from mgreduce.backends.arrays import on_gpu
 from mgreduce.execute import rechunk
 from mgreduce.execute.batch_task import run_batch
 from mgreduce.execute.batches import Batcher, Chunk, local_threads
-from mgreduce.execute.device_choice import is_faster_on_gpu, may_choose_gpu
+from mgreduce.execute.device_choice import is_faster_on_gpu, is_read_in_place, may_choose_gpu
 from mgreduce.execute.graph import Graph, Pinned
 from mgreduce.execute.orders import Batch, Block, Call, Member
 from mgreduce.execute.placement import BATCH, GATHER
@@ -40,7 +40,10 @@ class Layout:
         task_shape = array.shape if batcher.is_placed else map(max, array.chunks)  # about
         cores, nbytes = batcher.cores, math.prod(task_shape) * array.dtype.itemsize
         sends = is_faster_on_gpu(aggregation, nbytes, outputs, batcher.is_bare)
-        sends = may_choose_gpu(aggregation) if batcher.read_bytes else sends
+        if batcher.read_bytes:
+            sends = may_choose_gpu(aggregation)
+        elif sends and all(array.numblocks[axis] == 1 for axis in axes):
+            sends = not is_read_in_place(aggregation, array.ndim, axes)
         form = array.ndim, axes, extent, elements, resident, keepdims
         is_one_block = all(n == 1 or axis in axes for axis, n in enumerate(array.numblocks))
         last_threads = local_threads() if is_one_block else 1
