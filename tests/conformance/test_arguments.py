@@ -109,10 +109,10 @@ def test_a_bad_setting_names_its_source():
 )
 def test_warnings_are_numpys_and_point_at_the_caller(name, array, options):
     caught = {}
-    for library in (np, mg):
+    for library, given in ((np, np.array(array)), (mg, array)):
         with warnings.catch_warnings(record=True) as caught[library]:
             warnings.simplefilter("always")
-            getattr(library, name)(array, **options)
+            getattr(library, name)(given, **options)
     (ours,), theirs = caught[mg], caught[np][0]
     assert (ours.category, str(ours.message)) == (theirs.category, str(theirs.message))
     assert ours.filename == __file__
