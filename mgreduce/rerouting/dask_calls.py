@@ -59,8 +59,8 @@ def _quantile(name: str, *args: Any, **kwargs: Any) -> Any:
         given.pop(unneeded, None)
     if given.pop("interpolation", None) is not None:
         raise TypeError("it has `interpolation`; give `method` instead")
-    if stat == "quantile" and type(given["q"]) in (int, float):  # Its type counts in the result's.
-        given["q"] = np.asarray(given["q"])
+    if STATISTICS[stat].q_limit == 1 and type(given.get("q")) in (int, float):
+        given["q"] = np.asarray(given["q"])  # so that its type counts in the result's
     _refuse_masks(array, given.get("weights"))
     return handle_out(out, find_quantiles(stat, array, skipna=stat != name, quiet=True, **given))
 

@@ -23,7 +23,8 @@ from mgreduce.operators.statistics import STATISTICS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPERANDS = ("a", "b", "by", "weights", "where", "mean")
+_CENTRE = "mean"  # the argument of `var` and `std`
+_OPERANDS = ("a", "b", "by", "weights", "where", _CENTRE)
 _OF_DATES = ("mean", "median", "min", "max")
 _ORDINARY = frozenset({np.ndarray, type(None), bool})
 # What a gap counts as, where even gaps alone have a result.
@@ -113,14 +114,14 @@ def _with_other_types(function: Callable[..., Any], arguments: dict[str, Any]) -
 def _converted(role: str, value: Any) -> Any:
     if role in ("by", "where") and (isinstance(value, bool | list | tuple) or is_tabular(value)):
         return value  # What these mean depends on their type, so they are converted where used.
-    if value is None and role in ("weights", "mean"):
+    if value is None and role in ("weights", _CENTRE):
         return None
-    if role == "mean" and type(value) in (int, float):  # Its type does not count in the result's.
+    if role == _CENTRE and type(value) in (int, float):  # Its type does not count in the result's.
         return value
     if _holds_objects(value, role):
         value = typed(value)
     found = as_array_or_frame(value) if role == "a" else as_array(value)
-    if role in ("b", "weights", "mean") and _needs_fractions(found):
+    if role in ("b", "weights", _CENTRE) and _needs_fractions(found):
         raise rationals.no_dtype(role)
     return found
 
