@@ -89,7 +89,7 @@ def test_a_pages_commands_print_what_it_shows(page, monkeypatch):
 
 def test_every_page_is_listed():
     pages = {f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md")}
-    assert set(re.findall(r"\((docs/\w+\.md)", PAGES[ROOT / "README.md"])) == pages
+    assert set(re.findall(r"\((docs/[\w-]+\.md)", PAGES[ROOT / "README.md"])) == pages
 
 
 def test_every_public_name_is_in_the_api_page():
