@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from mgreduce.api.groups import QUANTILES
 from mgreduce.api.inputs import is_lazy
-from mgreduce.operators.statistics import STATISTICS, Kind
+from mgreduce.operators.statistics import STATISTICS, Kind, Statistic
 from mgreduce.xarray import base
 from mgreduce.xarray.base import Dims
 from mgreduce.xarray.group_arithmetic import only_where
@@ -75,13 +76,14 @@ class WithFlox(_Rerouted):
         if isinstance(self._labelled, xr.Dataset) and _is_numeric_only(name):
             others = [key for key, array in self._labelled.items() if not _is_numeric(array)]
             self._labelled = self._labelled.drop_vars(others)
+        identity = statistic_of(name).identity
         if fill_value is not None:
             self._if_empty = fill_value
         elif options.get("min_count"):
             self._if_empty = np.nan
-        elif name in ("sum", "prod") and is_lazy(self._grouping.labels.data):
-            self._if_empty = float(STATISTICS[name].identity or 0)
-        elif name == "sum" and self._if_empty is None and self._grouping.may_be_empty:
+        elif identity is not None and is_lazy(self._grouping.labels.data):
+            self._if_empty = float(identity)
+        elif identity == 0 and self._if_empty is None and self._grouping.may_be_empty:
             self._if_empty = 0  # for a label that was given, and does not occur
         if name == "cumsum":
             self._labelled = self._labelled.transpose(..., *self._grouping.dims)
@@ -99,7 +101,7 @@ class WithFlox(_Rerouted):
             variable = spread(variable, {d: n for d, n in labelled.sizes.items() if d in dims})
         if STATISTICS[stat].kind is Kind.TOTAL:
             options = options | {"min_count": options["min_count"] or None}
-        elif if_empty is not None and (stat == "count" or if_empty is not np.nan):
+        elif if_empty is not None and (STATISTICS[stat].always_skips or if_empty is not np.nan):
             options = options | {"min_count": 1}  # A group of only NaN counts as empty.
         options = options | {"if_empty": if_empty if grouping.keys else None}
         return super()._values(stats, variable, grouping, dims, None, options)
@@ -120,7 +122,7 @@ class WithFlox(_Rerouted):
 class WithoutFlox(_Rerouted):
     def call(self, name: str, *args: Any, **options: Any) -> Any:
         gone = []
-        if name == "quantile":  # It is the plain one, of each group.
+        if takes_q(name):  # It is the plain one, of each group.
             gone = [key for key, coord in self._labelled.coords.items() if not coord.ndim]
             options["keep_attrs"] = base.keeps_attrs(options.get("keep_attrs"))
         if isinstance(self._labelled, xr.Dataset):
@@ -139,7 +141,7 @@ class WithoutFlox(_Rerouted):
         if options.get("min_count") and not base.skips(options["skipna"], variable.dtype):
             options["min_count"] = None
         found = super()._values(stats, variable, grouping, dims, None, options)[stat]
-        if stat == "quantile" and variable.ndim and not base.axes_of(variable, dims):
+        if takes_q(stat) and variable.ndim and not base.axes_of(variable, dims):
             found = variable
         if grouping.keys and not is_cut and self._if_empty is not None:
             found = only_where(found, grouping.occupied)
@@ -153,8 +155,16 @@ class WithoutFlox(_Rerouted):
         return [*left, *q, *names] if len(names) > 1 else super()._order(variable, left, names, q)
 
 
+def statistic_of(method: str) -> Statistic:
+    return STATISTICS[method.removeprefix("cum")]
+
+
+def takes_q(method: str) -> bool:
+    return method in QUANTILES and not statistic_of(method).is_average
+
+
 def _is_numeric_only(name: str) -> bool:
-    return name != "quantile" and STATISTICS[name.removeprefix("cum")].is_arithmetic
+    return statistic_of(name).is_arithmetic and not takes_q(name)
 
 
 def _is_numeric(array: xr.DataArray) -> bool:

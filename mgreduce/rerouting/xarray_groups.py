@@ -8,13 +8,14 @@ import xarray as xr
 
 from mgreduce.api.inputs import is_lazy
 from mgreduce.backends.arrays import on_gpu
-from mgreduce.rerouting.group_rules import WithFlox, WithoutFlox, grouping_of
+from mgreduce.rerouting.group_rules import WithFlox, WithoutFlox, grouping_of, takes_q
 from mgreduce.rerouting.table import Route, has_no_exact_form
 from mgreduce.xarray import operands
 from mgreduce.xarray.group_arithmetic import OPERATORS, with_groups
 from mgreduce.xarray.group_results import spread
 
 _HINTS = {"method", "engine", "reindex"}  # flox's, on how to compute
+_NEW_TO_FLOX = {"cumsum", "median"}  # Older versions of xarray compute these by themselves.
 _KEYWORDS = {"q", "dim", "skipna", "keep_attrs", "min_count", "ddof", "dtype", "fill_value"}
 
 
@@ -23,11 +24,10 @@ def _reduction(name: str, groups: Any, *args: Any, **options: Any) -> Any:
         options.pop("interpolation", None)
     if unknown := set(options) - _KEYWORDS - _HINTS:
         raise TypeError(f"mgreduce's groups take no {min(unknown)!r}")
-    if name != "quantile":
+    if not takes_q(name):
         options = {key: value for key, value in options.items() if key not in _HINTS}
     labelled = operands.without_empty_chunks(groups._original_obj)
-    # Older versions of xarray give flox neither of these.
-    is_floxs = name not in ("cumsum", "median") or hasattr(groups, "_flox_scan")
+    is_floxs = name not in _NEW_TO_FLOX or hasattr(groups, "_flox_scan")
     if is_floxs and options.get("method", "linear") == "linear" and _uses_flox(labelled):
         return WithFlox(labelled, groups).call(name, *args, **options)
     if is_lazy(groups.encoded.codes.data):
