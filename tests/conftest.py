@@ -34,7 +34,8 @@ OPTIONAL = {"jax", "kubernetes_validate", "rmm", "torch"}
 # Or these keep each process busy while it waits: spinning threads, and the dashboard's sampling.
 AT_REST = {
     "OPENBLAS_NUM_THREADS": "1",
-    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "200ms",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "5s",
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
 }
 _EMULATOR = EmulatedRuntime()
@@ -160,12 +161,13 @@ cuda = pytest.fixture(_backend, params=_GPUS, name="cuda")
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _workers_are_forked():
-    """From a process that has imported Dask. Those of commands, scripts and GPUs start afresh."""
+def _processes_start_quickly():
+    """Workers are forked, but those of commands, scripts and GPUs start afresh."""
+    folders = str(Path(__file__).parent / "startup"), os.environ.get("PYTHONPATH")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     if not gpu_available():
         dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
-        imported = ["dask.array", "distributed", "pytest"]
-        distributed.utils.get_mp_context().set_forkserver_preload(imported)
+        distributed.utils.get_mp_context().set_forkserver_preload(["forked_workers"])
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -126,7 +126,9 @@ def test_lost_data_that_cannot_be_made_again_is_an_error(client):
         run_on_cluster(client, total)
 
 
-def test_workers_added_rebalanced_and_retired(client):
+def test_workers_added_rebalanced_and_retired(client, request):
+    client.amm.stop()  # It drops copies every 2 s, and so races with `replicate` and `rebalance`.
+    request.addfinalizer(client.amm.start)
     x = spread(client)
     total, first_holdings = mg.sum(x), holdings(client, x)
     with further_worker(client):

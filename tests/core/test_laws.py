@@ -1,8 +1,9 @@
 """The laws of merging, which every aggregation obeys on every back end."""
 
-import itertools
+import functools
 import pickle
 from dataclasses import replace
+from itertools import islice, pairwise
 
 import numpy as np
 import pytest
@@ -110,7 +111,7 @@ def pieces_for(aggregation, axes, array, put, cuts):
     weights = None if aggregation.request.weight is None else put(abs(array[::-1]))
     labels = LABELS[:, None] if isinstance(aggregation, ByGroups) else None
     whole = Piece.of(put(array), axes, None, weights, labels)
-    ends = itertools.pairwise([0, *cuts, len(array)])
+    ends = pairwise([0, *cuts, len(array)])
     return whole, [whole.cut((slice(*each), slice(None))) for each in ends]
 
 
@@ -147,18 +148,22 @@ def test_any_order_grouping_and_route_gives_the_same_bits(backend, family, flavo
             assert_same(found, expected)
 
     def routes(each):
-        x, y, z, empty = (each.state_of([piece]) for piece in (a, b, c, nothing))
-        elsewhere = type(each)(**vars(each) | {"settings": Settings("cpu")}).state_of([b])
-        merged = lambda *states: each.merged(states)  # noqa: E731
         yield each.state_of([c, nothing, a, b])
+        x, y, z, empty = (each.state_of([piece]) for piece in (a, b, c, nothing))
+        merged = lambda *states: each.merged(states)  # noqa: E731
         yield merged(merged(x, y), z)
         yield merged(x, merged(y, z))  # so the merges above changed none of these
         yield merged(empty, z, y, empty, x)
         yield sent(merged(sent(x), merged(y, sent(z))))
+        elsewhere = type(each)(**vars(each) | {"settings": Settings("cpu")}).state_of([b])
         yield merged(x, elsewhere, sent(z))
 
+    def state_by(route, each):
+        return first_pass[route] if each is here else next(islice(routes(each), route, None))
+
+    first_pass = list(routes(here))
     for route in range(6):
-        found = answer(here, lambda each: next(itertools.islice(routes(each), route, None)))  # noqa: B023
+        found = answer(here, functools.partial(state_by, route))
         for ours, expected in zip(found, right, strict=True):
             assert_same(to_host(ours), expected, f"route {route}")
 
