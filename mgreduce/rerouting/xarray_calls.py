@@ -136,6 +136,9 @@ def _rolling(name: str, rolling: Any, *args: Any, **options: Any) -> Any:
     _require(rolling.obj, base.is_number, rolling.dim)
     if not (STATISTICS[name].kind is Kind.SPREAD or STATISTICS[name].needs_order):
         options.pop("skipna", None)  # xarray heeds it only in spreads and medians.
+    if ignored := {key: options.pop(key) for key in ("dim", "keepdims") if key in options}:
+        first = rolling.dim[0]  # for xarray's warning that they have no effect
+        xr.DataArray([0.0], dims=[first]).rolling({first: 1}).sum(**ignored)
     # By default, each variable of a Dataset needs all of the windows that it has.
     each = rolling.rollings.values() if isinstance(rolling.obj, xr.Dataset) else [rolling]
     least, *others = {one.min_periods for one in each} or {None}
