@@ -15,13 +15,13 @@ from mgreduce.xarray import base, dates, operands
 from mgreduce.xarray.coarsen import Coarsen
 from mgreduce.xarray.covariance import Covariances, of_pairs
 from mgreduce.xarray.extreme_labels import ExtremeLabels
+from mgreduce.xarray.products import sums_of_products
 from mgreduce.xarray.quantiles import Quantiles, has_quantile
 from mgreduce.xarray.reductions import Reductions
 from mgreduce.xarray.rolling import Rolling
 from mgreduce.xarray.scans import Scans
 from mgreduce.xarray.values import suited_to
-from mgreduce.xarray.weighted import sums_of_products
-from mgreduce.xarray.weighted_view import Weighted
+from mgreduce.xarray.weighted import Weighted
 
 
 class _Methods(Reductions, Scans):
@@ -69,7 +69,7 @@ def _position(
     name: str,
     labelled: Any,
     dim: Any = None,
-    axis: int | None = None,
+    axis: Any = None,
     keep_attrs: bool | None = None,
     skipna: bool | None = None,
     **options: Any,

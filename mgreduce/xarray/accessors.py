@@ -18,14 +18,14 @@ from mgreduce.xarray.covariance import Covariances, matrix
 from mgreduce.xarray.extreme_labels import ExtremeLabels
 from mgreduce.xarray.groups import Groups
 from mgreduce.xarray.histogram import Histograms
+from mgreduce.xarray.products import Products, reduce_numbers
 from mgreduce.xarray.quantiles import Quantiles
 from mgreduce.xarray.reductions import Reductions
 from mgreduce.xarray.rolling import Rolling, checked_windows
 from mgreduce.xarray.scans import Scans
 from mgreduce.xarray.topk import Top
 from mgreduce.xarray.values import summary
-from mgreduce.xarray.weighted import Products, reduce_numbers
-from mgreduce.xarray.weighted_view import Weighted
+from mgreduce.xarray.weighted import Weighted
 
 
 class _Accessor(

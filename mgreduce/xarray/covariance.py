@@ -11,7 +11,7 @@ from mgreduce.operators.comoments import BOTH, NEITHER
 from mgreduce.xarray import base, gaps, operands
 from mgreduce.xarray.base import Accessor, Dims, Labelled
 from mgreduce.xarray.operands import Operand
-from mgreduce.xarray.weighted import reduce_numbers
+from mgreduce.xarray.products import reduce_numbers
 
 _OPTIONS = ("device", "split_every")
 DEGREE, _TERM = "degree", "slope and intercept"
@@ -139,7 +139,7 @@ def _line(
         variable = operands.broadcast(variable, along)
         y = gaps.for_skipna(variable.data, skipna)
         x = None if along is None else gaps.for_skipna(operands.beside(along, variable), skipna)
-        how = {"skipna": skipna is None or skipna} | options
+        how: dict[str, Any] = {"skipna": skipna is None or skipna} | options
         terms = fitted_line(y, x, variable.get_axis_num(name), **how)
         both = concatenated([each[None] for each in terms], 0)
         return gaps.result([_TERM, *base.dims_left(variable, [name], False)], both)

@@ -15,9 +15,9 @@ from mgreduce.operators.statistics import STATISTICS
 from mgreduce.xarray import base, gaps, operands
 from mgreduce.xarray.base import OPTIONS, Dims, Labelled, method_for
 from mgreduce.xarray.operands import Operand
+from mgreduce.xarray.products import reduce_numbers, weighted
 from mgreduce.xarray.statistics import Statistics
 from mgreduce.xarray.values import statistic, suited_to
-from mgreduce.xarray.weighted import reduce_numbers, weighted
 
 
 class Reductions(Statistics[Labelled]):
@@ -101,7 +101,7 @@ class Reductions(Statistics[Labelled]):
         function = functools.partial(statistic, stat, **options)
         return self._reduce_variables(stat, function, base.listed(dim), **labels)
 
-    def _reduce_variables(self, stat: str, function: Any, dim: Dims, **labels: Any) -> Labelled:
+    def _reduce_variables(self, stat: str, function: Any, dim: Any, **labels: Any) -> Labelled:
         labelled = suited_to(stat, self._labelled, base.named_dims(dim, self._labelled))
         return labelled.reduce(function, dim, **labels)
 
