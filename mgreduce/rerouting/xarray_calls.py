@@ -143,7 +143,8 @@ def _rolling(name: str, rolling: Any, *args: Any, **options: Any) -> Any:
     each = rolling.rollings.values() if isinstance(rolling.obj, xr.Dataset) else [rolling]
     least, *others = {one.min_periods for one in each} or {None}
     windows, center = (
-        dict(zip(rolling.dim, given, strict=True)) for given in (rolling.window, rolling.center)
+        dict(zip(rolling.dim, given, strict=True))
+        for given in (rolling.window, map(bool, rolling.center))
     )
     ours = Rolling(rolling.obj, windows, None if others else least, center)
     return getattr(ours, name)(*args, **options)

@@ -35,7 +35,8 @@ class ExtremeLabels(Accessor[Labelled]):
         def found(variable: xr.Variable) -> xr.Variable:
             if name not in variable.dims:
                 return variable
-            data, axis, table = variable.data, variable.dims.index(name), labels
+            axis: int = variable.dims.index(name)
+            data, table = variable.data, labels
             data = gaps.for_skipna(data, False) if is_masked(data) else data
             if skipna or (skipna is None and data.dtype.kind in "fcO"):
                 # A line of only NaN has no position, so it gets values that are then ignored.
