@@ -149,6 +149,19 @@ def test_a_given_mean_in_other_forms():
     assert messages(mg.var, [1.0], ddof=1, mean=0.0) == ["Degrees of freedom <= 0 for slice"]
 
 
+def test_a_given_mean_beside_infinities(backend):
+    inf, nan = np.inf, np.nan
+    values = np.array([[1, inf], [-inf, inf], [1, 2], [1, -inf], [nan, inf], [1, 3], [1, inf]])
+    centres = np.array([[0], [0], [-inf], [inf], [0], [0], [inf]])
+    found = backend(mg.var, values[:-1], 1, mean=backend.put(centres[:-1]))
+    assert_same(found, [inf, inf, inf, inf, nan, 5])
+    with np.errstate(invalid="ignore"):
+        lazy = mg.nanvar(da.from_array(values, (4, 1)), 1, ddof=1, mean=centres, device="cpu")
+        with pytest.warns(RuntimeWarning, match="Degrees of freedom"):
+            assert_same(lazy.compute(scheduler="sync"), [inf, inf, inf, inf, nan, 10, nan])
+    assert mg.std([1.0, inf], mean=2.0, device=backend.device) == inf
+
+
 @pytest.mark.parametrize("name", ["var", "nanstd"])
 @pytest.mark.parametrize("mean", [0.5, np.float64(0.5), np.full(1, 0.5, "f4")])
 def test_a_given_mean_has_its_part_in_the_dtype(name, mean):
@@ -193,6 +206,11 @@ def test_weights_that_add_up_to_zero(name, backend):
         with pytest.warns(RuntimeWarning, match=f"^{numpys.value}$"):
             found = np.asarray(average(array, 1, weights, device=backend.device))
         assert_same(found, [np.nan, 1])
+    for _ in range(2):  # The second call is remembered.
+        assert messages(average, backend.put(values), 1, backend.put(weights)) == [
+            str(numpys.value)
+        ]
+    assert_same(to_host(average(backend.put(values), 1, backend.put(values))), [1.0, 1.0])
     assert np.isnan(mg.average([np.nan, 1], weights=[1.0, 1.0], device=backend.device))
     assert messages(mg.nanaverage, [np.nan], weights=[1.0], device=backend.device) == [
         "Mean of empty slice"
