@@ -8,6 +8,7 @@ import functools
 import inspect
 import math
 import operator
+import re
 from typing import Any
 
 import dask.array as da
@@ -27,7 +28,10 @@ from mgreduce.operators.statistics import STATISTICS, Kind
 from mgreduce.rerouting.table import Route, has_no_exact_form
 
 _DEFAULTS: dict[str, Any] = {"device": None, "strategy": None, "split_every": None}
-_SUMMING = {"average", "cumprod", "cumsum", "mean", "prod", "std", "sum", "var"}
+_ROUNDING = re.compile(
+    "(nan)?((cum|cumulative_)?(sum|prod)|mean|average|var|std|median|quantile|percentile)"
+    "|(vec|v)?dot|matvec|vecmat|(vector_)?norm|cov|corrcoef|trapezoid"
+)
 
 
 def _plain(name: str, *args: Any, **kwargs: Any) -> Any:
@@ -36,6 +40,8 @@ def _plain(name: str, *args: Any, **kwargs: Any) -> Any:
     statistic = STATISTICS[stat]
     if stat != name and statistic.kind is not Kind.EXTREME:
         _refuse_times(array)
+    if name == "count_nonzero":  # which dask.array masks, if all its elements are
+        _refuse_masks(array)
     if statistic.is_average and np.dtype(given["dtype"]).kind in "iu":
         raise TypeError("it truncates to an integer dtype, where mgreduce would round")
     # dask.array has no warnings for too few values.
@@ -135,10 +141,10 @@ def _histogram(name: str, *args: Any, **kwargs: Any) -> Any:
 
 
 def _given_a_function(name: str, /, *args: Any, **kwargs: Any) -> Any:
-    """Reported if that is one of NumPy's sums. What a user's own does cannot be known."""
+    """Reported if that is a reduction of NumPy's that rounds. A user's own cannot be judged."""
     for argument in (*args, *kwargs.values()):
         function = argument.func if isinstance(argument, functools.partial) else argument
-        if callable(function) and getattr(function, "__name__", "").removeprefix("nan") in _SUMMING:
+        if callable(function) and _ROUNDING.fullmatch(getattr(function, "__name__", "")):
             raise NotImplementedError(f"it gives each chunk to {function.__name__}")
     return NotImplemented
 
@@ -174,7 +180,9 @@ def _refuse_masks(*values: Any) -> None:
         raise TypeError("it uses masked values, which mgreduce would leave out")
 
 
-_BOTH = "dask.array dask.array:Array"
+# Scripts import from the last two as well, and so do `@` and `np.matmul`.
+_MODULES = "dask.array dask.array.reductions dask.array.routines"
+_BOTH = f"{_MODULES} dask.array:Array"
 ROUTES: list[Route] = [
     (_BOTH, "sum prod mean var std min max argmin argmax any all count_nonzero", _plain),
     (_BOTH, "nansum nanprod nanmean nanvar nanstd nanmin nanmax nanargmin nanargmax", _plain),
@@ -182,11 +190,11 @@ ROUTES: list[Route] = [
     (_BOTH, "median quantile percentile nanmedian nanquantile nanpercentile", _quantile),
     (_BOTH, "topk argtopk ptp cov corrcoef", _same_call),
     (_BOTH, "dot vdot matmul", _product),
-    ("dask.array.routines", "matmul", _product),  # where `@` and `np.matmul` find it
-    ("dask.array", "average", functools.partial(_average, da)),
+    (_MODULES, "average", functools.partial(_average, da)),
     ("dask.array.ma", "average", functools.partial(_average, da.ma)),
     ("dask.array.linalg", "norm", _norm),
-    ("dask.array", "histogram histogram2d histogramdd bincount", _histogram),
-    ("dask.array", "apply_along_axis apply_over_axes coarsen reduction", _given_a_function),
+    (_MODULES, "histogram histogram2d histogramdd bincount", _histogram),
+    (_MODULES, "apply_along_axis apply_over_axes coarsen reduction", _given_a_function),
+    ("dask.array dask.array.gufunc", "apply_gufunc", _given_a_function),  # as for `np.vecdot`
     (_BOTH, "cumprod nancumprod moment tensordot einsum", has_no_exact_form),
 ]

@@ -39,6 +39,8 @@ CALLS = [
     (lambda x: np.mean(x, axis=1), lambda: exact("mean", GRID, 1)),
     (lambda x: da.nanstd(x, [0, 1], None, False, 1, 2), lambda: exact("std", GRID, ddof=1)),
     (lambda x: da.sum(GRID), lambda: exact("sum", GRID)),
+    (lambda x: da.reductions.nanmean(x), lambda: exact("mean", GRID)),
+    (lambda x: da.routines.dot(x, ROW), lambda: each_row(mg.dot, GRID, ROW)),
     (lambda x: x[x > 0].mean(), lambda: exact("mean", GRID[GRID > 0])),
     (lambda x: x.argmin(axis=0), lambda: exact("argmin", GRID, 0)),
     (lambda x: da.count_nonzero(x, 1), lambda: exact("count_nonzero", GRID, 1)),
@@ -110,6 +112,8 @@ def test_masked_chunks():
     with mg.exact(strict=True):
         mean, average = lazy(MASKED).mean(0), da.ma.average(lazy(MASKED), 0, weights)
         counts, places = da.histogram(lazy(MASKED), EDGES)[0], lazy(MASKED).argmax(0).compute()
+        nonzero = da.count_nonzero(lazy(MASKED[:1]), 0).compute()
+    assert nonzero.tolist() == [None, 1, 1, None, 1]
     assert type(places) is np.ndarray
     assert_same(places, exact("argmax", GRID, 0, where=~MASKED.mask))
     assert_same(mean.compute().filled(), exact("mean", GRID, 0, where=~MASKED.mask))
@@ -135,6 +139,9 @@ def test_the_edges_of_a_histogram_are_dasks():
         (lambda x: x @ x.T, "with a vector"),
         (lambda x: da.linalg.norm(x, 3, 0), "order 3"),
         (lambda x: da.coarsen(np.mean, x, {0: 2}), "each chunk to mean"),
+        (lambda x: da.coarsen(np.nanmedian, x, {0: 2}), "each chunk to nanmedian"),
+        (lambda x: da.apply_along_axis(np.linalg.norm, 0, x), "each chunk to norm"),
+        (lambda x: np.vecdot(x.rechunk(-1), ROW), "each chunk to vecdot"),
         (lambda x: da.histogramdd((x[0], x[1]), [EDGES] * 2, weights=x[2])[0], "no exact form"),
         (lambda x: x.sum(dtype=int), "cannot have dtype int64"),
         (lambda x: lazy(LABELS).mean(dtype=int), "truncates"),
@@ -179,7 +186,7 @@ with mg.exact(strict=True):
 def test_chunks_on_a_gpu_stay_there():
     import cupy
 
-    for call, wanted in CALLS[:3] + CALLS[5:7] + CALLS[8:12] + CALLS[19:20]:
+    for call, wanted in CALLS[:3] + CALLS[7:9] + CALLS[10:14] + CALLS[21:22]:
         with mg.exact(strict=True):
             found = call(lazy(GRID).map_blocks(cupy.asarray))
         assert isinstance(found._meta, cupy.ndarray)
