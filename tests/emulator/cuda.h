@@ -145,16 +145,17 @@ template <int... I> struct Indices {};
 
 // Calls a kernel with arguments given as bytes, as the driver does. g++ takes as long over each
 // small function as over a few dozen lines, so this makes only one.
-template <auto kernel> struct Entry;
-template <class... A, void (*kernel)(A...)> struct Entry<kernel> {
+template <auto kernel> struct Exported;
+template <class... A, void (*kernel)(A...)> struct Exported<kernel> {
   template <class> struct With;
   template <int... I> struct With<Indices<I...>> {
     static void enter(const char* const* bytes) { kernel(*(A*)bytes[I]...); }
   };
   static constexpr Kernel described = {
-      With<Indices<__integer_pack(int(sizeof...(A)))...>>::enter, __bss_start, _end, {sizeof(A)...}};
+      With<Indices<__integer_pack(int(sizeof...(A)))...>>::enter,
+      __bss_start, _end, {sizeof(A)...}};
 };
 
 #define EXPORT(kernel)                                                               \
   extern "C" __attribute__((visibility("default"))) const Kernel exported_##kernel = \
-      Entry<kernel>::described;
+      Exported<kernel>::described;
