@@ -4,6 +4,7 @@ import collections
 import copy
 import functools
 import hashlib
+import itertools
 import math
 import pickle
 from fractions import Fraction
@@ -99,7 +100,7 @@ def _exact_sum(numbers, power):
 
 
 def _real_sum(numbers, dtype, divisor):
-    special = [number for number in numbers if not math.isfinite(number)]
+    special = list(itertools.filterfalse(math.isfinite, numbers))
     if not special:
         return rounded(_exact_sum(tuple(numbers), 1) / divisor, dtype)
     return missing(dtype) if math.isnan(sum(special)) else dtype.type(sum(special))
@@ -176,8 +177,10 @@ def _one(stat, row, keep, dtype, skipna, ddof, initial, min_count):
     if initial is not None and stat in ("min", "max"):
         row, keep = np.append(row.astype(dtype), initial), [*keep, True]
     numbers = _numbers(row)
-    places = [at for at, x in enumerate(numbers) if keep[at] and (x == x or not skipna)]
-    numbers = [numbers[at] for at in places]
+    places = range(len(numbers))
+    if skipna or not all(keep):
+        places = [at for at, x in enumerate(numbers) if keep[at] and (x == x or not skipna)]
+        numbers = [numbers[at] for at in places]
     if len(numbers) < min_count:
         return missing(dtype)
     if initial is not None and stat in ("sum", "prod", "any", "all"):

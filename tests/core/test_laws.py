@@ -21,6 +21,7 @@ from mgreduce.aggregations.reduction import Reduce
 from mgreduce.aggregations.rolling import Rolling
 from mgreduce.aggregations.scan import Scan
 from mgreduce.aggregations.scattered_groups import FoundGroups, ScatteredGroups
+from mgreduce.aggregations.spread_about import SpreadAbout
 from mgreduce.aggregations.topk import TopK
 from mgreduce.aggregations.unsorted_groups import UnsortedGroups
 from mgreduce.aggregations.weighed_cells import WeighedCells
@@ -71,6 +72,7 @@ FAMILIES = {
         (0, 1),
     ),
     "weighted": (lambda how: Reduce(weighted("var"), how), (0,)),
+    "about centres": (lambda how: SpreadAbout.of(request_for(F8, ("var",)), F8, how), (0,)),
     "custom": (lambda how: Reduce(custom(), how), (0,)),
     "scan": (lambda how: Scan(request_for(F8, ("sum",)), how), (0,)),
     "groups": (lambda how: ByGroups(request_for(F8, ("std",)), how, *GROUPING), (0,)),
