@@ -241,6 +241,8 @@ template <int LEVEL> struct alignas(8) Weighted : WeightedSums<LEVEL, COMPONENTS
     const Big scatter = arena.add(arena.multiply(weight, cubes), -arena.multiply(sum, sum));
     const bool root = job.output.stat == STD;
     if (root && scatter.sign() < 0) return job.slot().write_missing();
-    return round_ratio(job.slot(), scatter, arena.multiply(weight, freedom), root, arena);
+    const bool undivided = job.output.stat == SECOND_OWN;
+    const Big bottom = undivided ? weight : arena.multiply(weight, freedom);
+    return round_ratio(job.slot(), scatter, bottom, root, arena);
   }
 };

@@ -17,8 +17,9 @@ from mgreduce.operators.dtypes import parts_of
 from mgreduce.operators.moments import Sums, finish_part, not_finite
 from mgreduce.operators.operator import Finishing, State
 
-# Level 0 has Σwx, level 1 adds Σw, and level 2 adds Σwx². "weight" is Σw itself.
-LEVELS = {"sum": 0, "weight": 1, "mean": 1, "var": 2, "std": 2}
+# Level 0 has Σwx, level 1 adds Σw, and level 2 adds Σwx². "weight" is Σw itself, and "scatter"
+# is Σw(x - mean)².
+LEVELS = {"sum": 0, "weight": 1, "mean": 1, "var": 2, "std": 2, "scatter": 2}
 
 # The flags of Σw follow those of the two components of Σwx.
 OF_WEIGHTS = 2
@@ -88,9 +89,8 @@ class Weighted(ProductSums):
             elif asked.stat == "mean":
                 status |= _finish_mean(form, special, part, sums[part], sums[parts], bits)
             else:
-                status |= _finish_spread(
-                    form, asked.stat == "std", asked.ddof, special, *sums, bits
-                )
+                how = asked.stat == "std", asked.stat == "scatter", asked.ddof
+                status |= _finish_spread(form, *how, special, *sums, bits)
         if asked.stat != "sum" and not asked.counts.all():
             status |= EMPTY_MEAN if asked.stat == "mean" else NO_FREEDOM
         return from_bits(bits[:, :parts], asked.dtype), status
@@ -125,6 +125,7 @@ def _finish_mean(
 def _finish_spread(
     form: Format,
     root: bool,
+    undivided: bool,
     ddof: float,
     special: np.ndarray,
     sums: Stored,
@@ -156,7 +157,7 @@ def _finish_spread(
             offset = big.negated(big.multiply(arena, total, total))
             scatter = big.add(arena, big.multiply(arena, weight, cubes), offset)
             if scatter[3] >= 0 or not root:
-                bottom = big.multiply(arena, weight, freedom)
+                bottom = weight if undivided else big.multiply(arena, weight, freedom)
                 written = round_ratio(form, arena, scatter, bottom, root)
         bits[row, 0] = written[0]
         status |= written[1]

@@ -27,6 +27,7 @@ CALLS = {
     "DataArrayWeighted.mean": lambda a: a.weighted(AREA).mean(("y", "x")),
     "DataArrayWeighted.var": lambda a: a.weighted(-AREA).var("y"),
     "DataArrayWeighted.sum_of_weights": lambda a: a.weighted(AREA).sum_of_weights("y"),
+    "DataArrayWeighted.sum_of_squares": lambda a: a.weighted(AREA).sum_of_squares("y"),
     "DataArrayRolling.mean": lambda a: a.rolling(time=3, center=True).mean(),
     "DataArrayRolling.sum": lambda a: a.rolling(time=2, y=2, min_periods=1).sum(),
     "DataArrayRolling.argmax": lambda a: a.rolling(time=2, min_periods=1).argmax(),

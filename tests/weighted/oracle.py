@@ -57,7 +57,7 @@ def _one(stat, pairs, kinds, dtype, ddof):
     if special[0] or weight < 0 or weight <= ddof:
         return missing(dtype)
     variance = _total([(w, x, x) for x, w in pairs]) - sums[0] ** 2 / weight
-    variance /= weight - Fraction(ddof)
+    variance /= 1 if stat == "scatter" else weight - Fraction(ddof)
     return (
         missing(dtype)
         if stat == "std" and variance < 0

@@ -100,6 +100,8 @@ def estimate_source(
 
 def _is_known(output: Output, request: Request) -> bool:
     statistic, dtype, initial = output.statistic, output.dtype, output.initial
+    if statistic.is_undivided:
+        return False
     if initial is not None:
         return statistic.kind is Kind.EXTREME and initial == initial and len(request.outputs) == 1
     if not statistic.is_arithmetic or statistic.is_product or dtype.kind == "f":

@@ -95,6 +95,8 @@ def passes(request: Request, walk: Walk) -> list[Pass]:
 
 def _is_known(output: Output, request: Request) -> bool:
     statistic, dtype = output.statistic, output.dtype
+    if statistic.is_undivided:
+        return False
     if request.min_count and (dtype.kind != "f" or statistic.kind is not Kind.TOTAL):
         return False
     if output.initial is not None:
