@@ -96,21 +96,13 @@ def _stand_in(owner: Any, name: str, translator: Translator) -> Callable[..., An
         args, kwargs = tuple(map(_reusable, args)), {k: _reusable(v) for k, v in kwargs.items()}
         with _within(()):
             try:
-                result = translator(name, *args, **kwargs)
+                result, reason = translator(name, *args, **kwargs), ""
             except _REFUSALS as error:
-                result, reason = None, str(error) or type(error).__name__
-            else:
-                reason = None
-            if reason is not None:
-                if _NEVER_ROUNDED.fullmatch(name):
-                    return original(*args, **kwargs)
-                call = InexactCall(full_name, reason, *_users_line())
-                if any(block.strict for block in blocks):
-                    raise InexactError(f"{full_name} cannot be made exact: {reason}")
-                result = original(*args, **kwargs)  # If the call is wrong, the library says so.
-                for block in blocks:
-                    block.report.inexact[call] += 1
-                return result
+                reason = str(error) or type(error).__name__
+            if reason:  # Outside `except`, so that the library's own error stands alone.
+                own = functools.partial(original, *args, **kwargs)
+                is_exact = _NEVER_ROUNDED.fullmatch(name)
+                return own() if is_exact else _reported(own, full_name, reason, blocks)
         if result is NotImplemented:
             return original(*args, **kwargs)
         for block in blocks:
@@ -122,6 +114,15 @@ def _stand_in(owner: Any, name: str, translator: Translator) -> Callable[..., An
     stand_in.__module__ = owner.__name__ if is_module else owner.__module__
     stand_in.__qualname__ = name if is_module else f"{owner.__qualname__}.{name}"
     return stand_in
+
+
+def _reported(own: Callable[[], Any], name: str, reason: str, blocks: tuple[_Block, ...]) -> Any:
+    if any(block.strict for block in blocks):
+        raise InexactError(f"{name} cannot be made exact: {reason}")
+    result = own()  # If the call is wrong, the library says so.
+    for block in blocks:
+        block.report.inexact[InexactCall(name, reason, *_users_line())] += 1
+    return result
 
 
 def _reusable(argument: Any) -> Any:
