@@ -79,9 +79,9 @@ def pytest_collection_modifyitems(items):
 
     def turn(path):
         return (
-            path.parts[-2:] != ("core", "test_compilation.py"),  # It needs nothing of Numba's.
+            path.name != "test_compilation.py",  # These need nothing of Numba's.
             counts[path] < 80,  # Files of many tests fill Numba's cache for other processes.
-            path.parent.name not in ("cluster", "deploy"),  # These are long.
+            path.parent.name not in ("cluster", "deploy", "tests"),  # These are long.
             -counts[path],
             path,
         )
@@ -167,7 +167,8 @@ def _processes_start_quickly():
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     if not gpu_available():
         dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
-        distributed.utils.get_mp_context().set_forkserver_preload(["forked_workers"])
+        imported = ["dask.array", "distributed", "mgreduce.arithmetic.jit", "pytest"]
+        distributed.utils.get_mp_context().set_forkserver_preload(imported)
 
 
 @pytest.fixture(autouse=True, scope="module")

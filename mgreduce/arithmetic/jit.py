@@ -14,6 +14,7 @@ from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.imputils import impl_ret_borrowed
+from numba.core.runtime import rtsys
 from numba.extending import lower_builtin, register_jitable, type_callable
 
 from mgreduce.arithmetic import lanes_jit  # noqa: F401 (it tells Numba of lanes and `fma`)
@@ -34,8 +35,10 @@ class ForgivingCache(FunctionCache):
         return sig, codegen.magic_tuple(), self._py_func.__code__.co_code
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Numba would first import all that it can compile, of which loading needs only this."""
+        rtsys.initialize(target_context)
         try:
-            found = super().load_overload(sig, target_context)
+            found = self._load_overload(sig, target_context)
         except Exception:  # Unpickling a damaged file can raise anything.
             with contextlib.suppress(OSError):
                 self.flush()  # A new index, so that the code can be saved again.

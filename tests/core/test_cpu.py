@@ -78,11 +78,12 @@ def test_compiled_code_comes_from_the_disk():
         print("numba" in sys.modules, total(numpy.ones(3)))
         stats = REDUCERS["sums"].dispatcher.stats
         print(len(stats.cache_hits), len(stats.cache_misses), cores == core_count())
+        print("numba.np.arraymath" in sys.modules)  # Only compiling needs it.
     """
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
-    assert done.stdout.split() == ["False", "3.0", "1", "0", "True"]
+    assert done.stdout.split() == ["False", "3.0", "1", "0", "True", "False"]
 
 
 def test_compiled_code_is_named_for_the_source_that_was_imported(monkeypatch):
