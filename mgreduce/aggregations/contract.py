@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -37,6 +37,7 @@ class State:
     store: Any  # a table or counts of `backends/`: it has `device`, `nbytes`, `merge` and `settle`
     notes: Any = None  # the family's own
     seen: int = 0  # elements looked at for each output, the left-out ones included
+    masked: bool = False  # whether a piece had a mask
 
     def __sizeof__(self) -> int:  # what a Dask worker counts against its memory
         return self.store.nbytes
@@ -52,6 +53,7 @@ class Aggregation(ABC):
     scans: ClassVar[bool] = False  # whether it keeps the reduced axes, and has `after`
     prefers_whole: ClassVar[bool] = False  # whether gathering each output's elements pays
     couples_outputs: ClassVar[bool] = False  # whether a piece must have all, as a matrix's rows
+    masks_late: ClassVar[bool] = False  # whether only its finish depends on `request.masked`
 
     @abstractmethod
     def start(self, shape: Shape, device: Device) -> State:
@@ -145,6 +147,12 @@ class Aggregation(ABC):
         """Completed by small arrays that were not known when it was made."""
         return self
 
+    def for_masks(self) -> "Aggregation":
+        """The one to finish with, once a chunk has had a mask. Dask's metas may not tell of it."""
+        if not self.masks_late:
+            return self
+        return replace(self, request=replace(self.request, masked=True))
+
     def after(self, state: State) -> "Aggregation":
         """For a scan: the one that goes on from the state of all that came before."""
         raise NotImplementedError
@@ -178,6 +186,7 @@ class Aggregation(ABC):
                 _check_shapes(states[device].shape, piece.output_shape)
                 self.add(states[device], piece)
                 states[device].seen += piece.elements
+                states[device].masked |= piece.hidden is not None
             del piece  # so that the next can have its memory
         for device, state in states.items():
             with runtime.on_device(device):
@@ -196,6 +205,7 @@ class Aggregation(ABC):
                 _check_shapes(total.shape, state.shape)
                 self.merge(total, state)
                 total.seen += state.seen
+                total.masked |= state.masked
         return total
 
     @stage("finish")

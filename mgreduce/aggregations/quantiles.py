@@ -44,6 +44,7 @@ class Select(Aggregation):
     bare: bool = False  # whether it finishes with a `Found`, in place of the values
 
     prefers_whole = True
+    masks_late = True
     row_bytes = 8
 
     @property

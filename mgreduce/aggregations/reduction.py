@@ -39,6 +39,8 @@ _LIGHT = {Count}, *({Count, each} for each in (Nonzero, Sums, Extremes, ArgExtre
 class Reduce(Aggregation):
     """A state's notes are, for positions, the extent and each axis's pieces as start: length."""
 
+    masks_late = True
+
     @property
     def indexed(self) -> bool:
         return self.request.indexed

@@ -41,6 +41,9 @@ class SpreadAbout(Reduce):
     def results(self) -> list[Result]:
         return Reduce(self.spread, self.settings).results
 
+    def for_masks(self) -> "SpreadAbout":
+        return replace(self, spread=replace(self.spread, masked=True))
+
     def start(self, shape: Shape, device: Device) -> State:
         return replace(super().start(shape, device), notes=np.zeros(shape, np.uint8))
 

@@ -35,6 +35,7 @@ class Leaders:
     best: Best
     element: np.dtype
     k: int
+    hidden: Any = 0  # how many of each output's elements are masked, if no indices tell of them
 
     @property
     def device(self) -> Device:
@@ -53,6 +54,7 @@ class Leaders:
 
     def merge(self, other: "Leaders") -> None:
         self.add(other.best)
+        self.hidden = self.hidden + other.hidden
 
     def settle(self) -> None:
         pass
@@ -69,6 +71,8 @@ class TopK(Aggregation):
     length: float  # of the axis; NaN if that is unknown
     positions: bool  # whether it gives the indices, for which -0.0 and 0.0 are equal
     axis: int
+
+    masks_late = True
 
     @property
     def results(self) -> list[Result]:
@@ -101,6 +105,8 @@ class TopK(Aggregation):
         state.notes.append((piece.origin[0], piece.elements))
         if not piece.data.size or not self._kept:
             return
+        if piece.hidden is not None and not self.indexed:
+            state.store.hidden = state.store.hidden + to_host(piece.hidden).sum(piece.axes)
         if state.store.device is None:
             found: Iterable[Best] = self._on_cpu(piece)
         else:
@@ -124,7 +130,10 @@ class TopK(Aggregation):
             )
         found = runtime.current().upload(found) if resident else to_host(found)
         found = found.view(result.dtype).reshape(shape)
-        if result.masked and not resident:
+        if result.masked and indices is None and not resident:
+            present = np.broadcast_to(state.seen - state.store.hidden, state.shape)
+            found = np.ma.MaskedArray(found, np.arange(shape[-1]) >= present[..., None])
+        elif result.masked and not resident:
             found = np.ma.MaskedArray(found, to_host(indices).reshape(shape) == ABSENT)
         last = len(state.shape)
         return [found.transpose(*range(self.axis), last, *range(self.axis, last))]

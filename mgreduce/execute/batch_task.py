@@ -96,7 +96,7 @@ class _Work:
         if block not in self.batch.complete:
             return state_of(found, next(passes))
         while isinstance(found, Aggregation):
-            found = found.finished(state_of(found, next(passes)), self.call.resident)
+            found = self.call.finished(found, state_of(found, next(passes)))
         return found
 
     def _state_of(self, aggregation: Aggregation, pieces: Iterable[Piece]) -> State:
@@ -108,8 +108,8 @@ class _Work:
 
     def _whole(self, block: Block, piece: Piece) -> Values:
         aggregation = self._aggregation(block)
-        if piece.hidden is not None and not self.call.ndim:  # Dask's 0-d metas are never masked.
-            aggregation = replace(aggregation, request=replace(aggregation.request, masked=True))
+        if piece.hidden is not None:
+            aggregation = aggregation.for_masks()
         with runtime.device_of(piece.data):
             values = aggregation.whole(piece)
         return values if self.call.resident else list(map(to_host, values))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from dask.tokenize import tokenize
 
 import mgreduce
-from mgreduce.aggregations.contract import Aggregation
+from mgreduce.aggregations.contract import Aggregation, State, Values
 from mgreduce.execute.steps import Steps
 from mgreduce.operators.partial import Shape
 
@@ -53,6 +53,10 @@ class Call:
     def aggregation_for(self, block: Block, known: Sequence[Mapping[Any, Any]]) -> Aggregation:
         found = (each[key] for key in (block, ALL_BLOCKS) for each in known if key in each)
         return next(found, self.aggregation)
+
+    def finished(self, aggregation: Aggregation, state: State) -> Values | Aggregation:
+        last = aggregation.for_masks() if state.masked else aggregation
+        return last.finished(state, self.resident)
 
 
 # One chunk of a batch, in plain tuples, which pickle quickly: the keys of its values, `where`,

@@ -39,7 +39,7 @@ def finish(call: Call, count: int, *arguments: Any) -> dict[Block, Any]:
         if isinstance(state, State):
             _check_seen(call, state)
             aggregation = call.aggregation_for(block, arguments[count:])
-            found[block] = aggregation.finished(state, call.resident)
+            found[block] = call.finished(aggregation, state)
     return found
 
 

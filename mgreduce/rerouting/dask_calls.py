@@ -18,8 +18,7 @@ from dask.array.core import handle_out
 import mgreduce
 from mgreduce.api import counts, weighted
 from mgreduce.api.call import reduce_one
-from mgreduce.api.inputs import as_array, is_masked
-from mgreduce.api.inputs.lossless import filled
+from mgreduce.api.inputs import as_array, holds_gpu_data, is_masked
 from mgreduce.api.quantiles import find_quantiles
 from mgreduce.api.scans import accumulate
 from mgreduce.api.weights import same_shape
@@ -46,7 +45,13 @@ def _plain(name: str, *args: Any, **kwargs: Any) -> Any:
         raise TypeError("it truncates to an integer dtype, where mgreduce would round")
     # dask.array has no warnings for too few values.
     found = reduce_one(stat, array, skipna=stat != name, quiet=True, **_DEFAULTS | given)
-    return handle_out(out, filled(found, 0) if statistic.kind is Kind.POSITION else found)
+    if statistic.kind is Kind.POSITION and not holds_gpu_data(found):  # Any chunk may be masked.
+        found = found.map_blocks(_zero_if_masked, meta=np.asarray(found._meta, found.dtype))
+    return handle_out(out, found)
+
+
+def _zero_if_masked(places: Any) -> Any:
+    return np.ma.filled(places, 0).astype(np.intp, copy=False)[()]
 
 
 def _scan(name: str, *args: Any, **kwargs: Any) -> Any:
@@ -90,9 +95,10 @@ def _average(module: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     given["weights"] = weights = _lazy(given["weights"])
     if module is da:
         _refuse_masks(array, weights)
-    masked = is_masked(array) or is_masked(weights)
-    found = weighted.weighted_average(array, skipna=False, quiet=masked, **_DEFAULTS | given)
-    if not masked:
+    found = weighted.weighted_average(
+        array, skipna=False, quiet=module is not da, **_DEFAULTS | given
+    )
+    if module is da:
         return found
     # A division masks what is not finite, as dask.array's own does.
     return (found[0] / 1, found[1]) if given["returned"] else found / 1

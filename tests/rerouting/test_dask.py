@@ -122,6 +122,24 @@ def test_masked_chunks():
     assert counts.sum().compute() == GRID.size  # as dask.array has it
 
 
+@pytest.mark.parametrize("chunks", [2, (6, 2)])
+def test_masks_that_the_meta_does_not_declare(chunks):
+    values = np.ma.array(GRID, mask=np.indices(GRID.shape)[1] == 1)
+    values[1:, 2] = np.ma.masked
+    hiding = lazy(values, chunks).map_blocks(np.ma.copy, meta=np.empty((0, 0)))
+    with mg.exact(strict=True):
+        found = [f(hiding, 0) for f in (da.sum, da.nanmean, da.min, da.std, da.ptp, da.median)]
+        found += [da.ma.average(hiding, 0, COLUMN), mg.var(hiding, 0, mean=0.0)]
+        first = hiding[:, 1].argmax().compute()
+        total, places, best = dask.compute(hiding.sum(0), hiding.argmax(0), hiding.topk(2, 0))
+    for each in dask.compute(*found):
+        assert each.mask.tolist() == values.mask.all(0).tolist()
+    assert_same(total.filled(0), exact("sum", GRID, 0, where=~values.mask))
+    assert (type(first), first) == (np.intp, 0)
+    assert places.tolist() == values.argmax(0).tolist()
+    assert best[:, 1:3].tolist() == [[None, GRID[0, 2]], [None, None]]
+
+
 def test_the_edges_of_a_histogram_are_dasks():
     with mg.exact(strict=True):
         edges = da.histogram(lazy(GRID), 2, (0, 1))[1]
