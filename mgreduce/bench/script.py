@@ -23,9 +23,9 @@ from mgreduce.bench.timing import Timing
 from mgreduce.bench.workers import require_peer, seconds_of, worker_pool
 from mgreduce.operators.partial import Shape
 
-SIZES = {"cuda": 1370 * MIB, "cpu": 680 * MIB}  # 30 years of 128 by 256, and of 90 by 180
+SIZE = 686 * MIB  # 15 years of 128 by 256, or 30 years of 90 by 180
 # xarray's own running mean of maps makes hundreds of tasks for each chunk, so it gets fewer years.
-YEARS = {"series": 30, "maps": 3}
+YEARS = {"cuda": {"series": 15, "maps": 3}, "cpu": {"series": 30, "maps": 3}}
 QUICK_YEARS = 2
 TILES = 6  # along each side of a map
 TARGETS = {"cuda": 3, "cpu": 1}
@@ -72,8 +72,8 @@ def run(options: BenchOptions) -> Suite:
     require_peer()
     if importlib.util.find_spec("flox") is None:
         raise ImportError("it needs flox; in mgreduce's checkout, run: pip install '.[bench]'")
-    usual = min(SIZES[options.device], machine.memory("cpu")[0] // 8)
-    years = dict.fromkeys(YEARS, QUICK_YEARS) if options.quick else YEARS
+    usual = min(SIZE, machine.memory("cpu")[0] // 8)
+    years = {name: QUICK_YEARS if options.quick else n for name, n in YEARS[options.device].items()}
     size = options.size or usual // (64 if options.quick else 1)
     grid = script_data.grid_of(size, years["series"])
     suite = Suite(notes=[_peer_note()])

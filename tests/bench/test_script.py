@@ -13,7 +13,9 @@ def test_the_rows_and_a_peer_that_would_take_too_long(monkeypatch):
     suite = script.run(BenchOptions("cpu", 64 * KIB, quick=True))
     rows = {row["case"]: row for row in suite.rows}
     assert not suite.failures
-    assert [*rows] == [f"{s}, {h}" for s in script.YEARS for h in (script.UNCHUNKED, "halves")]
+    assert [*rows] == [
+        f"{s}, {h}" for s in ("series", "maps") for h in (script.UNCHUNKED, "halves")
+    ]
     row = rows["series, halves"]
     assert row["ratio"] == pytest.approx(row["baseline"] / row["ours"])
     assert row["target"] == "at least 1"
