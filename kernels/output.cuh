@@ -17,6 +17,7 @@ enum Status : u32 {
   OVERFLOWED = 64,
   INVALID = 128,
   WRAPPED = 256,
+  NO_WEIGHT = 512,
 };
 
 // One real result in memory. `kind` is NumPy's: 'f', 'i', 'u', 'b', or 'm' for both kinds of time.

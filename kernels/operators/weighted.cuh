@@ -115,7 +115,8 @@ template <int LEVEL> struct alignas(8) Weighted : WeightedSums<LEVEL, COMPONENTS
       if (stat == OWN) {
         job.status |= write_sum(job.slot(), this->special[2], weight);
       } else if (!weight.size || this->special[2]) {
-        job.write_missing(job.count ? 0 : stat == MEAN ? EMPTY_MEAN : NO_FREEDOM);
+        if (!job.count) job.write_missing(stat == MEAN ? EMPTY_MEAN : NO_FREEDOM);
+        else job.write_missing(stat == MEAN && !this->special[2] ? NO_WEIGHT : 0);
       } else if (stat == MEAN) {
         UNROLL for (int c = 0; c < COMPONENTS; ++c) job.status |= finish_mean(job, c, weight);
       } else if constexpr (LEVEL > 1) {

@@ -144,7 +144,8 @@ template <int TERMS, bool PAIRED, bool FEW = false> struct alignas(8) ProvedSums
     const double ddof = job.outputs.ddof;
     if (!job.count)
       return job.write_missing(stat == MEAN ? EMPTY_MEAN : WEIGHTED || ddof >= 0 ? NO_FREEDOM : 0);
-    if (HAS_WEIGHTS && bottom.interval().is_zero()) return job.write_missing(0);
+    if (HAS_WEIGHTS && bottom.interval().is_zero())
+      return job.write_missing(stat == MEAN ? NO_WEIGHT : 0);
 
     bool rooted = false;
     if (stat == MEAN) {

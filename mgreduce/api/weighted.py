@@ -8,11 +8,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from mgreduce.aggregations.average import Average
-from mgreduce.aggregations.reduction import Reduce
 from mgreduce.api import arguments, signatures
 from mgreduce.api.arguments import Axis, SplitEvery
-from mgreduce.api.call import reduce_all, reduce_by, request_for, run
+from mgreduce.api.call import reduce_all, reduce_by, request_for
 from mgreduce.api.inputs import as_array, is_lazy, takes_values
 from mgreduce.api.out import check_out, rounding_dtype, store
 from mgreduce.api.weights import (
@@ -67,9 +65,7 @@ def weighted_average(
     dtype = weighted_dtype("mean", array, weights, None)
     outputs = (Output("mean", dtype), Output("weight", dtype))[: 1 + bool(returned)]
     request = weighted_request(outputs, array, weights, skipna, quiet=quiet)
-    settings = arguments.settings(how.pop("device"), how.pop("strategy"))
-    aggregation = (Reduce if quiet else Average)(request, settings)
-    results = run(aggregation, array, axes, weights=weights, **how)
+    results = reduce_by(request, array, axes, weights=weights, **how)
     return tuple(results) if returned else results[0]
 
 

@@ -75,6 +75,8 @@ def may_complain(request: Request, kept: int) -> bool:
         statistic = STATISTICS[stat]
         if dtype.kind in "iumM" and statistic.is_arithmetic:
             return True
+        if statistic.kind is Kind.MEAN and request.weight is not None and not request.quiet:
+            return True
         if request.masked or (request.quiet and dtype.kind in "fc"):
             continue
         if (statistic.is_average or statistic.refuses_empty) and kept <= max(request.ddof, 0):
@@ -105,9 +107,11 @@ def report(status: int, request: Request, elements: int) -> None:
     if no_elements or status & (flag.NO_INDEX | flag.NO_VALUE):
         raise ValueError(f"there are too few elements for the {stats} of {request.element}")
     if request.quiet:
-        status &= ~_WARNINGS
+        status &= ~(_WARNINGS | flag.NO_WEIGHT)
     if status & flag.EMPTY_MEAN:
         warn("Mean of empty slice")
+    if status & flag.NO_WEIGHT:
+        warn("Weights sum to zero, can't be normalized")
     if status & flag.NO_FREEDOM:
         warn("Degrees of freedom <= 0 for slice" + "." * request.skipna)  # as `np.nanvar` ends it
     if status & flag.NO_EXTREME:

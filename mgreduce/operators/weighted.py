@@ -11,7 +11,7 @@ from mgreduce.arithmetic.compiled import compiled
 from mgreduce.arithmetic.formats import Format, format_of, from_bits
 from mgreduce.arithmetic.grid import CUBE_DIGITS, FAR_DIGITS, ORIGIN, SQUARE_DIGITS, SUM_DIGITS
 from mgreduce.arithmetic.rounding import round_ratio
-from mgreduce.arithmetic.status import EMPTY_MEAN, NO_FREEDOM
+from mgreduce.arithmetic.status import EMPTY_MEAN, NO_FREEDOM, NO_WEIGHT
 from mgreduce.arithmetic.sums import HAS_MINUS_INFINITY, HAS_PLUS_INFINITY, Stored
 from mgreduce.operators.dtypes import parts_of
 from mgreduce.operators.moments import Sums, finish_part, not_finite
@@ -87,7 +87,9 @@ class Weighted(ProductSums):
             if asked.stat == "sum":
                 status |= finish_part(form, special, part, sums[part], asked.counts, False, bits)
             elif asked.stat == "mean":
-                status |= _finish_mean(form, special, part, sums[part], sums[parts], bits)
+                status |= _finish_mean(
+                    form, special, part, sums[part], sums[parts], asked.counts, bits
+                )
             else:
                 how = asked.stat == "std", asked.stat == "scatter", asked.ddof
                 status |= _finish_spread(form, *how, special, *sums, bits)
@@ -98,7 +100,13 @@ class Weighted(ProductSums):
 
 @compiled
 def _finish_mean(
-    form: Format, special: np.ndarray, part: int, sums: Stored, weights: Stored, bits: np.ndarray
+    form: Format,
+    special: np.ndarray,
+    part: int,
+    sums: Stored,
+    weights: Stored,
+    counts: np.ndarray,
+    bits: np.ndarray,
 ) -> int:
     arena, status = big.new_arena(), 0
     for row in range(len(bits)):
@@ -109,6 +117,8 @@ def _finish_mean(
             total, weight = big.negated(total), big.negated(weight)
             if flags in (HAS_PLUS_INFINITY, HAS_MINUS_INFINITY):
                 flags ^= HAS_PLUS_INFINITY | HAS_MINUS_INFINITY
+        if weight[1] == 0 and counts[row] and not special[row, OF_WEIGHTS]:
+            status |= NO_WEIGHT
         # As for a plain mean, one component that is not finite spoils the other.
         if weight[1] == 0 or special[row, OF_WEIGHTS] or special[row, 1 - part]:
             written = formats.missing(form)

@@ -97,16 +97,13 @@ def _merged_averages(a: State, b: State, paired: bool) -> State:
 
 
 @inlined
-def _is_undefined(state: State, job: Any) -> Any:
-    """Whether a factor was NaN, or the weights add up to zero."""
-    return (state[0] != state[0]) | enclosure.is_zero(_enclosed(state[4:7], job))
-
-
-@inlined
 def _average(state: State, count: Lanes, pivot: Lanes, job: Any, output: Any) -> Any:
     if output.what == MEAN:
-        found = enclosure.ratio(_enclosed(state[1:4], job), _enclosed(state[4:7], job))
-        return enclosure.decided(found, _spacing(output)), _is_undefined(state, job)
+        weight = _enclosed(state[4:7], job)
+        found = enclosure.ratio(_enclosed(state[1:4], job), weight)
+        # Weights that add up to zero stay in doubt, so that the exact path warns of them.
+        is_nan = (state[0] != state[0]) & ~enclosure.is_zero(weight)
+        return enclosure.decided(found, _spacing(output)), is_nan
     total = state[1:4] if output.what == TOTAL else state[4:7]
     return _total(total, job, output), (state[0] != state[0]) & (output.what == TOTAL)
 
@@ -136,7 +133,8 @@ def _scatter(state: State, count: Lanes, pivot: Lanes, job: Any, output: Any) ->
     total, weight = _enclosed(state[1:4], job), _enclosed(state[4:7], job)
     cubes = _enclosed(state[7:], job)
     found = enclosure.weighted_spread(total, weight, cubes, job.ddof, output.what == ROOT)
-    return enclosure.decided(found, _spacing(output)), _is_undefined(state[:7], job)
+    is_nan = (state[0] != state[0]) | enclosure.is_zero(weight)
+    return enclosure.decided(found, _spacing(output)), is_nan
 
 
 BY_LEVEL = (  # of the `Weighted` operator
