@@ -15,6 +15,7 @@ from mgreduce.xarray import base, dates, operands
 from mgreduce.xarray.coarsen import Coarsen
 from mgreduce.xarray.covariance import Covariances, of_pairs
 from mgreduce.xarray.extreme_labels import ExtremeLabels
+from mgreduce.xarray.group_results import origin_of
 from mgreduce.xarray.products import sums_of_products
 from mgreduce.xarray.quantiles import Quantiles, has_quantile
 from mgreduce.xarray.reductions import Reductions
@@ -30,8 +31,11 @@ class _Methods(Reductions, Scans):
         labelled, record = self._labelled, STATISTICS[stat]
         if isinstance(labelled, xr.Dataset):
             labels["numeric_only"] = record.is_arithmetic
+            dims = set(base.named_dims(dim, labelled))
+            if record.kind is Kind.TOTAL:
+                labelled = _without_cftime(labelled, dims)
             if record.kind is Kind.SPREAD:  # `function` would take objects for labels to keep.
-                dims = set(base.named_dims(dim, labelled))
+                labelled = _without_cftime(labelled)
                 kept = [name for name, array in labelled.items() if dims.isdisjoint(array.dims)]
                 _require(labelled[kept], base.is_number)
         return labelled.reduce(function, dim, **labels)
@@ -126,14 +130,16 @@ def _quantile(
 
 
 def _weighted(name: str, weighted: Any, *args: Any, **kwargs: Any) -> Any:
-    _require(weighted.obj, base.is_number)
-    if weighted.weights.dtype == bool and name != "sum_of_weights":
+    has_products = name != "sum_of_weights"
+    _require(_without_cftime(weighted.obj) if has_products else weighted.obj, base.is_number)
+    if weighted.weights.dtype == bool and has_products:
         _require(weighted.obj, lambda dtype: dtype.kind != "b")  # xarray would add them by `or`.
     return getattr(Weighted(weighted), name)(*args, **kwargs)
 
 
 def _rolling(name: str, rolling: Any, *args: Any, **options: Any) -> Any:
-    _require(rolling.obj, base.is_number, rolling.dim)
+    needed = _without_cftime(rolling.obj) if STATISTICS[name].is_arithmetic else rolling.obj
+    _require(needed, base.is_number, rolling.dim)
     if not (STATISTICS[name].kind is Kind.SPREAD or STATISTICS[name].needs_order):
         options.pop("skipna", None)  # xarray heeds it only in spreads and medians.
     if ignored := {key: options.pop(key) for key in ("dim", "keepdims") if key in options}:
@@ -154,7 +160,7 @@ def _coarsen(name: str, blocks: Any, *args: Any, **kwargs: Any) -> Any:
     labelled = blocks.obj
     if isinstance(labelled, xr.Dataset):
         left_out = labelled.drop_vars(list(suited_to(name, labelled, blocks.windows)))
-        _require(left_out, lambda dtype: False)
+        _require(_without_cftime(left_out), lambda dtype: False)
     ours = Coarsen(labelled, blocks.windows, blocks.boundary, blocks.side, blocks.coord_func)
     return getattr(ours, name)(*args, **kwargs)
 
@@ -207,7 +213,10 @@ def _polyfit(
 ) -> xr.Dataset:
     if deg != 1 or rcond is not None or w is not None or full or cov:
         raise NotImplementedError("only a line is fitted exactly, without rcond, w, full or cov")
-    _require(labelled, base.is_number, labelled[dim].dims)
+    needed = _without_cftime(labelled)
+    if isinstance(needed, xr.Dataset):  # Here NumPy's dates fail as late.
+        needed = needed.drop_vars([key for key, each in needed.items() if each.dtype.kind == "M"])
+    _require(needed, base.is_number, labelled[dim].dims)
     return Covariances(labelled).polyfit(dim, 1, skipna=skipna, dtype=np.float64)
 
 
@@ -221,6 +230,18 @@ def _require(
             raise TypeError(
                 f"mgreduce has no exact form of it for {subject} of dtype {array.dtype}"
             )
+
+
+def _without_cftime(labelled: Any, dims: Collection[Hashable] | None = None) -> Any:
+    """A Dataset without such dates along `dims`, as a model's time bounds are.
+
+    xarray cannot add them. But lazy ones fail only if they are computed, so scripts leave them in.
+    """
+    if not isinstance(labelled, xr.Dataset):
+        return labelled
+    variables = {name: array.variable for name, array in labelled.items()}
+    reached = (name for name, each in variables.items() if dims is None or base.axes_of(each, dims))
+    return labelled.drop_vars([name for name in reached if origin_of(variables[name]) is not None])
 
 
 def _only(dataset: xr.Dataset, names: Collection[Hashable]) -> xr.Dataset:

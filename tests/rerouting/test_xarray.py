@@ -1,6 +1,7 @@
 """xarray's reductions, weights and windows within `mg.exact`."""
 
 import warnings
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -146,3 +147,26 @@ def test_what_is_not_exact_is_listed(call, reason):
         found = call(heat)
     assert (report.exact.total(), report.inexact.total()) == (0, 1)
     xr.testing.assert_identical(found, call(heat))
+
+
+@pytest.mark.parametrize("chunks", [None, {"time": 100}])
+def test_cftime_bounds_do_not_send_a_dataset_to_xarray(shared_data, chunks):
+    with xr.open_dataset(shared_data / "climate" / "A1B_north_america.nc", chunks=chunks) as model:
+        model = model.isel(latitude=[0, 1], longitude=0)
+        heat = model["air_temperature"] = model.air_temperature.astype("f8")
+        with mg.exact(strict=True):
+            total, spread, line = model.sum("time"), model.std("latitude"), model.polyfit("time", 1)
+            for others in (
+                model.rolling(time=2),
+                model.coarsen(time=2),
+                model.weighted(model.time.dt.year),
+            ):
+                assert "time_bnds" not in others.sum()
+            assert model.sum("latitude").time_bnds.equals(model.time_bnds)
+        assert list(total) == list(spread) == ["air_temperature", "latitude_longitude"]
+        sums = [float(sum(map(Fraction, column))) for column in heat.values.T]
+        assert total.air_temperature.values.tolist() == sums
+        halves = [float(abs(Fraction(a) - Fraction(b)) / 2) for a, b in heat.values]
+        assert spread.air_temperature.values.tolist() == halves
+        (terms,) = line.values()
+        assert_same(terms.values, heat.mg.polyfit("time", 1).polyfit_coefficients.values)
