@@ -89,6 +89,14 @@ class WithFlox(_Rerouted):
             self._labelled = self._labelled.transpose(..., *self._grouping.dims)
         return super().call(name, *args, **options)
 
+    def _all(self, stats: list[str], dim: Dims, *others: Any) -> dict[str, Any]:  # type: ignore[override]
+        """Variables that are not reduced come last, which `to_dataarray` shows."""
+        labelled, dims = self._labelled, set(self._reduced_dims(dim, self._labelled, None))
+        if isinstance(labelled, xr.Dataset) and dims & set(self._grouping.dims):
+            last = {key: a.variable for key, a in labelled.items() if dims.isdisjoint(a.dims)}
+            self._labelled = labelled.drop_vars(last).assign(last)
+        return super()._all(stats, dim, *others)
+
     def _values(
         self, stats: Any, variable: xr.Variable, grouping: Grouping, dims: Any, _: Any, options: Any
     ) -> dict[str, xr.Variable]:
@@ -130,8 +138,13 @@ class WithoutFlox(_Rerouted):
                 is_cut = _is_numeric_only(name) and set(array.dims) & set(self._grouping.dims)
                 if not isinstance(array.dtype, np.dtype) or (is_cut and not _is_numeric(array)):
                     gone.append(key)
-        self._labelled = self._labelled.drop_vars(gone)
-        return super().call(name, *args, **options)
+        labelled = self._labelled = self._labelled.drop_vars(gone)
+        found = super().call(name, *args, **options)
+        if not isinstance(found, xr.Dataset):
+            return found
+        # Ours are read-only views of the input, where xarray's may be written to.
+        uncut = [key for key in found if set(self._grouping.dims) - set(labelled[key].dims)]
+        return found.assign({key: found.variables[key].copy() for key in uncut})
 
     def _values(
         self, stats: Any, variable: xr.Variable, grouping: Grouping, dims: Any, _: Any, options: Any

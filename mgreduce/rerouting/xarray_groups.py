@@ -3,11 +3,10 @@
 import importlib.util
 from typing import Any
 
-import numpy as np
 import xarray as xr
+from xarray.core.utils import contains_only_chunked_or_numpy
 
 from mgreduce.api.inputs import is_lazy
-from mgreduce.backends.arrays import on_gpu
 from mgreduce.rerouting.group_rules import WithFlox, WithoutFlox, grouping_of, takes_q
 from mgreduce.rerouting.table import Route, has_no_exact_form
 from mgreduce.xarray import operands
@@ -28,19 +27,17 @@ def _reduction(name: str, groups: Any, *args: Any, **options: Any) -> Any:
         options = {key: value for key, value in options.items() if key not in _HINTS}
     labelled = operands.without_empty_chunks(groups._original_obj)
     is_floxs = name not in _NEW_TO_FLOX or hasattr(groups, "_flox_scan")
-    if is_floxs and options.get("method", "linear") == "linear" and _uses_flox(labelled):
+    if is_floxs and options.get("method", "linear") == "linear" and _uses_flox(groups):
         return WithFlox(labelled, groups).call(name, *args, **options)
     if is_lazy(groups.encoded.codes.data):
         raise ValueError("xarray takes lazy labels only with flox")
     return WithoutFlox(labelled, groups).call(name, *args, **options)
 
 
-def _uses_flox(labelled: Any) -> bool:
+def _uses_flox(groups: Any) -> bool:
     if not xr.get_options()["use_flox"] or importlib.util.find_spec("flox") is None:
         return False
-    variables = labelled.data_vars.values() if isinstance(labelled, xr.Dataset) else [labelled]
-    # Asking for `data` would load a file that xarray has opened.
-    return all(isinstance(a.dtype, np.dtype) and not on_gpu(a.variable._data) for a in variables)
+    return contains_only_chunked_or_numpy(groups._obj)
 
 
 def _arithmetic(name: str, groups: Any, other: Any) -> Any:

@@ -1,6 +1,7 @@
 """In the block, xarray's own groups give exact values, and are otherwise as outside it."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from xarray.groupers import UniqueGrouper
@@ -36,6 +37,29 @@ def test_results_are_labelled_as_xarrays(grouped, use_flox):
                 expected = theirs(groups, stat, **options)
                 assert_alike(ours, expected)
                 xr.testing.assert_identical(ours, expected)
+
+
+def test_a_categorical_coordinate_keeps_xarray_from_flox():
+    array = mixed().heat.astype("f8").assign_coords(phase=PHASE)
+    kinds = pd.Categorical(np.arange(array.sizes["time"]) % 2)
+    groups = array.assign_coords(kind=("time", kinds)).groupby(["phase", "time.second"])
+    with mg.exact(strict=True):
+        ours = groups.count()
+    xr.testing.assert_identical(ours, groups.count())
+
+
+@pytest.mark.parametrize("use_flox", [True, False])
+def test_a_variable_that_the_labels_do_not_cut(use_flox):
+    dataset = xr.Dataset({"height": ("x", [1.0, 2.0]), "heat": ("time", [3.0, 4.0, 6.0])})
+    groups = dataset.assign_coords(phase=("time", [0, 1, 1])).groupby("phase")
+    with xr.set_options(use_flox=use_flox):
+        with mg.exact(strict=True):
+            ours = groups.mean()
+        xr.testing.assert_identical(ours.to_dataarray(), groups.mean().to_dataarray())
+    if not use_flox:
+        ours["height"][0] -= 1
+        assert ours.height.values.tolist() == [[0, 1], [1, 2]]
+        assert dataset.height.values.tolist() == [1, 2]
 
 
 def script(array):
