@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from mgreduce.rerouting import patches
 from mgreduce.rerouting.report import InexactCall, InexactError, InexactWarning, Report
-from mgreduce.rerouting.table import Translator
+from mgreduce.rerouting.translator import Translator
 
 # An OverflowError is not among them: the library's own code would wrap the integer in silence.
 _REFUSALS = (TypeError, ValueError, LookupError, AttributeError, NotImplementedError)

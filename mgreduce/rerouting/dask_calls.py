@@ -24,7 +24,7 @@ from mgreduce.api.scans import accumulate
 from mgreduce.api.weights import same_shape
 from mgreduce.operators.dtypes import is_bfloat16
 from mgreduce.operators.statistics import STATISTICS, Kind
-from mgreduce.rerouting.table import Route, has_no_exact_form
+from mgreduce.rerouting.translator import has_no_exact_form
 
 _DEFAULTS: dict[str, Any] = {"device": None, "strategy": None, "split_every": None}
 _ROUNDING = re.compile(
@@ -33,7 +33,7 @@ _ROUNDING = re.compile(
 )
 
 
-def _plain(name: str, *args: Any, **kwargs: Any) -> Any:
+def plain(name: str, *args: Any, **kwargs: Any) -> Any:
     array, given = _bound(name, args, kwargs)
     stat, out = name.removeprefix("nan"), given.pop("out", None)
     statistic = STATISTICS[stat]
@@ -54,7 +54,7 @@ def _zero_if_masked(places: Any) -> Any:
     return np.ma.filled(places, 0).astype(np.intp, copy=False)[()]
 
 
-def _scan(name: str, *args: Any, **kwargs: Any) -> Any:
+def scan(name: str, *args: Any, **kwargs: Any) -> Any:
     array, given = _bound(name, args, kwargs)
     if name != "cumsum":
         _refuse_times(array)
@@ -62,7 +62,7 @@ def _scan(name: str, *args: Any, **kwargs: Any) -> Any:
     return handle_out(out, accumulate("sum", array, skipna=name != "cumsum", **given))
 
 
-def _quantile(name: str, *args: Any, **kwargs: Any) -> Any:
+def quantile(name: str, *args: Any, **kwargs: Any) -> Any:
     array, given = _bound(name, args, kwargs)
     given |= given.pop("kwargs", {})
     stat, out = name.removeprefix("nan"), given.pop("out", None)
@@ -76,7 +76,7 @@ def _quantile(name: str, *args: Any, **kwargs: Any) -> Any:
     return handle_out(out, find_quantiles(stat, array, skipna=stat != name, quiet=True, **given))
 
 
-def _same_call(name: str, *args: Any, **kwargs: Any) -> Any:
+def same_call(name: str, *args: Any, **kwargs: Any) -> Any:
     """For those that take the same arguments as ours."""
     array, given = _bound(name, args, kwargs)
     if name != "ptp":
@@ -87,7 +87,7 @@ def _same_call(name: str, *args: Any, **kwargs: Any) -> Any:
     return getattr(mgreduce, name)(array, **given)
 
 
-def _average(module: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+def average(module: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     array, given = _bound(name, args, kwargs)
     if given["weights"] is None:
         return NotImplemented
@@ -104,7 +104,7 @@ def _average(module: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     return (found[0] / 1, found[1]) if given["returned"] else found / 1
 
 
-def _product(name: str, a: Any, b: Any) -> Any:
+def product(name: str, a: Any, b: Any) -> Any:
     """With a vector on either side."""
     a, b = _lazy(a), _lazy(b)
     if name == "vdot":
@@ -119,14 +119,14 @@ def _product(name: str, a: Any, b: Any) -> Any:
     return weighted.sum_of_products(array, vector, (axis,), dtype, **_DEFAULTS)
 
 
-def _norm(name: str, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def norm(name: str, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     array = _lazy(x)
     if ord in (0, 1, math.inf, -math.inf) and array.dtype.kind != "c":
         return NotImplemented  # Each is one sum or none, and then an extreme.
     return weighted.norm(array, ord, axis, keepdims)
 
 
-def _histogram(name: str, *args: Any, **kwargs: Any) -> Any:
+def histogram(name: str, *args: Any, **kwargs: Any) -> Any:
     theirs = getattr(da, name)(*args, **kwargs)  # for its errors, and for its edges
     given = _arguments(name, args, kwargs)
     given["density"] = given.pop("normed", None) or given.get("density")
@@ -146,7 +146,7 @@ def _histogram(name: str, *args: Any, **kwargs: Any) -> Any:
         raise
 
 
-def _given_a_function(name: str, /, *args: Any, **kwargs: Any) -> Any:
+def given_a_function(name: str, /, *args: Any, **kwargs: Any) -> Any:
     """Reported if that is a reduction of NumPy's that rounds. A user's own cannot be judged."""
     for argument in (*args, *kwargs.values()):
         function = argument.func if isinstance(argument, functools.partial) else argument
@@ -187,20 +187,3 @@ def _refuse_masks(*values: Any) -> None:
 
 
 # Scripts import from the last two as well, and so do `@` and `np.matmul`.
-_MODULES = "dask.array dask.array.reductions dask.array.routines"
-_BOTH = f"{_MODULES} dask.array:Array"
-ROUTES: list[Route] = [
-    (_BOTH, "sum prod mean var std min max argmin argmax any all count_nonzero", _plain),
-    (_BOTH, "nansum nanprod nanmean nanvar nanstd nanmin nanmax nanargmin nanargmax", _plain),
-    (_BOTH, "cumsum nancumsum", _scan),
-    (_BOTH, "median quantile percentile nanmedian nanquantile nanpercentile", _quantile),
-    (_BOTH, "topk argtopk ptp cov corrcoef", _same_call),
-    (_BOTH, "dot vdot matmul", _product),
-    (_MODULES, "average", functools.partial(_average, da)),
-    ("dask.array.ma", "average", functools.partial(_average, da.ma)),
-    ("dask.array.linalg", "norm", _norm),
-    (_MODULES, "histogram histogram2d histogramdd bincount", _histogram),
-    (_MODULES, "apply_along_axis apply_over_axes coarsen reduction", _given_a_function),
-    ("dask.array dask.array.gufunc", "apply_gufunc", _given_a_function),  # as for `np.vecdot`
-    (_BOTH, "cumprod nancumprod moment tensordot einsum", has_no_exact_form),
-]

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from mgreduce.rerouting import table
+from mgreduce.rerouting.translator import Translator
 
-StandIn = Callable[[Any, str, table.Translator], Any]
+StandIn = Callable[[Any, str, Translator], Any]
 
 _lock = threading.Lock()
 _users = 0

@@ -1,7 +1,6 @@
 """xarray's reductions, weights and windows, as calls of the accessor."""
 
 import functools
-import importlib.util
 from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
@@ -10,7 +9,7 @@ import xarray as xr
 
 from mgreduce.operators.comoments import BOTH, NEITHER
 from mgreduce.operators.statistics import STATISTICS, Kind
-from mgreduce.rerouting.table import Route, Translator, has_no_exact_form
+from mgreduce.rerouting.translator import Translator
 from mgreduce.xarray import base, dates, operands
 from mgreduce.xarray.coarsen import Coarsen
 from mgreduce.xarray.covariance import Covariances, of_pairs
@@ -54,7 +53,7 @@ def _also_of_variables(translator: Translator) -> Translator:
 
 
 @_also_of_variables
-def _reduction(name: str, labelled: Any, dim: Any = None, axis: Any = None, **options: Any) -> Any:
+def reduction(name: str, labelled: Any, dim: Any = None, axis: Any = None, **options: Any) -> Any:
     # NumPy's functions call these methods with `axis`, `dtype` and `out`.
     options = {key: value for key, value in options.items() if value is not None}
     if axis is not None:
@@ -69,7 +68,7 @@ def _reduction(name: str, labelled: Any, dim: Any = None, axis: Any = None, **op
     return getattr(_Methods(labelled), name)(dim, **options)
 
 
-def _position(
+def position(
     name: str,
     labelled: Any,
     dim: Any = None,
@@ -80,13 +79,13 @@ def _position(
 ) -> Any:
     if np.ndim(axis):
         raise TypeError(f"{name} takes one axis")
-    found = _reduction(name, labelled, dim, axis, keep_attrs=keep_attrs, skipna=skipna, **options)
+    found = reduction(name, labelled, dim, axis, keep_attrs=keep_attrs, skipna=skipna, **options)
     if dim is None and axis is None:  # for xarray's warning that this is to change
         getattr(xr.Dataset() if isinstance(labelled, xr.Dataset) else xr.Variable((), 0), name)()
     return found
 
 
-def _of_tree(name: str, tree: xr.DataTree, dim: Any = None, **options: Any) -> xr.DataTree:
+def of_tree(name: str, tree: xr.DataTree, dim: Any = None, **options: Any) -> xr.DataTree:
     nodes = dict(tree.subtree_with_keys)
     known = {each for node in nodes.values() for each in node.dims}
     dims = known if (listed := base.listed(dim)) is None else set(listed)
@@ -95,18 +94,18 @@ def _of_tree(name: str, tree: xr.DataTree, dim: Any = None, **options: Any) -> x
     found = {}
     for path, node in nodes.items():
         own = [each for each in node.to_dataset(inherit=False).dims if each in dims]
-        found[path] = _reduction(name, node.to_dataset(), own, **options)
+        found[path] = reduction(name, node.to_dataset(), own, **options)
     return type(tree).from_dict(found, name=tree.name)
 
 
-def _label(name: str, labelled: Any, dim: Any = None, **options: Any) -> Any:
+def extreme_label(name: str, labelled: Any, dim: Any = None, **options: Any) -> Any:
     if isinstance(labelled, xr.Dataset):
-        return labelled.map(functools.partial(_label, name, dim=dim, **options))
+        return labelled.map(functools.partial(extreme_label, name, dim=dim, **options))
     return getattr(ExtremeLabels(labelled), name)(dim, **options)
 
 
 @_also_of_variables
-def _quantile(
+def quantile(
     name: str,
     labelled: Any,
     q: Any,
@@ -129,7 +128,7 @@ def _quantile(
     return _only(found, [*labelled.variables, name]) if isinstance(found, xr.Dataset) else found
 
 
-def _weighted(name: str, weighted: Any, *args: Any, **kwargs: Any) -> Any:
+def of_weighted(name: str, weighted: Any, *args: Any, **kwargs: Any) -> Any:
     has_products = name != "sum_of_weights"
     _require(_without_cftime(weighted.obj) if has_products else weighted.obj, base.is_number)
     if weighted.weights.dtype == bool and has_products:
@@ -137,7 +136,7 @@ def _weighted(name: str, weighted: Any, *args: Any, **kwargs: Any) -> Any:
     return getattr(Weighted(weighted), name)(*args, **kwargs)
 
 
-def _rolling(name: str, rolling: Any, *args: Any, **options: Any) -> Any:
+def of_rolling(name: str, rolling: Any, *args: Any, **options: Any) -> Any:
     needed = _without_cftime(rolling.obj) if STATISTICS[name].is_arithmetic else rolling.obj
     _require(needed, base.is_number, rolling.dim)
     if not (STATISTICS[name].kind is Kind.SPREAD or STATISTICS[name].needs_order):
@@ -156,7 +155,7 @@ def _rolling(name: str, rolling: Any, *args: Any, **options: Any) -> Any:
     return getattr(ours, name)(*args, **options)
 
 
-def _coarsen(name: str, blocks: Any, *args: Any, **kwargs: Any) -> Any:
+def of_coarsened(name: str, blocks: Any, *args: Any, **kwargs: Any) -> Any:
     labelled = blocks.obj
     if isinstance(labelled, xr.Dataset):
         left_out = labelled.drop_vars(list(suited_to(name, labelled, blocks.windows)))
@@ -165,7 +164,7 @@ def _coarsen(name: str, blocks: Any, *args: Any, **kwargs: Any) -> Any:
     return getattr(ours, name)(*args, **kwargs)
 
 
-def _covariance(
+def covariance(
     name: str, da_a: Any, da_b: Any, dim: Any = None, ddof: float = 1, weights: Any = None
 ) -> xr.DataArray:
     if weights is not None:
@@ -177,11 +176,11 @@ def _covariance(
     return _named(of_pairs(*pair, squared, dim, None, False, ddof=ddof, dtype=dtype), like)
 
 
-def _correlation(name: str, da_a: Any, da_b: Any, dim: Any = None, weights: Any = None) -> Any:
-    return _covariance(name, da_a, da_b, dim, weights=weights)
+def correlation(name: str, da_a: Any, da_b: Any, dim: Any = None, weights: Any = None) -> Any:
+    return covariance(name, da_a, da_b, dim, weights=weights)
 
 
-def _dot(name: str, *arrays: Any, dim: Any = None, optimize: Any = None) -> Any:
+def dot(name: str, *arrays: Any, dim: Any = None, optimize: Any = None) -> Any:
     if not all(isinstance(each, xr.DataArray | xr.Variable) for each in arrays):
         raise TypeError("it takes DataArrays and Variables")
     if len(arrays) > 2:
@@ -192,15 +191,15 @@ def _dot(name: str, *arrays: Any, dim: Any = None, optimize: Any = None) -> Any:
     return found if isinstance(like, xr.DataArray) else found.variable
 
 
-def _dot_method(name: str, array: xr.DataArray, other: Any, dim: Any = None) -> Any:
+def dot_method(name: str, array: xr.DataArray, other: Any, dim: Any = None) -> Any:
     if name == "__rmatmul__":
-        return _dot(name, other, array)
+        return dot(name, other, array)
     if not isinstance(other, xr.DataArray):
         raise TypeError("it takes a DataArray")
-    return _dot(name, array, other, dim=dim)
+    return dot(name, array, other, dim=dim)
 
 
-def _polyfit(
+def polyfit(
     name: str,
     labelled: Any,
     dim: Hashable,
@@ -264,34 +263,3 @@ def _on_samples(function: Callable[..., Any], *arrays: Any) -> Any:
 def _named(found: xr.DataArray, like: Any) -> xr.DataArray:
     found.name, found.attrs = getattr(like, "name", None), like.attrs
     return found
-
-
-_HOME = "xarray.computation" if importlib.util.find_spec("xarray.computation") else "xarray.core"
-_LABELLED = "xarray.DataArray xarray.Dataset"
-_ARRAYS = f"{_LABELLED} xarray.Variable"
-_WEIGHTED = f"{_HOME}.weighted.DataArrayWeighted {_HOME}.weighted.DatasetWeighted"
-_ROLLING = f"{_HOME}.rolling.DataArrayRolling {_HOME}.rolling.DatasetRolling"
-_COARSEN = f"{_HOME}.rolling.DataArrayCoarsen {_HOME}.rolling.DatasetCoarsen"
-_COMMON = "sum prod mean median var std min max"
-
-# `cumulative` gives rolling objects, and `@` calls `dot`.
-ROUTES: list[Route] = [
-    (_ARRAYS, f"{_COMMON} count any all cumsum", _reduction),
-    (_ARRAYS, "argmin argmax", _position),
-    ("xarray.DataTree", f"{_COMMON} count any all cumsum", _of_tree),
-    (_ARRAYS, "quantile", _quantile),
-    (_LABELLED, "idxmin idxmax", _label),
-    (_WEIGHTED, "sum mean var std sum_of_weights sum_of_squares", _weighted),
-    (_ROLLING, f"{_COMMON} argmin argmax", _rolling),
-    (f"{_HOME}.rolling.DataArrayRolling", "count", _rolling),
-    (_COARSEN, f"{_COMMON} count any all", _coarsen),
-    ("xarray", "cov", _covariance),
-    ("xarray", "corr", _correlation),
-    ("xarray", "dot", _dot),
-    ("xarray.DataArray", "dot __rmatmul__", _dot_method),
-    (_LABELLED, "polyfit", _polyfit),
-    (f"{_ARRAYS} xarray.DataTree", "cumprod", has_no_exact_form),
-    (_LABELLED, "integrate cumulative_integrate curvefit", has_no_exact_form),
-    (_WEIGHTED, "quantile", has_no_exact_form),
-    (f"{_HOME}.rolling_exp.RollingExp", "mean sum std var cov corr", has_no_exact_form),
-]

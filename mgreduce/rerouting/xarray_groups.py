@@ -8,9 +8,8 @@ from xarray.core.utils import contains_only_chunked_or_numpy
 
 from mgreduce.api.inputs import is_lazy
 from mgreduce.rerouting.group_rules import WithFlox, WithoutFlox, grouping_of, takes_q
-from mgreduce.rerouting.table import Route, has_no_exact_form
 from mgreduce.xarray import operands
-from mgreduce.xarray.group_arithmetic import OPERATORS, with_groups
+from mgreduce.xarray.group_arithmetic import with_groups
 from mgreduce.xarray.group_results import spread
 
 _HINTS = {"method", "engine", "reindex"}  # flox's, on how to compute
@@ -18,7 +17,7 @@ _NEW_TO_FLOX = {"cumsum", "median"}  # Older versions of xarray compute these by
 _KEYWORDS = {"q", "dim", "skipna", "keep_attrs", "min_count", "ddof", "dtype", "fill_value"}
 
 
-def _reduction(name: str, groups: Any, *args: Any, **options: Any) -> Any:
+def reduction(name: str, groups: Any, *args: Any, **options: Any) -> Any:
     if options.get("interpolation") is None:
         options.pop("interpolation", None)
     if unknown := set(options) - _KEYWORDS - _HINTS:
@@ -40,7 +39,7 @@ def _uses_flox(groups: Any) -> bool:
     return contains_only_chunked_or_numpy(groups._obj)
 
 
-def _arithmetic(name: str, groups: Any, other: Any) -> Any:
+def arithmetic(name: str, groups: Any, other: Any) -> Any:
     """The values are xarray's own, without an operand of the data's size or its graph."""
     labelled, codes = groups._original_obj, groups.encoded.codes
     is_plain = len(groups.groupers) == 1 and codes.ndim == 1 and not is_lazy(codes.data)
@@ -58,13 +57,3 @@ def _arithmetic(name: str, groups: Any, other: Any) -> Any:
         return with_groups(name, labelled, grouping_of(groups), other)
     except (TypeError, ValueError):  # xarray's own is as exact, so there is nothing to report.
         return NotImplemented
-
-
-_GROUPS = "xarray.core.groupby:DataArrayGroupBy xarray.core.groupby:DatasetGroupBy"
-_ALL = f"{_GROUPS} xarray.core.resample:DataArrayResample xarray.core.resample:DatasetResample"
-
-ROUTES: list[Route] = [
-    (_ALL, "all any count cumsum max mean median min prod quantile std sum var", _reduction),
-    (_ALL, "cumprod", has_no_exact_form),
-    (_GROUPS, " ".join(OPERATORS), _arithmetic),
-]
