@@ -20,7 +20,10 @@ def remembered(oracle):
 
     @functools.wraps(oracle)
     def ask(*arguments, **options):
-        key = hashlib.sha256(pickle.dumps((arguments, options))).digest()
+        try:
+            key = hashlib.sha256(pickle.dumps((arguments, options))).digest()
+        except TypeError:  # such as a memoryview
+            return oracle(*arguments, **options)
         if key not in answers:
             answers[key] = oracle(*arguments, **options)
         return copy.deepcopy(answers[key])
