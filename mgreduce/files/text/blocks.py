@@ -151,7 +151,8 @@ def _closed_quotes(delimiter: str) -> re.Pattern[bytes]:
     # Ending a cell is what tells a true pair from two stray quotes with rows between them.
     on_several = rb'"[^"]*+(?:""[^"]*+)*+"(?![^ %s])' % edge
     quoted = rb"%s(?:%s|%s)" % (opens, on_one_line, on_several)
-    return re.compile(rb'(?:[^"]++|%s|(?!%s)")*+' % (quoted, opens))
+    # Without a last branch that always fails, Python 3.11.2 may end the match in the wrong place.
+    return re.compile(rb'(?:[^"]++|%s|(?!%s)"|(?!))*+' % (quoted, opens))
 
 
 def _whole_rows(data: bytes, is_last: bool, closed: re.Pattern[bytes]) -> int:
