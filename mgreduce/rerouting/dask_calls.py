@@ -39,7 +39,7 @@ def plain(name: str, *args: Any, **kwargs: Any) -> Any:
     statistic = STATISTICS[stat]
     if stat != name and statistic.kind is not Kind.EXTREME:
         _refuse_times(array)
-    if name == "count_nonzero":  # which dask.array masks, if all its elements are
+    if statistic.kind is Kind.COUNT:  # which dask.array masks, if all its elements are
         _refuse_masks(array)
     if statistic.is_average and np.dtype(given["dtype"]).kind in "iu":
         raise TypeError("it truncates to an integer dtype, where mgreduce would round")
