@@ -2,7 +2,7 @@
 
 import mgreduce as mg
 from tests.peers.dask_swapped import GRAPHS, OPTIONS, REFUSED, WRAPPED
-from tests.peers.harness import Suite
+from tests.peers.harness import Known, Suite
 
 NAMES = {
     "reductions": "",
@@ -19,6 +19,15 @@ NAMES = {
     "count_nonzero_str coarsen average average_keepdims average_weights average_raises",
 }
 
+KNOWN = [
+    GRAPHS,
+    REFUSED,
+    WRAPPED,
+    # For a real dtype, NumPy takes a complex variance about the real part of the mean.
+    Known(r"reductions_1D\[c8", "differ", "api.md: Casts the input, and rounds at each step"),
+    Known(r"reductions_2D\[c8", "differ", "exactness.md: does not overflow on the way"),
+]
+
 SUITE = Suite(
     [
         f"dask.array.tests.test_{file}{test}"
@@ -26,6 +35,6 @@ SUITE = Suite(
         for test in [f"::test_{name}" for name in names.split()] or [""]
     ],
     mg.exact,
-    [GRAPHS, REFUSED, WRAPPED],
+    KNOWN,
     OPTIONS,
 )
