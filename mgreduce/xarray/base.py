@@ -99,6 +99,11 @@ def keeps_attrs(keep_attrs: bool | None) -> bool:
     return bool(keep_attrs)
 
 
+def parts_keep_attrs(keep_attrs: bool | None) -> bool:
+    """Groups and windows keep them by default in every version of xarray."""
+    return bool(xr.get_options()["keep_attrs"] if keep_attrs is None else keep_attrs)
+
+
 def without_unsuited(
     labelled: Labelled, suits: Callable[[Any], bool], dims: Collection[Hashable]
 ) -> Labelled:

@@ -16,7 +16,7 @@ from mgreduce.options import DEFAULT_STATS, GROUP_STATS, POSITIONS
 from mgreduce.xarray import base
 from mgreduce.xarray.base import Dims, Labelled, method_for
 from mgreduce.xarray.group_arithmetic import Arithmetic
-from mgreduce.xarray.group_results import GroupResults, keeps_attrs
+from mgreduce.xarray.group_results import GroupResults
 from mgreduce.xarray.group_values import running_sums
 from mgreduce.xarray.operands import Operand
 from mgreduce.xarray.quantiles import checked_q
@@ -30,18 +30,6 @@ _DESCRIBED = (*GROUP_STATS, *POSITIONS, "median")
 class GroupBy(GroupResults[Labelled], Statistics[Labelled], Arithmetic):
     """What `.mg.groupby` returns. By default its methods reduce the dimensions of the labels."""
 
-    def prod(
-        self,
-        dim: Dims = None,
-        *,
-        skipna: bool | None = None,
-        min_count: int | None = None,
-        keep_attrs: bool | None = None,
-        **options: Any,
-    ) -> Labelled:
-        """The product; NaN if skipping leaves fewer than `min_count` values."""
-        return self._reduce("prod", dim, keep_attrs, options, skipna=skipna, min_count=min_count)
-
     def _truth(
         self,
         dim: Dims = None,
@@ -54,17 +42,6 @@ class GroupBy(GroupResults[Labelled], Statistics[Labelled], Arithmetic):
 
     any = method_for("any", _truth, "Whether any value is nonzero.")
     all = method_for("all", _truth, "Whether every value is nonzero.")
-
-    def median(
-        self,
-        dim: Dims = None,
-        *,
-        skipna: bool | None = None,
-        keep_attrs: bool | None = None,
-        **options: Any,
-    ) -> Labelled:
-        """The middle value, or the exact mean of the middle two, rounded once."""
-        return self._reduce("median", dim, keep_attrs, options, skipna=skipna)
 
     def _at(
         self,
@@ -146,7 +123,7 @@ class GroupBy(GroupResults[Labelled], Statistics[Labelled], Arithmetic):
         """Each exact sum so far within its group, rounded once, in the data's own place."""
         labelled, grouping = self._labelled, self._grouping
         dims = self._reduced_dims(dim, labelled, None)
-        keep = keeps_attrs(keep_attrs)
+        keep = base.parts_keep_attrs(keep_attrs)
         if not set(dims) & set(grouping.dims):
             scan = Scans(labelled).cumsum
             return scan(dims, skipna=skipna, dtype=dtype, keep_attrs=keep, device=device)

@@ -69,7 +69,7 @@ class GroupResults(Generic[Labelled]):
             found = self._values(some, variable, grouping, dims + kept, factors, options)
             return {s: self._arranged(s, each, variable, grouping) for s, each in found.items()}
 
-        keep, is_weighted = keeps_attrs(keep_attrs), factors is not None
+        keep, is_weighted = base.parts_keep_attrs(keep_attrs), factors is not None
         return _of_each_variable(labelled, stats, reduced, dims, is_weighted, keep, coords)
 
     def _reduced_dims(
@@ -145,11 +145,6 @@ def origin_of(variable: xr.Variable) -> Any:
 
 def suits(stat: str, dtype: Any) -> bool:
     return bool(has_quantile(stat, dtype) if stat in QUANTILES else has_statistic(dtype, stat))
-
-
-def keeps_attrs(keep_attrs: bool | None) -> bool:
-    """Groups keep them by default in every version of xarray."""
-    return bool(xr.get_options()["keep_attrs"] if keep_attrs is None else keep_attrs)
 
 
 def _changes_a_lone_value(stat: str, variable: xr.Variable) -> bool:

@@ -35,29 +35,6 @@ class Reductions(Statistics[Labelled]):
     any = method_for("any", _of_nonzero, "Whether any value is nonzero.")
     all = method_for("all", _of_nonzero, "Whether every value is nonzero.")
 
-    def prod(
-        self,
-        dim: Dims = None,
-        *,
-        skipna: bool | None = None,
-        min_count: int | None = None,
-        keep_attrs: bool | None = None,
-        **options: Any,
-    ) -> Labelled:
-        """The product; NaN if skipping leaves fewer than `min_count` values."""
-        return self._reduce("prod", dim, keep_attrs, options, skipna=skipna, min_count=min_count)
-
-    def median(
-        self,
-        dim: Dims = None,
-        *,
-        skipna: bool | None = None,
-        keep_attrs: bool | None = None,
-        **options: Any,
-    ) -> Labelled:
-        """The middle value, or the exact mean of the middle two, rounded once."""
-        return self._reduce("median", dim, keep_attrs, options, skipna=skipna)
-
     def ptp(
         self,
         dim: Dims = None,

@@ -88,10 +88,9 @@ class Rolling(Accessor[Labelled]):
             values = rolling(variable.data, size, stat, min_count=least, **how, **options)
             return gaps.result(variable.dims, values)
 
-        # Windows keep attributes by default in every version of xarray.
-        keep = xr.get_options()["keep_attrs"] if keep_attrs is None else keep_attrs
+        keep = base.parts_keep_attrs(keep_attrs)
         labelled, dims = self._labelled, list(self._windows)
-        return base.each_variable(labelled, rolled, dims, suits, bool(keep), labelled.coords)
+        return base.each_variable(labelled, rolled, dims, suits, keep, labelled.coords)
 
     def _of_each_window(
         self,

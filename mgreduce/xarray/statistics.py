@@ -86,3 +86,26 @@ class Statistics(Accessor[Labelled], abc.ABC):
         self, stat: str, dim: Dims, keep_attrs: bool | None, options: dict[str, Any], **own: Any
     ) -> Labelled:
         """`options` are the caller's further keywords, unchecked; `own` are the method's."""
+
+    def prod(
+        self,
+        dim: Dims = None,
+        *,
+        skipna: bool | None = None,
+        min_count: int | None = None,
+        keep_attrs: bool | None = None,
+        **options: Any,
+    ) -> Labelled:
+        """The product; NaN if skipping leaves fewer than `min_count` values."""
+        return self._reduce("prod", dim, keep_attrs, options, skipna=skipna, min_count=min_count)
+
+    def median(
+        self,
+        dim: Dims = None,
+        *,
+        skipna: bool | None = None,
+        keep_attrs: bool | None = None,
+        **options: Any,
+    ) -> Labelled:
+        """The middle value, or the exact mean of the middle two, rounded once."""
+        return self._reduce("median", dim, keep_attrs, options, skipna=skipna)
