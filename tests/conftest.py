@@ -180,16 +180,13 @@ def _what_a_file_leaves_is_frozen():
 
 
 @pytest.fixture(autouse=True)
-def _no_gpu_has_started(monkeypatch):
-    """Or where `device="auto"` takes a host array would depend on the tests before."""
-    monkeypatch.setattr(runtime, "_started", set())
-
-
-@pytest.fixture(autouse=True)
-def _no_launch_is_planned():
-    """Tests change the limits that plans depend on."""
-    proved.launches.cache_clear()
+def _no_test_depends_on_those_before(monkeypatch):
+    monkeypatch.setattr(runtime, "_started", set())  # It decides where `device="auto"` goes.
+    proved.launches.cache_clear()  # Tests change the limits that plans depend on.
     groups._prepared.clear()
+    before = np.geterr()
+    yield
+    assert np.seterr(**before) == before, "the test left NumPy's warnings changed"
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Taking back, keys, and all that must leave an accumulator as it was."""
 
+import contextvars
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -168,7 +169,8 @@ def interrupted(change, line):
     before = sys.gettrace()
     sys.settrace(trace)
     try:
-        change()
+        # Unlike a signal, a tracer can raise between the body of `with np.errstate` and its exit.
+        contextvars.copy_context().run(change)
     except KeyboardInterrupt:
         return True
     finally:
