@@ -151,7 +151,7 @@ def test_cancelling_ends_a_workers_readers(gpu_worker, device):
     stall = Stall()
     file = Spy(ROWS, stall)
     future = gpu_worker.compute(mg.std(file.array((10, 64)), device=device))
-    soon(lambda: stall.held)
+    soon(lambda: stall.held and file.reads)  # Readers start in any order.
     future.cancel()
     soon(lambda: not readers())
     assert len(file.reads) == 1
@@ -166,7 +166,7 @@ def test_ctrl_c_ends_the_tasks_on_threads(request):
     file = Spy(ROWS, stall)
 
     def interrupt():
-        soon(lambda: stall.held)
+        soon(lambda: stall.held and file.reads)
         os.kill(os.getpid(), signal.SIGINT)
 
     result = mg.std(file.array((10, 64)))
