@@ -64,7 +64,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
-        gc.set_threshold(20_000)  # At the usual 700, it takes a twentieth of the time.
+        gc.set_threshold(200_000)  # At the usual 700, it takes a twentieth of the time.
 
 
 @pytest.hookimpl(wrapper=True, optionalhook=True)

@@ -89,7 +89,11 @@ def test_times_in_a_list_do_not_wrap():
         ("math", lambda _: {1, 2}, "set"),
         ("math", lambda _: {1: 2}, "dict"),
         ("sparse", lambda sparse: sparse.zeros(2), "sparse.COO"),
-        ("sparse", lambda sparse: da.from_array(sparse.zeros(2)), "sparse.COO"),
+        (
+            "sparse",
+            lambda sparse: da.zeros(2).map_blocks(sparse.COO, meta=sparse.zeros(0)),
+            "sparse.COO",
+        ),
         ("scipy.sparse", lambda sparse: sparse.csr_array((2, 2)), "scipy.csr_array"),
         ("polars", lambda polars: polars.LazyFrame({"a": [1]}), "polars.LazyFrame"),
         ("pint", lambda pint: pint.Quantity(np.ones(2), "m"), "pint.Quantity"),
