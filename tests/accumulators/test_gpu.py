@@ -14,7 +14,6 @@ from mgreduce.backends.cuda.source import kernel_source
 from mgreduce.operators.specials import Specials
 from mgreduce.operators.tally import Count
 from tests.accumulators.test_changes import interrupted
-from tests.core.nvrtc import has_narrow_floats
 from tests.core.test_compilation import assert_source_compiles
 from tests.emulator import devices
 from tests.oracle import assert_same, exact
@@ -161,7 +160,7 @@ def test_nvrtc_takes_the_counts_of_special_values(element, weight):
     element, weight = np.dtype(element), weight and np.dtype(weight)
     operators = Count(element), Specials(element, weight is not None)
     source = kernel_source("redo.cu", operators, Variant(False, False, weight))
-    assert_source_compiles(source, "compute_75", optimize=has_narrow_floats(element, weight))
+    assert_source_compiles(source, "compute_75")
 
 
 def test_nvrtc_takes_the_copy():

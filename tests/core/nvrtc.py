@@ -4,8 +4,6 @@ import ctypes
 import functools
 import importlib.metadata
 
-import numpy as np
-
 from mgreduce.backends.cuda.runtime import OPTIONS
 
 ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
@@ -33,18 +31,14 @@ def _text(nvrtc, program, what):
     return text.raw.rstrip(b"\0")
 
 
-def has_narrow_floats(*dtypes):
-    """The optimiser may narrow a step on those to float32, so tests of them must run it."""
-    return any(np.dtype(each).char in "efFE" for each in dtypes if each is not None)
-
-
 def compile_source(source, target, compiler=None, optimize=True):
     """The PTX and the compiler's log. A target such as sm_90 also builds machine code.
 
-    The optimiser takes nine tenths of the time. From CUDA 12.9 it can be left out.
+    The optimiser takes nine tenths of the time. From CUDA 13 it can be left out.
     """
-    nvrtc, program = _library(compiler or installed()[0]), ctypes.c_void_p()
-    quick = ["-Xptxas=-O1" if optimize else "--Ofast-compile=max"]  # The first leaves PTX as it is.
+    compiler = compiler or installed()[0]
+    nvrtc, program = _library(compiler), ctypes.c_void_p()
+    quick = [] if optimize or compiler.endswith("cu12") else ["--Ofast-compile=max"]
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None)
     options = [each.encode() for each in (*OPTIONS, *ADDED_BY_CUPY, *quick, f"-arch={target}")]
     try:

@@ -135,7 +135,7 @@ def test_nvrtc_has_every_operation():
     for table, operands in ((OPERATORS + ON_FLOATS + INEXACT, FLOATS), (ON_INTEGERS, INTEGERS)):
         operators = Count(element), definition(table, operands, float)._operator(element)
         source = kernel_source("one_output.cu", operators, Variant(False, False))
-        assert compile_source(source, "compute_75", optimize=False)[1] == ""
+        assert compile_source(source, "compute_75")[1] == ""
 
 
 @pytest.mark.parametrize(

@@ -167,7 +167,7 @@ def test_nvrtc_compiles_the_largest_state(file, target):
     )
     element = np.dtype("f4")
     source = kernel_source(file, (Count(element), largest._operator(element)), Variant(True, False))
-    assert compile_source(source, target, optimize=False)[1] == ""
+    assert compile_source(source, target)[1] == ""
 
 
 @pytest.mark.gpu

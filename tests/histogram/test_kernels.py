@@ -10,7 +10,7 @@ from mgreduce.backends.cuda import histogram, streaming
 from mgreduce.backends.cuda.histogram import CLAIMED, TIERS, histogram_source
 from mgreduce.backends.cuda.kernels import Kernel
 from mgreduce.backends.cuda.layout import Variant
-from tests.core.nvrtc import compile_source, has_narrow_floats
+from tests.core.nvrtc import compile_source
 from tests.core.test_compilation import HARMLESS
 from tests.histogram.support import assert_both, exact_sums, of_numpy, on
 from tests.oracle import assert_same
@@ -88,7 +88,7 @@ def test_the_grid_grows_before_a_counter_can_overflow(emulator, monkeypatch):
 
 def assert_compiles(dtype, variant, shared, code_bytes, target):
     source = histogram_source(np.dtype(dtype), variant, shared, code_bytes)
-    ptx, log = compile_source(source, target, optimize=has_narrow_floats(dtype))
+    ptx, log = compile_source(source, target)
     assert log == ""
     assert all(HARMLESS.fullmatch(name) for name in ptx.split() if ".ftz" in name)
 
