@@ -86,7 +86,7 @@ def test_the_kernels_that_prove_their_rounding(file, dtype):
 @pytest.mark.parametrize("stat", ["count", "min"])
 def test_groups_that_have_no_sums(stat):
     source = estimate_source("scatter.cu", request_for("f4", [stat]), Variant(False, False))
-    assert_source_compiles(source, "compute_75", optimize=False)
+    assert_source_compiles(source, "compute_75")
 
 
 @pytest.mark.parametrize(("file", "dtype"), [("many_outputs.cu", "c8"), ("redo.cu", "c16")])

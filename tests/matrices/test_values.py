@@ -44,8 +44,6 @@ def test_doubles_of_any_range(backend, flavour):
 
 @pytest.mark.parametrize("dtype", DTYPES[:-4], ids=str)
 def test_each_real_dtype(backend, dtype):
-    if backend.name == "emulator" and dtype.name not in ("float32", "int64", "uint64"):
-        pytest.skip("the kernels differ only in how they load")
     for flavour in ("any bits", "huge", "tiny"):
         check(backend, sample(dtype, (3, 20), flavour))
 

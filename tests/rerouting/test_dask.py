@@ -7,6 +7,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+import sparse
 
 import mgreduce as mg
 from tests.oracle import assert_same, exact
@@ -164,6 +165,7 @@ def test_the_edges_of_a_histogram_are_dasks():
         (lambda x: x.sum(dtype=int), "cannot have dtype int64"),
         (lambda x: lazy(LABELS).mean(dtype=int), "truncates"),
         (lambda x: da.reduction(x, np.sum, np.sum, dtype=float, name="total"), "chunk to sum"),
+        (lambda x: x.map_blocks(sparse.COO).sum(), "sparse"),
         (lambda x: x.map_blocks(np.ndarray.view, Metres).sum(), "units would be lost"),
         (lambda x: da.average(lazy(MASKED), weights=x), "masked values"),
         (lambda x: da.nansum(lazy(np.ones(2, "m8[s]"))), "keeps NaT"),
