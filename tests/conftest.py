@@ -2,8 +2,10 @@
 
 import collections
 import gc
+import itertools
 import os
 import re
+import zlib
 from pathlib import Path
 
 import dask
@@ -16,7 +18,8 @@ from mgreduce.aggregations import groups
 from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cuda import proved, runtime
 from mgreduce.backends.cuda.probe import gpu_available
-from tests.emulator import EmulatedArray, EmulatedRuntime
+from mgreduce.execute import plan_cache
+from tests.emulator import EmulatedArray, EmulatedRuntime, build, devices
 
 settings.register_profile(
     "seeded",
@@ -92,7 +95,8 @@ def pytest_collection_modifyitems(items):
 
 def _fail_for_a_missing_dependency():
     report = yield
-    missing = report.skipped and re.search(r"could not import '(\w+)", report.longreprtext)
+    is_skip = report.skipped and not hasattr(report, "wasxfail")
+    missing = is_skip and re.search(r"could not import '(\w+)", report.longrepr[2])
     if missing and missing[1] not in OPTIONAL:
         report.outcome = "failed"
         report.longrepr = f"the tests need {missing[1]}: pip install '.[test]'"
@@ -180,13 +184,16 @@ def _what_a_file_leaves_is_frozen():
 
 
 @pytest.fixture(autouse=True)
-def _no_test_depends_on_those_before(monkeypatch):
+def _apart_from_other_tests(request, monkeypatch):
+    monkeypatch.setattr(build, "seeds", itertools.count(zlib.crc32(request.node.name.encode())))
     monkeypatch.setattr(runtime, "_started", set())  # It decides where `device="auto"` goes.
     proved.launches.cache_clear()  # Tests change the limits that plans depend on.
     groups._prepared.clear()
+    plan_cache._known.clear()
     before = np.geterr()
     yield
     assert np.seterr(**before) == before, "the test left NumPy's warnings changed"
+    devices.check_frees()
 
 
 @pytest.fixture

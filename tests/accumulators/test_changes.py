@@ -1,6 +1,5 @@
 """Taking back, keys, and all that must leave an accumulator as it was."""
 
-import contextvars
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -169,8 +168,8 @@ def interrupted(change, line):
     before = sys.gettrace()
     sys.settrace(trace)
     try:
-        # Unlike a signal, a tracer can raise between the body of `with np.errstate` and its exit.
-        contextvars.copy_context().run(change)
+        with np.errstate():  # An interruption can come just before an inner one's exit.
+            change()
     except KeyboardInterrupt:
         return True
     finally:

@@ -7,7 +7,6 @@ import mgreduce as mg
 from mgreduce.aggregations.reduction import Reduce
 from mgreduce.backends.cuda import many_outputs, one_output, runtime, table, tuning, whole
 from mgreduce.backends.settings import Settings
-from mgreduce.execute import plan_cache
 from tests.conftest import Backend
 from tests.core.checks import check
 from tests.core.test_partials import pieces_of, request_for
@@ -89,7 +88,6 @@ def test_outputs_are_done_again_only_if_one_is_wild(emulator, monkeypatch):
 def long_calls(monkeypatch):
     """Every array counts as one that keeps the GPU busy for long."""
     monkeypatch.setattr(whole, "LONG_BYTES", 0)
-    monkeypatch.setattr(plan_cache, "_known", {})
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ import mgreduce as mg
 from mgreduce.aggregations import reduction
 from mgreduce.backends.cpu import backend as cpu
 from mgreduce.backends.cuda import streaming
-from mgreduce.execute import plan_cache
 from tests.core.checks import check
 from tests.oracle import assert_same, exact
 from tests.samples import sample, stats_of
@@ -73,7 +72,6 @@ def test_boxes_on_the_cpu(monkeypatch, layout):
     limits["ALL_COPIES_BYTES"] = 768
     for name, value in limits.items():
         monkeypatch.setattr(cpu, name, value)
-    monkeypatch.setattr(plan_cache, "_known", {})
     for flavour, axis in itertools.product(("few", "any bits"), AXES[:-1]):
         array = LAYOUTS[layout](sample("f8", (4, 7, 11), flavour))
         check(lambda function, *args, **options: function(*args, **options), array, axis)

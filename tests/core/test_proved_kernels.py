@@ -11,7 +11,6 @@ from mgreduce.backends.arrays import to_host
 from mgreduce.backends.cpu.backend import by_rows, initial_partials
 from mgreduce.backends.cuda import estimates, many_outputs, reports, tuning, whole
 from mgreduce.backends.piece import Piece
-from mgreduce.execute import plan_cache
 from mgreduce.operators.finalize import FLOATING_POINT, finalize
 from mgreduce.operators.request import Output, Request
 from mgreduce.operators.weighted import Weighted
@@ -29,7 +28,6 @@ floats = pytest.mark.parametrize("dtype", ["f4", "f8"])
 def fitted(monkeypatch):
     """Every array gets the kernels of a large one."""
     monkeypatch.setattr(tuning, "LEAST_FITTED", 0)
-    monkeypatch.setattr(plan_cache, "_known", {})
 
 
 @pytest.fixture
@@ -158,7 +156,6 @@ def test_many_doubts_are_redone_in_windows_and_the_rest_in_full(
 ):
     monkeypatch.setattr(whole, "LONG_BYTES", 0 if long else whole.LONG_BYTES)
     monkeypatch.setattr(many_outputs, "MOST_REDONE", 4)
-    monkeypatch.setattr(plan_cache, "_known", {})
     array = sample("f8", (3, 2500))
     array[:, ::2] = array[0, ::2] * 2.0**600  # Their squares overflow.
     array[0, ::500] = 2.0**-600
@@ -225,7 +222,6 @@ def test_small_groups_on_a_slow_axis(cuda, dtype, stat, size):
 @pytest.mark.parametrize("shape", [(40_000,), (3, 20_000), (3000, 40)])
 def test_blocks_that_share_outputs_are_merged(cuda, monkeypatch, shape, each):
     monkeypatch.setattr(tuning, "SHARES_EACH", each)
-    monkeypatch.setattr(plan_cache, "_known", {})
     for seed in (0, 1):  # The second call finds the counts of arrivals as the first left them.
         piece = Piece.of(sample("f4", shape, seed=seed), (int(np.argmax(shape)),))
         check_proof(cuda, piece, request_for("f4"))

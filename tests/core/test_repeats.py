@@ -8,7 +8,6 @@ import pytest
 
 import mgreduce as mg
 from mgreduce.api import call
-from mgreduce.execute import plan_cache
 from tests.conftest import Backend
 from tests.core.checks import check
 from tests.core.test_layouts import LAYOUTS
@@ -16,11 +15,6 @@ from tests.oracle import assert_same
 from tests.samples import sample
 
 on_cpu = Backend("cpu")
-
-
-@pytest.fixture(autouse=True)
-def _nothing_remembered(monkeypatch):
-    monkeypatch.setattr(plan_cache, "_known", {})
 
 
 @pytest.mark.parametrize("dtype", ["f8", "i2", "c8", "m8[s]"])

@@ -22,7 +22,7 @@ FOR_KERNELS += ["-nostdlib", "-fno-exceptions", "-fno-rtti", "-fno-asynchronous-
 FOR_KERNELS += ["-fno-weak", "-fno-use-linker-plugin", "-s"]
 
 _one_grid_at_a_time = threading.Lock()
-_seeds = itertools.count()
+seeds = itertools.count()
 _schedules = [(1, False)]
 
 
@@ -93,7 +93,7 @@ def kernel(source, name, architecture=900):
         packed = list(map(as_bytes, arguments))
         pointers = (ctypes.c_char_p * len(packed))(*packed)
         sizes = (ctypes.c_uint * len(packed))(*map(len, packed))
-        schedule = (*grid, 1, 1)[:3], block[0], next(_seeds), *_schedules[-1]
+        schedule = (*grid, 1, 1)[:3], block[0], next(seeds), *_schedules[-1]
         call = Launch(*schedule, len(packed), pointers, sizes)
         with _one_grid_at_a_time:
             problem = _scheduler().run_grid(exported, ctypes.byref(call))
