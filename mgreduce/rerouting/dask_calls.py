@@ -184,6 +184,3 @@ def _refuse_times(array: Any) -> None:
 def _refuse_masks(*values: Any) -> None:
     if any(is_masked(each) for each in values if isinstance(each, da.Array | np.ndarray)):
         raise TypeError("it uses masked values, which mgreduce would leave out")
-
-
-# Scripts import from the last two as well, and so do `@` and `np.matmul`.

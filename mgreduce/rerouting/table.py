@@ -19,6 +19,7 @@ def routes() -> list[Route]:
 
 
 def _of_dask() -> list[Route]:
+    # Scripts import from the last two as well, and so do `@` and `np.matmul`.
     modules = "dask.array dask.array.reductions dask.array.routines"
     both = f"{modules} dask.array:Array"
     return [
