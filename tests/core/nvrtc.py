@@ -5,6 +5,7 @@ import functools
 import importlib.metadata
 
 from mgreduce.backends.cuda.runtime import OPTIONS
+from mgreduce.operators.dtypes import kind_of, parts_of
 
 ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
 
@@ -29,6 +30,11 @@ def _text(nvrtc, program, what):
     text = ctypes.create_string_buffer(size.value)
     getattr(nvrtc, f"nvrtcGet{what}")(program, text)
     return text.raw.rstrip(b"\0")
+
+
+def has_narrow_floats(*dtypes):
+    """The optimiser may narrow a step on those to float32, which must be seen."""
+    return any(kind_of(each) in "fc" and each.itemsize < 8 * parts_of(each) for each in dtypes)
 
 
 def compile_source(source, target, compiler=None, optimize=True):

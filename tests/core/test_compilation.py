@@ -9,9 +9,8 @@ from mgreduce.arithmetic import status
 from mgreduce.backends.cuda import estimates, scatter
 from mgreduce.backends.cuda.layout import Variant
 from mgreduce.backends.cuda.source import KERNELS, kernel_source
-from mgreduce.operators.dtypes import kind_of, parts_of
 from mgreduce.options import GROUP_STATS, STATS
-from tests.core.nvrtc import compile_source, installed
+from tests.core.nvrtc import compile_source, has_narrow_floats, installed
 from tests.core.test_partials import request_for
 from tests.samples import DTYPES, stats_of
 
@@ -39,9 +38,7 @@ def assert_source_compiles(source, target, **options):
 def test_all_operators_together(file, dtype):
     stats = stats_of(dtype) if dtype.kind == "m" else STATS
     target = "compute_75" if dtype.itemsize % 4 else "compute_90"
-    # For narrow floats the optimiser may narrow a step to float32, which must be seen.
-    optimize = kind_of(dtype) in "fc" and dtype.itemsize < 8 * parts_of(dtype)
-    assert_compiles(file, dtype, stats, target, general=True, optimize=optimize)
+    assert_compiles(file, dtype, stats, target, general=True, optimize=has_narrow_floats(dtype))
 
 
 @pytest.mark.parametrize("file", FILES)

@@ -10,8 +10,7 @@ from mgreduce.backends.cuda import histogram, streaming
 from mgreduce.backends.cuda.histogram import CLAIMED, TIERS, histogram_source
 from mgreduce.backends.cuda.kernels import Kernel
 from mgreduce.backends.cuda.layout import Variant
-from tests.core.nvrtc import compile_source
-from tests.core.test_compilation import HARMLESS
+from tests.core.test_compilation import assert_source_compiles
 from tests.histogram.support import assert_both, exact_sums, of_numpy, on
 from tests.oracle import assert_same
 from tests.samples import DTYPES, sample
@@ -88,9 +87,7 @@ def test_the_grid_grows_before_a_counter_can_overflow(emulator, monkeypatch):
 
 def assert_compiles(dtype, variant, shared, code_bytes, target):
     source = histogram_source(np.dtype(dtype), variant, shared, code_bytes)
-    ptx, log = compile_source(source, target)
-    assert log == ""
-    assert all(HARMLESS.fullmatch(name) for name in ptx.split() if ".ftz" in name)
+    assert_source_compiles(source, target)
 
 
 @pytest.mark.parametrize(
@@ -104,9 +101,7 @@ def test_nvrtc_takes_every_dtype(at, dtype):
 
 def test_nvrtc_takes_two_coordinates_and_densities():
     assert_compiles("f4", Variant(True, False, np.dtype("i8")), TIERS[0], 0, "compute_75")
-    ptx, log = compile_source(histogram.density_source(), "compute_75")
-    assert log == ""
-    assert all(HARMLESS.fullmatch(name) for name in ptx.split() if ".ftz" in name)
+    assert_source_compiles(histogram.density_source(), "compute_75")
 
 
 @pytest.mark.parametrize("target", ["sm_75", "sm_90"])

@@ -9,8 +9,8 @@ from mgreduce.backends.cuda.layout import Variant
 from mgreduce.backends.cuda.source import source_of
 from mgreduce.operators.request import Output, Request
 from mgreduce.operators.scan import rounds
-from tests.core.nvrtc import compile_source, installed
-from tests.core.test_compilation import HARMLESS
+from tests.core.nvrtc import installed
+from tests.core.test_compilation import assert_source_compiles
 from tests.emulator import EmulatedArray
 from tests.emulator.build import kernel, scheduling
 from tests.oracle import assert_same
@@ -124,9 +124,7 @@ def test_compilation(stat, element, dtype, window, target):
         state = scan.fixed(*window) if window else scan.ESTIMATE
     source = scan.scan_source(request, state, Variant(not real, element == "u8"))
     for compiler in installed() if element == "f4" else [None]:
-        ptx, log = compile_source(source, target, compiler)
-        assert log == ""
-        assert all(HARMLESS.fullmatch(name) for name in ptx.split() if ".ftz" in name)
+        assert_source_compiles(source, target, compiler=compiler)
 
 
 @pytest.mark.gpu

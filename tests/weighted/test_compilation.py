@@ -10,6 +10,7 @@ from mgreduce.operators.norms import AbsoluteSums, Largest, Length
 from mgreduce.operators.request import Output, Request
 from mgreduce.operators.tally import Count
 from mgreduce.operators.weighted import Weighted
+from tests.core.nvrtc import has_narrow_floats
 from tests.core.test_compilation import assert_source_compiles, estimate_source
 
 
@@ -27,8 +28,7 @@ def test_weights(file, dtypes, level, grouped, target):
     element, weight = map(np.dtype, dtypes.split())
     operators = Count(element), Weighted(element, weight, level)
     variant = Variant(grouped, False, weight, grouped)
-    # Only a step on narrow floats could become float32.
-    optimize = {element.char, weight.char} & set("efF")
+    optimize = has_narrow_floats(element, weight)
     assert_source_compiles(kernel_source(file, operators, variant), target, optimize=optimize)
 
 
